@@ -1,0 +1,1 @@
+"""The host sidecar, `isn-agent`, and the client by which ranks reach it."""

@@ -1,0 +1,3 @@
+from isn_agent.cli import app
+
+app()

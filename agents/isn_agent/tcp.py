@@ -1,0 +1,32 @@
+"""Pacing a TCP socket, and reading what the kernel knows about it. Linux only."""
+
+import socket
+from struct import Struct
+from typing import NamedTuple
+
+_SO_MAX_PACING_RATE = 47
+_RATE = Struct("=Q")  # as a C int it would overflow at 17 Gbit/s
+_UNLIMITED = 2**64 - 1
+_TCP_INFO = Struct("=120xQ16xI28xQ")
+
+
+class Progress(NamedTuple):
+    acked_bytes: int
+    unsent_bytes: int
+    #: Time so far in which the receiver's window held the sender back.
+    receiver_limited_us: int
+
+
+def progress(sock: socket.socket) -> Progress:
+    return Progress(*_TCP_INFO.unpack(sock.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 184)))
+
+
+def pace(sock: socket.socket, payload_bps: float | None) -> None:
+    """Cap the socket's rate, or with None lift the cap. The kernel never lifts it by itself."""
+    rate = _UNLIMITED if payload_bps is None else max(1, round(payload_bps / 8))
+    sock.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, _RATE.pack(rate))
+
+
+def pacing_bps(sock: socket.socket) -> float | None:
+    (rate,) = _RATE.unpack(sock.getsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, _RATE.size))
+    return None if rate == _UNLIMITED else rate * 8.0

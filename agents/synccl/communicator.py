@@ -1,0 +1,177 @@
+"""A group of ranks, and the operations that they do together."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import TracebackType
+
+import numpy as np
+
+from isn_agent.client import AgentClient, launcher_job
+from synccl.algorithms import Array, exchange, ring_all_reduce
+from synccl.errors import CommunicationError
+from synccl.rendezvous import meet
+from synccl.transport import Transport
+from synccl.wire import Kind
+
+#: An operation that sends less to each peer is over before a plan could help it.
+MIN_PLANNED_BYTES = 16 << 10
+MAX_CONNECTIONS = 64
+
+
+def _setting(name: str, argument: str) -> str:
+    if not (value := os.environ.get(name)):
+        raise ValueError(f"pass `{argument}` to Communicator, or set {name}")
+    return value
+
+
+class Communicator:
+    """One rank's handle on its group. All ranks must call the same operations in the same order.
+
+    With an `isn-agent` on the host its connections are planned and paced; without, it runs as it
+    is. Use it from one thread at a time.
+    """
+
+    def __init__(
+        self,
+        rank: int | None = None,
+        size: int | None = None,
+        rendezvous: str | None = None,
+        *,
+        address: str | None = None,
+        job: str | None = None,
+        weight: float = 1.0,
+        connections: int | None = None,
+        ports: Iterable[int] = (),
+        timeout: float = 300.0,
+    ) -> None:
+        """Wait for all ranks to arrive at `rendezvous`, which is rank 0's `host:port`.
+
+        The first three arguments default to RANK, WORLD_SIZE and MASTER_ADDR:MASTER_PORT.
+        `address` picks the local NIC, `connections` is the number to each peer, `ports` are local
+        ports to use first, and `timeout` is how many seconds a peer may stay silent.
+        """
+        self.rank = int(_setting("RANK", "rank")) if rank is None else rank
+        self.size = int(_setting("WORLD_SIZE", "size")) if size is None else size
+        if rendezvous is None:
+            rendezvous = ":".join(_setting(f"MASTER_{x}", "rendezvous") for x in ("ADDR", "PORT"))
+        if connections is None:
+            connections = int(os.environ.get("SYNCCL_CONNECTIONS") or 1)
+        host, _, port = rendezvous.rpartition(":")
+        if not host or not port.isdecimal() or not 0 < int(port) < 65536:
+            raise ValueError(f"rendezvous {rendezvous!r} must be like 10.0.1.1:29500")
+        if not 0 <= self.rank < self.size:
+            raise ValueError(f"rank {self.rank} is not among {self.size} ranks")
+        if not 1 <= connections <= MAX_CONNECTIONS:
+            raise ValueError(f"connections must be from 1 to {MAX_CONNECTIONS}, not {connections}")
+        if not 0 < weight < float("inf"):
+            raise ValueError(f"weight must be a positive number, not {weight}")
+
+        self._name = rendezvous
+        self._agent = AgentClient(job or launcher_job() or rendezvous, weight)
+        try:
+            group = meet(self.rank, self.size, (host, int(port)), address, ports, timeout)
+        except BaseException:
+            self._agent.close()
+            raise
+        self._transport = Transport(self.rank, group, connections, timeout)
+        self._announced_bytes: dict[Kind, int] = {}
+        self._closed = False
+
+    def all_reduce(self, array: Array) -> Array:
+        """Replace `array` by the sum of all ranks' arrays, and return it."""
+        flat = _flat(array)
+        if not array.flags.writeable:
+            raise ValueError("all_reduce works in place, and this array is read-only")
+        if self.size > 1:
+            sent_bytes = 2 * (self.size - 1) * flat.nbytes // self.size
+            with self._operation(Kind.ALL_REDUCE, flat, [(self.rank + 1) % self.size], sent_bytes):
+                ring_all_reduce(self._transport, self.rank, self.size, flat)
+        if not array.flags.c_contiguous:
+            array[...] = flat.reshape(array.shape)
+        return array
+
+    def all_to_all(self, array: Array) -> Array:
+        """Split `array` along its first axis, a part for each rank; return the parts sent here."""
+        flat = _flat(array)
+        if not array.ndim or len(array) % self.size:
+            raise ValueError(f"shape {array.shape} does not split into {self.size} equal parts")
+        parts = flat.reshape(self.size, flat.size // self.size)
+        result = np.empty_like(parts)
+        result[self.rank] = parts[self.rank]
+        peers = self._others()
+        with self._operation(Kind.ALL_TO_ALL, flat, peers, parts[0].nbytes):
+            exchange(self._transport, {p: parts[p] for p in peers}, {p: result[p] for p in peers})
+        return result.reshape(array.shape)
+
+    def gather(self, array: Array, root: int = 0) -> Array | None:
+        """Return all ranks' arrays, stacked, at `root`; and None elsewhere."""
+        flat = _flat(array)
+        if not 0 <= root < self.size:
+            raise ValueError(f"root {root} is not among {self.size} ranks")
+        if self.rank != root:
+            with self._operation(Kind.GATHER, flat, [root], flat.nbytes, root):
+                exchange(self._transport, {root: flat}, {})
+            return None
+        result = np.empty((self.size, flat.size), flat.dtype)
+        result[root] = flat
+        with self._operation(Kind.GATHER, flat, [], flat.nbytes, root):
+            exchange(self._transport, {}, {peer: result[peer] for peer in self._others()})
+        return result.reshape(self.size, *array.shape)
+
+    def barrier(self) -> None:
+        """Return once every rank has called this."""
+        nothing = np.empty(0, np.uint8)
+        for doubling in range((self.size - 1).bit_length()):
+            ahead, behind = ((self.rank + sign * 2**doubling) % self.size for sign in (1, -1))
+            with self._operation(Kind.BARRIER, nothing, [], 0):
+                exchange(self._transport, {ahead: nothing}, {behind: nothing})
+
+    def close(self) -> None:
+        """Leave the group, and give up this rank's paths and rates."""
+        self._close(in_good_order=True)
+
+    def __enter__(self) -> "Communicator":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._close(in_good_order=error is None)
+
+    def _close(self, in_good_order: bool) -> None:
+        if not self._closed:
+            self._closed = True
+            self._agent.close()
+            self._transport.close(in_good_order)
+
+    def _others(self) -> list[int]:
+        return [(self.rank + step) % self.size for step in range(1, self.size)]
+
+    @contextmanager
+    def _operation(
+        self, kind: Kind, flat: Array, peers: list[int], bytes_each: int, root: int = 0
+    ) -> Iterator[None]:
+        if self._closed:
+            raise CommunicationError("this communicator is closed")
+        try:
+            self._transport.start(kind, flat.dtype.str, flat.size, root)
+            if bytes_each >= MIN_PLANNED_BYTES:
+                # Only the ratios within a collective matter, and here they are always 1. Keeping
+                # the first size spares the controller a new plan for every new buffer.
+                size = self._announced_bytes.setdefault(kind, bytes_each)
+                channels = [self._transport.channel(peer) for peer in peers]
+                sizes = {out.sock: size // len(channel) for channel in channels for out in channel}
+                self._agent.begin(f"{kind.name.lower()}@{self._name}", kind.value, sizes)
+            yield
+        except BaseException:
+            self._close(in_good_order=False)
+            raise
+
+
+def _flat(array: Array) -> Array:
+    """Return the elements in C order: a view if the array is contiguous, otherwise a copy."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "biufc":
+        found = getattr(array, "dtype", type(array).__name__)
+        raise TypeError(f"expected a NumPy array of numbers, not {found}")
+    return np.ascontiguousarray(array).reshape(-1)

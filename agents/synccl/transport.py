@@ -1,0 +1,214 @@
+"""Moving slices between ranks. One thread drives all sockets, and only during an operation."""
+
+import hmac
+import select
+import socket
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from synccl.channel import Channel, Outbound
+from synccl.errors import CommunicationError
+from synccl.rendezvous import Group
+from synccl.wire import HEADER, HELLO, Kind, Signature
+
+
+class Receiver(NamedTuple):
+    """What an operation expects."""
+
+    #: Slices, by peer.
+    expected: Counter[int]
+    #: Given peer and index, the slice's final place, or the length of one that must be staged.
+    place: Callable[[int, int], memoryview | int]
+    #: Called with peer, index and data as each slice completes.
+    arrived: Callable[[int, int, memoryview], None] = lambda peer, index, data: None
+
+
+@dataclass(eq=False)
+class _Inbound:
+    """One connection. `buffer` is being filled with its hello, a header, or the slice `index`."""
+
+    sock: socket.socket
+    header: memoryview
+    buffer: memoryview
+    scratch: memoryview
+    filled: int = 0
+    peer: int = -1
+    index: int = -1
+
+
+class Transport:
+    def __init__(self, rank: int, group: Group, connections: int, timeout: float) -> None:
+        self.received_bytes = 0
+        self._rank, self._group = rank, group
+        self._connections, self._timeout = connections, timeout
+        self._channels: dict[tuple[int, int], Channel] = {}
+        self._inbound: dict[int, _Inbound] = {}
+        #: Connections whose next slice belongs to a later operation.
+        self._early: list[_Inbound] = []
+        self._unflushed: dict[Outbound, None] = {}
+        self._blocked: dict[int, Outbound] = {}
+        self._signature = Signature(0, Kind.CLOSE)
+        self._poll = select.epoll()
+        group.listener.setblocking(False)
+        self._poll.register(group.listener, select.EPOLLIN)
+
+    def start(self, kind: Kind, dtype: str = "", elements: int = 0, root: int = 0) -> None:
+        """Begin the next operation."""
+        name = dtype.encode()[:7].ljust(7, b"\0")
+        self._signature = Signature(self._signature.sequence + 1, kind, name, root, elements)
+
+    def channel(self, peer: int) -> Channel:
+        """Return the present operation's connections to a peer, making them on first use."""
+        key = (peer, self._signature.kind)
+        if key not in self._channels:
+            count = 1 if self._signature.kind == Kind.BARRIER else self._connections
+            self._channels[key] = channel = Channel()
+            channel.extend(Outbound(self._connect(peer), peer, 1 / count) for _ in range(count))
+        return self._channels[key]
+
+    def send(self, peer: int, index: int, payload: memoryview) -> None:
+        """Queue a slice. Its memory must stay as it is until the peer can have received it."""
+        header = HEADER.pack(*self._signature, index, len(payload))
+        self._unflushed[self.channel(peer).enqueue(header, payload)] = None
+
+    def finish(self, receiver: Receiver) -> None:
+        """Return when all expected slices have arrived and the kernel has all queued ones."""
+        early, self._early = self._early, []
+        for inbound in early:
+            self._poll.register(inbound.sock, select.EPOLLIN)
+            self._read(inbound, receiver)
+        deadline = time.monotonic() + self._timeout
+        while True:
+            self._flush()
+            if not self._blocked and not any(receiver.expected.values()):
+                return
+            events = self._poll.poll(max(deadline - time.monotonic(), 0))
+            for fd, _ in events:
+                if inbound := self._inbound.get(fd):
+                    self._read(inbound, receiver)
+                    if inbound.peer < 0:
+                        continue
+                elif outbound := self._blocked.pop(fd, None):
+                    self._poll.unregister(fd)
+                    self._unflushed[outbound] = None
+                else:
+                    self._accept()
+                    continue
+                deadline = time.monotonic() + self._timeout
+            if time.monotonic() >= deadline:
+                silent = {*+receiver.expected, *(out.peer for out in self._blocked.values())}
+                raise self._error(min(silent), f"was silent for {self._timeout:g} s")
+
+    def close(self, in_good_order: bool) -> None:
+        """Close every socket. Peers take a close without a farewell for a failure."""
+        farewell = HEADER.pack(*Signature(self._signature.sequence + 1, Kind.CLOSE), 0, 0)
+        for channel in self._channels.values():
+            for outbound in channel:
+                with outbound.sock, suppress(OSError):
+                    if in_good_order:
+                        outbound.sock.settimeout(self._timeout)
+                        outbound.sock.sendall(farewell, socket.MSG_NOSIGNAL)
+        for inbound in self._inbound.values():
+            inbound.sock.close()
+        self._group.listener.close()
+        self._poll.close()
+
+    def _error(self, peer: int, what: str) -> CommunicationError:
+        return CommunicationError(
+            f"rank {peer} {what}, while rank {self._rank} was in {self._signature}"
+        )
+
+    def _connect(self, peer: int) -> socket.socket:
+        sock = self._group.sockets.bind()
+        try:
+            sock.settimeout(self._timeout)
+            sock.connect(self._group.peers[peer])
+            sock.sendall(HELLO.pack(self._group.token, self._rank))
+        except OSError as error:
+            sock.close()
+            raise self._error(peer, f"could not be reached ({error})") from None
+        sock.setblocking(False)
+        return sock
+
+    def _accept(self) -> None:
+        with suppress(BlockingIOError, ConnectionAbortedError):
+            while True:
+                sock, _ = self._group.listener.accept()
+                sock.setblocking(False)
+                header, hello, scratch = (
+                    memoryview(bytearray(size)) for size in (HEADER.size, HELLO.size, 0)
+                )
+                self._inbound[sock.fileno()] = _Inbound(sock, header, hello, scratch)
+                self._poll.register(sock, select.EPOLLIN)
+
+    def _flush(self) -> None:
+        unflushed, self._unflushed = self._unflushed, {}
+        for outbound in unflushed:
+            try:
+                if outbound.sock.fileno() not in self._blocked and not outbound.flush():
+                    self._blocked[outbound.sock.fileno()] = outbound
+                    self._poll.register(outbound.sock, select.EPOLLOUT)
+            except OSError as error:
+                raise self._error(outbound.peer, f"went away ({error.strerror})") from None
+
+    def _read(self, inbound: _Inbound, receiver: Receiver) -> None:
+        """Read until the socket runs dry, a slice completes, or the next one is early."""
+        while True:
+            if inbound.filled < len(inbound.buffer) and not self._fill(inbound):
+                return
+            if inbound.peer < 0:
+                token, peer = HELLO.unpack(inbound.buffer)
+                if not hmac.compare_digest(token, self._group.token):
+                    self._drop_stray(inbound)
+                    return
+                inbound.peer, inbound.buffer, inbound.filled = peer, inbound.header, 0
+            elif inbound.index >= 0:
+                index, data = inbound.index, inbound.buffer
+                inbound.index, inbound.buffer, inbound.filled = -1, inbound.header, 0
+                receiver.expected[inbound.peer] -= 1
+                receiver.arrived(inbound.peer, index, data)
+                return
+            elif not self._begin_slice(inbound, receiver):
+                self._poll.unregister(inbound.sock)
+                self._early.append(inbound)
+                return
+
+    def _fill(self, inbound: _Inbound) -> bool:
+        try:
+            count = inbound.sock.recv_into(inbound.buffer[inbound.filled :])
+        except BlockingIOError:
+            return False
+        except OSError:
+            count = 0
+        if not count:
+            if inbound.peer >= 0:
+                raise self._error(inbound.peer, "went away")
+            self._drop_stray(inbound)
+        inbound.filled += count
+        self.received_bytes += count * (inbound.index >= 0)
+        return inbound.filled == len(inbound.buffer)
+
+    def _drop_stray(self, inbound: _Inbound) -> None:
+        del self._inbound[inbound.sock.fileno()]
+        inbound.sock.close()
+
+    def _begin_slice(self, inbound: _Inbound, receiver: Receiver) -> bool:
+        *fields, index, length = HEADER.unpack(inbound.header)
+        signature = Signature(*fields)
+        if signature.sequence > self._signature.sequence:
+            return False
+        if signature != self._signature:
+            raise self._error(inbound.peer, f"called {signature}")
+        place = receiver.place(inbound.peer, index)
+        if isinstance(place, int):
+            if len(inbound.scratch) < place:
+                inbound.scratch = memoryview(bytearray(place))
+            place = inbound.scratch[:place]
+        if len(place) != length:
+            raise self._error(inbound.peer, f"sent {length} bytes where {len(place)} were due")
+        inbound.index, inbound.buffer, inbound.filled = index, place, 0
+        return True

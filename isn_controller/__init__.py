@@ -1,0 +1,1 @@
+"""The ISN controller and the `isn` command. These modules are internal."""

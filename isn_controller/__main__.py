@@ -1,0 +1,3 @@
+from isn_controller.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Paths (ISN-LB) and rates (ISN-CC): arrays in, arrays out."""

@@ -1,0 +1,118 @@
+"""Where plain ECMP sends a flow: each switch divides it evenly among its shortest next hops."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from isn_controller.allocator.graph import FloatArray, Graph, IntArray
+from isn_controller.allocator.jit import leaf_kernel
+from isn_controller.allocator.routes import Routes
+
+
+class Cones(NamedTuple):
+    """Working space: the switches above a flow's source (row 0) and destination (row 1)."""
+
+    queue: IntArray
+    #: By switch: its number of next hops, which is 0 outside the cone.
+    fan: IntArray
+    mass: FloatArray
+    #: The last flow's links, in an order that it could cross them, and its share on each.
+    link: IntArray
+    share: FloatArray
+
+
+def new_cones(graph: Graph) -> Cones:
+    shape, most = (2, len(graph.tier)), 2 * len(graph.uplinks) + 2
+    return Cones(
+        np.zeros(shape, np.int32),
+        np.zeros(shape, np.int32),
+        np.zeros(shape),
+        np.empty(most, np.int32),
+        np.empty(most),
+    )
+
+
+def ecmp_routes(graph: Graph, src: IntArray, dst: IntArray) -> Routes:
+    """Return the share of each flow that each link can expect; no links where there is no path."""
+    cones = new_cones(graph)
+    routes = Routes(np.zeros(len(src) + 1, np.int64), np.empty(0, np.int32), np.empty(0))
+    _spread_all(graph, cones, src, dst, routes)
+    routes = Routes(routes.start, np.empty(routes.start[-1], np.int32), np.empty(routes.start[-1]))
+    _spread_all(graph, cones, src, dst, routes)
+    return routes
+
+
+@leaf_kernel
+def _spread_all(graph: Graph, cones: Cones, src: IntArray, dst: IntArray, routes: Routes) -> None:
+    """Fill `routes.start`, and the entries too if they have been allocated."""
+    for f in range(len(src)):
+        size = spread(graph, cones, src[f], dst[f])
+        routes.start[f + 1] = routes.start[f] + size
+        for i in range(size if len(routes.link) else 0):
+            routes.link[routes.start[f] + i] = cones.link[i]
+            routes.share[routes.start[f] + i] = cones.share[i]
+
+
+@leaf_kernel
+def spread(graph: Graph, cones: Cones, src: int, dst: int) -> int:
+    """Write one flow's links and shares into `cones`, and return how many there are."""
+    queue, fan, mass, links, shares = cones
+    start, capacity = graph.uplink_start, graph.capacity_bps
+    first, final = graph.nic_link[src], graph.nic_link[dst]
+    if min(first, final) < 0 or min(capacity[first], capacity[final]) == 0:
+        return 0
+    for side, link in ((0, first), (1, final)):
+        queue[side, 0], fan[side, graph.head[link]] = graph.head[link], 1
+    src_from, src_to, dst_from, dst_to, met = 0, 1, 0, 1, False
+    while src_from < src_to and dst_from < dst_to:
+        gap = graph.tier[queue[0, src_from]] - graph.tier[queue[1, dst_from]]
+        for i in range(src_from, src_to if gap == 0 else 0):
+            met |= fan[1, queue[0, i]] > 0
+        if met:
+            break
+        side = 0 if gap <= 0 else 1
+        begin, stop = (src_from, src_to) if side == 0 else (dst_from, dst_to)
+        size = stop
+        for switch in queue[side, begin:stop]:
+            for uplink in graph.uplinks[start[switch] : start[switch + 1]]:
+                if capacity[uplink] > 0:
+                    if not fan[side, graph.head[uplink]]:
+                        queue[side, size] = graph.head[uplink]
+                        size += 1
+                    fan[side, graph.head[uplink]] += 1
+        if side == 0:
+            src_from, src_to = stop, size
+        else:
+            dst_from, dst_to = stop, size
+
+    count = 0
+    if met:
+        for i in range(src_to - 1, -1, -1):  # keep only next hops that lead to the meeting tier
+            switch = queue[0, i]
+            fan[0, switch] = fan[1, switch] if i >= src_from else 0
+            for uplink in graph.uplinks[start[switch] : start[switch + 1]]:
+                if i < src_from and capacity[uplink] > 0 and fan[0, graph.head[uplink]]:
+                    fan[0, switch] += 1
+        links[0], shares[0], mass[0, queue[0, 0]], count = first, 1.0, 1.0, 1
+        for switch in queue[0, :src_from]:
+            for uplink in graph.uplinks[start[switch] : start[switch + 1]]:
+                if capacity[uplink] > 0 and fan[0, graph.head[uplink]]:
+                    links[count], shares[count] = uplink, mass[0, switch] / fan[0, switch]
+                    mass[0, graph.head[uplink]] += shares[count]
+                    count += 1
+        for switch in queue[0, src_from:src_to]:
+            mass[1, switch] = mass[0, switch]
+        for i in range(dst_from - 1, -1, -1):
+            switch = queue[1, i]
+            for uplink in graph.uplinks[start[switch] : start[switch + 1]]:
+                parent = graph.head[uplink]
+                if capacity[uplink] > 0 and mass[1, parent] > 0:
+                    links[count], shares[count] = uplink ^ 1, mass[1, parent] / fan[1, parent]
+                    mass[1, switch] += shares[count]
+                    count += 1
+        links[count], shares[count] = final ^ 1, 1.0
+        count += 1
+    for side, size in ((0, src_to), (1, dst_to)):
+        for i in range(size):
+            fan[side, queue[side, i]], mass[side, queue[side, i]] = 0, 0.0
+    return count

@@ -1,0 +1,59 @@
+"""Which links each flow uses, and for what share of its traffic."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from isn_controller.allocator.graph import NO_LINK, FloatArray, IntArray
+
+
+class Routes(NamedTuple):
+    """Flow `f` puts `share[i]` of its traffic on `link[i]`, for `start[f] <= i < start[f + 1]`.
+
+    One form serves a single path, stripes, and the expected spread of a flow left to ECMP.
+    """
+
+    start: NDArray[np.int64]
+    link: IntArray
+    share: FloatArray
+
+    @classmethod
+    def of_paths(cls, paths: IntArray) -> "Routes":
+        if paths.min(initial=0) != NO_LINK:
+            start = np.arange(len(paths) + 1) * paths.shape[1]
+            return cls(start, paths.ravel(), np.ones(paths.size))
+        used = paths != NO_LINK
+        link = paths[used]
+        start = np.append(0, np.cumsum(used.ravel())[paths.shape[1] - 1 :: paths.shape[1]])
+        return cls(start, link, np.ones(len(link)))
+
+    @property
+    def flow(self) -> NDArray[np.int64]:
+        """By entry: the flow that it belongs to."""
+        return np.repeat(np.arange(len(self.start) - 1), np.diff(self.start))
+
+    def load(self, amount: FloatArray, links: int) -> FloatArray:
+        """Return the total on each link, given each flow's amount."""
+        by_entry = np.repeat(amount, np.diff(self.start)) * self.share
+        return np.bincount(self.link, by_entry, links).astype(np.float64, copy=False)
+
+    def take(self, flows: NDArray[np.integer]) -> "Routes":
+        """Return the routes of these flows, in this order."""
+        length = np.diff(self.start)[flows]
+        start = np.append(0, np.cumsum(length))
+        entries = np.arange(start[-1]) + np.repeat(self.start[flows] - start[:-1], length)
+        return Routes(start, self.link[entries], self.share[entries])
+
+    def replace(self, flows: NDArray[np.integer], routes: "Routes") -> "Routes":
+        """Return these routes with those of `flows` exchanged for new ones."""
+        if not len(flows):
+            return self
+        both = Routes(
+            np.append(self.start, routes.start[1:] + self.start[-1]),
+            np.append(self.link, routes.link),
+            np.append(self.share, routes.share),
+        )
+        index = np.arange(len(self.start) - 1)
+        index[flows] = len(index) + np.arange(len(flows))
+        return both.take(index)

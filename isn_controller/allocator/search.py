@@ -1,0 +1,167 @@
+"""The cheapest path for one flow: climb from both ends, a tier at a time, until the climbs meet."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from isn_controller.allocator.graph import NO_LINK, FloatArray, Graph, IntArray
+from isn_controller.allocator.jit import leaf_kernel, scramble
+
+#: A path that costs less than this overloads no link.
+HARMLESS = 0.5
+
+
+class Search(NamedTuple):
+    """Working space. Each array has a row for the source's climb and one for the destination's."""
+
+    cost: FloatArray
+    via: IntArray
+    visited: NDArray[np.int64]
+    queue: IntArray
+    #: One entry: the links looked at so far. It meters effort, and stamps `visited`.
+    work: NDArray[np.int64]
+
+
+def new_search(graph: Graph) -> Search:
+    shape = (2, len(graph.tier))
+    return Search(
+        np.zeros(shape),
+        np.zeros(shape, np.int32),
+        np.zeros(shape, np.int64),
+        np.zeros(shape, np.int32),
+        np.zeros(1, np.int64),
+    )
+
+
+@leaf_kernel
+def penalty(load: float, limit: float, allowed: float) -> float:
+    """Return 0 up to the greater of two loads, and beyond it 1 or more, growing with the excess."""
+    bound = max(limit, allowed)
+    return 1.0 + 4.0 * (load - bound) / limit if load > bound else 0.0
+
+
+@leaf_kernel
+def cheapest_path(
+    graph: Graph,
+    search: Search,
+    first: int,
+    final: int,
+    weight: float,
+    load: FloatArray,
+    allowed: FloatArray,
+    level: float,
+    avoid: int,
+    path: IntArray,
+) -> float:
+    """Write the best path from NIC link `first` to NIC link `final`, and return its cost.
+
+    With an empty `allowed`, cost rises steeply with load, in units of `level` times capacity.
+    Otherwise it is the `penalty` for taking links past that load and their allowance, with a
+    little noise so that repeated searches explore. Without a path the cost is infinite.
+    """
+    cost, via, visited, queue, work = search
+    work[0] += 8
+    stamp = work[0]
+    src, dst = graph.head[first], graph.head[final ^ 1]
+    for side, end in ((0, src), (1, dst)):
+        queue[side, 0], cost[side, end], via[side, end], visited[side, end] = end, 0, -1, stamp
+    src_from, src_to, dst_from, dst_to = 0, 1, 0, 1
+    top, best = -1, np.inf
+    while src_from < src_to and dst_from < dst_to:
+        gap = graph.tier[queue[0, src_from]] - graph.tier[queue[1, dst_from]]
+        if gap == 0:
+            for i in range(src_from, src_to):
+                switch = queue[0, i]
+                if visited[1, switch] == stamp and cost[0, switch] + cost[1, switch] < best:
+                    top, best = switch, cost[0, switch] + cost[1, switch]
+            if top >= 0:
+                break
+        side = 0 if gap <= 0 else 1
+        begin, stop = (src_from, src_to) if side == 0 else (dst_from, dst_to)
+        size = stop
+        for i in range(begin, stop):
+            switch = queue[side, i]
+            work[0] += graph.uplink_start[switch + 1] - graph.uplink_start[switch]
+            for slot in range(graph.uplink_start[switch], graph.uplink_start[switch + 1]):
+                uplink = graph.uplinks[slot]
+                link = uplink ^ side
+                limit = level * graph.capacity_bps[link]
+                if limit == 0:
+                    continue
+                step = (load[link] + weight) / limit
+                step *= step
+                step *= step
+                step *= step
+                if len(allowed):
+                    step = 0.02 * min(step, 1.0)
+                    if load[link] + weight > max(limit, allowed[link]):
+                        step = penalty(load[link] + weight, limit, allowed[link])
+                        step -= 0.5 * penalty(load[link], limit, allowed[link])
+                        step += scramble((stamp + link) & 0xFFFFFFF) * 4e-10
+                    if link == avoid:
+                        step = 1e30
+                step += cost[side, switch]
+                parent = graph.head[uplink]
+                if visited[side, parent] != stamp:
+                    visited[side, parent] = stamp
+                    queue[side, size] = parent
+                    size += 1
+                elif step >= cost[side, parent]:
+                    continue
+                cost[side, parent], via[side, parent] = step, uplink
+        if side == 0:
+            src_from, src_to = stop, size
+        else:
+            dst_from, dst_to = stop, size
+
+    for hop in range(len(path)):
+        path[hop] = NO_LINK
+    if top < 0:
+        return np.inf
+    height = graph.tier[top] - graph.tier[src]
+    switch = top
+    for hop in range(height, 0, -1):
+        path[hop] = via[0, switch]
+        switch = graph.head[path[hop] ^ 1]
+    switch, hop = top, height + 1
+    while switch != dst:
+        path[hop] = via[1, switch] ^ 1
+        switch = graph.head[path[hop]]
+        hop += 1
+    path[0], path[hop] = first, final
+    return best
+
+
+@leaf_kernel
+def place_greedily(
+    graph: Graph,
+    search: Search,
+    flows: IntArray,
+    src: IntArray,
+    dst: IntArray,
+    weight: FloatArray,
+    level: float,
+    load: FloatArray,
+    paths: IntArray,
+) -> None:
+    """Give each of `flows` in turn its least loaded path, if it has one."""
+    for f in flows:
+        first, final = graph.nic_link[src[f]], graph.nic_link[dst[f]]
+        if min(first, final) < 0 or min(graph.capacity_bps[first], graph.capacity_bps[final]) == 0:
+            continue
+        cheapest_path(
+            graph,
+            search,
+            np.int64(first),
+            np.int64(final ^ 1),
+            weight[f],
+            load,
+            load[:0],
+            level,
+            np.int64(NO_LINK),
+            paths[f],
+        )
+        for link in paths[f]:
+            if link != NO_LINK:
+                load[link] += weight[f]

@@ -1,0 +1,116 @@
+"""Between the API's messages and the controller's values."""
+
+from isn.v1 import agent_pb2, flow_pb2, operator_pb2
+from isn_controller.control.controller import Report
+from isn_controller.control.flows import Flow
+from isn_controller.control.intents import (
+    MAX_NAME,
+    TCP_ACK_RATIO,
+    Activity,
+    Assignment,
+    Header,
+    Intent,
+    Protocol,
+    check_name,
+)
+from isn_controller.errors import InputError
+from isn_controller.fabric.fabric import Fabric
+
+_PROTOCOLS = {
+    flow_pb2.PROTOCOL_UNSPECIFIED: Protocol.TCP,
+    flow_pb2.PROTOCOL_TCP: Protocol.TCP,
+    flow_pb2.PROTOCOL_UDP: Protocol.UDP,
+}
+
+
+def read_request(
+    request: agent_pb2.SessionRequest, fabric: Fabric
+) -> tuple[Report, dict[str, str]]:
+    """Return the good entries of a request, and the cause for each bad one."""
+    report, refused = Report(withdrawn=list(request.withdrawn)), {}
+    if request.snapshot:
+        report.keep = {message.id for message in request.intents}
+    for message in request.intents:
+        try:
+            report.intents.append(_read_intent(message, fabric))
+        except InputError as error:
+            refused[message.id[:MAX_NAME]] = str(error)
+    for entry in request.activity:
+        try:
+            report.activity[entry.id] = Activity(entry.idle, entry.app_limited_bps)
+        except InputError as error:
+            refused[entry.id[:MAX_NAME]] = str(error)
+    return report, refused
+
+
+def _read_intent(message: flow_pb2.Intent, fabric: Fabric) -> Intent:
+    if (protocol := _PROTOCOLS.get(message.protocol)) is None:
+        raise InputError(f"protocol {message.protocol} is neither TCP nor UDP")
+    check_name("src", message.src)
+    check_name("dst", message.dst)
+    src, dst = fabric.nic(message.src), fabric.nic(message.dst)
+    job = message.job or "default"
+    usual_acks = TCP_ACK_RATIO if protocol is Protocol.TCP else 0.0
+    return Intent(
+        id=message.id,
+        job=job,
+        collective=message.collective or job,
+        header=Header(src, dst, protocol, message.src_port, message.dst_port),
+        phase=message.phase,
+        size_bytes=message.size_bytes,
+        weight=message.weight if message.HasField("weight") else 1.0,
+        demand_bps=message.demand_bps,
+        ack_ratio=message.ack_ratio if message.HasField("ack_ratio") else usual_acks,
+        can_pin=message.can_pin or not message.HasField("can_pin"),
+        can_pace=message.can_pace or not message.HasField("can_pace"),
+    )
+
+
+def write_assignment(flow_id: str, assignment: Assignment, fabric: Fabric) -> flow_pb2.Assignment:
+    return flow_pb2.Assignment(
+        id=flow_id,
+        generation=assignment.generation,
+        mechanism=flow_pb2.MECHANISM_PIN if assignment.pinned else flow_pb2.MECHANISM_ECMP,
+        state=f"STATE_{assignment.state.name}",
+        reason=assignment.reason,
+        stripes=[
+            flow_pb2.Stripe(
+                path=fabric.path_names(stripe.path),
+                src_port=stripe.src_port,
+                share=stripe.share,
+                rate_bps=stripe.rate_bps,
+            )
+            for stripe in assignment.stripes
+        ],
+        paced=assignment.paced,
+    )
+
+
+def write_flow(flow: Flow, fabric: Fabric) -> operator_pb2.Flow:
+    intent, header = flow.intent, flow.intent.header
+    return operator_pb2.Flow(
+        agent=flow.agent,
+        intent=flow_pb2.Intent(
+            id=intent.id,
+            job=intent.job,
+            collective=intent.collective,
+            phase=intent.phase,
+            src=str(fabric.nics[header.src]),
+            dst=str(fabric.nics[header.dst]),
+            protocol=f"PROTOCOL_{header.protocol.name}",
+            src_port=header.src_port,
+            dst_port=header.dst_port,
+            size_bytes=intent.size_bytes,
+            weight=intent.weight,
+            demand_bps=intent.demand_bps,
+            ack_ratio=intent.ack_ratio,
+            can_pin=intent.can_pin,
+            can_pace=intent.can_pace,
+        ),
+        activity=flow_pb2.Activity(
+            id=intent.id, idle=flow.activity.idle, app_limited_bps=flow.activity.app_limited_bps
+        ),
+        assignment=write_assignment(intent.id, flow.assignment, fabric)
+        if flow.assignment
+        else None,
+    )

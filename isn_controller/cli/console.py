@@ -1,0 +1,44 @@
+"""What all commands share: exit statuses, and where output goes."""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from isn_controller.errors import InputError, UnavailableError
+
+JSON_VERSION = 1
+
+# Without markup, names from users' files stay text.
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+TopologyOption = Annotated[
+    str, typer.Option("--topology", help="A topology file, or the name of a shipped fabric.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+def new_app(help_text: str) -> typer.Typer:
+    return typer.Typer(
+        help=help_text, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+
+
+def print_json(document: dict[str, Any]) -> None:
+    print(json.dumps({"version": JSON_VERSION, **document}, allow_nan=False))
+
+
+def warn(message: str) -> None:
+    err.print(f"warning: {message}", style="yellow", soft_wrap=True)
+
+
+def run_app(app: typer.Typer) -> None:
+    """Run a command. Bad input exits 2, and something missing or broken exits 1."""
+    try:
+        app()
+    except (InputError, UnavailableError) as error:
+        print(error, file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,74 @@
+"""`isn topology`."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from isn_controller.cli.console import JsonOption, new_app, out, print_json, warn
+from isn_controller.errors import InputError
+
+app = new_app("Check and make topology files.")
+
+
+@app.command()
+def check(
+    file: Annotated[str | None, typer.Argument(help="A file, or a shipped fabric's name.")] = None,
+    topology: Annotated[str | None, typer.Option(help="The same, as an option.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Validate a topology, and say what it holds."""
+    from isn_controller.fabric.fabric import Fabric
+    from isn_controller.fabric.file import load_topology, shipped
+    from isn_controller.fabric.summary import summarise
+
+    if not (source := file or topology):
+        raise InputError(f"name a topology file, or one of {', '.join(shipped())}")
+    summary = summarise(Fabric(load_topology(source)))
+    if as_json:
+        print_json(asdict(summary))
+        return
+    tiers, ratio = " + ".join(map(str, summary.switches_by_tier)), summary.oversubscription
+    parts = [
+        f"{summary.hosts} hosts, {summary.nics} NICs, {tiers} switches",
+        f"{summary.links} links" + (f" ({summary.links_down} down)" if summary.links_down else ""),
+        f"oversubscribed {ratio:.3g}:1" if ratio and ratio > 1 + 1e-9 else "not oversubscribed",
+    ]
+    out.print(f"{source} is valid: {', '.join(parts)}", soft_wrap=True)
+    for warning in summary.warnings:
+        warn(warning)
+
+
+@app.command()
+def generate(
+    leaves: Annotated[int, typer.Option(help="Leaves in each pod.")] = 2,
+    spines: Annotated[int, typer.Option(help="Spines in each pod.")] = 4,
+    hosts_per_leaf: int = 4,
+    rate: Annotated[str, typer.Option(help="The rate of the hosts' links.")] = "100Gbps",
+    uplink_rate: Annotated[str | None, typer.Option(help="Leaf to spine, if not --rate.")] = None,
+    core_rate: Annotated[str | None, typer.Option(help="Spine to core, if it differs.")] = None,
+    pods: int = 1,
+    cores: Annotated[int, typer.Option(help="Third-tier switches, which join the pods.")] = 0,
+    rails: Annotated[int, typer.Option(help="NICs a host, each to a leaf of its own rail.")] = 1,
+    parallel: Annotated[int, typer.Option(help="Links between each pair of switches.")] = 1,
+    fat_tree: Annotated[
+        int | None, typer.Option(metavar="K", help="Take the counts from a k-port fat tree.")
+    ] = None,
+) -> None:
+    """Print the topology file of a regular Clos fabric."""
+    from pydantic import ValidationError
+
+    from isn_controller.fabric import clos
+    from isn_controller.fabric.file import dump_topology
+    from isn_controller.fabric.schema import explain
+
+    block: dict[str, Any] = {"leaves": leaves, "spines": spines, "hosts_per_leaf": hosts_per_leaf}
+    block |= {"rate": rate, "uplink_rate": uplink_rate, "core_rate": core_rate}
+    block |= {"pods": pods, "cores": cores, "rails": rails, "parallel": parallel}
+    if fat_tree is not None:
+        block |= clos.fat_tree(fat_tree)
+    try:
+        shape = clos.Clos.model_validate(block)
+    except ValidationError as error:
+        raise InputError("\n".join(map(explain, error.errors()))) from None
+    print(dump_topology(shape.build("clos")), end="")

@@ -1,0 +1,205 @@
+"""The one owner of the controller's state.
+
+Events change the state and return at once. `step` then takes everything down one road: intents,
+plan, desired tables, and the differences to send. The caller supplies the time and does the I/O.
+"""
+
+import logging
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from isn_controller.control.flows import Bundle, Flow, FlowTable
+from isn_controller.control.forwarding import Dialect, Forwarding, Links
+from isn_controller.control.intents import Activity, Assignment, Intent, State, Stripe
+from isn_controller.control.pins import Pins
+from isn_controller.control.planner import Plan
+from isn_controller.control.rules import Batch, Refusals, SwitchView
+from isn_controller.control.switch import ProgrammedSwitch
+from isn_controller.defaults import DEFAULT_HEADROOM, DEFAULT_LEASE_SECONDS
+from isn_controller.errors import InputError
+from isn_controller.fabric.fabric import Fabric
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    headroom: float = DEFAULT_HEADROOM
+    lease_seconds: float = DEFAULT_LEASE_SECONDS
+    hash_seed: int = 0
+    standard_groups: bool = False
+
+
+@dataclass
+class Report:
+    """One batch from an agent. With `keep`, the agent's other intents are withdrawn."""
+
+    keep: set[str] | None = None
+    withdrawn: list[str] = field(default_factory=list)
+    intents: list[Intent] = field(default_factory=list)
+    activity: dict[str, Activity] = field(default_factory=dict)
+
+
+class Changes(NamedTuple):
+    #: The flows whose assignment is new.
+    flows: list[Flow]
+    #: By dpid.
+    batches: dict[int, Batch]
+
+
+class Controller:
+    def __init__(self, fabric: Fabric, settings: Settings) -> None:
+        self.fabric, self.settings = fabric, settings
+        self.flows = FlowTable()
+        forwarding = Forwarding(fabric)
+        port_names: dict[str, dict[int, str]] = defaultdict(dict)
+        for link, port in enumerate(fabric.ports):
+            port_names[port.node][link] = port.name
+        self.switches = {
+            dpid: ProgrammedSwitch(index, name, dpid, port_names[name], forwarding)
+            for index, (name, dpid, _) in enumerate(fabric.topology.switches)
+            if dpid is not None
+        }
+        self._by_index = {switch.index: switch for switch in self.switches.values()}
+        self._pins = Pins(forwarding, self._by_index)
+        self._plan: Plan | None = None
+        self._touched: dict[Flow, None] = {}
+        self._retry_at = math.inf
+        self._generation = 0
+
+    def report(self, agent: str, report: Report, now: float) -> dict[str, str]:
+        """Apply an agent's batch and renew its lease. Return the refusals, by intent."""
+        self.flows.renew(agent, now + self.settings.lease_seconds)
+        dropped = set() if report.keep is None else self.flows.by_agent[agent].keys() - report.keep
+        for flow_id in (*dropped, *report.withdrawn):
+            self.flows.withdraw(agent, flow_id)
+        refused = {}
+        for intent in report.intents:
+            try:
+                self.flows.put(agent, intent)
+            except InputError as error:
+                refused[intent.id] = str(error)
+        for flow_id, activity in report.activity.items():
+            self.flows.set_activity(agent, flow_id, activity)
+        return refused
+
+    def switch_connected(self, dpid: int, view: SwitchView, now: float) -> None:
+        settings, switch = self.settings, self.switches[dpid]
+        bundles = view.open_vswitch and not settings.standard_groups
+        switch.connect(
+            view, Dialect(dpid, bundles, settings.hash_seed), now + settings.lease_seconds
+        )
+        self._ports_resolved(switch)
+
+    def switch_ports_changed(self, dpid: int, ports: dict[int, str]) -> None:
+        self.switches[dpid].set_ports(ports)
+        self._ports_resolved(self.switches[dpid])
+
+    def switch_disconnected(self, dpid: int) -> None:
+        self.switches[dpid].sync = None
+
+    def switch_answered(self, dpid: int, refusals: Refusals, now: float) -> None:
+        switch = self.switches[dpid]
+        if switch.sync is None:
+            return
+        switch.sync.confirm(refusals)
+        if causes := {*refusals.groups.values(), *refusals.rules.values()}:
+            count = len(refusals.rules)
+            log.warning("%s refused %d rules: %s", switch.name, count, ", ".join(sorted(causes)))
+            self._retry_at = min(self._retry_at, now + RETRY_SECONDS)
+        self._pins.switch_answered(switch.index)
+
+    def step(self, now: float) -> Changes:
+        """Bring plan and tables up to date, and return what must be sent."""
+        self.flows.expire(now)
+        if now >= self._retry_at:
+            self._retry_at, self.flows.intents_changed = math.inf, True
+            for switch in self.switches.values():
+                if switch.sync:
+                    switch.sync.retry_refused()
+        while self.flows.emptied:
+            self._pins.unpin(self.flows.emptied.pop())
+        self._take_outcomes(now)
+        while self.flows.intents_changed:
+            self.flows.intents_changed, self.flows.activity_changed = False, True
+            self._replan(now)
+            self._take_outcomes(now)
+        if self.flows.activity_changed and self._plan:
+            self.flows.activity_changed = False
+            self._touched |= dict.fromkeys(self._plan.update_rates(self.settings.headroom))
+        touched, self._touched = self._touched, {}
+        batches = {
+            dpid: batch
+            for dpid, switch in self.switches.items()
+            if switch.sync and (batch := switch.sync.next_batch(now))
+        }
+        return Changes([flow for flow in touched if self._assign(flow)], batches)
+
+    def _ports_resolved(self, switch: ProgrammedSwitch) -> None:
+        if switch.sync and (missing := switch.missing_ports):
+            log.warning("%s lacks ports that the topology names: %s", switch.name, missing)
+        self._pins.switch_changed(switch.index)
+
+    def _replan(self, now: float) -> None:
+        bundles = list(self.flows.bundles.values())
+        willing = [all(flow.intent.can_pin for flow in bundle.flows) for bundle in bundles]
+        refused = np.array([bundle.refused_until > now for bundle in bundles], np.bool_)
+        self._plan = Plan(self.fabric.graph, bundles, np.array(willing, np.bool_) & ~refused)
+        for bundle, path in self._plan.moved():
+            self._move(bundle, path)
+        for bundle, can_pin, reachable in zip(bundles, willing, self._plan.reachable, strict=True):
+            if not reachable:
+                self._fall_back(bundle, self.fabric.why_unreachable(*bundle.header[:2]))
+            elif not can_pin:
+                self._fall_back(bundle, "its intent does not allow pinning")
+            elif bundle.refused_until > now:
+                self._retry_at = min(self._retry_at, bundle.refused_until)
+            self._touched.update((flow, None) for flow in bundle.flows if not flow.assignment)
+
+    def _move(self, bundle: Bundle, path: Links) -> None:
+        hops = self._pins.hops(bundle.header, path)
+        if manual := [hop.switch for hop in hops if hop.switch not in self._by_index]:
+            name = self.fabric.topology.switches[manual[-1]].name
+            self._refuse(bundle, f"{name} chooses the path, and has no dpid", math.inf)
+        elif path:
+            bundle.path, bundle.pinned, bundle.reason = path, bool(hops), ""
+            self._pins.pin(bundle.header, path, hops)
+
+    def _take_outcomes(self, now: float) -> None:
+        outcomes, self._pins.outcomes = self._pins.outcomes, {}
+        for header, outcome in outcomes.items():
+            bundle = self.flows.bundles[header]
+            if outcome.refusal:
+                self._refuse(bundle, outcome.refusal, now + RETRY_SECONDS)
+            else:
+                bundle.state = State.CONFIRMED if outcome.confirmed else State.PLANNED
+                self._touched |= dict.fromkeys(bundle.flows)
+
+    def _refuse(self, bundle: Bundle, reason: str, until: float) -> None:
+        bundle.refused_until, self.flows.intents_changed = until, True
+        self._fall_back(bundle, reason)
+
+    def _fall_back(self, bundle: Bundle, reason: str) -> None:
+        if bundle.reason != reason:
+            self._pins.unpin(bundle.header)
+            bundle.path, bundle.pinned = (), False
+            bundle.state, bundle.reason = State.FALLEN_BACK, reason
+            self._touched |= dict.fromkeys(bundle.flows)
+
+    def _assign(self, flow: Flow) -> bool:
+        """Give the flow its assignment, and tell whether that is news."""
+        bundle, generation = flow.bundle, self._generation + 1
+        stripes = (Stripe(bundle.path, bundle.header.src_port, 1.0, flow.rate_bps),)
+        new = Assignment(
+            generation, bundle.pinned, bundle.state, bundle.reason, stripes, flow.paced
+        )
+        if flow.assignment and flow.assignment[1:] == new[1:]:
+            return False
+        flow.assignment, self._generation = new, generation
+        return True

@@ -1,0 +1,114 @@
+"""What hosts ask for and what they are told, as plain values."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+from typing import NamedTuple
+
+from isn_controller.errors import InputError
+
+MAX_NAME = 256
+MAX_PHASE = 15
+WEIGHT_RANGE = (1e-6, 1e6)
+MAX_SIZE_BYTES = 1e18
+#: One 66-byte ACK for two 1514-byte frames.
+TCP_ACK_RATIO = 66 / (2 * 1514)
+
+
+class Protocol(IntEnum):
+    TCP = 6
+    UDP = 17
+
+
+class Header(NamedTuple):
+    """What switches can tell a flow by. The ends are NIC indices; port 0 stands for any."""
+
+    src: int
+    dst: int
+    protocol: Protocol = Protocol.TCP
+    src_port: int = 0
+    dst_port: int = 0
+
+    def reversed(self) -> "Header":
+        return Header(self.dst, self.src, self.protocol, self.dst_port, self.src_port)
+
+
+@dataclass(frozen=True, slots=True)
+class Intent:
+    """A checked request for one flow. Sizes and demands of 0 are unknown and unlimited."""
+
+    id: str
+    job: str
+    collective: str
+    header: Header
+    phase: int = 0
+    size_bytes: float = 0.0
+    weight: float = 1.0
+    demand_bps: float = 0.0
+    ack_ratio: float = 0.0
+    can_pin: bool = True
+    can_pace: bool = True
+
+    def __post_init__(self) -> None:
+        check_name("id", self.id)
+        check_name("job", self.job)
+        check_name("collective", self.collective)
+        if self.header.src == self.header.dst:
+            raise InputError("src and dst are the same NIC")
+        check_range("src_port", self.header.src_port, 0, 65535)
+        check_range("dst_port", self.header.dst_port, 0, 65535)
+        check_range("phase", self.phase, 0, MAX_PHASE)
+        check_range("size", self.size_bytes, 0, MAX_SIZE_BYTES)
+        check_range("weight", self.weight, *WEIGHT_RANGE)
+        check_range("demand", self.demand_bps, 0, 1e15)
+        check_range("ack_ratio", self.ack_ratio, 0, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    idle: bool = False
+    app_limited_bps: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_range("app_limited_bps", self.app_limited_bps, 0, 1e15)
+
+
+def check_name(field: str, value: str) -> None:
+    if not value:
+        raise InputError(f"{field} is empty")
+    if len(value) > MAX_NAME:
+        raise InputError(f"{field} has {len(value)} characters; the limit is {MAX_NAME}")
+    if not value.isprintable():
+        raise InputError(f"{field} {value!r} holds a control character")
+
+
+def check_range(field: str, value: float, low: float, high: float) -> None:
+    if math.isnan(value):
+        raise InputError(f"{field} is NaN; it must be a number")
+    if not low <= value <= high:
+        cause = "is negative" if value < 0 else "is out of range"
+        raise InputError(f"{field} {value:g} {cause}; it must be from {low:g} to {high:g}")
+
+
+class State(Enum):
+    PLANNED = "planned"
+    CONFIRMED = "confirmed"
+    FALLEN_BACK = "fallen_back"
+
+
+class Stripe(NamedTuple):
+    """One connection's part of a flow. The path is in links, and empty when ECMP chooses."""
+
+    path: tuple[int, ...]
+    src_port: int
+    share: float
+    rate_bps: float
+
+
+class Assignment(NamedTuple):
+    generation: int
+    pinned: bool
+    state: State
+    reason: str
+    stripes: tuple[Stripe, ...]
+    paced: bool

@@ -1,0 +1,22 @@
+"""Compiling the allocator before it is needed."""
+
+import numpy as np
+
+from isn_controller.allocator.ecmp import ecmp_routes
+from isn_controller.allocator.pacing import plan_rates
+from isn_controller.allocator.paths import no_paths, plan_paths
+from isn_controller.fabric.clos import Clos
+from isn_controller.fabric.fabric import Fabric
+
+
+def compile_allocator() -> None:
+    """Run every kernel once. The first time takes half a minute; then they load from a cache."""
+    clos = Clos.model_validate({"leaves": 2, "spines": 6, "hosts_per_leaf": 7, "rate": "1Gbps"})
+    graph = Fabric(clos.build("warm-up")).graph
+    src = np.arange(7, dtype=np.int32)
+    dst, ones = src + np.int32(7), np.ones(7)
+    paths = plan_paths(graph, src, dst, ones).paths
+    piled = no_paths(graph, 7)
+    piled[:6] = paths[0]
+    plan_paths(graph, src, dst, np.arange(1.0, 8.0), previous=piled)
+    plan_rates(ecmp_routes(graph, src, dst), graph.capacity_bps, ones, ones * np.inf, ones / 50, 0)

@@ -1,0 +1,5 @@
+"""Defaults that commands show in their help, kept apart from the modules that are slow to load."""
+
+DEFAULT_CONTROLLER = "127.0.0.1:50051"
+DEFAULT_HEADROOM = 0.005
+DEFAULT_LEASE_SECONDS = 3.0

@@ -1,0 +1,20 @@
+"""Errors that users can cure, and that commands print without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from itertools import islice
+
+
+class InputError(ValueError):
+    """Bad input. The message names the place, the cause and, where there is one, the cure."""
+
+
+class UnavailableError(RuntimeError):
+    """Something that the command needs is missing, or stopped working."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """Return "; did you mean …?" for the closest choice, or nothing."""
+    by_fold = {choice.casefold(): choice for choice in islice(choices, 5000)}
+    close = get_close_matches(word.casefold()[:256], by_fold, n=1, cutoff=0.7)
+    return f"; did you mean {by_fold[close[0]]}?" if close else ""

@@ -1,0 +1,1 @@
+"""The fabric: its model, its file format and its generators."""

@@ -1,0 +1,106 @@
+"""Regular Clos fabrics from a few numbers."""
+
+from collections import Counter
+from ipaddress import IPv4Address
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from isn_controller.errors import InputError
+from isn_controller.fabric.topology import Host, Link, Nic, Port, Switch, Topology
+from isn_controller.fabric.units import parse_rate
+
+MAX_LINKS = 4_000_000
+_FIRST_ADDRESS = int(IPv4Address("10.0.0.0"))
+
+Rate = Annotated[float, BeforeValidator(lambda value: parse_rate(str(value)))]
+Count = Annotated[int, Field(ge=1, le=MAX_LINKS)]
+
+
+class Clos(BaseModel):
+    """The `clos:` block. `leaves` and `spines` count one pod's; `cores` join the pods."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    leaves: Count
+    spines: Count
+    hosts_per_leaf: Count
+    rate: Rate
+    uplink_rate: Rate | None = None
+    core_rate: Rate | None = None
+    pods: Count = 1
+    cores: Annotated[int, Field(ge=0, le=MAX_LINKS)] = 0
+    rails: Count = 1
+    parallel: Count = 1
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> "Clos":
+        if self.leaves % self.rails:
+            raise InputError(f"leaves ({self.leaves}) must be a multiple of rails ({self.rails})")
+        if self.cores % self.spines:
+            raise InputError(f"cores ({self.cores}) must be a multiple of spines ({self.spines})")
+        if self.pods > 1 and not self.cores:
+            raise InputError(f"{self.pods} pods need cores to join them")
+        per_leaf = self.hosts_per_leaf + self.spines * self.parallel
+        links = self.pods * (self.leaves * per_leaf + self.cores * self.parallel)
+        if links > MAX_LINKS:
+            raise InputError(f"this fabric has {links:,} links; the limit is {MAX_LINKS:,}")
+        return self
+
+    def build(self, name: str) -> Topology:
+        """Return the fabric. Ports count from 1, downlinks first; each leaf has its own subnet."""
+        leaves = [f"leaf{i + 1}" for i in range(self.pods * self.leaves)]
+        spines = [f"spine{i + 1}" for i in range(self.pods * self.spines)]
+        cores = [f"core{i + 1}" for i in range(self.cores)]
+        used: Counter[str] = Counter()
+
+        def next_port(switch: str) -> Port:
+            used[switch] += 1
+            return Port(switch, str(used[switch]))
+
+        block = 1 << self.hosts_per_leaf.bit_length()
+        if len(leaves) < 1 << 16:
+            block = max(block, 256)
+        hosts: list[Host] = []
+        links = []
+        for first in range(0, len(leaves), self.rails):
+            for slot in range(1, self.hosts_per_leaf + 1):
+                host = f"h{len(hosts) + 1}"
+                nics = []
+                for leaf in range(first, first + self.rails):
+                    address = IPv4Address(_FIRST_ADDRESS + (leaf + 1) * block + slot)
+                    nics.append(Nic(f"eth{leaf - first}", str(address)))
+                    links.append(
+                        Link(Port(host, nics[-1].name), next_port(leaves[leaf]), self.rate)
+                    )
+                hosts.append(Host(host, tuple(nics)))
+
+        def join(lower: str, uppers: list[str], rate_bps: float) -> None:
+            for upper in uppers:
+                for _ in range(self.parallel):
+                    links.append(Link(next_port(lower), next_port(upper), rate_bps))
+
+        uplink_rate = self.uplink_rate or self.rate
+        for i, lower in enumerate(leaves):
+            first = i // self.leaves * self.spines
+            join(lower, spines[first : first + self.spines], uplink_rate)
+        per_plane = self.cores // self.spines
+        for i, lower in enumerate(spines):
+            first = i % self.spines * per_plane
+            join(lower, cores[first : first + per_plane], self.core_rate or uplink_rate)
+
+        step = 10 ** max(2, len(str(max(len(leaves), len(spines)))))
+        switches = tuple(
+            Switch(switch, tier * step + i + 1)
+            for tier, names in enumerate((leaves, spines, cores))
+            for i, switch in enumerate(names)
+        )
+        return Topology(name, switches, tuple(hosts), tuple(links))
+
+
+def fat_tree(k: int) -> dict[str, int]:
+    """Return the `clos:` counts of a fat tree built from k-port switches."""
+    if k < 2 or k % 2:
+        raise InputError(f"a fat tree needs an even port count, not {k}")
+    half = k // 2
+    return {"pods": k, "leaves": half, "spines": half, "hosts_per_leaf": half, "cores": half**2}

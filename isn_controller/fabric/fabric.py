@@ -1,0 +1,96 @@
+"""A topology with its names turned into the allocator's indices, and back."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from isn_controller.allocator.graph import NO_SWITCH, Graph, build_graph
+from isn_controller.errors import InputError, suggestion
+from isn_controller.fabric.topology import MAX_TIERS, Port, Topology
+
+
+class Fabric:
+    """Cable `i` of the topology is link `2i` from its first endpoint, and `2i + 1` back."""
+
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+        self.switch_index = {switch.name: i for i, switch in enumerate(topology.switches)}
+        self.ports = [port for link in topology.links for port in (link.a, link.b)]
+        self.nics = [Port(host.name, nic.name) for host in topology.hosts for nic in host.nics]
+        self.addresses = [nic.ip for host in topology.hosts for nic in host.nics]
+        tail = np.array([self.switch_index.get(p.node, NO_SWITCH) for p in self.ports], np.int32)
+        cabled = {self.ports[link]: link for link in np.flatnonzero(tail == NO_SWITCH).tolist()}
+        self.graph: Graph = build_graph(
+            tail,
+            np.repeat([link.rate_bps for link in topology.links], 2).astype(np.float64),
+            np.repeat([link.down for link in topology.links], 2).astype(np.bool_),
+            np.array([cabled.get(nic, -1) for nic in self.nics], np.int32),
+            np.array([switch.tier or 0 for switch in topology.switches], np.int32),
+        )
+        if self.graph.tiers > MAX_TIERS:
+            top = topology.switches[int(self.graph.tier.argmax())].name
+            raise InputError(
+                f"{topology.name}: {top} is {self.graph.tiers} switches away from the nearest "
+                f"host; ISN plans fabrics of up to {MAX_TIERS} tiers"
+            )
+
+    @cached_property
+    def host_nics(self) -> dict[str, list[int]]:
+        by_host: dict[str, list[int]] = {}
+        for i, nic in enumerate(self.nics):
+            by_host.setdefault(nic.node, []).append(i)
+        return by_host
+
+    @cached_property
+    def _nic_by_name(self) -> dict[str, int]:
+        names = {str(nic): i for i, nic in enumerate(self.nics)}
+        names |= {host: nics[0] for host, nics in self.host_nics.items() if len(nics) == 1}
+        return names | {address: i for i, address in enumerate(self.addresses)}
+
+    @cached_property
+    def _hosts_by_fold(self) -> dict[str, list[str]]:
+        by_fold: dict[str, list[str]] = {}
+        for host in self.host_nics:
+            by_fold.setdefault(host.casefold(), []).append(host)
+        return by_fold
+
+    def nic(self, name: str) -> int:
+        """Return the NIC that an address, `host:nic` or a one-NIC host stands for."""
+        if (known := self._nic_by_name.get(name)) is not None:
+            return known
+        host, _, wanted = (part.strip() for part in name.partition(":"))
+        if host not in self.host_nics:
+            alike = self._hosts_by_fold.get(host.casefold(), [])
+            if len(alike) != 1:
+                raise InputError(self._unknown(host))
+            host = alike[0]
+        nics = self.host_nics[host]
+        found = [i for i in nics if wanted.casefold() in ("", self.nics[i].name.casefold())]
+        if len(found) == 1:
+            return found[0]
+        choices = ", ".join(str(self.nics[i]) for i in nics)
+        cause = f"no NIC {wanted!r}" if wanted else f"{len(nics)} NICs"
+        raise InputError(f"host {host} has {cause}; name one of {choices}")
+
+    def _unknown(self, host: str) -> str:
+        if host in self.switch_index:
+            return f"{host} is a switch; flows run between hosts"
+        if host.count(".") == 3 and host.replace(".", "").isdecimal():
+            return f"no NIC in {self.topology.name} has the address {host}"
+        return f"unknown host {host!r}{suggestion(host, self.host_nics)}"
+
+    def path_names(self, links: Iterable[int]) -> list[str]:
+        """Return the egress port at each hop of a path."""
+        return [str(self.ports[link]) for link in links if link >= 0]
+
+    def why_unreachable(self, src: int, dst: int) -> str:
+        """Return the reason for two NICs having no path between them."""
+        for nic in (src, dst):
+            link = self.graph.nic_link[nic]
+            if link < 0:
+                return f"{self.nics[nic]} has no link"
+            if not self.graph.capacity_bps[link]:
+                return f"the link of {self.nics[nic]} is down"
+        a, b = (self.ports[self.graph.nic_link[nic] ^ 1].node for nic in (src, dst))
+        return f"no live up-and-down path joins {a} and {b}"

@@ -1,0 +1,53 @@
+"""What a topology file states: switches, hosts and the cables between them."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+MAX_TIERS = 4
+
+
+class Port(NamedTuple):
+    """A switch's port or a host's NIC."""
+
+    node: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.name}"
+
+
+class Switch(NamedTuple):
+    """A switch. Without a dpid it is planned across and not programmed."""
+
+    name: str
+    dpid: int | None = None
+    tier: int | None = None
+
+
+class Nic(NamedTuple):
+    name: str
+    ip: str
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    name: str
+    nics: tuple[Nic, ...]
+    inventory: dict[str, Any] = field(default_factory=dict)
+
+
+class Link(NamedTuple):
+    """A full-duplex cable."""
+
+    a: Port
+    b: Port
+    rate_bps: float
+    down: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Topology:
+    name: str
+    switches: tuple[Switch, ...]
+    hosts: tuple[Host, ...]
+    links: tuple[Link, ...]

@@ -1,0 +1,153 @@
+"""Batches as OpenFlow 1.3 bytes.
+
+Building os-ken message objects is some thirty times slower than a switch takes them, so rules are
+packed directly. A message's xid is its place in the batch, which is how errors find their rule.
+"""
+
+from functools import lru_cache
+from struct import Struct, pack
+
+from os_ken.ofproto import ofproto_v1_3 as ofp
+
+from isn_controller.control.rules import (
+    ARP,
+    OWNER_COOKIE,
+    OWNER_COOKIE_MASK,
+    Action,
+    Batch,
+    Failover,
+    Group,
+    Hash,
+    Lookup,
+    Match,
+    Output,
+    Refusals,
+    Select,
+    cookie,
+    group_id,
+)
+
+#: The xid of the barrier that ends a batch. Barriers that only order its parts have xid 0.
+END_OF_BATCH = 0xFFFFFFFF
+
+_HEADER = Struct("!BBHI")
+_FLOW_MOD = Struct("!BBHIQQBBHHHIIIH2x")
+_NICIRA, _NX_BUNDLE, _NX_RESUBMIT_TABLE = 0x2320, 12, 14
+_NX_HIGHEST_RANDOM_WEIGHT, _NX_HASH_L3L4_UDP, _NXM_IN_PORT, _NX_SAME_PORT = 1, 3, 2, 0xFFF8
+_PORT_FIELDS = {
+    6: (ofp.OXM_OF_TCP_SRC, ofp.OXM_OF_TCP_DST),
+    17: (ofp.OXM_OF_UDP_SRC, ofp.OXM_OF_UDP_DST),
+}
+
+
+def encode(batch: Batch) -> bytes:
+    """Return the batch's messages. Switches may reorder messages, so barriers fence the groups."""
+    parts = []
+    for xid, group in enumerate(batch.add_groups, 1):
+        if isinstance(group, Failover) and group.ecmp in batch.add_groups[max(xid - 2, 0) : xid]:
+            parts.append(_barrier(0))
+        parts.append(_add_group(group, xid))
+    if batch.add_groups:
+        parts.append(_barrier(0))
+    for match in batch.delete_rules:
+        parts.append(_flow_mod(0, ofp.OFPFC_DELETE_STRICT, match, OWNER_COOKIE, b""))
+    for xid, (match, action) in enumerate(batch.add_rules, len(batch.add_groups) + 1):
+        parts.append(_flow_mod(xid, ofp.OFPFC_ADD, match, cookie(action), _instructions(action)))
+    if batch.delete_groups:
+        parts.append(_barrier(0))
+    for number in batch.delete_groups:
+        parts.append(_message(ofp.OFPT_GROUP_MOD, 0, pack("!HBxI", ofp.OFPGC_DELETE, 0, number)))
+    parts.append(_barrier(END_OF_BATCH))
+    return b"".join(parts)
+
+
+def refusals(batch: Batch, errors: dict[int, str]) -> Refusals:
+    """Return the additions that errors, by xid, belong to."""
+    groups = dict(enumerate(batch.add_groups, 1))
+    rules = dict(enumerate(batch.add_rules, len(groups) + 1)) if errors else {}
+    return Refusals(
+        {groups[xid]: cause for xid, cause in errors.items() if xid in groups},
+        {rules[xid][0]: cause for xid, cause in errors.items() if xid in rules},
+    )
+
+
+def _message(kind: int, xid: int, body: bytes) -> bytes:
+    return _HEADER.pack(ofp.OFP_VERSION, kind, _HEADER.size + len(body), xid) + body
+
+
+def _barrier(xid: int) -> bytes:
+    return _message(ofp.OFPT_BARRIER_REQUEST, xid, b"")
+
+
+def _padded(data: bytes) -> bytes:
+    return data + bytes(-len(data) % 8)
+
+
+def _flow_mod(xid: int, command: int, match: Match, mark: int, instructions: bytes) -> bytes:
+    tail = _fields(match) + instructions
+    head = (ofp.OFP_VERSION, ofp.OFPT_FLOW_MOD, _FLOW_MOD.size + len(tail), xid)
+    mask = 0 if command == ofp.OFPFC_ADD else OWNER_COOKIE_MASK
+    place = (mark, mask, match.table, command, 0, 0, match.priority)
+    return _FLOW_MOD.pack(*head, *place, ofp.OFP_NO_BUFFER, ofp.OFPP_ANY, ofp.OFPG_ANY, 0) + tail
+
+
+def _fields(match: Match) -> bytes:
+    arp = match.eth_type == ARP
+    fields = pack("!IH", ofp.OXM_OF_ETH_TYPE, match.eth_type) if match.eth_type else b""
+    if match.dst_bits == 32:
+        fields += pack("!II", ofp.OXM_OF_ARP_TPA if arp else ofp.OXM_OF_IPV4_DST, match.dst)
+    elif match.dst_bits:
+        kind = ofp.OXM_OF_ARP_TPA_W if arp else ofp.OXM_OF_IPV4_DST_W
+        fields += pack("!III", kind, match.dst, (1 << 32) - (1 << (32 - match.dst_bits)))
+    if match.src:
+        fields += pack("!II", ofp.OXM_OF_IPV4_SRC, match.src)
+    if match.protocol:
+        fields += pack("!IB", ofp.OXM_OF_IP_PROTO, match.protocol)
+    if match.src_port:
+        fields += pack("!IH", _PORT_FIELDS[match.protocol][0], match.src_port)
+    if match.dst_port:
+        fields += pack("!IH", _PORT_FIELDS[match.protocol][1], match.dst_port)
+    return _padded(pack("!HH", ofp.OFPMT_OXM, 4 + len(fields)) + fields)
+
+
+@lru_cache(maxsize=1 << 16)
+def _instructions(action: Action) -> bytes:
+    if isinstance(action, Lookup):
+        return pack("!HHB3x", ofp.OFPIT_GOTO_TABLE, 8, action.table)
+    body = _action(action)
+    return pack("!HH4x", ofp.OFPIT_APPLY_ACTIONS, 8 + len(body)) + body
+
+
+def _action(action: Action) -> bytes:
+    match action:
+        case Output(port):
+            return pack("!HHIH6x", ofp.OFPAT_OUTPUT, 16, port, 0)
+        case Lookup(table):
+            return _nicira(_NX_RESUBMIT_TABLE, pack("!HB3x", _NX_SAME_PORT, table))
+        case Hash(ports, basis):
+            choice = (_NX_HIGHEST_RANDOM_WEIGHT, _NX_HASH_L3L4_UDP, basis, _NXM_IN_PORT, len(ports))
+            members = _padded(pack(f"!{len(ports)}H", *ports))
+            return _nicira(_NX_BUNDLE, pack("!HHHIH10x", *choice) + members)
+        case Select() | Failover():
+            return pack("!HHI", ofp.OFPAT_GROUP, 8, group_id(action))
+
+
+def _nicira(subtype: int, body: bytes) -> bytes:
+    return pack("!HHIH", ofp.OFPAT_EXPERIMENTER, 10 + len(body), _NICIRA, subtype) + body
+
+
+def _bucket(weight: int, watch_port: int, watch_group: int, action: Action) -> bytes:
+    body = _action(action)
+    return pack("!HHII4x", 16 + len(body), weight, watch_port, watch_group) + body
+
+
+def _add_group(group: Group, xid: int) -> bytes:
+    if isinstance(group, Select):
+        kind = ofp.OFPGT_SELECT
+        buckets = b"".join(_bucket(1, port, ofp.OFPG_ANY, Output(port)) for port in group.ports)
+    else:
+        kind = ofp.OFPGT_FF
+        buckets = _bucket(0, group.port, ofp.OFPG_ANY, Output(group.port))
+        buckets += _bucket(0, ofp.OFPP_ANY, group_id(group.ecmp), group.backup)
+    body = pack("!HBxI", ofp.OFPGC_ADD, kind, group_id(group)) + buckets
+    return _message(ofp.OFPT_GROUP_MOD, xid, body)

@@ -1,0 +1,106 @@
+"""Laying a fabric out in rows, with each direction of each link styled by its load."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from isn_controller.allocator.graph import FloatArray
+from isn_controller.fabric.fabric import Fabric
+
+_WIDTH, _ROW, _MARGIN, _CHARACTER = 520, 115, 16, 6.4
+#: Grey when idle, deep blue when full, and red where more is offered than the link can carry.
+_STOPS = (0.0, 0.1, 0.5, 1.0, 1.05, 1.5, 3.0)
+_COLOURS = np.array(
+    [
+        (205, 211, 219),
+        (190, 214, 236),
+        (104, 168, 219),
+        (18, 80, 155),
+        (18, 80, 155),
+        (235, 120, 40),
+        (180, 20, 30),
+    ]
+)
+
+
+class Box(NamedTuple):
+    name: str
+    label: str
+    x: float
+    y: float
+    width: float
+
+
+class Line(NamedTuple):
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+    colour: str
+    width: float
+    down: bool
+    label: str
+
+
+class Drawing(NamedTuple):
+    width: int
+    height: int
+    boxes: list[Box]
+    lines: list[Line]
+
+
+def load_colour(load: float) -> str:
+    return "#" + "".join(f"{round(np.interp(load, _STOPS, part)):02x}" for part in _COLOURS.T)
+
+
+def load_width(load: float) -> float:
+    return round(0.8 + 2.4 * min(load, 1.0), 2)
+
+
+def draw(fabric: Fabric, load: FloatArray) -> Drawing:
+    """Return the picture of a fabric. `load` is by link, as a fraction of its rate."""
+    boxes, height = _place(fabric)
+    between: dict[frozenset[str], list[int]] = defaultdict(list)
+    for link, port in enumerate(fabric.ports):
+        between[frozenset((port.node, fabric.ports[link ^ 1].node))].append(link)
+    lines = []
+    for links in between.values():
+        for place, link in enumerate(links):
+            src, dst = fabric.ports[link], fabric.ports[link ^ 1]
+            a, b = boxes[src.node], boxes[dst.node]
+            slant = np.hypot(a.x - b.x, a.y - b.y) / max(abs(a.y - b.y), _ROW / 2)
+            shift = (place - (len(links) - 1) / 2) * min(4.4 * slant, 30 / len(links))
+            down = not fabric.graph.capacity_bps[link]
+            label = f"{src} → {dst}: " + ("down" if down else f"{load[link]:.0%}")
+            ends = (round(float(v), 1) for v in (a.x + shift, a.y, b.x + shift, b.y))
+            x1, y1, x2, y2 = ends
+            lines.append(
+                Line(x1, y1, x2, y2, load_colour(load[link]), load_width(load[link]), down, label)
+            )
+    lines.sort(key=lambda line: line.width)
+    return Drawing(_WIDTH, height, list(boxes.values()), lines)
+
+
+def _place(fabric: Fabric) -> tuple[dict[str, Box], int]:
+    graph, topology = fabric.graph, fabric.topology
+    rows: dict[int, list[str]] = defaultdict(list)
+    for switch in np.lexsort(graph.pod).tolist():
+        rows[max(1, int(graph.tier[switch]))].append(topology.switches[switch].name)
+    column = {name: i for i, name in enumerate(rows[1])}
+
+    def first_leaf(host: str) -> int:
+        links = (link for link in graph.nic_link[fabric.host_nics[host]].tolist() if link >= 0)
+        return min((column.get(fabric.ports[link ^ 1].node, 0) for link in links), default=0)
+
+    rows[0] = sorted(fabric.host_nics, key=first_leaf)
+    height = round((graph.tiers - 0.4) * _ROW) + 2 * _MARGIN + 8
+    boxes = {}
+    for tier, names in rows.items():
+        pitch = _WIDTH / max(len(names), 1)
+        y = height - _MARGIN - (tier - 0.4) * _ROW * (tier > 0)
+        for i, name in enumerate(names):
+            width = min(pitch * 0.9, len(name) * _CHARACTER + 16)
+            label = name if len(name) * _CHARACTER <= width else ""
+            boxes[name] = Box(name, label, round((i + 0.5) * pitch, 1), y, round(width, 1))
+    return boxes, height

@@ -1,0 +1,34 @@
+"""Writing a report: one HTML file that needs nothing else, with users' text escaped."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+from isn_controller.errors import InputError
+from isn_controller.reports.drawing import load_colour, load_width
+
+
+def check_writable(path: Path) -> None:
+    """Fail now, rather than after the work that the report describes."""
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    if not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"cannot write {path}: its folder is missing or read-only")
+
+
+def write_page(path: Path, package: str, template: str, **values: Any) -> None:
+    """Render a template from a package's `templates` folder, which may extend the shared ones."""
+    environment = Environment(
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("isn_controller.reports")]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(load_colour=load_colour, load_width=load_width)
+    try:
+        path.write_text(environment.get_template(template).render(values), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

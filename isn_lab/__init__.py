@@ -1,0 +1,1 @@
+"""The Mininet testbed and the `isn-lab` command. These modules are internal."""

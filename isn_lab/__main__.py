@@ -1,0 +1,3 @@
+from isn_lab.cli import main
+
+main()

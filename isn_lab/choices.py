@@ -1,0 +1,43 @@
+"""What a user chooses between: workloads, rank orders and modes."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from isn_controller.errors import InputError
+
+
+class Workload(str, Enum):
+    ALLREDUCE = "allreduce"
+    ALLTOALL = "alltoall"
+    INCAST = "incast"
+    TWO_JOBS = "two-jobs"
+    PHASES = "phases"
+
+
+class Ring(str, Enum):
+    CROSSING = "crossing"
+    LEAF = "leaf"
+
+
+class Mode(NamedTuple):
+    description: str
+    #: Values of ISN_ENFORCE. With several, each is run and the best counts.
+    enforce: tuple[str, ...]
+    connections: int = 1
+
+
+MODES = {
+    "ecmp": Mode("plain hashing", ("none",)),
+    "ecmp16": Mode("hashing, 16 connections a pair", ("none",), 16),
+    "lb": Mode("planned paths", ("paths",)),
+    "cc": Mode("planned rates", ("rates",)),
+    "isn": Mode("planned paths and rates", ("both",)),
+    "ideal": Mode("one non-blocking switch", ("none", "both")),
+}
+
+
+def parse_modes(text: str) -> list[str]:
+    names = list(dict.fromkeys(name.strip().lower() for name in text.split(",") if name.strip()))
+    if unknown := [name for name in names or [text] if name not in MODES]:
+        raise InputError(f"unknown mode {unknown[0]!r}; choose from {', '.join(MODES)}")
+    return names

@@ -1,0 +1,149 @@
+"""The `isn-lab` command. Its heavy parts are imported late: `exec` must stay on one thread."""
+
+import shutil
+import signal
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from isn_controller.cli.console import JsonOption, TopologyOption, err, new_app, run_app
+from isn_controller.errors import InputError
+from isn_controller.fabric.units import parse_rate
+from isn_lab.choices import Ring, Workload, parse_modes
+
+if TYPE_CHECKING:
+    from isn_controller.fabric.topology import Topology
+
+app = new_app("ISN's lab: real packets on an emulated fabric, with Mininet and Open vSwitch.")
+
+
+class Tcp(str, Enum):
+    CUBIC = "cubic"
+    BBR = "bbr"
+    RENO = "reno"
+
+
+DirOption = Annotated[Path, typer.Option("--dir", help="The folder that names a live lab.")]
+TcpOption = Annotated[
+    Tcp, typer.Option(case_sensitive=False, help="The hosts' congestion control.")
+]
+BufferOption = Annotated[int, typer.Option(min=4, max=100_000, help="Each switch port's queue.")]
+RateOption = Annotated[
+    str | None, typer.Option(help="Scale all links so that the fastest NIC has this rate.")
+]
+SeedsOption = Annotated[int, typer.Option(min=1, max=1000, help="Run seeds 0 to N-1.")]
+ReportOption = Annotated[Path | None, typer.Option(help="Write an HTML report here.")]
+
+
+def _emulated(source: str, link_rate: str | None = None) -> "Topology":
+    from isn_controller.fabric.file import load_topology
+    from isn_lab.testbed.adapt import adapt
+
+    topology, notes = adapt(load_topology(source), parse_rate(link_rate) if link_rate else None)
+    for note in notes:
+        err.print(f"note: {note}", soft_wrap=True)
+    return topology
+
+
+@app.command()
+def demo(
+    report: ReportOption = Path("isn-demo.html"),
+    seeds: SeedsOption = 3,
+    as_json: JsonOption = False,
+) -> None:
+    """Run an all-reduce with and without ISN, and show the difference."""
+    from isn_lab.experiment import Experiment
+    from isn_lab.results.terminal import conduct_and_show
+
+    modes = ["ecmp", "ecmp16", "isn", "ideal"]
+    experiment = Experiment(_emulated("leaf-spine-8"), Workload.ALLREDUCE, modes, seeds, seconds=1)
+    conduct_and_show(experiment, as_json, report)
+
+
+@app.command()
+def run(
+    command: Annotated[
+        list[str] | None, typer.Argument(help="After --: your own workload, run in every host.")
+    ] = None,
+    topology: TopologyOption = "leaf-spine-8",
+    workload: Annotated[
+        Workload | None, typer.Option(case_sensitive=False, show_default="allreduce")
+    ] = None,
+    modes: Annotated[
+        str, typer.Option(help="Of ecmp,ecmp16,lb,cc,isn,ideal.")
+    ] = "ecmp,ecmp16,isn,ideal",
+    seeds: SeedsOption = 3,
+    seconds: Annotated[float, typer.Option(help="About how long a run lasts at full speed.")] = 4,
+    ring: Annotated[
+        Ring, typer.Option(help="Rank order: every hop crosses leaves, or leaf by leaf.")
+    ] = Ring.CROSSING,
+    tcp: TcpOption = Tcp.CUBIC,
+    link_rate: RateOption = None,
+    buffer_kb: BufferOption = 64,
+    report: ReportOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure a workload under several modes."""
+    from isn_controller.control.intents import check_range
+    from isn_lab.experiment import Experiment
+    from isn_lab.results.terminal import conduct_and_show
+    from isn_lab.testbed.network import LinkSettings
+
+    check_range("--seconds", seconds, 0.1, 3600)
+    if command and workload:
+        raise InputError("give --workload or a command of your own, not both")
+    if command and not shutil.which(command[0]):
+        raise InputError(f"cannot run {command[0]}: no such program")
+    experiment = Experiment(
+        _emulated(topology, link_rate),
+        command or workload or Workload.ALLREDUCE,
+        parse_modes(modes),
+        seeds,
+        seconds,
+        ring,
+        LinkSettings(tcp.value, buffer_kb * 1000),
+    )
+    conduct_and_show(experiment, as_json, report)
+
+
+@app.command()
+def up(
+    folder: DirOption,
+    topology: TopologyOption = "leaf-spine-8",
+    seed: Annotated[int, typer.Option(help="Varies the switches' hash.")] = 0,
+    tcp: TcpOption = Tcp.CUBIC,
+    link_rate: RateOption = None,
+    buffer_kb: BufferOption = 64,
+) -> None:
+    """Start a lab with a controller and agents, print `ready`, and run until interrupted."""
+    from isn_lab import live
+    from isn_lab.testbed.network import LinkSettings
+
+    fabric, links = _emulated(topology, link_rate), LinkSettings(tcp.value, buffer_kb * 1000)
+    err.print(f"starting {fabric.name}; logs go to {folder}", soft_wrap=True)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        live.up(fabric, links, seed, folder, lambda: print("ready", flush=True))
+    except KeyboardInterrupt:
+        err.print("stopped")
+
+
+@app.command("exec", context_settings={"allow_interspersed_args": False})
+def execute(
+    folder: DirOption,
+    host: Annotated[str, typer.Argument(help="A host; or a switch, to use ovs-ofctl on it.")],
+    command: Annotated[list[str], typer.Argument(help="After --: what to run there.")],
+) -> None:
+    """Run a command in a host of a live lab."""
+    from isn_lab import live
+
+    if not (command := command[1:] if command[0] == "--" else command):
+        raise InputError("give a command after --")
+    raise typer.Exit(live.execute(folder, host, command))
+
+
+def main() -> None:
+    run_app(app)

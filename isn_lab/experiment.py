@@ -1,0 +1,116 @@
+"""A workload under several modes and seeds."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import product
+
+from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.topology import Topology
+from isn_lab.choices import MODES, Ring, Workload
+from isn_lab.results.run import CPU_LIMIT, Run, balance, link_loads
+from isn_lab.testbed.adapt import one_switch
+from isn_lab.testbed.counters import peak_memory_bytes
+from isn_lab.testbed.network import LinkSettings, Network
+from isn_lab.testbed.sandbox import sandboxed
+from isn_lab.testbed.services import Services
+from isn_lab.trial import Outcome, Trial
+from isn_lab.workloads.catalogue import Schedule, rails, schedule
+
+
+@dataclass(frozen=True)
+class Experiment:
+    topology: Topology
+    #: A shipped workload, or the user's command.
+    workload: Workload | list[str]
+    modes: list[str]
+    seeds: int
+    seconds: float = 4.0
+    ring: Ring = Ring.CROSSING
+    links: LinkSettings = field(default_factory=LinkSettings)
+
+    @property
+    def title(self) -> str:
+        name = self.workload.value if isinstance(self.workload, Workload) else self.workload[0]
+        return f"{name} on {self.topology.name}"
+
+
+def conduct(experiment: Experiment, progress: Callable[[str, int], None]) -> list[Run]:
+    """Return the runs, by seed and mode. `progress` hears what is next, and how many are done."""
+    fabric = Fabric(experiment.topology)
+    nics = rails(fabric, experiment.ring)[0]
+    if isinstance(experiment.workload, Workload):
+        plan = schedule(fabric, experiment.workload, experiment.ring, experiment.seconds)
+    else:
+        plan = Schedule([], 1, float(fabric.graph.capacity_bps[fabric.graph.nic_link[nics]].sum()))
+    runs: list[Run] = []
+    for topology, modes in (
+        (experiment.topology, [mode for mode in experiment.modes if mode != "ideal"]),
+        (one_switch(experiment.topology), [mode for mode in experiment.modes if mode == "ideal"]),
+    ):
+        if modes:
+            with sandboxed(_measure, experiment, topology, modes, plan, nics) as events:
+                for event in events:
+                    if isinstance(event, Run):
+                        runs.append(event)
+                    else:
+                        progress(event, len(runs))
+    ideal = {run.seed: run.busbw_bps for run in runs if run.mode == "ideal"}
+    for run in runs:
+        if ideal.get(run.seed):
+            run.efficiency = run.busbw_bps / ideal[run.seed]
+    return sorted(runs, key=lambda run: (run.seed, experiment.modes.index(run.mode)))
+
+
+def _measure(
+    experiment: Experiment, topology: Topology, modes: list[str], plan: Schedule, nics: list[int]
+) -> Iterator[str | Run]:
+    yield "building the network"
+    network = Network(Fabric(topology), experiment.links)
+    services = Services(network)
+    yield "starting the controller (its first start compiles the allocator)"
+    for seed, mode in product(range(experiment.seeds), modes):
+        if mode == modes[0] and (seed == 0 or len(topology.switches) > 1):
+            services.start(seed)
+        yield f"{mode}, seed {seed}"
+        outcomes = []
+        for enforce in MODES[mode].enforce:
+            services.wait_until_unused()
+            settings = {"ISN_ENFORCE": enforce, "SYNCCL_CONNECTIONS": str(MODES[mode].connections)}
+            trial = Trial(network, services, settings)
+            if isinstance(experiment.workload, Workload):
+                outcomes.append(trial.run_schedule(plan, seed))
+            else:
+                outcomes.append(trial.run_command(experiment.workload, nics, seed))
+        best = max(outcomes, key=lambda outcome: outcome.payload_bytes / outcome.seconds)
+        yield _run(
+            mode, seed, best, plan, network.fabric, peak_memory_bytes(services.controller_pid)
+        )
+
+
+def _run(
+    mode: str, seed: int, outcome: Outcome, plan: Schedule, fabric: Fabric, memory: int
+) -> Run:
+    spent = outcome.spent
+    busbw_bps = 8 * outcome.payload_bytes / outcome.seconds / plan.divisor
+    loads = link_loads(fabric, spent)
+    busiest_over_mean, jain_index = balance(fabric, loads)
+    vswitchd_cpu = spent.vswitchd_cpu_seconds / spent.seconds
+    machine_cpu = max(0.0, 1 - spent.idle_seconds / spent.seconds)
+    return Run(
+        mode=mode,
+        seed=seed,
+        seconds=outcome.seconds,
+        busbw_bps=busbw_bps,
+        line_rate_share=busbw_bps / plan.line_bps,
+        drops=spent.drops,
+        warmup_drops=outcome.warmup_drops,
+        busiest_over_mean=busiest_over_mean,
+        jain_index=jain_index,
+        vswitchd_cpu=vswitchd_cpu,
+        machine_cpu=machine_cpu,
+        cpu_bound=max(vswitchd_cpu, machine_cpu) > CPU_LIMIT and max(loads.values()) < 0.95,
+        confirm_seconds=outcome.confirm_seconds,
+        controller_memory_bytes=memory,
+        link_load=loads,
+        shares_bps=outcome.shares_bps or {},
+    )

@@ -1,0 +1,71 @@
+"""Conducting an experiment in front of a user."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+from rich import box
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from isn_controller.cli.console import err, out, print_json, warn
+from isn_controller.reports.page import check_writable
+from isn_lab.experiment import Experiment, conduct
+from isn_lab.results import summary
+from isn_lab.results.report import write_report
+from isn_lab.results.run import Run
+
+
+def conduct_and_show(experiment: Experiment, as_json: bool, report: Path | None) -> None:
+    if report:
+        check_writable(report)
+    runs = _conduct_with_progress(experiment)
+    warnings = summary.cpu_warnings(runs)
+    if as_json:
+        print_json(
+            {
+                "measurement": "emulated",
+                "experiment": experiment.title,
+                "tcp": experiment.links.congestion_control,
+                "cores": len(os.sched_getaffinity(0)),
+                "versions": summary.versions(),
+                "warnings": warnings,
+                "runs": [asdict(run) for run in runs],
+            }
+        )
+    else:
+        _print_table(experiment, runs)
+    for warning in warnings:
+        warn(warning)
+    if report:
+        write_report(report, experiment, runs)
+        err.print(f"Report: {report.resolve()}", soft_wrap=True)
+
+
+def _conduct_with_progress(experiment: Experiment) -> list[Run]:
+    total = experiment.seeds * len(experiment.modes)
+    if not err.is_terminal:
+        return conduct(experiment, lambda step, done: err.print(f"[{done}/{total}] {step}"))
+    text = TextColumn("{task.description}", markup=False)
+    columns = (BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), text)
+    with Progress(*columns, console=err, transient=True, refresh_per_second=1) as bar:
+        task = bar.add_task("starting", total=total)
+        return conduct(
+            experiment, lambda step, done: bar.update(task, description=step, completed=done)
+        )
+
+
+def _print_table(experiment: Experiment, runs: list[Run]) -> None:
+    header, *rows = summary.table(runs)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for title in header:
+        table.add_column(title, justify="left" if title == "mode" else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*row, style="bold" if row[0] == "isn" else None)
+    seeds = f"median of {experiment.seeds} seeds" if experiment.seeds > 1 else "one seed"
+    out.print(
+        f"{experiment.title}: emulated, {experiment.links.congestion_control.upper()}, {seeds}"
+    )
+    out.print(table)
+    if verdict := summary.verdict(runs):
+        out.print(verdict)

@@ -1,0 +1,1 @@
+"""The emulated fabric and the processes that run on it."""

@@ -1,0 +1,86 @@
+"""Turning a topology into one that the lab can emulate."""
+
+import re
+from dataclasses import replace
+from itertools import count
+
+from isn_controller.errors import InputError
+from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.topology import Link, Port, Switch, Topology
+from isn_controller.fabric.units import format_rate
+
+MAX_NICS, MAX_SWITCHES = 64, 64
+MANAGEMENT_NIC = "isn-mgmt"
+#: What two cores forward with ease, summed over all switches, and the rate at which a fabric
+#: is taken to describe hardware.
+_FORWARDING_BUDGET_BPS, _HARDWARE_BPS = 600e6, 1e9
+_MAX_OPENFLOW_PORT = 65279
+
+
+def adapt(topology: Topology, nic_rate_bps: float | None) -> tuple[Topology, list[str]]:
+    """Return the fabric as the lab will build it, and a note for each change."""
+    fabric, notes = Fabric(topology), []
+    if len(fabric.nics) > MAX_NICS or len(topology.switches) > MAX_SWITCHES:
+        raise InputError(
+            f"{topology.name} has {len(fabric.nics)} NICs and {len(topology.switches)} switches; "
+            f"the lab emulates up to {MAX_NICS} and {MAX_SWITCHES}"
+        )
+    for nic, address in zip(fabric.nics, fabric.addresses, strict=True):
+        if not _is_interface_name(nic.name) or nic.name in ("lo", "all", "default", MANAGEMENT_NIC):
+            raise InputError(f"Linux cannot call a NIC {nic.name!r}; rename {nic}")
+        if address.startswith("127."):
+            raise InputError(f"{nic} has the loopback address {address}; give it another")
+    nic_links = fabric.graph.nic_link[fabric.graph.nic_link >= 0].tolist()
+    if not nic_links:
+        raise InputError(f"no host of {topology.name} has a link")
+
+    fastest = max(topology.links[link // 2].rate_bps for link in nic_links)
+    if nic_rate_bps is None and fastest >= _HARDWARE_BPS:
+        fair = _FORWARDING_BUDGET_BPS / (len(fabric.nics) * (2 * fabric.graph.tiers - 1))
+        nic_rate_bps = min(25e6, max(1e6, round(fair, -6)))
+        notes.append(
+            f"rates are scaled down: {format_rate(fastest)} runs at {format_rate(nic_rate_bps)}"
+        )
+    scale = nic_rate_bps / fastest if nic_rate_bps else 1.0
+
+    taken = {switch.dpid for switch in topology.switches}
+    free = (dpid for dpid in count(1) if dpid not in taken)
+    switches = tuple(s if s.dpid else s._replace(dpid=next(free)) for s in topology.switches)
+    if switches != topology.switches:
+        notes.append("switches without a dpid were given one, since the lab programs them all")
+
+    renamed: dict[Port, Port] = {}
+    for port in fabric.ports:
+        if port.node in fabric.switch_index and not _is_switch_port(port.name):
+            used = {*fabric.ports, *renamed.values()}
+            renamed[port] = next(p for n in count(1) if (p := Port(port.node, str(n))) not in used)
+    if renamed:
+        old, new = next(iter(renamed.items()))
+        notes.append(f"{len(renamed)} ports that Linux cannot name were numbered: {old} is {new}")
+    links = tuple(
+        Link(renamed.get(a, a), renamed.get(b, b), rate_bps * scale, down)
+        for a, b, rate_bps, down in topology.links
+    )
+    return replace(topology, switches=switches, links=links), notes
+
+
+def _is_interface_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z0-9_.\-]{1,15}", name))
+
+
+def _is_switch_port(name: str) -> bool:
+    if name.isdecimal():
+        return 1 <= int(name) <= _MAX_OPENFLOW_PORT
+    return _is_interface_name(f"s{MAX_SWITCHES}-{name}")
+
+
+def one_switch(topology: Topology) -> Topology:
+    """Return the same hosts, at the same rates, on one non-blocking switch."""
+    hosts = {host.name for host in topology.hosts}
+    cables = [link for link in topology.links if hosts & {link.a.node, link.b.node}]
+    name = next(name for n in count(1) if (name := f"ideal{n}") not in hosts)
+    links = tuple(
+        Link(a if a.node in hosts else b, Port(name, str(number)), rate_bps, down)
+        for number, (a, b, rate_bps, down) in enumerate(cables, 1)
+    )
+    return replace(topology, switches=(Switch(name, 1),), links=links)

@@ -1,0 +1,96 @@
+"""The real daemon and agents, as processes on the emulated network."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from isn.v1 import operator_pb2
+from isn_controller.api.client import operator
+from isn_controller.errors import UnavailableError
+from isn_controller.fabric.file import dump_topology
+from isn_lab.testbed.network import FRAME_OVERHEAD_BYTES, OPENFLOW_PORT, Network
+from isn_lab.testbed.sandbox import RUN_DIR
+
+TOPOLOGY_FILE = RUN_DIR / "topology.yaml"
+_START_SECONDS = 300
+
+
+class Services:
+    def __init__(self, network: Network, log_dir: Path = RUN_DIR) -> None:
+        self._network, self._log_dir = network, log_dir
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.address = f"{network.management_address}:50051"
+        TOPOLOGY_FILE.write_text(dump_topology(network.fabric.topology))
+
+    @property
+    def controller_pid(self) -> int:
+        return self._processes["controller"].pid
+
+    def environment(self, host: str) -> dict[str, str]:
+        """Return what a process in this host needs in order to find ISN."""
+        return {
+            "ISN_CONTROLLER": self.address,
+            "ISN_AGENT": f"{RUN_DIR}/agent-{self._network.host_pids[host]}.sock",
+            "ISN_FRAME_OVERHEAD": str(FRAME_OVERHEAD_BYTES),
+        }
+
+    def start(self, seed: int) -> None:
+        """Start the daemon, in place of any earlier one, and wait until everything is connected."""
+        if old := self._processes.pop("controller", None):
+            old.terminate()
+            old.wait()
+        options = [f"--topology={TOPOLOGY_FILE}", f"--listen={self.address}", f"--hash-seed={seed}"]
+        options.append(f"--openflow=127.0.0.1:{OPENFLOW_PORT}")
+        self._spawn(
+            "controller", [sys.executable, "-m", "isn_controller", "controller", *options], {}
+        )
+        hosts = self._network.host_pids
+        for host in hosts:
+            if f"agent-{host}" not in self._processes:
+                command = self._network.on_host(host, [sys.executable, "-m", "isn_agent", "serve"])
+                self._spawn(f"agent-{host}", command, self.environment(host))
+        self._wait("switches to forward", lambda stub: all(s.forwarding for s in _switches(stub)))
+        self._wait("agents to connect", lambda stub: len(_agents(stub)) == len(hosts))
+
+    def wait_until_unused(self) -> None:
+        self._wait(
+            "the last run's flows to go", lambda stub: not any(a.flows for a in _agents(stub))
+        )
+
+    def _spawn(self, name: str, command: list[str], environment: dict[str, str]) -> None:
+        with (self._log_dir / f"{name}.log").open("wb") as log:
+            self._processes[name] = subprocess.Popen(
+                command, stdout=log, stderr=log, env=os.environ | environment
+            )
+
+    def _wait(self, what: str, condition: Callable[[Any], bool]) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while True:
+            for name, process in self._processes.items():
+                if process.poll() is not None:
+                    raise UnavailableError(f"the {name} stopped:\n{self._tail(name)}")
+            try:
+                with operator(self.address) as stub:
+                    if condition(stub):
+                        return
+                deadline = min(deadline, time.monotonic() + 60)  # it has finished compiling
+            except UnavailableError:
+                pass
+            if time.monotonic() > deadline:
+                raise UnavailableError(f"gave up waiting for {what}:\n{self._tail('controller')}")
+            time.sleep(0.1)
+
+    def _tail(self, name: str) -> str:
+        return (self._log_dir / f"{name}.log").read_text(errors="replace")[-3000:]
+
+
+def _switches(stub: Any) -> Any:
+    return stub.ListSwitches(operator_pb2.ListSwitchesRequest(), timeout=5).switches
+
+
+def _agents(stub: Any) -> Any:
+    return stub.ListAgents(operator_pb2.ListAgentsRequest(), timeout=5).agents

@@ -5,6 +5,11 @@ from typing import NamedTuple
 
 from isn_controller.errors import InputError
 
+#: Room for RoCE's 4096-byte payload, as on training fabrics. The emulator's cost is per packet, and
+#: at 1500 bytes two cores fall just short of filling leaf-spine-8.
+DEFAULT_MTU = 4200
+DEFAULT_BUFFER_KB = 128
+
 
 class Workload(str, Enum):
     ALLREDUCE = "allreduce"

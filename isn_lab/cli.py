@@ -11,7 +11,7 @@ import typer
 from isn_controller.cli.console import JsonOption, TopologyOption, err, new_app, run_app
 from isn_controller.errors import InputError
 from isn_controller.fabric.units import parse_rate
-from isn_lab.choices import Ring, Workload, parse_modes
+from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU, Ring, Workload, parse_modes
 
 if TYPE_CHECKING:
     from isn_controller.fabric.topology import Topology
@@ -29,7 +29,8 @@ DirOption = Annotated[Path, typer.Option("--dir", help="The folder that names a 
 TcpOption = Annotated[
     Tcp, typer.Option(case_sensitive=False, help="The hosts' congestion control.")
 ]
-BufferOption = Annotated[int, typer.Option(min=4, max=100_000, help="Each switch port's queue.")]
+BufferOption = Annotated[int, typer.Option(min=16, max=100_000, help="Each switch port's queue.")]
+MtuOption = Annotated[int, typer.Option(min=1280, max=9000, help="Of every link.")]
 RateOption = Annotated[
     str | None, typer.Option(help="Scale all links so that the fastest NIC has this rate.")
 ]
@@ -81,7 +82,8 @@ def run(
     ] = Ring.CROSSING,
     tcp: TcpOption = Tcp.CUBIC,
     link_rate: RateOption = None,
-    buffer_kb: BufferOption = 64,
+    buffer_kb: BufferOption = DEFAULT_BUFFER_KB,
+    mtu: MtuOption = DEFAULT_MTU,
     report: ReportOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -103,7 +105,7 @@ def run(
         seeds,
         seconds,
         ring,
-        LinkSettings(tcp.value, buffer_kb * 1000),
+        LinkSettings(tcp.value, buffer_kb * 1000, mtu),
     )
     conduct_and_show(experiment, as_json, report)
 
@@ -115,13 +117,14 @@ def up(
     seed: Annotated[int, typer.Option(help="Varies the switches' hash.")] = 0,
     tcp: TcpOption = Tcp.CUBIC,
     link_rate: RateOption = None,
-    buffer_kb: BufferOption = 64,
+    buffer_kb: BufferOption = DEFAULT_BUFFER_KB,
+    mtu: MtuOption = DEFAULT_MTU,
 ) -> None:
     """Start a lab with a controller and agents, print `ready`, and run until interrupted."""
     from isn_lab import live
     from isn_lab.testbed.network import LinkSettings
 
-    fabric, links = _emulated(topology, link_rate), LinkSettings(tcp.value, buffer_kb * 1000)
+    fabric, links = _emulated(topology, link_rate), LinkSettings(tcp.value, buffer_kb * 1000, mtu)
     err.print(f"starting {fabric.name}; logs go to {folder}", soft_wrap=True)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

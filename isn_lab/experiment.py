@@ -7,7 +7,7 @@ from itertools import product
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.topology import Topology
 from isn_lab.choices import MODES, Ring, Workload
-from isn_lab.results.run import CPU_LIMIT, Run, balance, link_loads
+from isn_lab.results.run import Run, balance, is_cpu_bound, link_loads
 from isn_lab.testbed.adapt import one_switch
 from isn_lab.testbed.counters import peak_memory_bytes
 from isn_lab.testbed.network import LinkSettings, Network
@@ -108,7 +108,7 @@ def _run(
         jain_index=jain_index,
         vswitchd_cpu=vswitchd_cpu,
         machine_cpu=machine_cpu,
-        cpu_bound=max(vswitchd_cpu, machine_cpu) > CPU_LIMIT and max(loads.values()) < 0.95,
+        cpu_bound=is_cpu_bound(vswitchd_cpu, machine_cpu, max(loads.values())),
         confirm_seconds=outcome.confirm_seconds,
         controller_memory_bytes=memory,
         link_load=loads,

@@ -47,16 +47,16 @@ class Watch:
 
     def observe(self, now: float, sample: Progress) -> Activity:
         backlog = sample.unsent_bytes >= _BACKLOG_BYTES
-        bulk = sample.acked_bytes - self._mark[1] >= _BULK_BYTES_PER_HOLD
+        bulk = sample.sent_bytes - self._mark[1] >= _BULK_BYTES_PER_HOLD
         if bulk or now - self._mark[0] >= HOLD_SECONDS:
-            self._mark = (now, sample.acked_bytes)
+            self._mark = (now, sample.sent_bytes)
         if backlog or (bulk and self._hold):
             self._busy_at = now
         if now - self._busy_at > self._hold:
             self._samples.clear()
             self._hold = HOLD_SECONDS
             self._busy_at = min(self._busy_at, now - HOLD_SECONDS)
-            self._mark = self._mark if self.activity.idle else (now, sample.acked_bytes)
+            self._mark = self._mark if self.activity.idle else (now, sample.sent_bytes)
             self.activity = Activity(idle=True)
         else:
             self.activity = Activity(app_limited_bps=self._need_bps(now, sample, backlog))
@@ -81,6 +81,6 @@ class Watch:
             or now - self._hungry_since >= _HUNGRY_SECONDS
         ):
             return 0.0
-        need = max(1.0, (sample.acked_bytes - before.acked_bytes) * 8 / (now - then) * _MARGIN)
+        need = max(1.0, (sample.sent_bytes - before.sent_bytes) * 8 / (now - then) * _MARGIN)
         reported = self.activity.app_limited_bps
         return reported if abs(need - reported) < 0.1 * reported else need

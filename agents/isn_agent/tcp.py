@@ -7,18 +7,19 @@ from typing import NamedTuple
 _SO_MAX_PACING_RATE = 47
 _RATE = Struct("=Q")  # as a C int it would overflow at 17 Gbit/s
 _UNLIMITED = 2**64 - 1
-_TCP_INFO = Struct("=120xQ16xI28xQ")
+_TCP_INFO = Struct("=128xQ8xI28xQ16xQ")
 
 
 class Progress(NamedTuple):
-    acked_bytes: int
+    received_bytes: int
     unsent_bytes: int
     #: Time so far in which the receiver's window held the sender back.
     receiver_limited_us: int
+    sent_bytes: int
 
 
 def progress(sock: socket.socket) -> Progress:
-    return Progress(*_TCP_INFO.unpack(sock.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 184)))
+    return Progress(*_TCP_INFO.unpack(sock.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 208)))
 
 
 def pace(sock: socket.socket, payload_bps: float | None) -> None:

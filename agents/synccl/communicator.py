@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import TracebackType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,13 @@ def _setting(name: str, argument: str) -> str:
     if not (value := os.environ.get(name)):
         raise ValueError(f"pass `{argument}` to Communicator, or set {name}")
     return value
+
+
+class Statistics(NamedTuple):
+    #: From all peers, SynCCL's own headers included.
+    received_bytes: int
+    #: For each connection that ISN planned, the time from first use to a confirmed path.
+    confirm_seconds: list[float]
 
 
 class Communicator:
@@ -91,20 +99,21 @@ class Communicator:
             array[...] = flat.reshape(array.shape)
         return array
 
-    def all_to_all(self, array: Array) -> Array:
+    def all_to_all(self, array: Array, *, out: Array | None = None) -> Array:
         """Split `array` along its first axis, a part for each rank; return the parts sent here."""
         flat = _flat(array)
         if not array.ndim or len(array) % self.size:
             raise ValueError(f"shape {array.shape} does not split into {self.size} equal parts")
         parts = flat.reshape(self.size, flat.size // self.size)
-        result = np.empty_like(parts)
+        out = _output(out, array.shape, array)
+        result = out.reshape(parts.shape)
         result[self.rank] = parts[self.rank]
         peers = self._others()
         with self._operation(Kind.ALL_TO_ALL, flat, peers, parts[0].nbytes):
             exchange(self._transport, {p: parts[p] for p in peers}, {p: result[p] for p in peers})
-        return result.reshape(array.shape)
+        return out
 
-    def gather(self, array: Array, root: int = 0) -> Array | None:
+    def gather(self, array: Array, root: int = 0, *, out: Array | None = None) -> Array | None:
         """Return all ranks' arrays, stacked, at `root`; and None elsewhere."""
         flat = _flat(array)
         if not 0 <= root < self.size:
@@ -113,11 +122,12 @@ class Communicator:
             with self._operation(Kind.GATHER, flat, [root], flat.nbytes, root):
                 exchange(self._transport, {root: flat}, {})
             return None
-        result = np.empty((self.size, flat.size), flat.dtype)
+        out = _output(out, (self.size, *array.shape), array)
+        result = out.reshape(self.size, flat.size)
         result[root] = flat
         with self._operation(Kind.GATHER, flat, [], flat.nbytes, root):
             exchange(self._transport, {}, {peer: result[peer] for peer in self._others()})
-        return result.reshape(self.size, *array.shape)
+        return out
 
     def barrier(self) -> None:
         """Return once every rank has called this."""
@@ -126,6 +136,10 @@ class Communicator:
             ahead, behind = ((self.rank + sign * 2**doubling) % self.size for sign in (1, -1))
             with self._operation(Kind.BARRIER, nothing, [], 0):
                 exchange(self._transport, {ahead: nothing}, {behind: nothing})
+
+    def statistics(self) -> Statistics:
+        """Return this rank's figures so far. Any thread may ask, until the communicator closes."""
+        return Statistics(self._transport.received_bytes(), list(self._agent.confirm_seconds))
 
     def close(self) -> None:
         """Leave the group, and give up this rank's paths and rates."""
@@ -167,6 +181,18 @@ class Communicator:
         except BaseException:
             self._close(in_good_order=False)
             raise
+
+
+def _output(out: Array | None, shape: tuple[int, ...], source: Array) -> Array:
+    if out is None:
+        return np.empty(shape, source.dtype)
+    if (out.shape, out.dtype) != (shape, source.dtype) or not out.flags.carray:
+        raise ValueError(
+            f"out must be a writable, contiguous {source.dtype} array of shape {shape}"
+        )
+    if np.may_share_memory(out, source):
+        raise ValueError("out must not overlap the input")
+    return out
 
 
 def _flat(array: Array) -> Array:

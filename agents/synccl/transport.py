@@ -10,10 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from isn_agent import tcp
 from synccl.channel import Channel, Outbound
 from synccl.errors import CommunicationError
 from synccl.rendezvous import Group
 from synccl.wire import HEADER, HELLO, Kind, Signature
+
+_MAX_LOW_WATER_BYTES = 32 << 10
 
 
 class Receiver(NamedTuple):
@@ -38,11 +41,18 @@ class _Inbound:
     filled: int = 0
     peer: int = -1
     index: int = -1
+    low_water: int = 1
+
+    def sleep_until_filled(self) -> None:
+        """Have the kernel wake us once for the rest of the buffer, not once for each packet."""
+        wanted = min(len(self.buffer) - self.filled, _MAX_LOW_WATER_BYTES)
+        if wanted != self.low_water and self.peer >= 0:
+            self.low_water = wanted
+            self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, wanted)
 
 
 class Transport:
     def __init__(self, rank: int, group: Group, connections: int, timeout: float) -> None:
-        self.received_bytes = 0
         self._rank, self._group = rank, group
         self._connections, self._timeout = connections, timeout
         self._channels: dict[tuple[int, int], Channel] = {}
@@ -103,6 +113,9 @@ class Transport:
                 silent = {*+receiver.expected, *(out.peer for out in self._blocked.values())}
                 raise self._error(min(silent), f"was silent for {self._timeout:g} s")
 
+    def received_bytes(self) -> int:
+        return sum(tcp.progress(each.sock).received_bytes for each in list(self._inbound.values()))
+
     def close(self, in_good_order: bool) -> None:
         """Close every socket. Peers take a close without a farewell for a failure."""
         farewell = HEADER.pack(*Signature(self._signature.sequence + 1, Kind.CLOSE), 0, 0)
@@ -159,6 +172,7 @@ class Transport:
         """Read until the socket runs dry, a slice completes, or the next one is early."""
         while True:
             if inbound.filled < len(inbound.buffer) and not self._fill(inbound):
+                inbound.sleep_until_filled()
                 return
             if inbound.peer < 0:
                 token, peer = HELLO.unpack(inbound.buffer)
@@ -170,6 +184,7 @@ class Transport:
                 index, data = inbound.index, inbound.buffer
                 inbound.index, inbound.buffer, inbound.filled = -1, inbound.header, 0
                 receiver.expected[inbound.peer] -= 1
+                inbound.sleep_until_filled()
                 receiver.arrived(inbound.peer, index, data)
                 return
             elif not self._begin_slice(inbound, receiver):
@@ -189,7 +204,6 @@ class Transport:
                 raise self._error(inbound.peer, "went away")
             self._drop_stray(inbound)
         inbound.filled += count
-        self.received_bytes += count * (inbound.index >= 0)
         return inbound.filled == len(inbound.buffer)
 
     def _drop_stray(self, inbound: _Inbound) -> None:

@@ -15,6 +15,8 @@ MIN_PACING_BPS = 250e3
 class Pacing(NamedTuple):
     rate_bps: FloatArray
     paced: BoolArray
+    #: The flow shares a full link with another job.
+    between_jobs: BoolArray
 
 
 def flow_weights(weight: FloatArray, size_bytes: FloatArray, collective: IntArray) -> FloatArray:
@@ -31,6 +33,7 @@ def plan_rates(
     weight: FloatArray,
     demand_bps: FloatArray,
     ack_ratio: FloatArray,
+    job: IntArray,
     headroom: float,
 ) -> Pacing:
     """Return fair rates that leave room for the headroom and for ACKs on the reverse links.
@@ -56,4 +59,11 @@ def plan_rates(
     np.minimum.at(alone, flow, usable[routes.link] / routes.share)
     contends = np.bincount(flow, contested[routes.link], len(weight)) > 0
     paced = contends & (weight > 0) & (rate < alone * 0.99)
-    return Pacing(np.where(paced, np.maximum(rate, MIN_PACING_BPS), rate), paced)
+
+    competing = np.flatnonzero(contested[routes.link] & (weight[flow] > 0))
+    link, owner = routes.link[competing], job[flow[competing]]
+    some_owner, mixed = np.zeros(links, np.int32), np.zeros(links, np.bool_)
+    some_owner[link] = owner
+    mixed[link[some_owner[link] != owner]] = True
+    between_jobs = np.bincount(flow, mixed[routes.link], len(weight)) > 0
+    return Pacing(np.where(paced, np.maximum(rate, MIN_PACING_BPS), rate), paced, between_jobs)

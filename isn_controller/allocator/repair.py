@@ -110,9 +110,9 @@ def _sweep(
         level = chains.load[link] / graph.capacity_bps[link] * (1 - tolerance)
         if slot < 0 or level < cuts.room[cut] or (failed_at[link] >= steps and not persist):
             continue
-        if chains.weight[slot // chains.paths.shape[1]] > level * cuts.fastest_bps[cut]:
-            if chains.following[slot] == slot:
-                continue
+        alone = chains.following[slot] == slot
+        if alone and chains.weight[slot // chains.paths.shape[1]] > level * cuts.fastest_bps[cut]:
+            continue
         if relieve(graph, search, chains, np.int64(link), level, steps):
             relieved += 1
         else:

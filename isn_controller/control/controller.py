@@ -18,6 +18,7 @@ from isn_controller.control.intents import Activity, Assignment, Intent, State, 
 from isn_controller.control.pins import Pins
 from isn_controller.control.planner import Plan
 from isn_controller.control.rules import Batch, Refusals, SwitchView
+from isn_controller.control.settling import Settling
 from isn_controller.control.switch import ProgrammedSwitch
 from isn_controller.defaults import DEFAULT_HEADROOM, DEFAULT_LEASE_SECONDS
 from isn_controller.errors import InputError
@@ -68,6 +69,7 @@ class Controller:
         }
         self._by_index = {switch.index: switch for switch in self.switches.values()}
         self._pins = Pins(forwarding, self._by_index)
+        self._settling = Settling()
         self._plan: Plan | None = None
         self._touched: dict[Flow, None] = {}
         self._retry_at = math.inf
@@ -130,9 +132,11 @@ class Controller:
             self.flows.intents_changed, self.flows.activity_changed = False, True
             self._replan(now)
             self._take_outcomes(now)
-        if self.flows.activity_changed and self._plan:
+        woken, self.flows.woken = self.flows.woken, []
+        if (self._settling.update(woken, now) or self.flows.activity_changed) and self._plan:
             self.flows.activity_changed = False
-            self._touched |= dict.fromkeys(self._plan.update_rates(self.settings.headroom))
+            changed = self._plan.update_rates(self.settings.headroom, self._settling.until)
+            self._touched |= dict.fromkeys(changed)
         touched, self._touched = self._touched, {}
         batches = {
             dpid: batch
@@ -151,6 +155,7 @@ class Controller:
         willing = [all(flow.intent.can_pin for flow in bundle.flows) for bundle in bundles]
         refused = np.array([bundle.refused_until > now for bundle in bundles], np.bool_)
         self._plan = Plan(self.fabric.graph, bundles, np.array(willing, np.bool_) & ~refused)
+        self._settling.keep_only(self._plan.jobs)
         for bundle, path in self._plan.moved():
             self._move(bundle, path)
         for bundle, can_pin, reachable in zip(bundles, willing, self._plan.reachable, strict=True):

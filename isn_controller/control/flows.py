@@ -45,6 +45,7 @@ class FlowTable:
         self.intents_changed = False
         self.activity_changed = False
         self.emptied: list[Header] = []
+        self.woken: list[Intent] = []
         self._lease_end: dict[str, float] = {}
         self._count = 0
 
@@ -80,6 +81,7 @@ class FlowTable:
         bundle = self.bundles.setdefault(intent.header, Bundle(intent.header))
         flows[intent.id] = Flow(agent, intent, bundle)
         bundle.flows.append(flows[intent.id])
+        self.woken.append(intent)
         self._count += 1
         self.intents_changed = True
 
@@ -94,5 +96,7 @@ class FlowTable:
     def set_activity(self, agent: str, flow_id: str, activity: Activity) -> None:
         """Record a flow's activity. That of a withdrawn or refused flow means nothing."""
         if (flow := self.by_agent[agent].get(flow_id)) and flow.activity != activity:
+            if flow.activity.idle and not activity.idle:
+                self.woken.append(flow.intent)
             flow.activity = activity
             self.activity_changed = True

@@ -1,6 +1,6 @@
 """From the flow table to the allocator's arrays, and back."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -32,6 +32,8 @@ class Plan:
             np.array([intent.size_bytes for intent in intents]),
             _labels((intent.job, intent.collective) for intent in intents),
         )
+        self.jobs = list(dict.fromkeys(intent.job for intent in intents))
+        self._job = _labels(intent.job for intent in intents)
         self._demand_bps = np.array([intent.demand_bps or np.inf for intent in intents])
         self._ack_ratio = np.array([intent.ack_ratio for intent in intents])
         self._can_pace = np.array([intent.can_pace for intent in intents], np.bool_)
@@ -79,20 +81,24 @@ class Plan:
         for row in np.flatnonzero((self._paths != self._before).any(axis=1)):
             yield self._bundles[row], tuple(x for x in self._paths[row].tolist() if x != NO_LINK)
 
-    def update_rates(self, headroom: float) -> list[Flow]:
+    def update_rates(self, headroom: float, settling: Container[str]) -> list[Flow]:
         """Set each flow's rate from its activity, and return the flows that changed."""
         busy = np.array([not flow.activity.idle for flow in self._flows], np.bool_)
         used_bps = np.array([flow.activity.app_limited_bps or np.inf for flow in self._flows])
-        rate_bps, paced = plan_rates(
+        rate_bps, paced, between_jobs = plan_rates(
             self._routes,
             self._graph.capacity_bps,
             self._weight * busy,
             np.minimum(self._demand_bps, used_bps),
             self._ack_ratio,
+            self._job,
             headroom,
         )
         # A flow that limits itself is left unpaced, or it could never show that it wants more.
         paced &= self._can_pace & (rate_bps < used_bps)
+        paced &= (
+            between_jobs | np.array([job not in settling for job in self.jobs], np.bool_)[self._job]
+        )
         changed = np.flatnonzero(
             (paced != self._paced) | (np.abs(rate_bps - self._rate_bps) > 1e-6 * rate_bps)
         )

@@ -3,8 +3,8 @@
 import numpy as np
 
 from isn_controller.allocator.ecmp import ecmp_routes
-from isn_controller.allocator.pacing import plan_rates
 from isn_controller.allocator.paths import no_paths, plan_paths
+from isn_controller.allocator.rates import fair_rates
 from isn_controller.fabric.clos import Clos
 from isn_controller.fabric.fabric import Fabric
 
@@ -19,4 +19,4 @@ def compile_allocator() -> None:
     piled = no_paths(graph, 7)
     piled[:6] = paths[0]
     plan_paths(graph, src, dst, np.arange(1.0, 8.0), previous=piled)
-    plan_rates(ecmp_routes(graph, src, dst), graph.capacity_bps, ones, ones * np.inf, ones / 50, 0)
+    fair_rates(ecmp_routes(graph, src, dst), graph.capacity_bps, ones, ones * np.inf)

@@ -7,9 +7,6 @@ import numpy as np
 from isn_controller.fabric.fabric import Fabric
 from isn_lab.testbed.counters import Counters
 
-#: Beyond this share of one core for Open vSwitch, or of all cores, queues no longer set the pace.
-CPU_LIMIT = 0.9
-
 
 @dataclass
 class Run:
@@ -55,3 +52,12 @@ def balance(fabric: Fabric, loads: dict[str, float]) -> tuple[float | None, floa
     if load.max(initial=0) < 0.001:
         return None, None
     return float(load.max() / load.mean()), float(load.mean() ** 2 / (load**2).mean())
+
+
+def is_cpu_bound(vswitchd_cpu: float, machine_cpu: float, busiest_load: float) -> bool:
+    """Tell whether a core was full while no link was.
+
+    CPU use alone does not show it: Open vSwitch polls, and takes most of a core well before it
+    falls behind.
+    """
+    return max(vswitchd_cpu, machine_cpu) > 0.95 and busiest_load < 0.9

@@ -7,6 +7,10 @@ from collections.abc import Sequence
 
 from isn_controller.errors import UnavailableError
 
+#: A prefix for switches, controller and agents, which on hardware do not queue behind ranks for a
+#: core. Where the priority is denied, `nice` runs the command all the same.
+FAVOURED = ["nice", "-n", "-10"]
+
 _libc = ctypes.CDLL(None, use_errno=True)
 _PIDFD_GETFD = 438
 _PR_SET_PDEATHSIG = 1

@@ -17,6 +17,7 @@ from mininet.node import OVSSwitch, RemoteController
 from isn_controller.errors import InputError
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.topology import Port
+from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU
 from isn_lab.testbed import openvswitch
 from isn_lab.testbed.adapt import MANAGEMENT_NIC
 from isn_lab.testbed.linux import run
@@ -24,6 +25,8 @@ from isn_lab.testbed.linux import run
 OPENFLOW_PORT = 6653
 #: A veth frame has the Ethernet header, and no preamble, checksum or gap.
 FRAME_OVERHEAD_BYTES = 14
+#: A shaper that was kept waiting for the CPU may catch up on this much.
+_SCHEDULING_DELAY_SECONDS = 0.004
 _HOST_QUEUE_BYTES = 1_500_000
 _HOST_SETTINGS = {
     "ipv4/conf/all/arp_ignore": 1,
@@ -40,7 +43,8 @@ _NO_IPV6 = "ipv6/conf/default/disable_ipv6"
 @dataclass(frozen=True)
 class LinkSettings:
     congestion_control: str = "cubic"
-    buffer_bytes: int = 64_000
+    buffer_bytes: int = DEFAULT_BUFFER_KB * 1000
+    mtu: int = DEFAULT_MTU
 
 
 class _Mininet(Mininet):
@@ -79,7 +83,9 @@ class Network:
             net.addLink(self._nodes[link.a.node], self._nodes[link.b.node], **ends)
         net.built = True  # building would give the hosts Mininet's own addresses
         net.start()
-        openvswitch.widen_packet_sockets(self.vswitchd_pid)
+        ports = [self.interface(port) for port in fabric.ports if port.node in self.bridges]
+        openvswitch.set_mtu(ports, settings.mtu)
+        openvswitch.widen_packet_sockets(self.vswitchd_pid, ports[0].partition("-")[0])
 
         self._shape_switch_ports()
         self.management_address = self._add_management_network()
@@ -104,7 +110,7 @@ class Network:
 
     def _shaper(self, link: int, queue_bytes: int) -> str:
         rate_bps = round(self.fabric.topology.links[link // 2].rate_bps)
-        burst_bytes = max(3200, rate_bps // 8 // 250)  # rides out 4 ms of scheduling delay
+        burst_bytes = 2 * self._settings.mtu + round(rate_bps / 8 * _SCHEDULING_DELAY_SECONDS)
         return (
             f"qdisc replace dev {self.interface(self.fabric.ports[link])} root "
             f"tbf rate {rate_bps}bit burst {burst_bytes} limit {queue_bytes}"
@@ -161,7 +167,10 @@ class Network:
                 self.on_host(host, ["ethtool", "-K", name, "tx", "off", "tso", "off", "gso", "off"])
             )
             shapers.append(self._shaper(int(fabric.graph.nic_link[nic]), _HOST_QUEUE_BYTES))
-            lines += [f"address add {address}/32 dev {name}", f"link set dev {name} gso_max_segs 1"]
+            lines += [
+                f"address add {address}/32 dev {name}",
+                f"link set dev {name} mtu {self._settings.mtu} gso_max_segs 1",
+            ]
             lines.append(f"rule add from {address} table {table}")
             for peer_rail, peer in peers:
                 route = f"route add {peer} dev {name} src {address} congctl {algorithm}"

@@ -6,11 +6,12 @@ import struct
 from pathlib import Path
 
 from isn_controller.errors import UnavailableError
-from isn_lab.testbed.linux import copy_descriptor, run
+from isn_lab.testbed.linux import FAVOURED, copy_descriptor, run
 from isn_lab.testbed.sandbox import RUN_DIR
 
 OVS_DIR = RUN_DIR / "ovs"
 ENVIRONMENT = {f"OVS_{name}DIR": str(OVS_DIR) for name in ("RUN", "DB", "LOG", "SYSCONF")}
+_INERT_FRAME = "020000000001" * 2 + "88b5" + "00" * 46
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
 
 
@@ -22,16 +23,24 @@ def start() -> int:
     run(["ovsdb-tool", "create", f"{OVS_DIR}/conf.db"])
     run(["ovsdb-server", f"{OVS_DIR}/conf.db", f"--remote=punix:{OVS_DIR}/db.sock", *daemon])
     run(["ovs-vsctl", "--no-wait", "init"])
-    run(["ovs-vswitchd", "--disable-system", *daemon])
+    run([*FAVOURED, "ovs-vswitchd", "--disable-system", *daemon])
     return int((OVS_DIR / "ovs-vswitchd.pid").read_text())
 
 
-def widen_packet_sockets(pid: int) -> None:
+def set_mtu(interfaces: list[str], mtu: int) -> None:
+    each = (["--", "set", "Interface", name, f"mtu_request={mtu}"] for name in interfaces)
+    run(["ovs-vsctl", *(word for words in each for word in words)])
+
+
+def widen_packet_sockets(pid: int, bridge: str) -> None:
     """Make each port's queue the only place where the switch drops packets.
 
     The daemon sends on all ports through one packet socket, and a queued packet counts against
     that socket's buffer. At its default size, two full ports would cause drops on all others.
     """
+    # That socket is opened by the first packet sent.
+    first = f"in_port=controller packet={_INERT_FRAME} actions=all"
+    run(["ovs-ofctl", "--protocols=OpenFlow13", "packet-out", bridge, first])
     pidfd = os.pidfd_open(pid)
     try:
         for entry in Path(f"/proc/{pid}/fd").iterdir():

@@ -9,7 +9,7 @@ from isn_controller.errors import UnavailableError
 
 #: Programs, by the Debian or Ubuntu package that has them.
 PACKAGES = {
-    "openvswitch-switch": ("ovs-vswitchd", "ovsdb-server", "ovsdb-tool", "ovs-vsctl"),
+    "openvswitch-switch": ("ovs-vswitchd", "ovsdb-server", "ovsdb-tool", "ovs-vsctl", "ovs-ofctl"),
     "mininet": ("mnexec",),
     "net-tools": ("ifconfig",),
     "iproute2": ("ip", "tc"),

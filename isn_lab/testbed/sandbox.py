@@ -12,7 +12,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
@@ -89,10 +89,8 @@ def _serve(connection: Connection) -> None:
         last = error
     except Exception:
         last = UnavailableError(f"the lab failed:\n{traceback.format_exc()}")
-    try:
+    with suppress(OSError):
         connection.send(last)
-    except OSError:
-        pass
     watcher.join()
 
 

@@ -12,6 +12,7 @@ from isn.v1 import operator_pb2
 from isn_controller.api.client import operator
 from isn_controller.errors import UnavailableError
 from isn_controller.fabric.file import dump_topology
+from isn_lab.testbed.linux import FAVOURED
 from isn_lab.testbed.network import FRAME_OVERHEAD_BYTES, OPENFLOW_PORT, Network
 from isn_lab.testbed.sandbox import RUN_DIR
 
@@ -64,7 +65,7 @@ class Services:
     def _spawn(self, name: str, command: list[str], environment: dict[str, str]) -> None:
         with (self._log_dir / f"{name}.log").open("wb") as log:
             self._processes[name] = subprocess.Popen(
-                command, stdout=log, stderr=log, env=os.environ | environment
+                [*FAVOURED, *command], stdout=log, stderr=log, env=os.environ | environment
             )
 
     def _wait(self, what: str, condition: Callable[[Any], bool]) -> None:

@@ -39,7 +39,7 @@ class Schedule(NamedTuple):
 
 
 def rails(fabric: Fabric, ring: Ring) -> list[list[int]]:
-    """Return each rail's live NICs: leaf by leaf, or so that neighbours are as far apart as can be."""
+    """Return each rail's live NICs: leaf by leaf, or with neighbours far apart."""
     graph = fabric.graph
     by_rail: dict[int, list[int]] = {}
     for nics in fabric.host_nics.values():
@@ -117,7 +117,11 @@ def _teams(workload: Workload, nics: list[int], rate_bps: float, seconds: float)
             step("gather", 0.3),
             step("all_reduce", 0.3),
         ]
-        return [Team("phases", nics, [*cycle[1:], _BARRIER], cycle * max(1, round(seconds / 2)))]
+        return [
+            Team(
+                "phases", nics, [_BARRIER, *cycle[1:], _BARRIER], cycle * max(1, round(seconds / 2))
+            )
+        ]
     operation = {"allreduce": "all_reduce", "alltoall": "all_to_all", "incast": "gather"}
     warmup = [_BARRIER, step(operation[workload.value], 0.5), _BARRIER]
     return [Team(workload.value, nics, warmup, [step(operation[workload.value], seconds)])]

@@ -25,25 +25,43 @@ class WrongResultError(Exception):
     pass
 
 
-def perform(comm: Communicator, step: Step) -> None:
-    if step.operation == "compute":
-        time.sleep(step.amount)
-        return
-    pattern = (np.arange(int(step.amount), dtype=np.int32) % 1021).astype(np.float32)
-    ranks = np.arange(comm.size, dtype=np.float32)[:, None]
-    for turn in range(step.repeat):
-        mine = pattern + np.float32(comm.rank + turn)
+class Task:
+    """A step with its buffers. They are made ahead, because page faults would idle the links.
+
+    In turn `t`, rank `r` contributes a fixed pattern plus `r + t`.
+    """
+
+    def __init__(self, comm: Communicator, step: Step) -> None:
+        self._comm, self._step = comm, step
+        count = 0 if step.operation == "compute" else int(step.amount)
+        self._pattern = pattern = (np.arange(count) % 1021).astype(np.float32)
+        self._mine = pattern.copy()
+        ranks = np.arange(comm.size, dtype=np.float32)[:, None]
+        #: The right result of turn 0, and what each turn adds to it.
+        self._right, self._gain = np.empty(0, np.float32), 1
         if step.operation == "all_reduce":
-            got, right = comm.all_reduce(mine), (pattern + turn) * comm.size + ranks.sum()
+            self._right, self._gain = pattern * comm.size + ranks.sum(), comm.size
         elif step.operation == "all_to_all":
-            part = pattern.reshape(comm.size, -1)[comm.rank]
-            got, right = comm.all_to_all(mine), (part + ranks + turn).ravel()
-        elif step.operation == "barrier":
-            comm.barrier()
-            continue
-        elif (gathered := comm.gather(mine)) is not None:
-            got, right = gathered, pattern + ranks + turn
-        else:
-            continue
-        if not np.array_equal(got, right):
-            raise WrongResultError(f"{step.operation} gave rank {comm.rank} a wrong result")
+            self._right = (pattern.reshape(comm.size, -1)[comm.rank] + ranks).ravel()
+        elif step.operation == "gather" and comm.rank == 0:
+            self._right = pattern + ranks
+        self._result = self._mine if step.operation == "all_reduce" else self._right.copy()
+
+    def perform(self) -> None:
+        comm, operation, result = self._comm, self._step.operation, self._result
+        for turn in range(self._step.repeat):
+            np.add(self._pattern, comm.rank + turn, out=self._mine)
+            if operation == "all_reduce":
+                comm.all_reduce(self._mine)
+            elif operation == "all_to_all":
+                comm.all_to_all(self._mine, out=result)
+            elif operation == "gather":
+                comm.gather(self._mine, out=None if comm.rank else result)
+            elif operation == "barrier":
+                comm.barrier()
+            else:
+                time.sleep(self._step.amount)
+            if result.size:
+                result -= self._right
+                if not result.min() == result.max() == turn * self._gain:
+                    raise WrongResultError(f"{operation} gave rank {comm.rank} a wrong result")

@@ -9,34 +9,38 @@ import random
 import sys
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
-from isn_lab.workloads.programs import Step, perform
+from isn_lab.workloads.programs import Step, Task
 from synccl import Communicator
 
 
 def _sample(comm: Communicator, samples: list[tuple[float, int]]) -> None:
-    while True:
-        samples.append((time.monotonic(), comm._transport.received_bytes))
-        time.sleep(0.02)
+    with suppress(OSError):  # the communicator has closed
+        while True:
+            samples.append((time.monotonic(), comm.statistics().received_bytes))
+            time.sleep(0.02)
 
 
 def main() -> None:
     orders: dict[str, Any] = json.loads(input())
     ports = random.Random(orders["port_seed"]).sample(range(10_000, 29_000), 4096)
     with Communicator(**orders["communicator"], ports=ports) as comm:
-        for step in orders["warmup"]:
-            perform(comm, Step(*step))
+        warmup, steps = ([Step(*step) for step in orders[key]] for key in ("warmup", "steps"))
+        tasks = {step: Task(comm, step) for step in {*warmup, *steps}}
+        for step in warmup:
+            tasks[step].perform()
         print("{}", flush=True)
         input()
         received: list[tuple[float, int]] = []
         if orders["sample"]:
             threading.Thread(target=_sample, args=(comm, received), daemon=True).start()
         ends = []
-        for step in orders["steps"]:
-            perform(comm, Step(*step))
+        for step in steps:
+            tasks[step].perform()
             ends.append(time.monotonic())
-        confirm = comm._agent.confirm_seconds
+        confirm = comm.statistics().confirm_seconds
         print(json.dumps({"ends": ends, "received": received, "confirm": confirm}), flush=True)
         sys.stdin.read()  # leaving now would take CPU and pins from ranks that are not done
 

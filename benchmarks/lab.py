@@ -1,0 +1,72 @@
+"""The lab's throughput, drop and fairness targets. Needs root, an idle machine and half an hour.
+
+python -m benchmarks.lab [allreduce] [bbr] [leaf-ring] [alltoall] [incast] [two-jobs] [phases]
+"""
+
+import json
+import subprocess
+import sys
+from statistics import median
+
+from benchmarks.targets import Targets, print_table
+from isn_lab.results.run import Run
+from isn_lab.results.summary import by_mode, table
+
+ALL_MODES, RIVALS = "ecmp,ecmp16,lb,cc,isn,ideal", ("ecmp", "ecmp16", "lb")
+CASES = {
+    "allreduce": f"--modes {ALL_MODES}",
+    "bbr": f"--modes {ALL_MODES} --tcp bbr",
+    "leaf-ring": "--modes ecmp,ecmp16,isn,ideal --ring leaf",
+    **{
+        workload: f"--modes {','.join(RIVALS)},isn --workload {workload}"
+        for workload in ("alltoall", "incast", "two-jobs", "phases")
+    },
+}
+
+
+def measure(options: str) -> list[Run]:
+    arguments = f"run --topology leaf-spine-8 --seeds 5 {options}"
+    command = [sys.executable, "-m", "isn_lab", *arguments.split(), "--json"]
+    document = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    runs = [Run(**run) for run in document["runs"]]
+    print_table(f"`isn-lab {arguments}` (emulated)", table(runs))
+    return runs
+
+
+def judge(case: str, runs: list[Run], targets: Targets) -> None:
+    modes = by_mode(runs)
+    isn = modes["isn"]
+    speed = {mode: median(run.busbw_bps for run in group) for mode, group in modes.items()}
+    best_rival = max(speed.get(mode, 0) for mode in RIVALS)
+    targets.check(f"{case}: isn over the best rival", speed["isn"] / best_rival, ">=", 0.97)
+    if case == "allreduce":
+        targets.check("efficiency", median(run.efficiency or 0 for run in isn), ">=", 0.982)
+        targets.check("share of the link", median(run.line_rate_share for run in isn), ">=", 0.9)
+        targets.check("isn over ecmp", speed["isn"] / speed["ecmp"], ">=", 1.8)
+        targets.check("isn over ecmp16", speed["isn"] / speed["ecmp16"], ">", 1)
+    if case == "incast":
+        drops = {mode: sum(run.drops for run in modes[mode]) for mode in ("lb", "isn")}
+        targets.check("drops of isn over lb's", drops["isn"] / drops["lb"], "<=", 0.01)
+    if case == "two-jobs":
+        ratio = median(run.shares_bps["heavy"] / run.shares_bps["light"] for run in isn)
+        targets.check("error in the 3:1 shares", abs(ratio / 3 - 1), "<=", 0.05)
+        alone = median(run.shares_bps["light_alone"] for run in isn)
+        unpaced = median(run.shares_bps["light_alone"] for run in modes["lb"])
+        targets.check("a job alone, over the same unpaced", alone / unpaced, ">=", 0.97)
+    memory_mb = max(run.controller_memory_bytes for run in runs) / 1e6
+    targets.check(f"{case}: the daemon's peak memory, MB", memory_mb, "<", 400)
+    confirm_ms = median(1e3 * (run.confirm_seconds or 0) for run in isn)
+    warmup = {mode: median(run.warmup_drops for run in group) for mode, group in modes.items()}
+    print(f"       all ranks starting at once: paths confirmed in {confirm_ms:.0f} ms")
+    print(f"       drops while warming up: {warmup}")
+
+
+def main() -> None:
+    targets = Targets()
+    for case in sys.argv[1:] or CASES:
+        judge(case, measure(CASES[case]), targets)
+    targets.exit()
+
+
+if __name__ == "__main__":
+    main()

@@ -132,7 +132,7 @@ class Trial:
             "weight": team.weight,
             "timeout": 60,
         }
-        orders = {"communicator": communicator, "warmup": team.warmup, "steps": team.steps}
+        orders: dict[str, Any] = {"communicator": communicator, "warmup": team.warmup, "steps": team.steps}
         orders |= {"port_seed": f"{seed}/{number}/{rank}", "sample": rank == 0}
         _tell(process, json.dumps(orders))
         return process
@@ -144,7 +144,7 @@ def _tell(process: "subprocess.Popen[str]", line: str) -> None:
 
 def _hear_all(processes: list["subprocess.Popen[str]"]) -> dict["subprocess.Popen[str]", Any]:
     """Return the next line of each rank, or fail as soon as one of them does."""
-    heard = {}
+    heard: dict[subprocess.Popen[str], Any] = {}
     with selectors.DefaultSelector() as selector:
         for process in processes:
             assert process.stdout
@@ -164,7 +164,8 @@ def _shares(roots: list[tuple[str, Any]], began: float) -> dict[str, float]:
     def rate_bps(report: Any, start: float, stop: float) -> float:
         margin = min(_SETTLE_SECONDS, (stop - start) / 4)
         window = start + margin, stop - margin / 4
-        first, last = np.interp(window, *zip(*report["received"], strict=True))
+        times, received = np.array(report["received"]).T
+        first, last = np.interp(window, times, received)
         return float(8 * (last - first) / (window[1] - window[0]))
 
     shares = dict.fromkeys(("heavy", "light", "light_alone"), 0.0)

@@ -88,9 +88,9 @@ class Transport:
     def finish(self, receiver: Receiver) -> None:
         """Return when all expected slices have arrived and the kernel has all queued ones."""
         early, self._early = self._early, []
-        for inbound in early:
-            self._poll.register(inbound.sock, select.EPOLLIN)
-            self._read(inbound, receiver)
+        for waiting in early:
+            self._poll.register(waiting.sock, select.EPOLLIN)
+            self._read(waiting, receiver)
         deadline = time.monotonic() + self._timeout
         while True:
             self._flush()

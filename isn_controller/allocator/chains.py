@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isn_controller.allocator.graph import NO_LINK, BoolArray, FloatArray, Graph, IntArray
-from isn_controller.allocator.jit import leaf_kernel, scramble
+from isn_controller.allocator.jit import leaf_kernel, scramble, wide
 from isn_controller.allocator.search import HARMLESS, Search, cheapest_path, penalty
 
 MAX_STEPS = 4096
@@ -131,7 +131,7 @@ def _choose(
                 score += penalty(load[on], limit, allowed[on])
                 hops += 1
             cured = load[link] <= max(level * graph.capacity_bps[link], allowed[link])
-            ends = np.int64(path[0]), np.int64(path[hops])
+            ends = wide(path[0]), wide(path[hops])
             cost = cheapest_path(
                 graph, search, ends[0], ends[1], weight, load, allowed, level, link, trial
             )
@@ -159,7 +159,7 @@ def relieve(
     crowded[0], pending, steps, cost, stuck = target, 1, 0, 0, 0
     while pending and stuck < 4:
         pick = scramble(search.work[0] + stuck & 0xFFFFFFF) % pending
-        link = np.int64(crowded[pick])
+        link = wide(crowded[pick])
         if load[link] <= max(level * graph.capacity_bps[link], allowed[link]):
             pending -= 1
             crowded[pick] = crowded[pending]
@@ -186,7 +186,7 @@ def relieve(
                 pending += 1
 
     for step in range(steps - 1, -1, -1):
-        f = np.int64(chains.moved[step])
+        f = wide(chains.moved[step])
         if pending:
             _move(graph, chains, f, undo[step])
             continue

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isn_controller.allocator.graph import FloatArray, Graph, IntArray
-from isn_controller.allocator.jit import leaf_kernel
+from isn_controller.allocator.jit import leaf_kernel, wide
 
 
 class Cuts(NamedTuple):
@@ -33,7 +33,7 @@ def survey(graph: Graph, load: FloatArray, grain: float) -> Cuts:
 @leaf_kernel
 def _survey(graph: Graph, load: FloatArray, grain: float, cuts: Cuts) -> None:
     for uplink in graph.uplinks:
-        for link in (np.int64(uplink), uplink ^ 1):
+        for link in (wide(uplink), uplink ^ 1):
             cut, capacity = graph.cut[link], graph.capacity_bps[link]
             if capacity > 0:
                 cuts.load[cut] += load[link]

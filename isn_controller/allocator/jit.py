@@ -7,6 +7,9 @@ import numba
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+#: Widens an index. Numba compiles a kernel again for each integer type that it is called with.
+wide = cast(Callable[[Any], int], numba.int64)
+
 
 def kernel(function: _Function) -> _Function:
     return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))

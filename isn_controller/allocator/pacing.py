@@ -24,7 +24,7 @@ def flow_weights(weight: FloatArray, size_bytes: FloatArray, collective: IntArra
     largest = np.zeros(collective.max(initial=0) + 1)
     np.maximum.at(largest, collective, size_bytes)
     part = np.divide(size_bytes, largest[collective], np.ones(len(weight)), where=size_bytes > 0)
-    return weight * np.maximum(part, 1e-9)  # type: ignore[no-any-return]
+    return weight * np.maximum(part, 1e-9)
 
 
 def plan_rates(

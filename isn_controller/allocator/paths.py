@@ -46,7 +46,7 @@ def path_weights(
 ) -> FloatArray:
     """Return how heavy each flow is for a link: its weight, less if it cannot fill its NIC."""
     nic_bps = np.maximum(graph.capacity_bps[graph.nic_link[src]], 1.0)
-    return weight * np.minimum(demand_bps / nic_bps, 1.0)  # type: ignore[no-any-return]
+    return weight * np.minimum(demand_bps / nic_bps, 1.0)
 
 
 def plan_paths(

@@ -8,7 +8,7 @@ import numpy as np
 from isn_controller.allocator.chains import MAX_STEPS, Chains, relieve
 from isn_controller.allocator.cuts import Cuts, crowded_links, survey
 from isn_controller.allocator.graph import Graph, IntArray
-from isn_controller.allocator.jit import leaf_kernel
+from isn_controller.allocator.jit import leaf_kernel, wide
 from isn_controller.allocator.search import Search
 
 _SHORT_CHAINS = (2, 12)
@@ -113,7 +113,7 @@ def _sweep(
         alone = chains.following[slot] == slot
         if alone and chains.weight[slot // chains.paths.shape[1]] > level * cuts.fastest_bps[cut]:
             continue
-        if relieve(graph, search, chains, np.int64(link), level, steps):
+        if relieve(graph, search, chains, wide(link), level, steps):
             relieved += 1
         else:
             failed_at[link] = steps

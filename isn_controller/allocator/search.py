@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isn_controller.allocator.graph import NO_LINK, FloatArray, Graph, IntArray
-from isn_controller.allocator.jit import leaf_kernel, scramble
+from isn_controller.allocator.jit import leaf_kernel, scramble, wide
 
 #: A path that costs less than this overloads no link.
 HARMLESS = 0.5
@@ -153,13 +153,13 @@ def place_greedily(
         cheapest_path(
             graph,
             search,
-            np.int64(first),
-            np.int64(final ^ 1),
+            wide(first),
+            wide(final ^ 1),
             weight[f],
             load,
             load[:0],
             level,
-            np.int64(NO_LINK),
+            wide(NO_LINK),
             paths[f],
         )
         for link in paths[f]:

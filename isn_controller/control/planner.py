@@ -78,7 +78,7 @@ class Plan:
 
     def moved(self) -> Iterator[tuple[Bundle, Links]]:
         """Yield each bundle whose path is not what it was, with the new one."""
-        for row in np.flatnonzero((self._paths != self._before).any(axis=1)):
+        for row in np.flatnonzero((self._paths != self._before).any(axis=1)).tolist():
             yield self._bundles[row], tuple(x for x in self._paths[row].tolist() if x != NO_LINK)
 
     def update_rates(self, headroom: float, settling: Container[str]) -> list[Flow]:

@@ -67,6 +67,7 @@ def _build(data: bytes, path: Path) -> Any:
     stack: list[tuple[Items, str | None, int]] = []
     anchors: dict[str, tuple[Any, int]] = {}
     count = aliased = 0
+    event: Any
     for event in yaml.parse(data, yaml.CSafeLoader):
         line = event.start_mark.line + 1
         kind = type(event)

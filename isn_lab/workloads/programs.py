@@ -45,7 +45,7 @@ class Task:
             self._right = (pattern.reshape(comm.size, -1)[comm.rank] + ranks).ravel()
         elif step.operation == "gather" and comm.rank == 0:
             self._right = pattern + ranks
-        self._result = self._mine if step.operation == "all_reduce" else self._right.copy()
+        self._result = self._mine if step.operation == "all_reduce" else self._right - 1
 
     def perform(self) -> None:
         comm, operation, result = self._comm, self._step.operation, self._result

@@ -1,0 +1,25 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from isn_controller.control.warmup import compile_allocator
+from isn_controller.errors import UnavailableError
+from isn_lab.testbed.requirements import check_machine
+
+settings.register_profile("isn", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("isn")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled():
+    """Fill the kernels' cache once, so that the daemons that tests start do not each compile."""
+    compile_allocator()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("lab"):
+        try:
+            check_machine()
+        except UnavailableError as error:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))

@@ -1,0 +1,70 @@
+import pytest
+
+from isn_controller.allocator.pacing import MIN_PACING_BPS
+from isn_controller.control.settling import SETTLE_SECONDS
+from tests.support.fabrics import clos
+from tests.support.tables import Bench
+
+
+@pytest.fixture
+def bench():
+    return Bench(clos(leaves=2, spines=4, hosts_per_leaf=4), headroom=0)
+
+
+def state(bench, *intents):
+    return [(round(bench.rate(i) / 1e9, 1), bench.assignment(i).paced) for i in intents]
+
+
+def test_a_flow_that_contends_with_nobody_is_not_paced(bench):
+    bench.announce(a := bench.intent("h1", "h5"), b := bench.intent("h2", "h6"))
+    assert state(bench, a, b) == [(100, False), (100, False)]
+
+
+def test_weights_divide_a_link_and_an_idle_flow_gives_its_share_back(bench):
+    bench.announce(a := bench.intent("h1", "h5", job="a", weight=3), b := bench.intent("h2", "h5"))
+    assert state(bench, a, b) == [(75, True), (25, True)]
+    bench.activity(a, idle=True)
+    assert state(bench, a, b) == [(0, False), (100, False)]
+    bench.activity(a, idle=False)
+    assert state(bench, a, b) == [(75, True), (25, True)]
+
+
+def test_the_flows_of_a_collective_finish_together(bench):
+    a, b = bench.intent("h1", "h5", size_bytes=4e9), bench.intent("h2", "h5", size_bytes=1e9)
+    bench.announce(a, b)
+    assert 4e9 / bench.rate(a) == pytest.approx(1e9 / bench.rate(b))
+
+
+def test_a_declared_demand_is_enforced_and_an_observed_one_is_not(bench):
+    a, b, c = (bench.intent(f"h{i}", "h5", demand_bps=10e9 * (i == 1)) for i in (1, 2, 3))
+    bench.announce(a, b, c)
+    bench.activity(b, app_limited_bps=20e9)
+    assert state(bench, a, b, c) == [(10, True), (20, False), (70, True)]
+
+
+def test_acks_get_room_without_holding_their_flow_back(bench):
+    incast = [bench.intent(f"h{i}", "h5", ack_ratio=0.02) for i in (1, 2)]
+    bench.announce(*incast, out := bench.intent("h5", "h6", ack_ratio=0.02))
+    assert state(bench, *incast, out) == [(49, True), (49, True), (98, False)]
+
+
+def test_a_flow_that_cannot_be_paced_still_counts(bench):
+    bench.announce(a := bench.intent("h1", "h5", can_pace=False), b := bench.intent("h2", "h5"))
+    assert state(bench, a, b) == [(50, False), (50, True)]
+
+
+def test_no_flow_is_paced_near_zero(bench):
+    bench.announce(a := bench.intent("h1", "h5", weight=1e-6), bench.intent("h2", "h5", weight=1e6))
+    assert bench.rate(a) == MIN_PACING_BPS
+
+
+def test_a_job_that_changes_pattern_is_paced_once_it_settles_or_meets_another(bench):
+    bench.announce(bench.intent("h7", "h8", phase=1))
+    bench.announce(*(new := [bench.intent(f"h{i}", "h5", phase=2) for i in (1, 2)]))
+    assert state(bench, *new) == [(50, False), (50, False)]
+    bench.announce(other := bench.intent("h3", "h5", job="other", weight=2))
+    assert state(bench, *new) == [(25, True), (25, True)]
+    bench.activity(other, idle=True)
+    assert state(bench, *new) == [(50, False), (50, False)]
+    bench.settle(SETTLE_SECONDS)
+    assert state(bench, *new) == [(50, True), (50, True)]

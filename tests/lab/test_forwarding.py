@@ -1,0 +1,124 @@
+"""Real packets through real Open vSwitch, judged by the switches' own counters."""
+
+import json
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from isn_controller.fabric.file import load_topology
+from tests.support.live_lab import live_lab
+from tests.support.processes import BIN, eventually
+
+pytestmark = pytest.mark.lab
+
+TRAFFIC = [sys.executable, Path(__file__).with_name("traffic.py")]
+SIZE = 100_000
+
+
+@pytest.fixture(scope="module", params=["leaf-spine-8", "fat-tree-4"])
+def lab(request, tmp_path_factory):
+    with live_lab(tmp_path_factory.mktemp("lab"), request.param) as lab:
+        lab.addresses = {host.name: host.nics[0].ip for host in load_topology(request.param).hosts}
+        lab.last = list(lab.addresses)[-1]
+        with lab.start(lab.last, *TRAFFIC, "sink", stdout=subprocess.PIPE) as sink:
+            sink.stdout.readline()
+            yield lab
+
+
+@contextmanager
+def announced(lab, ports, **fields):
+    """Hold intents from h1 to the last host, and give their assignments."""
+    common = {"src": "h1", "dst": lab.last, "dst_port": 7000, **fields}
+    intents = json.dumps([{"id": str(port), "src_port": port, **common} for port in ports])
+    with lab.start("h1", *TRAFFIC, "hold", intents, stdout=subprocess.PIPE) as holder:
+        yield json.loads(holder.stdout.readline())
+
+
+def taken(lab, port):
+    """Send one flow, and return the switch ports that carried its data."""
+    with lab.counting() as sent:
+        lab.output("h1", *TRAFFIC, "send", "10.0.1.1", lab.addresses[lab.last], port, SIZE)
+    return {name for name, count in sent.items() if count >= SIZE}
+
+
+def ping_all(lab, source):
+    others = " ".join(address for host, address in lab.addresses.items() if host != source)
+    script = f"ip neigh flush all; for a in {others}; do ping -qc1 -W3 $a; done"
+    assert lab.output(source, "sh", "-ec", script).count("1 received") == len(lab.addresses) - 1
+
+
+def test_hosts_with_empty_arp_caches_reach_each_other(lab):
+    for source in ("h1", "h4", lab.last):
+        ping_all(lab, source)
+    assert lab.pins() == 0
+
+
+def test_ecmp_spreads_udp_ports_evenly_over_the_top_tier(lab):
+    with lab.counting() as sent:
+        lab.output("h1", *TRAFFIC, "spray", lab.addresses[lab.last], 1000)
+    top = "core" if "core1:1" in sent else "spine"
+    packets = [sum(n for p, n in sent.items() if p.startswith(f"{top}{i}:")) / 500 for i in (1, 2, 3, 4)]
+    assert all(190 < count < 310 for count in packets), packets
+
+
+def test_packets_take_the_planned_links_and_do_not_without_the_pins(lab):
+    ports = range(21_000, 21_008)
+    with announced(lab, ports) as assignments:
+        assert {a["state"] for a in assignments.values()} == {"confirmed"}
+        planned = [set(assignments[str(port)]["stripes"][0]["path"][1:]) for port in ports]
+        assert len({frozenset(path) for path in planned}) == 4
+        assert [taken(lab, port) for port in ports] == planned
+    eventually(lambda: lab.pins() == 0)
+    assert any(taken(lab, port) != path for port, path in zip(ports, planned, strict=True))
+
+
+def test_a_pinned_flow_leaves_a_dead_port_without_the_controllers_help(lab):
+    with announced(lab, [22_000], protocol="udp", dst_port=0) as assignments:
+        uplink = assignments["22000"]["stripes"][0]["path"][1]
+        device = f"s0-{uplink.partition(':')[2]}"
+        send = f"""import socket, time
+s = socket.socket(type=socket.SOCK_DGRAM); s.bind(("", 22000))
+for _ in range(50): s.sendto(bytes(1000), ("{lab.addresses[lab.last]}", 9)); time.sleep(0.005)"""
+        lab.output("h1", "ping", "-qc1", lab.addresses[lab.last])
+        lab.output("leaf1", "ip", "link", "set", device, "down")
+        try:
+            eventually(lambda: "LINK_DOWN" in lab.ofctl("leaf1", "dump-ports-desc").split("LOCAL")[0])
+            with lab.counting() as sent:
+                lab.output("h1", sys.executable, "-c", send)
+        finally:
+            lab.output("leaf1", "ip", "link", "set", device, "up")
+    carried = {port for port, count in sent.items() if count >= 50_000}
+    assert uplink not in carried and assignments["22000"]["stripes"][0]["path"][-1] in carried
+
+
+def test_a_full_table_is_reported_and_the_flow_runs_on_ecmp(lab):
+    eventually(lambda: lab.pins() == 0)
+    limit = "-- --id=@t create Flow_Table flow_limit=3 overflow_policy=refuse"
+    lab.output("leaf1", "ovs-vsctl", *f"{limit} -- set Bridge s0 flow_tables:0=@t".split())
+    try:
+        with announced(lab, [23_000, 23_001]) as assignments:
+            (left,) = [a for a in assignments.values() if a["state"] == "fallen_back"]
+            assert left["reason"] == "leaf1 refused the rule: table full"
+            assert taken(lab, left["id"])
+    finally:
+        lab.output("leaf1", "ovs-vsctl", "clear", "Bridge", "s0", "flow_tables")
+
+
+def test_forwarding_outlives_the_controller_and_standard_groups_work_too(lab):
+    lab.ofctl("leaf1", "add-flow", "cookie=7,priority=999,udp,tp_dst=53,actions=drop")
+    lab.output("leaf1", "sh", "-c", f"kill -9 {lab.state['controller_pid']}")
+    ping_all(lab, "h2")
+    listen = lab.state["nodes"]["h1"]["environment"]["ISN_CONTROLLER"]
+    options = ["--topology", "/run/isn-lab/topology.yaml", "--listen", listen, "--standard-groups"]
+    with ExitStack() as stack:
+        stack.enter_context(lab.start("leaf1", BIN / "isn", "controller", *options))
+        eventually(lambda: "bundle" not in lab.ofctl("leaf1", "dump-flows"), 30)
+        assignments = stack.enter_context(announced(lab, ports := range(24_000, 24_004)))
+        ping_all(lab, "h2")
+        for port in ports:
+            assert taken(lab, port) == set(assignments[str(port)]["stripes"][0]["path"][1:])
+        assert "cookie=0x7," in lab.ofctl("leaf1", "dump-flows")
+        assert "resubmit" not in lab.ofctl("leaf1", "dump-groups")

@@ -1,0 +1,79 @@
+"""`isn-lab run`. The targets for speed are in benchmarks/; here the figures must add up."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from tests.support.processes import ROOT, run, run_json
+
+pytestmark = pytest.mark.lab
+
+
+def runs(options):
+    document = run_json("isn-lab", "run", "--seeds", 1, *options.split())
+    assert document["measurement"] == "emulated" and document["versions"]["openvswitch"]
+    return {each["mode"]: each for each in document["runs"]}
+
+
+def test_the_demo_prints_its_table_and_writes_a_self_contained_report(tmp_path):
+    done = run("isn-lab", "demo", "--seeds", 1, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    modes = re.findall(r"^ *(\w+) +\d+\.\d\d ", done.stdout, re.MULTILINE)
+    assert modes == ["ecmp", "ecmp16", "isn", "ideal"] and "[2/4] isn, seed 0" in done.stderr
+    page = (tmp_path / "isn-demo.html").read_text()
+    assert page.count("<svg") == 3 and page.count("<line ") == 3 * 32
+    assert not re.search(r"https?:|<script|<link|src=", page)
+
+
+def test_planned_paths_balance_links_that_the_hash_does_not():
+    found = runs("--modes ecmp,cc,isn --seconds 1")
+    assert found["isn"]["jain_index"] > 0.99 and found["isn"]["confirm_seconds"]
+    assert found["ecmp"]["jain_index"] < 0.9
+    assert found["cc"]["jain_index"] == pytest.approx(found["ecmp"]["jain_index"], abs=0.03)
+    on_the_wire = found["isn"]["link_load"]["h1:eth0"]
+    assert found["isn"]["line_rate_share"] == pytest.approx(on_the_wire * 0.97, rel=0.05)
+
+
+def test_pacing_ends_the_drops_of_an_incast():
+    found = runs("--workload incast --modes lb,isn --seconds 2")
+    assert found["lb"]["drops"] > 30 and found["isn"]["drops"] < found["lb"]["drops"] / 3
+
+
+def test_weights_hold_on_the_wire_and_a_pause_frees_the_link():
+    shares = runs("--workload two-jobs --modes isn --seconds 3")["isn"]["shares_bps"]
+    assert shares["heavy"] / shares["light"] == pytest.approx(3, rel=0.2)
+    assert shares["light_alone"] > 2.5 * shares["light"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--topology rail-4x2 --workload alltoall",
+        "--topology oversubscribed-8 --workload phases --tcp bbr",
+        "--topology fat-tree-4 --workload allreduce",
+    ],
+)
+def test_other_fabrics_and_workloads_give_right_results_on_even_links(options):
+    assert runs(f"{options} --modes isn --seconds 1")["isn"]["jain_index"] > 0.9
+
+
+def test_links_too_fast_for_the_cpu_bring_a_warning():
+    options = ["--modes", "lb", "--seeds", 1, "--link-rate", "5Gbps", "--seconds", 0.1, "--mtu", 9000]
+    (warning,) = run_json("isn-lab", "run", *options)["warnings"]
+    assert "the CPU, not the links" in warning
+
+
+def test_a_users_own_command_is_measured():
+    example = [sys.executable, ROOT / "examples/all_reduce.py"]
+    done = run("isn-lab", "run", "--modes", "isn", "--seeds", 1, "--json", "--", *example)
+    assert "sum 28 from 8 ranks" in done.stderr
+    (measured,) = json.loads(done.stdout)["runs"]
+    assert measured["busbw_bps"] * measured["seconds"] / 8 == pytest.approx(14 * 2e6, rel=0.05)
+
+
+def test_a_failing_command_fails_the_run():
+    script = 'test "$ISN_LAB_HOST" != h6 && exec sleep 600'
+    done = run("isn-lab", "run", "--modes", "ecmp", "--", "sh", "-c", script)
+    assert done.returncode == 1 and "`sh` failed on h6 with exit status 1" in done.stderr

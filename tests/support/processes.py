@@ -1,0 +1,72 @@
+"""ISN's commands as real processes."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+ROOT = Path(__file__).parents[2]
+
+
+def run(program, *arguments, timeout=240, **options):
+    command = [BIN / program, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+
+
+def run_json(program, *arguments):
+    done = run(program, *arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@contextmanager
+def started(program, *arguments, **options):
+    with subprocess.Popen([BIN / program, *map(str, arguments)], text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def eventually(condition, seconds=15):
+    """Return the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        return sock.getsockname()[1]
+
+
+@contextmanager
+def daemon(topology, *arguments, port=0):
+    """Run a controller on loopback. The process gains `address` and `openflow`."""
+    listen = ["--listen", f"127.0.0.1:{port}", "--openflow", "127.0.0.1:0"]
+    command = ["controller", "--topology", topology, *listen, *arguments]
+    with started("isn", *command, stderr=subprocess.PIPE) as process:
+        lines = (re.search(r"gRPC on (\S+), OpenFlow on (\S+)", line) for line in process.stderr)
+        process.address, process.openflow = next(filter(None, lines)).groups()
+        yield process
+
+
+@contextmanager
+def agent(controller, path, *arguments):
+    command = ["serve", "--controller", controller, "--socket", path, *arguments]
+    with started("isn-agent", *command) as process:
+
+        def listening():
+            with socket.socket(socket.AF_UNIX) as probe:
+                return probe.connect_ex(os.fspath(path)) == 0
+
+        eventually(listening)
+        yield process

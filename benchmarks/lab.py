@@ -24,8 +24,8 @@ CASES = {
 }
 
 
-def measure(options: str) -> list[Run]:
-    arguments = f"run --topology leaf-spine-8 --seeds 5 {options}"
+def measure(options: str, topology: str = "leaf-spine-8", seeds: int = 5) -> list[Run]:
+    arguments = f"run --topology {topology} --seeds {seeds} {options}"
     command = [sys.executable, "-m", "isn_lab", *arguments.split(), "--json"]
     document = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     runs = [Run(**run) for run in document["runs"]]

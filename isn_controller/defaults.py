@@ -1,5 +1,6 @@
-"""Defaults that commands show in their help, kept apart from the modules that are slow to load."""
+"""Values that commands show in their help, kept apart from the modules that are slow to load."""
 
 DEFAULT_CONTROLLER = "127.0.0.1:50051"
 DEFAULT_HEADROOM = 0.005
 DEFAULT_LEASE_SECONDS = 3.0
+MAX_STRIPES = 16

@@ -1,6 +1,6 @@
 """Errors that users can cure, and that commands print without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from itertools import islice
 
@@ -18,3 +18,9 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     by_fold = {choice.casefold(): choice for choice in islice(choices, 5000)}
     close = get_close_matches(word.casefold()[:256], by_fold, n=1, cutoff=0.7)
     return f"; did you mean {by_fold[close[0]]}?" if close else ""
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """Return a list for a message, cut short if it is long."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from isn_controller.cli.console import JsonOption, TopologyOption, err, new_app, run_app
+from isn_controller.cli.console import (
+    JsonOption,
+    StrategyOption,
+    TopologyOption,
+    err,
+    new_app,
+    run_app,
+)
 from isn_controller.errors import InputError
 from isn_controller.fabric.units import parse_rate
 from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU, Ring, Workload, parse_modes
@@ -38,11 +45,14 @@ SeedsOption = Annotated[int, typer.Option(min=1, max=1000, help="Run seeds 0 to 
 ReportOption = Annotated[Path | None, typer.Option(help="Write an HTML report here.")]
 
 
-def _emulated(source: str, link_rate: str | None = None) -> "Topology":
+def _emulated(source: str, link_rate: str | None = None, strategy: str | None = None) -> "Topology":
+    from isn_controller.fabric.fabric import Fabric
     from isn_controller.fabric.file import load_topology
+    from isn_controller.fabric.strategy import load_planner
     from isn_lab.testbed.adapt import adapt
 
     topology, notes = adapt(load_topology(source), parse_rate(link_rate) if link_rate else None)
+    load_planner(Fabric(topology), strategy)  # a mistake in it shows before the lab is built
     for note in notes:
         err.print(f"note: {note}", soft_wrap=True)
     return topology
@@ -84,6 +94,7 @@ def run(
     link_rate: RateOption = None,
     buffer_kb: BufferOption = DEFAULT_BUFFER_KB,
     mtu: MtuOption = DEFAULT_MTU,
+    strategy: StrategyOption = None,
     report: ReportOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -99,13 +110,14 @@ def run(
     if command and not shutil.which(command[0]):
         raise InputError(f"cannot run {command[0]}: no such program")
     experiment = Experiment(
-        _emulated(topology, link_rate),
+        _emulated(topology, link_rate, strategy),
         command or workload or Workload.ALLREDUCE,
         parse_modes(modes),
         seeds,
         seconds,
         ring,
         LinkSettings(tcp.value, buffer_kb * 1000, mtu),
+        strategy,
     )
     conduct_and_show(experiment, as_json, report)
 
@@ -119,17 +131,21 @@ def up(
     link_rate: RateOption = None,
     buffer_kb: BufferOption = DEFAULT_BUFFER_KB,
     mtu: MtuOption = DEFAULT_MTU,
+    strategy: StrategyOption = None,
 ) -> None:
     """Start a lab with a controller and agents, print `ready`, and run until interrupted."""
     from isn_lab import live
     from isn_lab.testbed.network import LinkSettings
 
-    fabric, links = _emulated(topology, link_rate), LinkSettings(tcp.value, buffer_kb * 1000, mtu)
+    fabric, links = (
+        _emulated(topology, link_rate, strategy),
+        LinkSettings(tcp.value, buffer_kb * 1000, mtu),
+    )
     err.print(f"starting {fabric.name}; logs go to {folder}", soft_wrap=True)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
-        live.up(fabric, links, seed, folder, lambda: print("ready", flush=True))
+        live.up(fabric, links, seed, strategy, folder, lambda: print("ready", flush=True))
     except KeyboardInterrupt:
         err.print("stopped")
 

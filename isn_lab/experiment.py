@@ -27,6 +27,7 @@ class Experiment:
     seconds: float = 4.0
     ring: Ring = Ring.CROSSING
     links: LinkSettings = field(default_factory=LinkSettings)
+    strategy: str | None = None
 
     @property
     def title(self) -> str:
@@ -66,7 +67,7 @@ def _measure(
 ) -> Iterator[str | Run]:
     yield "building the network"
     network = Network(Fabric(topology), experiment.links)
-    services = Services(network)
+    services = Services(network, experiment.strategy)
     yield "starting the controller (its first start compiles the allocator)"
     for seed, mode in product(range(experiment.seeds), modes):
         if mode == modes[0] and (seed == 0 or len(topology.switches) > 1):
@@ -74,13 +75,13 @@ def _measure(
         yield f"{mode}, seed {seed}"
         outcomes = []
         for enforce in MODES[mode].enforce:
-            services.wait_until_unused()
             settings = {"ISN_ENFORCE": enforce, "SYNCCL_CONNECTIONS": str(MODES[mode].connections)}
             trial = Trial(network, services, settings)
             if isinstance(experiment.workload, Workload):
                 outcomes.append(trial.run_schedule(plan, seed))
             else:
                 outcomes.append(trial.run_command(experiment.workload, nics, seed))
+            services.wait_until_unused()
         best = max(outcomes, key=lambda outcome: outcome.payload_bytes / outcome.seconds)
         yield _run(
             mode, seed, best, plan, network.fabric, peak_memory_bytes(services.controller_pid)

@@ -28,7 +28,14 @@ def _started(pid: int) -> str | None:
         return None
 
 
-def up(topology: Topology, links: Any, seed: int, folder: Path, ready: Callable[[], None]) -> None:
+def up(
+    topology: Topology,
+    links: Any,
+    seed: int,
+    strategy: str | None,
+    folder: Path,
+    ready: Callable[[], None],
+) -> None:
     """Run a lab until interrupted. `folder` holds its logs and, while it runs, its state."""
     from isn_lab.testbed.sandbox import sandboxed
 
@@ -42,14 +49,18 @@ def up(topology: Topology, links: Any, seed: int, folder: Path, ready: Callable[
     folder = folder.resolve()
     if folder.is_relative_to("/run"):
         raise InputError("the lab has a /run of its own; give a --dir elsewhere")
-    with sandboxed(_host, topology, links, seed, folder, leftover=folder / STATE_FILE) as events:
+    with sandboxed(
+        _host, topology, links, seed, strategy, folder, leftover=folder / STATE_FILE
+    ) as events:
         for state in events:
             state["started"] = _started(state["pid"])
             (folder / STATE_FILE).write_text(json.dumps(state, indent=1))
             ready()
 
 
-def _host(topology: Topology, links: Any, seed: int, folder: Path) -> Iterator[dict[str, Any]]:
+def _host(
+    topology: Topology, links: Any, seed: int, strategy: str | None, folder: Path
+) -> Iterator[dict[str, Any]]:
     from isn_controller.fabric.fabric import Fabric
     from isn_lab.testbed import openvswitch
     from isn_lab.testbed.network import Network
@@ -57,7 +68,7 @@ def _host(topology: Topology, links: Any, seed: int, folder: Path) -> Iterator[d
     from isn_lab.testbed.services import Services
 
     network = Network(Fabric(topology), links)
-    services = Services(network, folder)
+    services = Services(network, strategy, folder)
     services.start(seed)
     nodes = {
         host: {"pid": pid, "environment": services.environment(host)}

@@ -132,7 +132,11 @@ class Trial:
             "weight": team.weight,
             "timeout": 60,
         }
-        orders: dict[str, Any] = {"communicator": communicator, "warmup": team.warmup, "steps": team.steps}
+        orders: dict[str, Any] = {
+            "communicator": communicator,
+            "warmup": team.warmup,
+            "steps": team.steps,
+        }
         orders |= {"port_seed": f"{seed}/{number}/{rank}", "sample": rank == 0}
         _tell(process, json.dumps(orders))
         return process

@@ -10,9 +10,9 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from isn_agent import tcp
 from isn_agent.activity import Activity, Watch
@@ -42,13 +42,31 @@ def launcher_job() -> str | None:
 @dataclass(eq=False)
 class _Flow:
     sock: socket.socket
+    #: By port: the flow's own socket, and those that are set aside for stripes.
+    socks: dict[int, socket.socket]
     intent: Message
     watch: Watch
     began: float | None
     #: What the agent knows: None until it has the intent as it stands.
     reported: Activity | None = None
     assigned_bps: float | None = None
-    applied_bps: float | None = None
+    #: Shares by port: as last confirmed, and as the rank is sending now.
+    assigned_shares: dict[int, float] | None = None
+    shares: dict[int, float] = field(default_factory=dict)
+    applied_bps: dict[int, float] = field(default_factory=dict)
+
+    def progress(self) -> tcp.Progress:
+        return tcp.Progress(*map(sum, zip(*map(tcp.progress, self.socks.values()), strict=True)))
+
+    def pace(self, total_bps: float | None) -> None:
+        wanted = (
+            {port: share * total_bps for port, share in self.shares.items()} if total_bps else {}
+        )
+        if wanted != self.applied_bps:
+            for port in wanted.keys() | self.applied_bps.keys():
+                with suppress(OSError):  # closed; the next sample withdraws it
+                    tcp.pace(self.socks[port], wanted.get(port))
+            self.applied_bps = wanted
 
 
 class AgentClient:
@@ -75,8 +93,17 @@ class AgentClient:
             self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
             self._thread.start()
 
-    def begin(self, collective: str, phase: int, sizes: Mapping[socket.socket, int]) -> None:
-        """Say that these sockets are about to send these many bytes, and the others are done."""
+    def begin(
+        self,
+        collective: str,
+        phase: int,
+        sizes: Mapping[socket.socket, int],
+        spares: Sequence[socket.socket] = (),
+    ) -> None:
+        """Say that these sockets are about to send these many bytes, and the others are done.
+
+        `spares` are bound sockets over which a lone flow may be striped; see `shares`.
+        """
         if not self._running:
             return
         now = time.monotonic()
@@ -87,7 +114,7 @@ class AgentClient:
             news = self._current != sizes.keys()
             self._current = set(sizes)
             for sock, size in sizes.items():
-                flow = self._flows.get(sock) or self._add(sock, now)
+                flow = self._flows.get(sock) or self._add(sock, spares, now)
                 facts = {"collective": collective, "phase": phase, "size_bytes": size}
                 if not facts.items() <= flow.intent.items():
                     flow.intent, flow.reported = flow.intent | facts, None
@@ -97,6 +124,18 @@ class AgentClient:
                 self._sample_at = 0.0
                 os.eventfd_write(self._bell, 1)
 
+    def shares(self, sock: socket.socket) -> dict[socket.socket, float]:
+        """Return how to divide a flow among its sockets from now on; they are paced to match."""
+        with self._lock:
+            if not (flow := self._flows.get(sock)):
+                return {sock: 1.0}
+            now = time.monotonic()
+            planned = flow.assigned_shares if now < self._lease_end else None
+            if (shares := planned or {flow.intent["src_port"]: 1.0}) != flow.shares:
+                flow.shares = shares
+                self._pace(now)
+            return {flow.socks[port]: share for port, share in shares.items()}
+
     def close(self) -> None:
         """Withdraw every flow, and leave its socket unpaced."""
         if self._running:
@@ -105,17 +144,19 @@ class AgentClient:
             self._thread.join()
             os.close(self._bell)
 
-    def _add(self, sock: socket.socket, now: float) -> _Flow:
+    def _add(self, sock: socket.socket, spares: Sequence[socket.socket], now: float) -> _Flow:
         (src, src_port), (dst, dst_port) = sock.getsockname(), sock.getpeername()
+        socks = {each.getsockname()[1]: each for each in (sock, *spares)}
         intent = self._common | {
             "id": f"{src_port}-{dst}:{dst_port}",
             "src": src,
             "dst": dst,
             "src_port": src_port,
             "dst_port": dst_port,
+            "stripe_ports": list(socks)[1:],
             "mss": sock.getsockopt(socket.SOL_TCP, socket.TCP_MAXSEG),
         }
-        flow = _Flow(sock, intent, Watch(now), now)
+        flow = _Flow(sock, socks, intent, Watch(now), now, shares={src_port: 1.0})
         self._flows[sock] = self._by_id[str(intent["id"])] = flow
         return flow
 
@@ -157,7 +198,7 @@ class AgentClient:
         closed, tick = [], _IDLE_TICK
         for flow_id, flow in list(self._by_id.items()):
             try:
-                if not flow.watch.observe(now, tcp.progress(flow.sock)).idle:
+                if not flow.watch.observe(now, flow.progress()).idle:
                     tick = _BUSY_TICK
             except OSError:
                 closed.append(flow_id)
@@ -186,7 +227,10 @@ class AgentClient:
             self._lease_end = now + message["lease_seconds"]
         for assignment in message.get("assignments", ()):
             if flow := self._by_id.get(assignment["id"]):
-                flow.assigned_bps = assignment["stripes"][0]["payload_bps"]
+                stripes = assignment["stripes"]
+                flow.assigned_bps = sum(stripe["payload_bps"] or 0 for stripe in stripes) or None
+                if assignment["state"] != "planned":
+                    flow.assigned_shares = {s["src_port"]: s["share"] for s in stripes}
                 if flow.began is not None and assignment["state"] == "confirmed":
                     self.confirm_seconds.append(now - flow.began)
                     flow.began = None
@@ -197,15 +241,11 @@ class AgentClient:
     def _pace(self, now: float) -> None:
         for flow in self._flows.values():
             leased = now < self._lease_end and not flow.watch.activity.idle
-            wanted_bps = flow.assigned_bps if leased else None
-            if wanted_bps != flow.applied_bps:
-                flow.applied_bps = wanted_bps
-                with suppress(OSError):  # closed; the next sample withdraws it
-                    tcp.pace(flow.sock, wanted_bps)
+            flow.pace(flow.assigned_bps if leased else None)
 
     def _disconnect(self) -> None:
         if self._link:
             self._link.sock.close()
             self._link, self._lease_end = None, 0.0
             for flow in self._flows.values():
-                flow.reported = flow.assigned_bps = None
+                flow.reported = flow.assigned_bps = flow.assigned_shares = None

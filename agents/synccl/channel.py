@@ -1,7 +1,9 @@
 """The sending side: the connections that carry one kind of operation to one peer."""
 
+import math
 import socket
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -35,6 +37,17 @@ class Outbound:
 
 class Channel(list[Outbound]):
     """Deals slices to its connections in proportion to their shares."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: Bound sockets that ISN may ask for stripes on. They connect when first given a share.
+        self.spares: list[socket.socket] = []
+
+    def set_shares(self, shares: Mapping[socket.socket, float]) -> None:
+        if any(outbound.share != shares.get(outbound.sock, 0.0) for outbound in self):
+            for outbound in self:
+                outbound.share = shares.get(outbound.sock, 0.0)
+                outbound.clock = 0.0 if outbound.share else math.inf
 
     def enqueue(self, header: bytes, payload: memoryview) -> Outbound:
         outbound = min(self, key=lambda connection: connection.clock)

@@ -175,8 +175,13 @@ class Communicator:
                 # the first size spares the controller a new plan for every new buffer.
                 size = self._announced_bytes.setdefault(kind, bytes_each)
                 channels = [self._transport.channel(peer) for peer in peers]
-                sizes = {out.sock: size // len(channel) for channel in channels for out in channel}
-                self._agent.begin(f"{kind.name.lower()}@{self._name}", kind.value, sizes)
+                name = f"{kind.name.lower()}@{self._name}"
+                if channels and (ring := channels[0]).spares:
+                    self._agent.begin(name, kind.value, {ring[0].sock: size}, ring.spares)
+                    self._transport.stripe(ring, self._agent.shares(ring[0].sock))
+                else:
+                    sizes = {out.sock: size // len(each) for each in channels for out in each}
+                    self._agent.begin(name, kind.value, sizes)
             yield
         except BaseException:
             self._close(in_good_order=False)

@@ -5,7 +5,7 @@ import select
 import socket
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +16,8 @@ from synccl.errors import CommunicationError
 from synccl.rendezvous import Group
 from synccl.wire import HEADER, HELLO, Kind, Signature
 
+#: A ring has one flow a rank, which is too few to balance on some fabrics unless it is striped.
+_SPARE_PORTS = 3
 _MAX_LOW_WATER_BYTES = 32 << 10
 
 
@@ -77,8 +79,18 @@ class Transport:
         if key not in self._channels:
             count = 1 if self._signature.kind == Kind.BARRIER else self._connections
             self._channels[key] = channel = Channel()
-            channel.extend(Outbound(self._connect(peer), peer, 1 / count) for _ in range(count))
+            channel.extend(
+                self._connect(self._group.sockets.bind(), peer, 1 / count) for _ in range(count)
+            )
+            if count == 1 and self._signature.kind == Kind.ALL_REDUCE:
+                channel.spares += (self._group.sockets.bind() for _ in range(_SPARE_PORTS))
         return self._channels[key]
+
+    def stripe(self, channel: Channel, shares: Mapping[socket.socket, float]) -> None:
+        """Divide a channel's further slices among these sockets."""
+        connected = {outbound.sock for outbound in channel}
+        channel += (self._connect(sock, channel[0].peer, 0.0) for sock in shares.keys() - connected)
+        channel.set_shares(shares)
 
     def send(self, peer: int, index: int, payload: memoryview) -> None:
         """Queue a slice. Its memory must stay as it is until the peer can have received it."""
@@ -125,6 +137,8 @@ class Transport:
                     if in_good_order:
                         outbound.sock.settimeout(self._timeout)
                         outbound.sock.sendall(farewell, socket.MSG_NOSIGNAL)
+            for spare in channel.spares:
+                spare.close()
         for inbound in self._inbound.values():
             inbound.sock.close()
         self._group.listener.close()
@@ -135,8 +149,7 @@ class Transport:
             f"rank {peer} {what}, while rank {self._rank} was in {self._signature}"
         )
 
-    def _connect(self, peer: int) -> socket.socket:
-        sock = self._group.sockets.bind()
+    def _connect(self, sock: socket.socket, peer: int, share: float) -> Outbound:
         try:
             sock.settimeout(self._timeout)
             sock.connect(self._group.peers[peer])
@@ -145,7 +158,7 @@ class Transport:
             sock.close()
             raise self._error(peer, f"could not be reached ({error})") from None
         sock.setblocking(False)
-        return sock
+        return Outbound(sock, peer, share)
 
     def _accept(self) -> None:
         with suppress(BlockingIOError, ConnectionAbortedError):

@@ -53,7 +53,9 @@ def crowded_links(graph: Graph, load: FloatArray, cuts: Cuts, tolerance: float) 
     floor = np.maximum(cuts.room, mean_levels(cuts)) * (1 + tolerance)
     if not (cuts.peak > floor).any():
         return np.empty(0, np.int32)
-    links = np.flatnonzero((load > floor[graph.cut] * graph.capacity_bps) & (graph.cut >= 0))
+    links = np.flatnonzero(
+        (load > np.minimum(floor, 1e200)[graph.cut] * graph.capacity_bps) & (graph.cut >= 0)
+    )
     links = links[graph.capacity_bps[links] > 0]
     order = np.argsort(-load[links] / graph.capacity_bps[links], kind="stable")
     return links[order].astype(np.int32)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isn_controller.allocator.graph import FloatArray, Graph, IntArray
+from isn_controller.allocator.graph import NO_LINK, NO_SWITCH, FloatArray, Graph, IntArray
 from isn_controller.allocator.jit import leaf_kernel
 from isn_controller.allocator.routes import Routes
 
@@ -19,6 +19,9 @@ class Cones(NamedTuple):
     #: The last flow's links, in an order that it could cross them, and its share on each.
     link: IntArray
     share: FloatArray
+    #: The same links, grouped by the switch that they leave; by switch, where its group starts.
+    following: IntArray
+    first: IntArray
 
 
 def new_cones(graph: Graph) -> Cones:
@@ -29,6 +32,8 @@ def new_cones(graph: Graph) -> Cones:
         np.zeros(shape),
         np.empty(most, np.int32),
         np.empty(most),
+        np.empty(most, np.int32),
+        np.empty(len(graph.tier), np.int32),
     )
 
 
@@ -56,7 +61,7 @@ def _spread_all(graph: Graph, cones: Cones, src: IntArray, dst: IntArray, routes
 @leaf_kernel
 def spread(graph: Graph, cones: Cones, src: int, dst: int) -> int:
     """Write one flow's links and shares into `cones`, and return how many there are."""
-    queue, fan, mass, links, shares = cones
+    queue, fan, mass, links, shares = cones[:5]
     start, capacity = graph.uplink_start, graph.capacity_bps
     first, final = graph.nic_link[src], graph.nic_link[dst]
     if min(first, final) < 0 or min(capacity[first], capacity[final]) == 0:
@@ -116,3 +121,40 @@ def spread(graph: Graph, cones: Cones, src: int, dst: int) -> int:
         for i in range(size):
             fan[side, queue[side, i]], mass[side, queue[side, i]] = 0, 0.0
     return count
+
+
+def hashed_paths(graph: Graph, src: IntArray, dst: IntArray, seeds: int, seed: int = 0) -> IntArray:
+    """Return, by seed and flow, the path that a perfectly random hash would choose."""
+    paths = np.full((seeds, len(src), 2 * graph.tiers), NO_LINK, np.int32)
+    luck = np.random.default_rng(seed).integers(1 << 30, size=paths.shape, dtype=np.int32)
+    _hash_all(graph, new_cones(graph), src, dst, luck, paths)
+    return paths
+
+
+@leaf_kernel
+def _hash_all(
+    graph: Graph, cones: Cones, src: IntArray, dst: IntArray, luck: IntArray, paths: IntArray
+) -> None:
+    first, following = cones.first, cones.following
+    for f in range(len(src)):
+        size = spread(graph, cones, src[f], dst[f])
+        for i in range(1, size):  # group the links by the switch that they leave
+            cones.fan[0, graph.head[cones.link[i] ^ 1]] += 1
+            first[graph.head[cones.link[i] ^ 1]] = -1
+        free = 0
+        for i in range(1, size):
+            switch = graph.head[cones.link[i] ^ 1]
+            if first[switch] < 0:
+                first[switch], free = free, free + cones.fan[0, switch]
+            following[first[switch] + cones.fan[1, switch]] = cones.link[i]
+            cones.fan[1, switch] += 1
+        for seed in range(len(paths) if size else 0):
+            paths[seed, f, 0] = cones.link[0]
+            for hop in range(1, paths.shape[2]):
+                at = graph.head[paths[seed, f, hop - 1]]
+                if at == NO_SWITCH:
+                    break
+                paths[seed, f, hop] = following[first[at] + luck[seed, f, hop] % cones.fan[0, at]]
+        for i in range(1, size):
+            switch = graph.head[cones.link[i] ^ 1]
+            cones.fan[0, switch] = cones.fan[1, switch] = 0

@@ -5,6 +5,7 @@ the lowest tier that can see its destination and then descends, which makes loop
 only uplinks are indexed: a path is two climbs that meet, and no table of paths is ever built.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,14 @@ BoolArray = NDArray[np.bool_]
 
 NO_SWITCH = -1
 NO_LINK = -1
+#: Values of a switch's room for rules, other than a number of them.
+UNLIMITED, UNPROGRAMMED = 2**31 - 1, -1
+
+
+def labels(keys: Iterable[object]) -> IntArray:
+    """Number the keys from 0, in order of first appearance."""
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
 
 
 class Graph(NamedTuple):

@@ -1,6 +1,7 @@
 """How the sequential loops are compiled: once, cached on disk, and running without the GIL."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -19,6 +20,10 @@ def leaf_kernel(function: _Function) -> _Function:
     """Compile a kernel that allocates nothing, and so need not count references to its arrays."""
     compile_ = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
     return cast(_Function, compile_(function))
+
+
+def is_cached(function: Any) -> bool:
+    return any(Path(function.stats.cache_path).glob(f"*.{function.__name__}-*.nbi"))
 
 
 @leaf_kernel

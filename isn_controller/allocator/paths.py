@@ -19,6 +19,7 @@ from isn_controller.allocator.cuts import (
     survey,
     whole_grain_bound,
 )
+from isn_controller.allocator.ecmp import hashed_paths
 from isn_controller.allocator.graph import NO_LINK, BoolArray, FloatArray, Graph, IntArray
 from isn_controller.allocator.jit import leaf_kernel
 from isn_controller.allocator.repair import Repair
@@ -67,8 +68,7 @@ def plan_paths(
     count = len(src)
     paths = no_paths(graph, count) if previous is None else previous.copy()
     load = np.zeros(len(graph.head)) if background is None else background.copy()
-    heaviest = float(weight.max(initial=0))
-    grain = heaviest if weight.min(initial=heaviest) == heaviest else 0.0
+    grain = _grain(weight)
     had_path = paths[:, 0] != NO_LINK
 
     if not had_path.any():
@@ -79,13 +79,15 @@ def plan_paths(
             in_order = no_paths(graph, count)
             colour_paths(graph, src[order], dst[order], in_order)
             paths[order] = in_order
+    elif graph.tiers > 2:
+        _end_detours(graph, src, dst, paths)
     _load_live_paths(graph, paths, weight, load)
     waiting = np.flatnonzero(paths[:, 0] == NO_LINK).astype(np.int32)
     running = had_path & (paths[:, 0] != NO_LINK)
     broken = int(had_path.sum() - running.sum())
 
     search = new_search(graph)
-    unit = (heaviest or 1.0) / float(graph.capacity_bps.max(initial=1))
+    unit = float(weight.max(initial=1e-300)) / float(graph.capacity_bps.max(initial=1))
     waiting = waiting[np.argsort(-weight[waiting], kind="stable")]
     place_greedily(graph, search, waiting, src, dst, weight, unit, load, paths)
 
@@ -100,6 +102,32 @@ def plan_paths(
         repair = Repair(graph, search, chains, grain, tolerance)
         cuts = repair.run(bound, count - int(running.sum()))
     return Placement(paths, float(cuts.peak.max(initial=0)), bound)
+
+
+def judge_paths(graph: Graph, paths: IntArray, weight: FloatArray) -> Placement:
+    """Return the peak of paths that were chosen elsewhere, beside the lower bound."""
+    load, grain = np.zeros(len(graph.head)), _grain(weight)
+    _load_live_paths(graph, paths, weight, load)
+    cuts = survey(graph, load, grain)
+    bound = _lower_bound(graph, cuts, paths, weight, grain)
+    return Placement(paths, float(cuts.peak.max(initial=0)), bound)
+
+
+def _grain(weight: FloatArray) -> float:
+    return float(weight[0]) if len(weight) and (weight == weight[0]).all() else 0.0
+
+
+def _end_detours(graph: Graph, src: IntArray, dst: IntArray, paths: IntArray) -> None:
+    """Erase paths that climb to get round a failure which has since been mended."""
+    a, b = graph.head[graph.nic_link[src]], graph.head[graph.nic_link[dst]]
+    top = ((paths != NO_LINK).sum(axis=1) + graph.tier[a] + graph.tier[b] - 2) // 2
+    rows = np.flatnonzero(
+        (paths[:, 0] != NO_LINK) & (graph.pod[top - 1, a] == graph.pod[top - 1, b])
+    )
+    rows = rows[top[rows] > 2]
+    if len(rows):
+        shortest = hashed_paths(graph, src[rows], dst[rows], 1)[0]
+        paths[rows[((shortest == NO_LINK) != (paths[rows] == NO_LINK)).any(axis=1)]] = NO_LINK
 
 
 def _lower_bound(

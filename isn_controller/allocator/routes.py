@@ -1,5 +1,6 @@
 """Which links each flow uses, and for what share of its traffic."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,20 @@ class Routes(NamedTuple):
         link = paths[used]
         start = np.append(0, np.cumsum(used.ravel())[paths.shape[1] - 1 :: paths.shape[1]])
         return cls(start, link, np.ones(len(link)))
+
+    @classmethod
+    def of_splits(cls, splits: Iterable[list[tuple[IntArray, float]]]) -> "Routes":
+        """Return the routes of flows that each divide among paths by shares."""
+        start, links, shares = [0], list[int](), list[float]()
+        for stripes in splits:
+            on: dict[int, float] = {}
+            for path, share in stripes:
+                for link in path[path != NO_LINK].tolist():
+                    on[link] = on.get(link, 0.0) + share
+            links += on.keys()
+            shares += on.values()
+            start.append(len(links))
+        return cls(np.array(start, np.int64), np.array(links, np.int32), np.array(shares))
 
     @property
     def flow(self) -> NDArray[np.int64]:

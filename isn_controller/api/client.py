@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import grpc
 
-from isn.v1 import operator_pb2_grpc
+from isn.v1 import flow_pb2, operator_pb2, operator_pb2_grpc
 from isn_controller.errors import UnavailableError
 
 TIMEOUT_SECONDS = 10.0
@@ -22,3 +23,41 @@ def operator(address: str) -> Iterator[operator_pb2_grpc.OperatorServiceStub]:
                 f"no answer from a controller at {address} ({error.code().name.lower()}); start "
                 "`isn controller`, or give its address with --controller or ISN_CONTROLLER"
             ) from None
+
+
+def list_flows(address: str) -> list[dict[str, Any]]:
+    """Return the controller's flows in the form of `isn flows --json`."""
+    with operator(address) as stub:
+        reply = stub.ListFlows(operator_pb2.ListFlowsRequest(), timeout=TIMEOUT_SECONDS)
+    return [_describe(flow) for flow in reply.flows]
+
+
+def _word(enum_name: str) -> str:
+    return enum_name.partition("_")[2].lower()
+
+
+def _describe(flow: operator_pb2.Flow) -> dict[str, Any]:
+    intent, assignment = flow.intent, flow.assignment
+    return {
+        "job": intent.job,
+        "id": intent.id,
+        "agent": flow.agent,
+        "collective": intent.collective,
+        "src": intent.src,
+        "dst": intent.dst,
+        "protocol": _word(flow_pb2.Protocol.Name(intent.protocol)),
+        "src_port": intent.src_port or None,
+        "dst_port": intent.dst_port or None,
+        "path": list(assignment.stripes[0].path) or None,
+        "rate_bps": sum(stripe.rate_bps for stripe in assignment.stripes),
+        "stripes": [
+            {"path": list(s.path), "src_port": s.src_port, "share": s.share, "rate_bps": s.rate_bps}
+            for s in assignment.stripes
+            if len(assignment.stripes) > 1
+        ],
+        "paced": assignment.paced,
+        "idle": flow.activity.idle,
+        "mechanism": _word(flow_pb2.Mechanism.Name(assignment.mechanism)),
+        "state": _word(flow_pb2.State.Name(assignment.state)),
+        "reason": assignment.reason or None,
+    }

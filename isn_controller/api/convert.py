@@ -63,6 +63,8 @@ def _read_intent(message: flow_pb2.Intent, fabric: Fabric) -> Intent:
         ack_ratio=message.ack_ratio if message.HasField("ack_ratio") else usual_acks,
         can_pin=message.can_pin or not message.HasField("can_pin"),
         can_pace=message.can_pace or not message.HasField("can_pace"),
+        immovable=message.immovable,
+        stripe_ports=tuple(message.stripe_ports),
     )
 
 
@@ -106,6 +108,8 @@ def write_flow(flow: Flow, fabric: Fabric) -> operator_pb2.Flow:
             ack_ratio=intent.ack_ratio,
             can_pin=intent.can_pin,
             can_pace=intent.can_pace,
+            immovable=intent.immovable,
+            stripe_ports=intent.stripe_ports,
         ),
         activity=flow_pb2.Activity(
             id=intent.id, idle=flow.activity.idle, app_limited_bps=flow.activity.app_limited_bps

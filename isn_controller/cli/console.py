@@ -18,6 +18,12 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 TopologyOption = Annotated[
     str, typer.Option("--topology", help="A topology file, or the name of a shipped fabric.")
 ]
+HeadroomOption = Annotated[
+    float, typer.Option(help="The fraction of each link's rate to hold back, up to 0.9.")
+]
+StrategyOption = Annotated[
+    str | None, typer.Option(metavar="FILE.py", help="Your own path strategy, in place of ISN's.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 

@@ -5,12 +5,8 @@ from typing import Annotated
 
 import typer
 
-from isn_controller.cli.console import TopologyOption
+from isn_controller.cli.console import HeadroomOption, StrategyOption, TopologyOption
 from isn_controller.defaults import DEFAULT_CONTROLLER, DEFAULT_HEADROOM, DEFAULT_LEASE_SECONDS
-
-HeadroomOption = Annotated[
-    float, typer.Option(help="The fraction of each link's rate to hold back, up to 0.9.")
-]
 
 
 def controller(
@@ -25,6 +21,7 @@ def controller(
     standard_groups: Annotated[
         bool, typer.Option("--standard-groups", help="Use select groups on Open vSwitch too.")
     ] = False,
+    strategy: StrategyOption = None,
 ) -> None:
     """Run the daemon: program the switches, and plan the flows that agents report."""
     from isn_controller import daemon
@@ -39,5 +36,5 @@ def controller(
     fabric = Fabric(load_topology(topology))
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("isn_controller").setLevel(logging.INFO)
-    settings = Settings(headroom, lease, hash_seed, standard_groups)
+    settings = Settings(headroom, lease, hash_seed, standard_groups, strategy)
     daemon.run(Controller(fabric, settings), *addresses)

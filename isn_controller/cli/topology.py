@@ -6,9 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from isn_controller.cli.console import JsonOption, new_app, out, print_json, warn
+from isn_controller.cli.importing import import_topology
 from isn_controller.errors import InputError
 
-app = new_app("Check and make topology files.")
+app = new_app("Check, make and import topology files.")
+app.command("import")(import_topology)
 
 
 @app.command()

@@ -7,14 +7,13 @@ plan, desired tables, and the differences to send. The caller supplies the time 
 import logging
 import math
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
-from isn_controller.control.flows import Bundle, Flow, FlowTable
+from isn_controller.control.flows import Bundle, Flow, FlowTable, Leg
 from isn_controller.control.forwarding import Dialect, Forwarding, Links
-from isn_controller.control.intents import Activity, Assignment, Intent, State, Stripe
+from isn_controller.control.intents import Activity, Assignment, Header, Intent, Stripe
 from isn_controller.control.pins import Pins
 from isn_controller.control.planner import Plan
 from isn_controller.control.rules import Batch, Refusals, SwitchView
@@ -23,6 +22,7 @@ from isn_controller.control.switch import ProgrammedSwitch
 from isn_controller.defaults import DEFAULT_HEADROOM, DEFAULT_LEASE_SECONDS
 from isn_controller.errors import InputError
 from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.strategy import load_planner
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Settings:
     lease_seconds: float = DEFAULT_LEASE_SECONDS
     hash_seed: int = 0
     standard_groups: bool = False
+    strategy: str | None = None
 
 
 @dataclass
@@ -64,11 +65,12 @@ class Controller:
             port_names[port.node][link] = port.name
         self.switches = {
             dpid: ProgrammedSwitch(index, name, dpid, port_names[name], forwarding)
-            for index, (name, dpid, _) in enumerate(fabric.topology.switches)
+            for index, (name, dpid, *_) in enumerate(fabric.topology.switches)
             if dpid is not None
         }
-        self._by_index = {switch.index: switch for switch in self.switches.values()}
-        self._pins = Pins(forwarding, self._by_index)
+        self._pins = Pins(forwarding, {switch.index: switch for switch in self.switches.values()})
+        self._owner: dict[Header, Bundle] = {}
+        self._planner = load_planner(fabric, settings.strategy)
         self._settling = Settling()
         self._plan: Plan | None = None
         self._touched: dict[Flow, None] = {}
@@ -126,7 +128,7 @@ class Controller:
                 if switch.sync:
                     switch.sync.retry_refused()
         while self.flows.emptied:
-            self._pins.unpin(self.flows.emptied.pop())
+            self._unpin(self.flows.emptied.pop())
         self._take_outcomes(now)
         while self.flows.intents_changed:
             self.flows.intents_changed, self.flows.activity_changed = False, True
@@ -152,55 +154,62 @@ class Controller:
 
     def _replan(self, now: float) -> None:
         bundles = list(self.flows.bundles.values())
-        willing = [all(flow.intent.can_pin for flow in bundle.flows) for bundle in bundles]
-        refused = np.array([bundle.refused_until > now for bundle in bundles], np.bool_)
-        self._plan = Plan(self.fabric.graph, bundles, np.array(willing, np.bool_) & ~refused)
+        self._plan = Plan(self.fabric, self._planner, bundles, now)
         self._settling.keep_only(self._plan.jobs)
-        for bundle, path in self._plan.moved():
-            self._move(bundle, path)
-        for bundle, can_pin, reachable in zip(bundles, willing, self._plan.reachable, strict=True):
-            if not reachable:
-                self._fall_back(bundle, self.fabric.why_unreachable(*bundle.header[:2]))
-            elif not can_pin:
-                self._fall_back(bundle, "its intent does not allow pinning")
-            elif bundle.refused_until > now:
+        for bundle, reason in self._plan.unplaced():
+            self._fall_back(bundle, reason)
+            if bundle.refused_until > now:
                 self._retry_at = min(self._retry_at, bundle.refused_until)
+        placed = list(self._plan.placed())
+        for bundle, _, legs in placed:  # first, because a header may pass to another bundle
+            self._unpin(bundle, keep={leg.header for leg in legs})
+        for bundle, home, legs in placed:
+            self._pin(bundle, home, legs)
+        for bundle in bundles:
             self._touched.update((flow, None) for flow in bundle.flows if not flow.assignment)
 
-    def _move(self, bundle: Bundle, path: Links) -> None:
-        hops = self._pins.hops(bundle.header, path)
-        if manual := [hop.switch for hop in hops if hop.switch not in self._by_index]:
-            name = self.fabric.topology.switches[manual[-1]].name
-            self._refuse(bundle, f"{name} chooses the path, and has no dpid", math.inf)
-        elif path:
-            bundle.path, bundle.pinned, bundle.reason = path, bool(hops), ""
-            self._pins.pin(bundle.header, path, hops)
+    def _pin(self, bundle: Bundle, home: Links, legs: tuple[Leg, ...]) -> None:
+        held = {(leg.header, leg.path) for leg in bundle.legs}
+        bundle.home, bundle.legs, bundle.reason = home, legs, ""
+        for header, path, _ in legs:
+            if (header, path) not in held:
+                self._owner[header] = bundle
+                bundle.pinned = self._pins.pin(header, path)
+        self._touched |= dict.fromkeys(bundle.flows)
+
+    def _unpin(self, bundle: Bundle, keep: Container[Header] = ()) -> None:
+        for header in (leg.header for leg in bundle.legs if leg.header not in keep):
+            self._pins.unpin(header)
+            bundle.unconfirmed.discard(header)
+            del self._owner[header]
+        bundle.legs = tuple(leg for leg in bundle.legs if leg.header in keep)
 
     def _take_outcomes(self, now: float) -> None:
-        outcomes, self._pins.outcomes = self._pins.outcomes, {}
-        for header, outcome in outcomes.items():
-            bundle = self.flows.bundles[header]
+        while self._pins.outcomes:
+            header, outcome = self._pins.outcomes.popitem()
+            bundle = self._owner[header]
             if outcome.refusal:
-                self._refuse(bundle, outcome.refusal, now + RETRY_SECONDS)
+                bundle.refused_until, self.flows.intents_changed = now + RETRY_SECONDS, True
+                self._fall_back(bundle, outcome.refusal)
+            elif outcome.confirmed:
+                bundle.unconfirmed.discard(header)
             else:
-                bundle.state = State.CONFIRMED if outcome.confirmed else State.PLANNED
-                self._touched |= dict.fromkeys(bundle.flows)
-
-    def _refuse(self, bundle: Bundle, reason: str, until: float) -> None:
-        bundle.refused_until, self.flows.intents_changed = until, True
-        self._fall_back(bundle, reason)
+                bundle.unconfirmed.add(header)
+            self._touched |= dict.fromkeys(bundle.flows)
 
     def _fall_back(self, bundle: Bundle, reason: str) -> None:
         if bundle.reason != reason:
-            self._pins.unpin(bundle.header)
-            bundle.path, bundle.pinned = (), False
-            bundle.state, bundle.reason = State.FALLEN_BACK, reason
+            self._unpin(bundle)
+            bundle.home, bundle.pinned, bundle.reason = (), False, reason
             self._touched |= dict.fromkeys(bundle.flows)
 
     def _assign(self, flow: Flow) -> bool:
         """Give the flow its assignment, and tell whether that is news."""
         bundle, generation = flow.bundle, self._generation + 1
-        stripes = (Stripe(bundle.path, bundle.header.src_port, 1.0, flow.rate_bps),)
+        stripes = tuple(
+            Stripe(path, header.src_port, share, share * flow.rate_bps)
+            for header, path, share in bundle.legs or [Leg(bundle.header, (), 1.0)]
+        )
         new = Assignment(
             generation, bundle.pinned, bundle.state, bundle.reason, stripes, flow.paced
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from isn_controller.control.forwarding import Links
 from isn_controller.control.intents import Activity, Assignment, Header, Intent, State
@@ -11,18 +12,34 @@ MAX_FLOWS_PER_AGENT = 65_536
 MAX_FLOWS = 1 << 20
 
 
+class Leg(NamedTuple):
+    """One pinned connection of a bundle."""
+
+    header: Header
+    path: Links
+    share: float
+
+
 @dataclass(slots=True, eq=False)
 class Bundle:
     """The flows that share a header. No match can tell them apart, so they take one path."""
 
     header: Header
     flows: list["Flow"] = field(default_factory=list)
-    path: Links = ()
+    #: Its path when whole, which the next plan starts from; and the connections that it has now.
+    home: Links = ()
+    legs: tuple[Leg, ...] = ()
+    unconfirmed: set[Header] = field(default_factory=set)
     pinned: bool = False
-    state: State = State.PLANNED
     reason: str = ""
     #: Switches would not hold the path; it is not planned again before this time.
     refused_until: float = 0.0
+
+    @property
+    def state(self) -> State:
+        if self.reason:
+            return State.FALLEN_BACK
+        return State.PLANNED if self.unconfirmed else State.CONFIRMED
 
 
 @dataclass(slots=True, eq=False)
@@ -44,7 +61,7 @@ class FlowTable:
         self.by_agent: dict[str, dict[str, Flow]] = {}
         self.intents_changed = False
         self.activity_changed = False
-        self.emptied: list[Header] = []
+        self.emptied: list[Bundle] = []
         self.woken: list[Intent] = []
         self._lease_end: dict[str, float] = {}
         self._count = 0
@@ -89,7 +106,7 @@ class FlowTable:
         if flow := self.by_agent[agent].pop(flow_id, None):
             flow.bundle.flows.remove(flow)
             if not flow.bundle.flows:
-                self.emptied.append(self.bundles.pop(flow.bundle.header).header)
+                self.emptied.append(self.bundles.pop(flow.bundle.header))
             self._count -= 1
             self.intents_changed = True
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, IntEnum
 from typing import NamedTuple
 
+from isn_controller.defaults import MAX_STRIPES
 from isn_controller.errors import InputError
 
 MAX_NAME = 256
@@ -48,6 +49,8 @@ class Intent:
     ack_ratio: float = 0.0
     can_pin: bool = True
     can_pace: bool = True
+    immovable: bool = False
+    stripe_ports: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         check_name("id", self.id)
@@ -57,6 +60,14 @@ class Intent:
             raise InputError("src and dst are the same NIC")
         check_range("src_port", self.header.src_port, 0, 65535)
         check_range("dst_port", self.header.dst_port, 0, 65535)
+        if len(self.stripe_ports) >= MAX_STRIPES:
+            raise InputError(
+                f"{len(self.stripe_ports)} stripe_ports; the limit is {MAX_STRIPES - 1}"
+            )
+        if self.stripe_ports and not self.header.src_port:
+            raise InputError("stripe_ports needs a src_port")
+        for port in self.stripe_ports:
+            check_range("stripe port", port, 1, 65535)
         check_range("phase", self.phase, 0, MAX_PHASE)
         check_range("size", self.size_bytes, 0, MAX_SIZE_BYTES)
         check_range("weight", self.weight, *WEIGHT_RANGE)

@@ -44,7 +44,7 @@ class Pins:
         self._rollouts: dict[Header, _Rollout] = {}
         self._waiting_on: dict[int, set[Header]] = defaultdict(set)
 
-    def hops(self, header: Header, path: Links, priority: int = PIN_PRIORITY) -> list[Hop]:
+    def _hops(self, header: Header, path: Links, priority: int = PIN_PRIORITY) -> list[Hop]:
         """Return the hops of a path at which ECMP has a choice, downstream first."""
         address = self._forwarding.address
         match = Match(
@@ -64,18 +64,19 @@ class Pins:
             if len(among := self._forwarding.next_links(self._tail[link], header.dst)) > 1
         ]
 
-    def pin(self, header: Header, path: Links, hops: list[Hop]) -> None:
-        """Start to move a header to a path, whose `hops` are all at programmed switches."""
-        acks = []
+    def pin(self, header: Header, path: Links) -> bool:
+        """Start to move a header to a path, and tell whether that takes any rule."""
+        hops, acks = self._hops(header, path), []
         if header.protocol is Protocol.TCP:
             back = tuple(link ^ 1 for link in reversed(path))
-            acks = self.hops(header.reversed(), back, ACK_PRIORITY)
+            acks = self._hops(header.reversed(), back, ACK_PRIORITY)
         rollout = self._rollouts.setdefault(header, _Rollout())
         rollout.stages = [
             [hop for hop in pair if hop and hop.switch in self._switches]
             for pair in zip_longest(hops, acks)
         ]
         self._restart(header)
+        return bool(hops)
 
     def unpin(self, header: Header) -> None:
         self.outcomes.pop(header, None)

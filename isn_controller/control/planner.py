@@ -1,85 +1,111 @@
 """From the flow table to the allocator's arrays, and back."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
-from isn_controller.allocator.ecmp import ecmp_routes
-from isn_controller.allocator.graph import NO_LINK, BoolArray, FloatArray, Graph, IntArray
+from isn_controller.allocator.allocate import Flows, PathPlanner, allocate
+from isn_controller.allocator.graph import NO_LINK, NO_SWITCH, BoolArray, IntArray, labels
 from isn_controller.allocator.pacing import flow_weights, plan_rates
-from isn_controller.allocator.paths import no_paths, path_weights, plan_paths
-from isn_controller.allocator.routes import Routes
-from isn_controller.control.flows import Bundle, Flow
+from isn_controller.allocator.paths import no_paths, path_weights
+from isn_controller.control.flows import Bundle, Flow, Leg
 from isn_controller.control.forwarding import Links
+from isn_controller.control.intents import Header, Protocol
+from isn_controller.fabric.fabric import Fabric
 
 
-def _labels(keys: Iterable[object]) -> IntArray:
-    numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
+def _links(path: IntArray) -> Links:
+    return tuple(link for link in path.tolist() if link != NO_LINK)
+
+
+def _stripe_headers(bundles: Sequence[Bundle]) -> list[list[Header]]:
+    """Return each bundle's header, and those of the spare ports that nobody else claims."""
+    taken, found = {bundle.header for bundle in bundles}, []
+    for bundle in bundles:
+        found.append([bundle.header])
+        for port in bundle.flows[0].intent.stripe_ports if len(bundle.flows) == 1 else ():
+            if (header := bundle.header._replace(src_port=port)) not in taken:
+                taken.add(header)
+                found[-1].append(header)
+    return found
 
 
 class Plan:
     """Paths for one set of intents. Rates can be worked out again as activity changes."""
 
-    def __init__(self, graph: Graph, bundles: Sequence[Bundle], placeable: BoolArray) -> None:
-        """Plan the `placeable` bundles from their present paths; the others count as ECMP load."""
-        self._graph, self._bundles = graph, bundles
+    def __init__(
+        self, fabric: Fabric, planner: PathPlanner, bundles: Sequence[Bundle], now: float
+    ) -> None:
+        self._fabric, self._bundles, graph = fabric, bundles, fabric.graph
         self._flows = [flow for bundle in bundles for flow in bundle.flows]
         intents = [flow.intent for flow in self._flows]
         bundle_of = np.repeat(np.arange(len(bundles)), [len(bundle.flows) for bundle in bundles])
         self._weight = flow_weights(
             np.array([intent.weight for intent in intents]),
             np.array([intent.size_bytes for intent in intents]),
-            _labels((intent.job, intent.collective) for intent in intents),
+            labels((intent.job, intent.collective) for intent in intents),
         )
         self.jobs = list(dict.fromkeys(intent.job for intent in intents))
-        self._job = _labels(intent.job for intent in intents)
+        self._job = labels(intent.job for intent in intents)
         self._demand_bps = np.array([intent.demand_bps or np.inf for intent in intents])
         self._ack_ratio = np.array([intent.ack_ratio for intent in intents])
         self._can_pace = np.array([intent.can_pace for intent in intents], np.bool_)
         self._rate_bps = np.array([flow.rate_bps for flow in self._flows])
         self._paced = np.array([flow.paced for flow in self._flows], np.bool_)
 
-        self._src = np.array([bundle.header.src for bundle in bundles], np.int32)
-        self._dst = np.array([bundle.header.dst for bundle in bundles], np.int32)
+        def any_flow(holds: list[bool]) -> BoolArray:
+            return np.bincount(bundle_of, holds, len(bundles)) > 0
+
+        self._unwilling = any_flow([not intent.can_pin for intent in intents])
+        self._refused = np.array([bundle.refused_until > now for bundle in bundles], np.bool_)
+        self._headers = _stripe_headers(bundles)
         self._before = no_paths(graph, len(bundles))
         for row, bundle in zip(self._before, bundles, strict=True):
-            row[: len(bundle.path)] = bundle.path
-        self._paths = np.where(placeable[:, None], self._before, NO_LINK).astype(np.int32)
-        hashed = np.flatnonzero(~placeable)
-        spread = ecmp_routes(graph, self._src[hashed], self._dst[hashed])
-        load = path_weights(graph, self._src[bundle_of], self._weight, self._demand_bps)
-        load = np.bincount(bundle_of, load, len(bundles)).astype(np.float64)
-        self._place(placeable, spread, load)
-        routes = Routes.of_paths(self._paths).replace(hashed, spread)
-        self.reachable: BoolArray = np.diff(routes.start) > 0
-        self._routes = routes.take(bundle_of)
+            row[: len(bundle.home)] = bundle.home
+        src = np.array([bundle.header.src for bundle in bundles], np.int32)
+        load = path_weights(graph, src[bundle_of], self._weight, self._demand_bps)
+        flows = Flows(
+            src=src,
+            dst=np.array([bundle.header.dst for bundle in bundles], np.int32),
+            weight=np.bincount(bundle_of, load, len(bundles)).astype(np.float64),
+            placeable=~self._unwilling & ~self._refused,
+            immovable=any_flow([intent.immovable for intent in intents]),
+            max_stripes=np.array(list(map(len, self._headers)), np.int32),
+            has_acks=np.array([b.header.protocol is Protocol.TCP for b in bundles], np.bool_),
+            free_port=np.zeros(len(bundles), np.bool_),
+            job=self._job[np.searchsorted(bundle_of, np.arange(len(bundles)))],
+            phase=np.array([bundle.flows[0].intent.phase for bundle in bundles], np.int32),
+        )
+        self._allocation = allocate(graph, flows, fabric.rule_room, self._before, planner)
+        self._routes = self._allocation.routes.take(bundle_of)
 
-    def _place(self, placeable: BoolArray, spread: Routes, load: FloatArray) -> None:
-        """Plan each phase in turn, blind to the other phases of the jobs that have it."""
-        leads = [bundle.flows[0].intent for bundle in self._bundles]
-        job = _labels(intent.job for intent in leads)
-        phase = np.array([intent.phase for intent in leads], np.int32)
-        for turn in np.unique(phase[placeable]):
-            resting = (phase != turn) & (phase != 0) & np.isin(job, job[phase == turn])
-            seen = ~resting if turn else np.ones(len(leads), np.bool_)
-            has_path = self._paths[:, 0] != NO_LINK
-            rows = np.flatnonzero(placeable & seen & (has_path | (phase == turn)))
-            hashed = (load * seen)[~placeable]
-            self._paths[rows] = plan_paths(
-                self._graph,
-                self._src[rows],
-                self._dst[rows],
-                load[rows],
-                previous=self._paths[rows],
-                immovable=phase[rows] != turn,
-                background=spread.load(hashed, len(self._graph.head)) if hashed.any() else None,
-            ).paths
+    def placed(self) -> Iterator[tuple[Bundle, Links, tuple[Leg, ...]]]:
+        """Yield each bundle that has a path and may have changed, with its whole path and legs."""
+        paths, splits = self._allocation.paths, self._allocation.splits
+        rows = set(np.flatnonzero((paths != self._before).any(axis=1)).tolist()) | splits.keys()
+        rows |= {row for row, bundle in enumerate(self._bundles) if len(bundle.legs) > 1}
+        for row in sorted(rows):
+            if home := _links(paths[row]):
+                stripes = zip(
+                    self._headers[row], splits.get(row, [(paths[row], 1.0)]), strict=False
+                )
+                legs = tuple(Leg(header, _links(path), share) for header, (path, share) in stripes)
+                yield self._bundles[row], home, legs
 
-    def moved(self) -> Iterator[tuple[Bundle, Links]]:
-        """Yield each bundle whose path is not what it was, with the new one."""
-        for row in np.flatnonzero((self._paths != self._before).any(axis=1)).tolist():
-            yield self._bundles[row], tuple(x for x in self._paths[row].tolist() if x != NO_LINK)
+    def unplaced(self) -> Iterator[tuple[Bundle, str]]:
+        """Yield each bundle that has no path, with the reason."""
+        allocation = self._allocation
+        reachable = np.diff(allocation.routes.start) > 0
+        for row in np.flatnonzero(allocation.paths[:, 0] == NO_LINK).tolist():
+            bundle = self._bundles[row]
+            if not reachable[row]:
+                yield bundle, self._fabric.why_unreachable(bundle.header.src, bundle.header.dst)
+            elif self._unwilling[row]:
+                yield bundle, "its intent does not allow pinning"
+            elif allocation.blocker[row] != NO_SWITCH:
+                yield bundle, self._fabric.why_no_rule(allocation.blocker[row])
+            else:
+                yield bundle, bundle.reason
 
     def update_rates(self, headroom: float, settling: Container[str]) -> list[Flow]:
         """Set each flow's rate from its activity, and return the flows that changed."""
@@ -87,7 +113,7 @@ class Plan:
         used_bps = np.array([flow.activity.app_limited_bps or np.inf for flow in self._flows])
         rate_bps, paced, between_jobs = plan_rates(
             self._routes,
-            self._graph.capacity_bps,
+            self._fabric.graph.capacity_bps,
             self._weight * busy,
             np.minimum(self._demand_bps, used_bps),
             self._ack_ratio,

@@ -2,21 +2,32 @@
 
 import numpy as np
 
-from isn_controller.allocator.ecmp import ecmp_routes
+from isn_controller.allocator.budgets import PinRequests, admit
+from isn_controller.allocator.ecmp import ecmp_routes, hashed_paths, spread
+from isn_controller.allocator.jit import is_cached
 from isn_controller.allocator.paths import no_paths, plan_paths
 from isn_controller.allocator.rates import fair_rates
+from isn_controller.allocator.routes import Routes
+from isn_controller.allocator.stripes import plan_stripes
 from isn_controller.fabric.clos import Clos
 from isn_controller.fabric.fabric import Fabric
+
+
+def is_compiled() -> bool:
+    return is_cached(spread)
 
 
 def compile_allocator() -> None:
     """Run every kernel once. The first time takes half a minute; then they load from a cache."""
     clos = Clos.model_validate({"leaves": 2, "spines": 6, "hosts_per_leaf": 7, "rate": "1Gbps"})
-    graph = Fabric(clos.build("warm-up")).graph
-    src = np.arange(7, dtype=np.int32)
+    fabric = Fabric(clos.build("warm-up"))
+    graph, src = fabric.graph, np.arange(7, dtype=np.int32)
     dst, ones = src + np.int32(7), np.ones(7)
     paths = plan_paths(graph, src, dst, ones).paths
     piled = no_paths(graph, 7)
     piled[:6] = paths[0]
     plan_paths(graph, src, dst, np.arange(1.0, 8.0), previous=piled)
     fair_rates(ecmp_routes(graph, src, dst), graph.capacity_bps, ones, ones * np.inf)
+    hashed_paths(graph, src, dst, 1)
+    admit(graph, PinRequests(src, dst, paths, ones > 0, ones > 0), src, fabric.rule_room)
+    plan_stripes(graph, paths, ones, dst, Routes.of_paths(paths).load(ones, len(graph.head)))

@@ -15,6 +15,7 @@ _FIRST_ADDRESS = int(IPv4Address("10.0.0.0"))
 
 Rate = Annotated[float, BeforeValidator(lambda value: parse_rate(str(value)))]
 Count = Annotated[int, Field(ge=1, le=MAX_LINKS)]
+RuleCount = Annotated[int, Field(ge=0, le=10**9)]
 
 
 class Clos(BaseModel):
@@ -32,6 +33,7 @@ class Clos(BaseModel):
     cores: Annotated[int, Field(ge=0, le=MAX_LINKS)] = 0
     rails: Count = 1
     parallel: Count = 1
+    max_rules: RuleCount | None = None
 
     @model_validator(mode="after")
     def _fits_together(self) -> "Clos":
@@ -91,7 +93,7 @@ class Clos(BaseModel):
 
         step = 10 ** max(2, len(str(max(len(leaves), len(spines)))))
         switches = tuple(
-            Switch(switch, tier * step + i + 1)
+            Switch(switch, tier * step + i + 1, max_rules=self.max_rules)
             for tier, names in enumerate((leaves, spines, cores))
             for i, switch in enumerate(names)
         )

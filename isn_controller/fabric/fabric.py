@@ -5,9 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from isn_controller.allocator.graph import NO_SWITCH, Graph, build_graph
+from isn_controller.allocator.graph import NO_SWITCH, UNLIMITED, UNPROGRAMMED, Graph, build_graph
 from isn_controller.errors import InputError, suggestion
-from isn_controller.fabric.topology import MAX_TIERS, Port, Topology
+from isn_controller.fabric.topology import MAX_TIERS, Port, Switch, Topology
+
+
+def _rule_room(switch: Switch) -> int:
+    if switch.dpid is None:
+        return UNPROGRAMMED
+    return UNLIMITED if switch.max_rules is None else switch.max_rules
 
 
 class Fabric:
@@ -28,6 +34,7 @@ class Fabric:
             np.array([cabled.get(nic, -1) for nic in self.nics], np.int32),
             np.array([switch.tier or 0 for switch in topology.switches], np.int32),
         )
+        self.rule_room = np.array(list(map(_rule_room, topology.switches)), np.int32)
         if self.graph.tiers > MAX_TIERS:
             top = topology.switches[int(self.graph.tier.argmax())].name
             raise InputError(
@@ -83,6 +90,12 @@ class Fabric:
     def path_names(self, links: Iterable[int]) -> list[str]:
         """Return the egress port at each hop of a path."""
         return [str(self.ports[link]) for link in links if link >= 0]
+
+    def why_no_rule(self, switch: int) -> str:
+        name, dpid, _, max_rules = self.topology.switches[switch]
+        if dpid is None:
+            return f"{name} chooses the path, and has no dpid"
+        return f"{name} has room for {max_rules} rules, and other flows took it"
 
     def why_unreachable(self, src: int, dst: int) -> str:
         """Return the reason for two NICs having no path between them."""

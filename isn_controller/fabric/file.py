@@ -74,7 +74,7 @@ def _topology(parsed: TopologyFile, name: str) -> Topology:
     )
     return Topology(
         name,
-        tuple(Switch(switch.name, switch.dpid, switch.tier) for switch in parsed.switches),
+        tuple(Switch(s.name, s.dpid, s.tier, s.max_rules) for s in parsed.switches),
         hosts,
         tuple(Link(e.endpoints[0], e.endpoints[1], e.rate, e.down) for e in parsed.links),
     )

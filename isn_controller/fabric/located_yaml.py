@@ -11,15 +11,15 @@ from typing import Any
 import yaml
 
 from isn_controller.errors import InputError
+from isn_controller.textfile import read_bytes
 
-MAX_BYTES = 256 << 20
 MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 5_000_000
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 
 
 class Mapping(dict[str, Any]):
-    """A mapping with lower-case keys."""
+    """A key without a value is only in `lines`."""
 
     __slots__ = ("line", "lines")
     line: int
@@ -43,16 +43,10 @@ def line_of(document: Any, place: Sequence[str | int]) -> int:
     return int(line)
 
 
-def load(path: Path) -> Any:
-    """Return the file's one document."""
+def load(path: Path, fold_keys: bool = True) -> Any:
+    """Return the file's one document, by default with its keys in lower case."""
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
-        return _build(data, path)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+        return _build(read_bytes(path), path, fold_keys)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = ", ".join(filter(None, (error.context, error.problem)))
@@ -61,7 +55,7 @@ def load(path: Path) -> Any:
         raise InputError(f"{path}: not UTF-8 text ({error.reason}); save it as UTF-8") from None
 
 
-def _build(data: bytes, path: Path) -> Any:
+def _build(data: bytes, path: Path, fold_keys: bool) -> Any:
     documents = top = Items()
     top.lines = []
     stack: list[tuple[Items, str | None, int]] = []
@@ -84,7 +78,7 @@ def _build(data: bytes, path: Path) -> Any:
             top.line, top.lines = line, []
             continue
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
-            value = _pair_up(top, path) if kind is yaml.MappingEndEvent else top
+            value = _pair_up(top, path, fold_keys) if kind is yaml.MappingEndEvent else top
             top, anchor, start = stack.pop()
             line, size = value.line, count - start
         elif kind is yaml.AliasEvent:
@@ -108,13 +102,13 @@ def _build(data: bytes, path: Path) -> Any:
     return documents[0] if documents else None
 
 
-def _pair_up(items: Items, path: Path) -> Mapping:
+def _pair_up(items: Items, path: Path, fold_keys: bool) -> Mapping:
     mapping = Mapping()
     mapping.line, mapping.lines = items.line, {}
     for key, value, line in zip(items[::2], items[1::2], items.lines[::2], strict=True):
         if not isinstance(key, str):
             raise InputError(f"{path}:{line}: a key must be plain text")
-        key = key.lower()
+        key = key.lower() if fold_keys else key
         if key in mapping.lines:
             raise InputError(f"{path}:{line}: {key} repeats line {mapping.lines[key]}; keep one")
         mapping.lines[key] = line

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import ErrorDetails
 
 from isn_controller.errors import InputError, suggestion
-from isn_controller.fabric.clos import Clos, Rate
+from isn_controller.fabric.clos import Clos, Rate, RuleCount
 from isn_controller.fabric.topology import MAX_TIERS, Port
 
 VERSION = 1
@@ -35,14 +35,14 @@ def endpoint(text: Any) -> Port:
     return Port(node.strip(), port_name(port))
 
 
-def _address(text: str) -> str:
+def address(text: str) -> str:
     try:
-        address = IPv4Address(text.strip().partition("/")[0])
+        found = IPv4Address(text.strip().partition("/")[0])
     except ValueError:
         raise InputError(f"{text!r} is not an IPv4 address") from None
-    if address.is_multicast or address.is_unspecified or address.is_reserved:
-        raise InputError(f"{address} cannot be a NIC's address; give a unicast one")
-    return str(address)
+    if found.is_multicast or found.is_unspecified or found.is_reserved:
+        raise InputError(f"{found} cannot be a NIC's address; give a unicast one")
+    return str(found)
 
 
 def _dpid(value: Any) -> int:
@@ -67,11 +67,12 @@ class SwitchEntry(_Entry):
     name: Name
     dpid: Annotated[int, BeforeValidator(_dpid)] | None = None
     tier: Annotated[int, Field(ge=1, le=MAX_TIERS)] | None = None
+    max_rules: RuleCount | None = None
 
 
 class NicEntry(_Entry):
     name: Annotated[str, AfterValidator(port_name)]
-    ip: Annotated[str, AfterValidator(_address)]
+    ip: Annotated[str, AfterValidator(address)]
 
 
 class HostEntry(_Entry):

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from isn_controller.allocator.graph import NO_SWITCH
+from isn_controller.errors import some
 from isn_controller.fabric.fabric import Fabric
-
-_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -48,28 +47,23 @@ def _oversubscription(fabric: Fabric) -> float | None:
     return max(ratios, default=None)
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more
-
-
 def fabric_warnings(fabric: Fabric) -> list[str]:
     """Return what is legal in the fabric and probably not meant."""
     graph, switches, found = fabric.graph, fabric.topology.switches, []
     if loose := [str(fabric.nics[nic]) for nic in np.flatnonzero(graph.nic_link < 0)]:
-        found.append(f"NICs with no link: {_some(loose)}")
+        found.append(f"NICs with no link: {some(loose)}")
     if stray := [switches[switch].name for switch in np.flatnonzero(graph.tier == 0)]:
-        found.append(f"switches that reach no host: {_some(stray)}")
+        found.append(f"switches that reach no host: {some(stray)}")
     between = (graph.head != NO_SWITCH) & (graph.tail != NO_SWITCH)
     unused = np.flatnonzero((between & (graph.cut < 0))[::2])
     if flat := [f"{fabric.ports[2 * i]}–{fabric.ports[2 * i + 1]}" for i in unused]:
         found.append(
-            f"links that do not join neighbouring tiers carry nothing: {_some(flat)}; "
+            f"links that do not join neighbouring tiers carry nothing: {some(flat)}; "
             "if a switch's tier was inferred wrongly, state its `tier`"
         )
     leaves = np.unique(graph.head[graph.nic_link[graph.nic_link >= 0]])
     _, first = np.unique(graph.pod[-1, leaves], return_index=True)
     if len(first) > 1:
-        names = _some([switches[leaf].name for leaf in leaves[first]])
+        names = some([switches[leaf].name for leaf in leaves[first]])
         found.append(f"the fabric is in {len(first)} separate parts, around {names}")
     return found

@@ -22,6 +22,8 @@ class Switch(NamedTuple):
     name: str
     dpid: int | None = None
     tier: int | None = None
+    #: The most pin rules that ISN may put in it.
+    max_rules: int | None = None
 
 
 class Nic(NamedTuple):

@@ -32,3 +32,26 @@ def format_rate(rate_bps: float, digits: int = 4) -> str:
     """Return a rate in the form that `parse_rate` reads."""
     prefix = next((p for p in "TGMk" if rate_bps >= _PREFIXES[p.lower()]), "")
     return f"{rate_bps / _PREFIXES[prefix.lower()]:.{digits}g}{prefix}bps"
+
+
+_SIZE = re.compile(r"(.*?)\s*(?:([kmgt])(i?))?(b|bytes?)?", re.IGNORECASE)
+
+
+def split_size(text: str) -> tuple[str, float]:
+    """Return the number in `64MiB`, `2 GB` or `1000`, as text, and the bytes in its unit."""
+    match = _SIZE.fullmatch(text.strip())
+    number, prefix, binary, unit = match.groups("") if match else (text, "", "", "")
+    if unit == "b" and prefix.isupper():
+        raise InputError(f"size {text} could be bits or bytes; write bytes, like 2GB")
+    scale = 1024.0 ** " kmgt".index(prefix.lower()) if binary else _PREFIXES[prefix.lower()]
+    return number, scale
+
+
+def parse_size(text: str) -> float:
+    number, scale = split_size(text)
+    if (
+        not re.fullmatch(r"\d+\.?\d*(e\+?\d+)?", number, re.IGNORECASE)
+        or not 1 <= float(number) * scale <= 1e18
+    ):
+        raise InputError(f"{text!r} is not a size; write it like 1GB or 64MiB")
+    return float(number) * scale

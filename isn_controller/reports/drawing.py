@@ -7,21 +7,12 @@ import numpy as np
 
 from isn_controller.allocator.graph import FloatArray
 from isn_controller.fabric.fabric import Fabric
+from isn_controller.reports.colours import load_colour, load_width
+from isn_controller.reports.heatmap import Caption, Cell, heat_map
 
 _WIDTH, _ROW, _MARGIN, _CHARACTER = 520, 115, 16, 6.4
-#: Grey when idle, deep blue when full, and red where more is offered than the link can carry.
-_STOPS = (0.0, 0.1, 0.5, 1.0, 1.05, 1.5, 3.0)
-_COLOURS = np.array(
-    [
-        (205, 211, 219),
-        (190, 214, 236),
-        (104, 168, 219),
-        (18, 80, 155),
-        (18, 80, 155),
-        (235, 120, 40),
-        (180, 20, 30),
-    ]
-)
+#: Past this many, lines run together and a heat map shows more.
+_MOST_CABLES = 100
 
 
 class Box(NamedTuple):
@@ -48,18 +39,15 @@ class Drawing(NamedTuple):
     height: int
     boxes: list[Box]
     lines: list[Line]
-
-
-def load_colour(load: float) -> str:
-    return "#" + "".join(f"{round(np.interp(load, _STOPS, part)):02x}" for part in _COLOURS.T)
-
-
-def load_width(load: float) -> float:
-    return round(0.8 + 2.4 * min(load, 1.0), 2)
+    cells: list[Cell]
+    captions: list[Caption]
 
 
 def draw(fabric: Fabric, load: FloatArray) -> Drawing:
     """Return the picture of a fabric. `load` is by link, as a fraction of its rate."""
+    if len(fabric.topology.links) > _MOST_CABLES:
+        cells, captions, height = heat_map(fabric, load, _WIDTH)
+        return Drawing(_WIDTH, height, [], [], cells, captions)
     boxes, height = _place(fabric)
     between: dict[frozenset[str], list[int]] = defaultdict(list)
     for link, port in enumerate(fabric.ports):
@@ -79,7 +67,7 @@ def draw(fabric: Fabric, load: FloatArray) -> Drawing:
                 Line(x1, y1, x2, y2, load_colour(load[link]), load_width(load[link]), down, label)
             )
     lines.sort(key=lambda line: line.width)
-    return Drawing(_WIDTH, height, list(boxes.values()), lines)
+    return Drawing(_WIDTH, height, list(boxes.values()), lines, [], [])
 
 
 def _place(fabric: Fabric) -> tuple[dict[str, Box], int]:

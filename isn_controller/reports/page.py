@@ -1,21 +1,12 @@
 """Writing a report: one HTML file that needs nothing else, with users' text escaped."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from isn_controller.errors import InputError
-from isn_controller.reports.drawing import load_colour, load_width
-
-
-def check_writable(path: Path) -> None:
-    """Fail now, rather than after the work that the report describes."""
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    if not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(f"cannot write {path}: its folder is missing or read-only")
+from isn_controller.reports.colours import load_colour, load_width
 
 
 def write_page(path: Path, package: str, template: str, **values: Any) -> None:

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 from isn_controller.cli.console import err, out, print_json, warn
-from isn_controller.reports.page import check_writable
+from isn_controller.textfile import check_writable
 from isn_lab.experiment import Experiment, conduct
 from isn_lab.results import summary
 from isn_lab.results.report import write_report

@@ -76,7 +76,7 @@ class Network:
             script = [f"echo {value} > /proc/sys/net/{key}" for key, value in values.items()]
             run(self.on_host(host, ["sh", "-e"]), script)
         self.bridges = {switch.name: f"s{i}" for i, switch in enumerate(topology.switches)}
-        for name, dpid, _ in topology.switches:
+        for name, dpid, *_ in topology.switches:
             self._nodes[name] = net.addSwitch(self.bridges[name], dpid=f"{dpid:016x}")
         for link in topology.links:
             ends = {**self._end(link.a, 1), **self._end(link.b, 2)}

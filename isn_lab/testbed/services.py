@@ -21,8 +21,9 @@ _START_SECONDS = 300
 
 
 class Services:
-    def __init__(self, network: Network, log_dir: Path = RUN_DIR) -> None:
+    def __init__(self, network: Network, strategy: str | None, log_dir: Path = RUN_DIR) -> None:
         self._network, self._log_dir = network, log_dir
+        self._strategy = [f"--strategy={strategy}"] if strategy else []
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self.address = f"{network.management_address}:50051"
         TOPOLOGY_FILE.write_text(dump_topology(network.fabric.topology))
@@ -45,7 +46,7 @@ class Services:
             old.terminate()
             old.wait()
         options = [f"--topology={TOPOLOGY_FILE}", f"--listen={self.address}", f"--hash-seed={seed}"]
-        options.append(f"--openflow=127.0.0.1:{OPENFLOW_PORT}")
+        options += [f"--openflow=127.0.0.1:{OPENFLOW_PORT}", *self._strategy]
         self._spawn(
             "controller", [sys.executable, "-m", "isn_controller", "controller", *options], {}
         )

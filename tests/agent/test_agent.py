@@ -65,6 +65,8 @@ PACED, UNPACED = [70.6, 23.5], [None, None]
 
 @pytest.fixture
 def host(tmp_path_factory, monkeypatch):
+    # These sockets send nothing, and must not be found to limit themselves.
+    monkeypatch.setattr("isn_agent.activity._WINDOW_SECONDS", 1000)
     with ExitStack() as stack:
         host = Host(tmp_path_factory.mktemp("a"), stack)
         monkeypatch.setenv("ISN_AGENT", str(host.path))
@@ -111,7 +113,9 @@ def talk(path, key, *messages):
         sock.connect(str(path))
         with suppress(BrokenPipeError, ConnectionResetError):
             for message in messages:
-                sock.sendall((message if isinstance(message, str) else json.dumps(message)).encode() + b"\n")
+                sock.sendall(
+                    (message if isinstance(message, str) else json.dumps(message)).encode() + b"\n"
+                )
         return next(reply[key] for reply in map(json.loads, sock.makefile()) if key in reply)
 
 

@@ -10,15 +10,9 @@ from isn_controller.allocator.ecmp import ecmp_routes
 from isn_controller.allocator.paths import plan_paths
 from isn_controller.fabric.clos import fat_tree
 from tests.support.checker import Checker
-from tests.support.fabrics import clos, rough, with_down
+from tests.support.fabrics import clos, random_flows, rough, with_down
 
 SEEDS = st.integers(0, 10**6)
-
-
-def random_flows(rng, fabric, count):
-    src = rng.integers(len(fabric.nics), size=count)
-    dst = (src + rng.integers(1, len(fabric.nics), size=count)) % len(fabric.nics)
-    return src.astype(np.int32), dst.astype(np.int32)
 
 
 def permutation(rng, fabric):
@@ -43,7 +37,7 @@ def test_equal_flows_on_two_tiers_reach_every_leafs_bound(seed, leaves, spines, 
         for port, flows in Counter(path[hop] for path in crossing).items():
             assert flows <= math.ceil(by_leaf[leaf_of(port)] / (spines * parallel))
             worst = max(worst, flows)
-    assert placement.peak == placement.lower_bound == pytest.approx(worst / 100e9, abs=0)
+    assert [placement.peak * 100e9, placement.lower_bound * 100e9] == pytest.approx([worst] * 2)
 
 
 @given(SEEDS, st.sampled_from([4, 6, 8, 10]))

@@ -7,9 +7,8 @@ from isn_controller.allocator.pacing import flow_weights
 from isn_controller.allocator.paths import plan_paths
 from isn_controller.allocator.rates import fair_rates
 from isn_controller.allocator.routes import Routes
-from tests.allocator.test_paths import random_flows
 from tests.support.checker import Checker
-from tests.support.fabrics import clos, rough
+from tests.support.fabrics import clos, random_flows, rough
 
 
 @given(st.integers(0, 10**6), st.integers(1, 120))

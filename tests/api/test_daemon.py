@@ -3,7 +3,7 @@
 import math
 import queue
 import socket
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import grpc
 import pytest
@@ -39,7 +39,9 @@ def flows(channel):
 def session(channel, withdraw=True):
     """Give a function that sends a request as agent "a", and returns the answer to it."""
     requests = queue.Queue()
-    responses = agent_pb2_grpc.AgentServiceStub(channel).Session(iter(requests.get, None), timeout=20)
+    responses = agent_pb2_grpc.AgentServiceStub(channel).Session(
+        iter(requests.get, None), timeout=20
+    )
     sequences = iter(range(1, 1000))
 
     def ask(**fields):
@@ -61,7 +63,11 @@ def test_an_intent_gets_a_path_and_a_rate_and_repeating_it_changes_nothing(contr
         response = ask(intents=[GOOD])
         (assignment,) = response.assignments
         (stripe,) = assignment.stripes
-        assert (assignment.state, stripe.rate_bps, response.lease_seconds) == (STATE_PLANNED, 25e6, 2)
+        assert (assignment.state, stripe.rate_bps, response.lease_seconds) == (
+            STATE_PLANNED,
+            25e6,
+            2,
+        )
         assert (stripe.path[0], stripe.path[-1]) == ("h1:eth0", "leaf2:1")
         assert not ask(intents=[GOOD]).assignments
         (listed,) = run_json("isn", "flows", "--controller", controller.address)["flows"]
@@ -124,7 +130,10 @@ def test_health_and_reflection(channel):
 
 def test_nonsense_on_the_openflow_port_harms_nothing(controller, channel):
     host, port = controller.openflow.split(":")
-    with socket.create_connection((host, int(port)), timeout=10) as sock:
+    with (
+        socket.create_connection((host, int(port)), timeout=10) as sock,
+        suppress(ConnectionResetError),
+    ):
         sock.sendall(b"\x63\x00\x00\x08" * 8)
         while sock.recv(4096):
             pass

@@ -5,7 +5,9 @@ from tests.support.processes import free_port, run, run_json
 
 def test_a_generated_fabric_checks(tmp_path):
     options = "--leaves 4 --spines 2 --rails 2 --parallel 2 --hosts-per-leaf 8 --uplink-rate 50G"
-    (path := tmp_path / "f.yaml").write_text(run("isn", "topology", "generate", *options.split()).stdout)
+    (path := tmp_path / "f.yaml").write_text(
+        run("isn", "topology", "generate", *options.split()).stdout
+    )
     summary = run_json("isn", "topology", "check", path)
     assert (summary["hosts"], summary["nics"], summary["links"]) == (16, 32, 48)
     assert (summary["version"], summary["oversubscription"]) == (1, 4)

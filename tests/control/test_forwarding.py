@@ -37,7 +37,9 @@ def test_a_leafs_table_does_not_grow_with_remote_hosts():
 def test_named_ports_are_found_by_description():
     fabric = clos(leaves=2, spines=1, hosts_per_leaf=1)
     bench = Bench(fabric)
-    fabric.ports[:] = [p._replace(name=f"port{p.name}") if p.node == "leaf1" else p for p in fabric.ports]
+    fabric.ports[:] = [
+        p._replace(name=f"port{p.name}") if p.node == "leaf1" else p for p in fabric.ports
+    ]
     before = dict(bench.switches["leaf1"].rules)
     bench.switches["leaf1"].rules.clear()
     bench.start_controller()

@@ -28,7 +28,9 @@ def test_packets_and_their_acks_follow_the_plan(bench):
     for intent in intents:
         assert bench.assignment(intent).state is State.CONFIRMED
         assert bench.trace(intent.header) == [bench.path(intent)]
-        assert bench.trace(intent.header.reversed()) == [[peer[p] for p in bench.path(intent)[::-1]]]
+        assert bench.trace(intent.header.reversed()) == [
+            [peer[p] for p in bench.path(intent)[::-1]]
+        ]
         assert len(bench.trace(intent.header._replace(src_port=7))) == 4
 
 
@@ -59,7 +61,10 @@ def test_pins_and_their_groups_go_with_the_job(bench, how):
     before = tables()
     bench.announce(*(intents := crossing(bench)))
     assert bench.pins == 8
-    reports = {"withdrawn": Report(withdrawn=[i.id for i in intents]), "snapshot": Report(keep=set())}
+    reports = {
+        "withdrawn": Report(withdrawn=[i.id for i in intents]),
+        "snapshot": Report(keep=set()),
+    }
     bench.controller.report("agent", reports.get(how, Report()), bench.now)
     bench.settle(3.1 if how == "lease" else 0)
     assert tables() == before
@@ -138,3 +143,56 @@ def test_each_phase_of_a_job_is_balanced_on_its_own(bench):
         bench.announce(intent)
     assert len({bench.path(intent)[1] for intent in first}) == 2
     assert len({bench.path(intent)[1] for intent in second}) == 4
+
+
+def test_a_striped_flow_pins_each_of_its_ports_and_gives_them_back():
+    bench = Bench(clos(leaves=2, spines=3, hosts_per_leaf=4), headroom=0)
+    bench.announce(*(intents := crossing(bench, stripe_ports=(2001, 2002, 2003))))
+    (split,) = [intent for intent in intents if len(bench.assignment(intent).stripes) > 1]
+    assignment = bench.assignment(split)
+    assert assignment.state is State.CONFIRMED
+    assert [stripe.src_port for stripe in assignment.stripes] == [1000, 2001, 2002]
+    for stripe in assignment.stripes:
+        taken = bench.trace(split.header._replace(src_port=stripe.src_port))
+        assert taken == [bench.fabric.path_names(stripe.path)]
+    assert [bench.rate(intent) for intent in intents] == pytest.approx([75e9] * 4)
+    gone = next(intent for intent in intents if intent != split)
+    bench.controller.report("agent", Report(withdrawn=[gone.id]), bench.now)
+    bench.settle()
+    assert len(bench.assignment(split).stripes) == 1 and bench.pins == 6
+
+
+def test_a_stripes_port_can_pass_to_a_flow_of_its_own():
+    bench = Bench(clos(leaves=2, spines=3, hosts_per_leaf=4))
+    bench.announce(*(intents := crossing(bench, stripe_ports=(2001, 2002))))
+    claims = crossing(bench, port=2001)
+    bench.announce(*claims)
+    for intent in (*intents, *claims):
+        assert bench.trace(intent.header) == [bench.path(intent)]
+
+
+def test_a_rule_budget_is_kept_and_a_heavier_flow_takes_a_lighter_ones_place():
+    bench = Bench(clos(leaves=2, spines=4, hosts_per_leaf=4, max_rules=2))
+    for switch in bench.switches.values():
+        switch.pin_limit = 2
+    light, middle, heavy = (bench.intent(f"h{i}", f"h{i + 4}", weight=i) for i in (1, 2, 3))
+    bench.announce(light, middle)
+    path = bench.path(middle)
+    bench.announce(heavy)
+    assert "has room for 2 rules" in bench.assignment(light).reason
+    assert bench.path(middle) == path and bench.trace(heavy.header) == [bench.path(heavy)]
+
+
+def test_an_immovable_flow_keeps_its_path():
+    bench = Bench(clos(leaves=3, spines=2, hosts_per_leaf=2))
+    pairs = [("h1", "h3"), ("h4", "h5"), ("h2", "h6"), ("h3", "h1"), ("h5", "h4"), ("h6", "h2")]
+    paths = {}
+    for pair in pairs:
+        bench.announce(intent := bench.intent(*pair, immovable=True))
+        paths[intent] = bench.path(intent)
+    assert {intent: bench.path(intent) for intent in paths} == paths
+    assert Checker(bench.fabric.topology).peak(list(paths.values())) == 2 / 100e9
+    bench.announce(*(replace(intent, immovable=False) for intent in paths))
+    assert (
+        Checker(bench.fabric.topology).peak([bench.path(intent) for intent in paths]) == 1 / 100e9
+    )

@@ -97,7 +97,11 @@ def test_a_file_saved_as_utf16_is_read(load):
         ("links:", "---\nlinks:", ":10: a second document"),
         ("vendor: acme", "vendor: " + "[" * 99 + "]" * 99, ":7: nested more than 32 levels"),
         (GOOD, "", ":1: not a topology"),
-        (GOOD, "version: 1\nclos: {leaves: 9999, spines: 999, hosts_per_leaf: 1, rate: 1G}", "limit"),
+        (
+            GOOD,
+            "version: 1\nclos: {leaves: 9999, spines: 999, hosts_per_leaf: 1, rate: 1G}",
+            "limit",
+        ),
     ],
 )
 def test_a_bad_file_gets_line_and_cause(load, old, new, message):
@@ -114,7 +118,9 @@ def test_aliases_cannot_blow_a_file_up(load):
 
 def test_the_shipped_fabrics_have_their_shapes():
     summaries = {name: summarise(Fabric(load_topology(name))) for name in shipped()}
-    shapes = {n: (s.hosts, s.nics, s.switches_by_tier, s.oversubscription) for n, s in summaries.items()}
+    shapes = {
+        n: (s.hosts, s.nics, s.switches_by_tier, s.oversubscription) for n, s in summaries.items()
+    }
     assert shapes == {
         "fat-tree-4": (16, 16, [8, 8, 4], 1),
         "leaf-spine-8": (8, 8, [2, 4], 1),

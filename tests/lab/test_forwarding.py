@@ -60,7 +60,9 @@ def test_ecmp_spreads_udp_ports_evenly_over_the_top_tier(lab):
     with lab.counting() as sent:
         lab.output("h1", *TRAFFIC, "spray", lab.addresses[lab.last], 1000)
     top = "core" if "core1:1" in sent else "spine"
-    packets = [sum(n for p, n in sent.items() if p.startswith(f"{top}{i}:")) / 500 for i in (1, 2, 3, 4)]
+    packets = [
+        sum(n for p, n in sent.items() if p.startswith(f"{top}{i}:")) / 500 for i in (1, 2, 3, 4)
+    ]
     assert all(190 < count < 310 for count in packets), packets
 
 
@@ -85,7 +87,9 @@ for _ in range(50): s.sendto(bytes(1000), ("{lab.addresses[lab.last]}", 9)); tim
         lab.output("h1", "ping", "-qc1", lab.addresses[lab.last])
         lab.output("leaf1", "ip", "link", "set", device, "down")
         try:
-            eventually(lambda: "LINK_DOWN" in lab.ofctl("leaf1", "dump-ports-desc").split("LOCAL")[0])
+            eventually(
+                lambda: "LINK_DOWN" in lab.ofctl("leaf1", "dump-ports-desc").split("LOCAL")[0]
+            )
             with lab.counting() as sent:
                 lab.output("h1", sys.executable, "-c", send)
         finally:

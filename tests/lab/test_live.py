@@ -56,7 +56,9 @@ def test_exec_passes_signals_on(lab):
 
 @pytest.mark.parametrize(("source", "crosses"), [("192.0.2.1", True), ("198.18.0.1", False)])
 def test_each_nic_carries_its_own_traffic_at_its_scaled_rate(lab, source, crosses):
-    with lab.start("gpu.two", "iperf3", "-s", "-1", "--forceflush", stdout=subprocess.PIPE) as server:
+    with lab.start(
+        "gpu.two", "iperf3", "-s", "-1", "--forceflush", stdout=subprocess.PIPE
+    ) as server:
         server.stdout.readline()
         with lab.counting() as sent:
             report = lab.output("gpu.one", "iperf3", "-c", "192.0.2.77", "-B", source, "-Jt", 1)

@@ -60,7 +60,18 @@ def test_other_fabrics_and_workloads_give_right_results_on_even_links(options):
 
 
 def test_links_too_fast_for_the_cpu_bring_a_warning():
-    options = ["--modes", "lb", "--seeds", 1, "--link-rate", "5Gbps", "--seconds", 0.1, "--mtu", 9000]
+    options = [
+        "--modes",
+        "lb",
+        "--seeds",
+        1,
+        "--link-rate",
+        "5Gbps",
+        "--seconds",
+        0.1,
+        "--mtu",
+        9000,
+    ]
     (warning,) = run_json("isn-lab", "run", *options)["warnings"]
     assert "the CPU, not the links" in warning
 
@@ -77,3 +88,17 @@ def test_a_failing_command_fails_the_run():
     script = 'test "$ISN_LAB_HOST" != h6 && exec sleep 600'
     done = run("isn-lab", "run", "--modes", "ecmp", "--", "sh", "-c", script)
     assert done.returncode == 1 and "`sh` failed on h6 with exit status 1" in done.stderr
+
+
+def test_a_striped_ring_loads_three_uplinks_evenly(tmp_path):
+    fabric = tmp_path / "three.yaml"
+    fabric.write_text("version: 1\nclos: {leaves: 2, spines: 3, hosts_per_leaf: 4, rate: 25Mbps}")
+    # Whole flows would load them 2, 1 and 1, which is 1.5.
+    assert runs(f"--topology {fabric} --modes isn --seconds 2")["isn"]["busiest_over_mean"] < 1.08
+
+
+def test_a_researchers_strategy_decides_the_paths(tmp_path):
+    strategy = tmp_path / "first.py"
+    strategy.write_text("def choose(flows, capacity_bps): return [f.paths[0] for f in flows]")
+    loads = runs(f"--modes lb --seconds 0.3 --strategy {strategy}")["lb"]["link_load"]
+    assert loads["leaf1:5"] > 0.5 and loads["leaf1:6"] + loads["leaf1:7"] + loads["leaf1:8"] < 0.01

@@ -44,7 +44,9 @@ def hold(intents):
     link.send({"intents": intents})
     while sum(a["state"] != "planned" for a in settled.values()) < len(intents):
         assert select.select([link.sock], [], [], 10)[0]
-        settled |= {a["id"]: a for message in link.receive() for a in message.get("assignments", ())}
+        settled |= {
+            a["id"]: a for message in link.receive() for a in message.get("assignments", ())
+        }
     print(json.dumps(settled), flush=True)
     time.sleep(600)
 

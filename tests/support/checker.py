@@ -54,7 +54,9 @@ class Checker:
     def levels(self, paths, weights=None):
         """Return the weight per bit/s on each used switch-to-switch link."""
         load = Counter()
-        for path, weight in zip(paths, [1] * len(paths) if weights is None else weights, strict=True):
+        for path, weight in zip(
+            paths, [1] * len(paths) if weights is None else weights, strict=True
+        ):
             for port in filter(self.is_trunk, path):
                 load[port] += weight
         return {port: total / self.rate[port] for port, total in load.items()}

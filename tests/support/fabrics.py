@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from isn_controller.fabric.clos import Clos
 from isn_controller.fabric.fabric import Fabric
 
@@ -32,12 +34,24 @@ def rough(rng):
         shape["cores"] = spines * int(rng.integers(1, 4))
     else:
         shape = {"leaves": int(rng.integers(2, 7)), "spines": int(rng.integers(2, 6))}
-    fabric = clos(**shape, hosts_per_leaf=int(rng.integers(2, 6)), parallel=1 + (rng.random() < 0.2))
+    fabric = clos(
+        **shape, hosts_per_leaf=int(rng.integers(2, 6)), parallel=1 + (rng.random() < 0.2)
+    )
     broken, faster = rng.choice([0, 0.1, 0.2]), rng.choice([0, 0, 0.3])
 
     def change(link):
         if rng.random() < broken:
             return link._replace(down=True) if rng.random() < 0.8 else None
-        return link._replace(rate_bps=link.rate_bps * rng.choice([2, 4])) if rng.random() < faster else link
+        return (
+            link._replace(rate_bps=link.rate_bps * rng.choice([2, 4]))
+            if rng.random() < faster
+            else link
+        )
 
     return altered(fabric, change)
+
+
+def random_flows(rng, fabric, count):
+    src = rng.integers(len(fabric.nics), size=count)
+    dst = (src + rng.integers(1, len(fabric.nics), size=count)) % len(fabric.nics)
+    return src.astype(np.int32), dst.astype(np.int32)

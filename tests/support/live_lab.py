@@ -37,7 +37,9 @@ class LiveLab:
             for name, node in self.state["nodes"].items()
             if "ISN_BRIDGE" in node["environment"]
         }
-        script = "".join(f"ovs-ofctl -O OpenFlow13 {command} {b}; echo @;" for b in bridges.values())
+        script = "".join(
+            f"ovs-ofctl -O OpenFlow13 {command} {b}; echo @;" for b in bridges.values()
+        )
         dumps = self.output(next(iter(bridges)), "sh", "-ec", script).split("@")[:-1]
         return dict(zip(bridges, dumps, strict=True))
 
@@ -46,7 +48,9 @@ class LiveLab:
         return {
             f"{switch}:{port}": int(sent)
             for switch, dump in self._dump_all("dump-ports").items()
-            for port, sent in re.findall(r"port +(\d+):.*?tx pkts=\d+, bytes=(\d+)", dump, re.DOTALL)
+            for port, sent in re.findall(
+                r"port +(\d+):.*?tx pkts=\d+, bytes=(\d+)", dump, re.DOTALL
+            )
         }
 
     @contextmanager

@@ -94,7 +94,9 @@ def test_ranks_that_disagree_are_named():
     assert any("called all_reduce of 10" in str(error) for error in errors)
 
 
-@pytest.mark.parametrize(("how", "cause"), [("crash", "went away"), ("hang", "was silent for 0.5 s")])
+@pytest.mark.parametrize(
+    ("how", "cause"), [("crash", "went away"), ("hang", "was silent for 0.5 s")]
+)
 def test_a_lost_peer_is_named(how, cause):
     failed = threading.Event()
 

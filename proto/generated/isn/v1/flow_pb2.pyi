@@ -37,7 +37,7 @@ STATE_CONFIRMED: State
 STATE_FALLEN_BACK: State
 
 class Intent(_message.Message):
-    __slots__ = ("id", "job", "collective", "phase", "src", "dst", "protocol", "src_port", "dst_port", "size_bytes", "weight", "demand_bps", "ack_ratio", "can_pin", "can_pace")
+    __slots__ = ("id", "job", "collective", "phase", "src", "dst", "protocol", "src_port", "dst_port", "size_bytes", "weight", "demand_bps", "ack_ratio", "can_pin", "can_pace", "immovable", "stripe_ports")
     ID_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     COLLECTIVE_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +53,8 @@ class Intent(_message.Message):
     ACK_RATIO_FIELD_NUMBER: _ClassVar[int]
     CAN_PIN_FIELD_NUMBER: _ClassVar[int]
     CAN_PACE_FIELD_NUMBER: _ClassVar[int]
+    IMMOVABLE_FIELD_NUMBER: _ClassVar[int]
+    STRIPE_PORTS_FIELD_NUMBER: _ClassVar[int]
     id: str
     job: str
     collective: str
@@ -68,7 +70,9 @@ class Intent(_message.Message):
     ack_ratio: float
     can_pin: bool
     can_pace: bool
-    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., collective: _Optional[str] = ..., phase: _Optional[int] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., protocol: _Optional[_Union[Protocol, str]] = ..., src_port: _Optional[int] = ..., dst_port: _Optional[int] = ..., size_bytes: _Optional[float] = ..., weight: _Optional[float] = ..., demand_bps: _Optional[float] = ..., ack_ratio: _Optional[float] = ..., can_pin: _Optional[bool] = ..., can_pace: _Optional[bool] = ...) -> None: ...
+    immovable: bool
+    stripe_ports: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., collective: _Optional[str] = ..., phase: _Optional[int] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., protocol: _Optional[_Union[Protocol, str]] = ..., src_port: _Optional[int] = ..., dst_port: _Optional[int] = ..., size_bytes: _Optional[float] = ..., weight: _Optional[float] = ..., demand_bps: _Optional[float] = ..., ack_ratio: _Optional[float] = ..., can_pin: _Optional[bool] = ..., can_pace: _Optional[bool] = ..., immovable: _Optional[bool] = ..., stripe_ports: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Activity(_message.Message):
     __slots__ = ("id", "idle", "app_limited_bps")

@@ -1,0 +1,119 @@
+"""How good the allocator's plans are (computed).
+
+python -m benchmarks.quality
+"""
+
+from statistics import mean
+
+import numpy as np
+
+from benchmarks import baselines
+from benchmarks.targets import Targets, print_table
+from isn_controller.allocator.paths import no_paths, plan_paths
+from tests.support.checker import Checker
+from tests.support.fabrics import clos, random_flows, rough
+
+CASES = 200
+
+
+def peaks(seed: int, equal: bool) -> dict[str, float]:
+    """Return each method's busiest link on a fabric with failures, mixed rates or 3 tiers."""
+    rng = np.random.default_rng(seed)
+    while True:
+        fabric = rough(rng)
+        checker, graph = Checker(fabric.topology), fabric.graph
+        src, dst = random_flows(rng, fabric, int(rng.integers(8, 41 if equal else 25)))
+        ways = [
+            checker.all_paths(str(fabric.nics[a]), str(fabric.nics[b]))
+            for a, b in zip(src, dst, strict=True)
+        ]
+        regular = graph.tiers == 2 and len(set(graph.capacity_bps[graph.uplinks])) == 1
+        if not regular and any(len(paths) > 1 for paths in ways):
+            break
+    weight = np.ones(len(src)) if equal else rng.uniform(0.1, 1, len(src))
+    planned = [fabric.path_names(path) for path in plan_paths(graph, src, dst, weight).paths]
+    capacity = {port: rate / 100e9 for port, rate in checker.rate.items() if rate}
+    choices = [[path[1:-1] for path in paths] or [[]] for paths in ways]
+    problem = choices, weight.tolist(), capacity
+    return {
+        **{f"ECMP ×{n}": baselines.random_ecmp(*problem, n, rng) for n in (1, 4, 16)},
+        "first fit": baselines.greedy(*problem, first_fit=True),
+        "least loaded": baselines.greedy(*problem, first_fit=False),
+        "ISN": checker.peak(planned, weight) * 100e9,
+        "optimum": baselines.optimum(*problem),
+    }
+
+
+def small_cases(targets: Targets) -> None:
+    results = {
+        kind: [peaks(seed, kind == "equal") for seed in range(CASES)]
+        for kind in ("equal", "unequal")
+    }
+    methods = list(results["equal"][0])[:-1]
+    ratios = {
+        kind: [mean(c[m] / c["optimum"] for c in cases) for m in methods]
+        for kind, cases in results.items()
+    }
+    rows = [[kind, *(f"{ratio:.3f}" for ratio in row)] for kind, row in ratios.items()]
+    print_table(
+        f"Busiest link over the MILP optimum, mean of {CASES} cases", [["flows", *methods], *rows]
+    )
+    optimal = mean(case["ISN"] <= case["optimum"] * (1 + 1e-4) for case in results["equal"])
+    targets.check("equal flows: share of cases at the optimum", optimal, ">=", 0.95)
+    targets.check("unequal flows: mean over the optimum", ratios["unequal"][-1], "<=", 1.05)
+    worse = sum(
+        case["ISN"] > min(case["first fit"], case["least loaded"]) * (1 + 1e-9)
+        for cases in results.values()
+        for case in cases
+    )
+    targets.check("cases worse than either greedy method", worse, "<=", 0)
+
+
+def churn(seed: int) -> tuple[bool, int, int]:
+    """Make 1,000 changes. Return whether the plan matches a fresh one, its moves and admissions."""
+    rng = np.random.default_rng(seed)
+    fabric = clos(leaves=16, spines=8, hosts_per_leaf=8)
+    graph = healthy = fabric.graph
+    src, dst = random_flows(rng, fabric, 0)
+    paths, job, down = no_paths(graph, 0), np.empty(0, np.int64), list[int]()
+    moves = admitted = 0
+    for change in range(1000):
+        if rng.random() < 0.1:
+            if down and rng.random() < len(down) / 6:
+                down.pop(rng.integers(len(down)))
+            else:
+                down.append(int(rng.choice(graph.uplinks)))
+            capacity_bps = healthy.capacity_bps.copy()
+            capacity_bps[[link ^ side for link in down for side in (0, 1)]] = 0
+            graph = healthy._replace(capacity_bps=capacity_bps)
+        elif rng.random() < len(src) / 256:
+            keep = job != rng.choice(job)
+            src, dst, paths, job = src[keep], dst[keep], paths[keep], job[keep]
+        else:
+            ring = rng.choice(len(fabric.nics), rng.integers(2, 17), replace=False).astype(np.int32)
+            src, dst = np.append(src, ring), np.append(dst, np.roll(ring, 1))
+            paths = np.vstack([paths, no_paths(graph, len(ring))])
+            job, admitted = np.append(job, np.full(len(ring), change)), admitted + len(ring)
+        plan = plan_paths(graph, src, dst, np.ones(len(src)), previous=paths)
+        moves += int(((paths != plan.paths).any(axis=1) & (paths[:, 0] >= 0)).sum())
+        paths = plan.paths
+    return (
+        plan.peak <= plan_paths(graph, src, dst, np.ones(len(src))).peak * (1 + 1e-9),
+        moves,
+        admitted,
+    )
+
+
+def main() -> None:
+    targets = Targets()
+    small_cases(targets)
+    as_good, moves, admitted = np.array([churn(seed) for seed in range(40)]).sum(axis=0)
+    targets.check(
+        "after 1,000 changes: share of 40 runs as good as a fresh plan", as_good / 40, ">=", 0.95
+    )
+    print(f"       running flows moved, per flow admitted: {moves / admitted:.2f}")
+    targets.exit()
+
+
+if __name__ == "__main__":
+    main()

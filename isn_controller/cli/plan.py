@@ -1,0 +1,165 @@
+"""`isn plan`."""
+
+from dataclasses import replace
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from isn_controller.cli.console import (
+    HeadroomOption,
+    JsonOption,
+    StrategyOption,
+    TopologyOption,
+    err,
+    out,
+    print_json,
+)
+from isn_controller.defaults import DEFAULT_HEADROOM, MAX_STRIPES
+from isn_controller.errors import InputError
+from isn_controller.fabric.units import parse_size
+
+if TYPE_CHECKING:
+    from isn_controller.planning.summary import Summary
+
+#: Flows times seeds: by default, and at most.
+_USUAL_EFFORT, _MOST_EFFORT = 500_000, 20_000_000
+
+
+class PinBy(str, Enum):
+    CONNECTION = "connection"
+    PAIR = "pair"
+
+
+def plan(
+    topology: TopologyOption,
+    more_logs: Annotated[
+        list[Path] | None, typer.Argument(metavar="[LOG]...", help="Further NCCL logs.")
+    ] = None,
+    flows: Annotated[Path | None, typer.Option(help="A CSV file, or an htsim matrix.")] = None,
+    nccl_log: Annotated[
+        list[Path] | None, typer.Option(help="NCCL_DEBUG=INFO output of one job.")
+    ] = None,
+    layout: Annotated[
+        str | None, typer.Option(help="Parallel sizes, like dp=16,pp=4,ep=8.")
+    ] = None,
+    maps: Annotated[
+        list[str] | None,
+        typer.Option("--map", help="A log's host or NIC: OLD=NEW, or a file of them."),
+    ] = None,
+    nccl_use: Annotated[
+        str, typer.Option(help="The log's connections to plan.")
+    ] = "rings,trees,p2p",
+    size: Annotated[
+        str, typer.Option("--bytes", help="What a flow of unknown size sends.")
+    ] = "1GB",
+    pin_by: Annotated[
+        PinBy | None,
+        typer.Option(help="What a pin can tell apart. Default: pair for NCCL, else connection."),
+    ] = None,
+    stripes: Annotated[
+        int, typer.Option(min=1, max=MAX_STRIPES, help="The most connections a flow may use.")
+    ] = 1,
+    max_rules: Annotated[
+        int | None, typer.Option(min=0, max=10**9, help="Room for pins in every switch.")
+    ] = None,
+    headroom: HeadroomOption = DEFAULT_HEADROOM,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, max=10_000, help="ECMP hashes to try. Default: up to 100.")
+    ] = None,
+    strategy: StrategyOption = None,
+    as_json: JsonOption = False,
+    report: Annotated[Path | None, typer.Option(help="Write an HTML report here.")] = None,
+) -> None:
+    """Plan flows offline: is the fabric colliding, and what would ISN gain?"""
+    from isn_controller.control.intents import check_range
+    from isn_controller.control.warmup import compile_allocator, is_compiled
+    from isn_controller.fabric.fabric import Fabric
+    from isn_controller.fabric.file import load_topology
+    from isn_controller.fabric.strategy import load_planner
+    from isn_controller.planning import csv_flows, findings, htsim
+    from isn_controller.planning.layout import read_layout
+    from isn_controller.planning.nccl_flows import read_nccl
+    from isn_controller.planning.prediction import Simulator
+    from isn_controller.planning.solution import Options, Solution
+    from isn_controller.planning.summary import summarise
+    from isn_controller.textfile import check_writable, read_text
+
+    if [flows, nccl_log, layout].count(None) != 2 or (more_logs and not nccl_log):
+        raise InputError("give the flows by one of --flows FILE, --nccl-log LOG… or --layout SIZES")
+    check_range("--headroom", headroom, 0, 0.9)
+    default_bytes = parse_size(size)
+    if report:
+        check_writable(report)
+    network = load_topology(topology)
+    if max_rules is not None:
+        network = replace(
+            network, switches=tuple(s._replace(max_rules=max_rules) for s in network.switches)
+        )
+    fabric = Fabric(network)
+    if nccl_log:
+        uses = nccl_use.lower().replace(" ", "").split(",")
+        traffic = read_nccl([*nccl_log, *(more_logs or ())], fabric, maps or [], uses)
+    elif flows:
+        read = (
+            htsim.read_matrix if htsim.is_matrix(text := read_text(flows)) else csv_flows.read_csv
+        )
+        traffic = read(flows, text, fabric)
+    else:
+        traffic = read_layout(layout or "", fabric, default_bytes)
+    seeds = seeds or max(3, min(100, _USUAL_EFFORT // len(traffic.flows)))
+    if seeds * len(traffic.flows) > _MOST_EFFORT:
+        raise InputError(
+            f"--seeds may be up to {_MOST_EFFORT // len(traffic.flows)} for this many flows"
+        )
+    planner = load_planner(fabric, strategy)
+
+    if not is_compiled():
+        err.print("Compiling the allocator. This takes half a minute, once.")
+    compile_allocator()
+    by_pair = pin_by is PinBy.PAIR or (pin_by is None and traffic.closed_library)
+    solution = Solution(
+        fabric, traffic, Options(headroom, default_bytes, stripes, by_pair), planner
+    )
+    ecmp, isn = Simulator(solution).compare(seeds)
+    found = findings.findings(solution, ecmp, isn)
+    if as_json:
+        print_json({"flows": findings.flow_rows(solution), **found})
+    else:
+        _print_summary(summarise(solution, found))
+    if report:
+        from isn_controller.reports.drawing import draw
+        from isn_controller.reports.page import write_page
+
+        drawings = {
+            "ECMP": draw(fabric, ecmp.typical.offered),
+            "ISN": draw(fabric, isn.typical.offered),
+        }
+        write_page(
+            report,
+            "isn_controller.planning",
+            "plan.html",
+            summary=summarise(solution, found),
+            drawings=drawings,
+        )
+        err.print(f"Report: {report.resolve()}", soft_wrap=True)
+
+
+def _print_summary(summary: "Summary") -> None:
+    from rich.padding import Padding
+    from rich.table import Table
+
+    out.print(summary.title, style="bold")
+    out.print(summary.verdict)
+    for section in summary.sections:
+        table = Table(box=None, header_style="dim")
+        for title in section.header:
+            table.add_column(title, overflow="fold")
+        for row in section.rows:
+            table.add_row(*row)
+        out.print(f"\n{section.title}", style="bold")
+        out.print(table)
+    out.print("\nAssumptions", style="bold")
+    for note in summary.assumptions:
+        out.print(Padding(note, (0, 1), expand=False))

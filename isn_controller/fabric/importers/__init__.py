@@ -1,0 +1,1 @@
+"""Topologies from other tools' files."""

@@ -1,0 +1,1 @@
+"""`isn plan`: flows from users' files, planned offline and compared with ECMP."""

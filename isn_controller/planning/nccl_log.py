@@ -1,0 +1,180 @@
+"""The network connections in `NCCL_DEBUG=INFO` logs, of NCCL 2.4 onwards and RCCL.
+
+Each end of a connection logs its own NIC, so a `[send]` line must be joined to its `[receive]`
+line. They share ranks, channel and GPU ids, and name no communicator; where a job has several, a
+line's is worked out from the `comm … rank … nranks` lines of the same process.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from isn_controller.errors import InputError
+
+MAX_LINE_CHARACTERS = 1 << 20
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_RECORD = re.compile(r":(\d+):(\d+) \[(-?\d+)\] NCCL INFO ")
+_HOST = re.compile(r"[\w.\-]{1,253}")
+_HALF = re.compile(
+    r"(?:Ring|Channel) (\d+)(?:/(\d+))? ?: (\d+)(?:\[(\w+)\])? -> (\d+)(?:\[(\w+)\])? "
+    r"\[(send|receive)\] via NET/([^/]+)/(\d+)(?:.* comm (0x[0-9a-f]+))?"
+)
+_COMM = re.compile(r"comm (0x[0-9a-f]+) rank (\d+) nranks (\d+)(?:.* commId (0x[0-9a-f]+))?.*Init")
+_CHILD = re.compile(r"parent 0x[0-9a-f]+ (?:splitCount \d+ |childCount \d+ )?color (-?\d+)")
+_DEVICES = re.compile(r"NET/(\w+) ?: Using(.*)")
+_DEVICE = re.compile(r"\[(\d+)\]([\w.+\-]+)(?::(\d+\.\d+\.\d+\.\d+))?")
+_BOOTSTRAP = re.compile(r"Bootstrap ?: Using .*?:(\d+\.\d+\.\d+\.\d+)")
+_CONNECTED = re.compile(r"Connected (?:all )?(rings|trees|NVLS tree|binomial trees)")
+
+
+class End(NamedTuple):
+    """A NIC as NCCL knows it: a host, a transport plugin, and the plugin's device number."""
+
+    host: str
+    plugin: str
+    device: int
+
+
+class Connection(NamedTuple):
+    src: End
+    dst: End
+    #: rings, trees or p2p. Old releases do not say, and theirs count as rings.
+    use: str
+
+
+class _Comm(NamedTuple):
+    pointer: str
+    rank: int
+    size: int
+    #: What all of a communicator's ranks have in common, as far as the log tells.
+    identity: str
+    thread: str
+
+
+@dataclass(eq=False)
+class _Half:
+    #: Channel, connection index, and the rank and GPU of sender and receiver.
+    key: tuple[int, int, int, str, int, str]
+    sends: bool
+    end: End
+    pointer: str | None
+    thread: str
+    comms: list[_Comm]
+    use: str = "rings"
+
+    def communicators(self) -> set[str]:
+        """Return the communicators that this line could belong to; none if the log cannot say."""
+        src, dst = self.key[2], self.key[4]
+        fitting = [
+            c
+            for c in self.comms
+            if c.rank == (src if self.sends else dst) and c.size > max(src, dst)
+        ]
+        sure = [c for c in fitting if c.pointer == self.pointer]
+        sure = sure or [c for c in fitting if c.thread == self.thread]
+        return {comm.identity for comm in sure or fitting}
+
+
+@dataclass
+class NcclLog:
+    connections: list[Connection] = field(default_factory=list)
+    #: By host, plugin and number: a device's name and address, where the log gives them.
+    devices: dict[End, tuple[str, str]] = field(default_factory=dict)
+    #: By host: the address that it bootstrapped from.
+    addresses: dict[str, str] = field(default_factory=dict)
+    #: Sends whose receiving NIC was guessed, and sends whose receiving host is unknown.
+    guessed: int = 0
+    lost: int = 0
+
+
+def read_logs(paths: list[Path]) -> NcclLog:
+    log, halves = NcclLog(), list[_Half]()
+    comms: dict[tuple[str, ...], list[_Comm]] = defaultdict(list)
+    unlabelled: dict[tuple[str, ...], list[_Half]] = defaultdict(list)
+    for host, pid, thread, gpu, text in _records(paths):
+        process = (host, pid, gpu)
+        if match := _HALF.match(text):
+            key = (
+                int(match[1]),
+                int(match[2] or 0),
+                int(match[3]),
+                match[4],
+                int(match[5]),
+                match[6],
+            )
+            end = End(host, match[8], int(match[9]))
+            halves.append(_Half(key, match[7] == "send", end, match[10], thread, comms[process]))
+            if key[1] == 1:
+                halves[-1].use = "p2p"
+            else:
+                unlabelled[process].append(halves[-1])
+        elif match := _CONNECTED.match(text):
+            for half in unlabelled.pop(process, ()):
+                half.use = "rings" if match[1] == "rings" else "trees"
+        elif match := _COMM.search(text):
+            child = _CHILD.search(text)
+            identity = f"{match[4]}/{match[3]}/{child and child[1]}"
+            comms[process].append(_Comm(match[1], int(match[2]), int(match[3]), identity, thread))
+        elif match := _DEVICES.match(text):
+            for number, name, address in _DEVICE.findall(match[2]):
+                log.devices[End(host, match[1], int(number))] = (name, address)
+        elif match := _BOOTSTRAP.match(text):
+            log.addresses[host] = match[1]
+    _join(halves, comms, log)
+    return log
+
+
+def _records(paths: list[Path]) -> Iterator[tuple[str, str, str, str, str]]:
+    """Yield host, pid, thread, GPU and text. Records that share a line are told apart last."""
+    hosts: set[str] = set()
+    records: list[tuple[str, bool, str, str, str, str]] = []
+    for path in paths:
+        try:
+            with path.open(encoding="utf-8", errors="replace") as file:
+                while line := file.readline(MAX_LINE_CHARACTERS):
+                    before, *parts = (
+                        _RECORD.split(_COLOUR.sub("", line)) if "NCCL INFO" in line else [""]
+                    )
+                    for i in range(0, len(parts), 4):
+                        tail = _HOST.match(before[:-254:-1])
+                        word, before = tail[0][::-1] if tail else "", parts[i + 3]
+                        hosts.update([word] * (i == 0))
+                        if i + 4 < len(parts) or re.search("NET/|omm|Connected|Bootstrap", before):
+                            records.append(
+                                (word, i == 0, parts[i], parts[i + 1], parts[i + 2], before)
+                            )
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from None
+    for word, first, pid, thread, gpu, text in records:
+        endings = [word] if first else (word[i:] for i in range(len(word)) if word[i:] in hosts)
+        yield next(iter(endings), word), pid, thread, gpu, text
+
+
+def _join(halves: list[_Half], comms: dict[tuple[str, ...], list[_Comm]], log: NcclLog) -> None:
+    receivers = defaultdict(list)
+    for half in halves:
+        if not half.sends:
+            receivers[half.key].append((half.end, half.communicators()))
+    hosts_of_rank = defaultdict(set)
+    for (host, *_), own in comms.items():
+        for comm in own:
+            hosts_of_rank[comm.identity, comm.rank].add(host)
+    for half in (half for half in halves if half.sends):
+        possible = half.communicators()
+        ends = [
+            end
+            for end, theirs in receivers[half.key]
+            if possible & theirs or not possible or not theirs
+        ]
+        if guessed := not ends:
+            hosts = {host for identity in possible for host in hosts_of_rank[identity, half.key[4]]}
+            ends = [half.end._replace(host=host) for host in hosts]
+        ends = [end for end in ends if end.host != half.end.host] or ends
+        if len({end.host for end in ends}) == 1:
+            log.connections.append(Connection(half.end, ends[0], half.use))
+            log.guessed += guessed or len(set(ends)) > 1
+        else:
+            log.lost += 1

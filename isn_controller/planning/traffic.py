@@ -1,0 +1,39 @@
+"""The flows to be planned, whichever file they came from."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from isn_controller.control.intents import Protocol
+from isn_controller.errors import InputError
+
+MAX_FLOWS = 2_000_000
+
+
+class Demand(NamedTuple):
+    """One connection between two NICs. Zero stands for unknown, unlimited or any."""
+
+    src: int
+    dst: int
+    job: str
+    collective: str
+    size_bytes: float = 0.0
+    weight: float = 1.0
+    demand_bps: float = 0.0
+    protocol: Protocol = Protocol.TCP
+    src_port: int = 0
+    dst_port: int = 0
+    max_stripes: int = 0
+
+
+@dataclass
+class Traffic:
+    flows: list[Demand] = field(default_factory=list)
+    #: What had to be assumed, as sentences.
+    notes: list[str] = field(default_factory=list)
+    #: The sender is stock NCCL: it neither tells its ports nor takes a rate.
+    closed_library: bool = False
+
+    def add(self, flow: Demand) -> None:
+        if len(self.flows) == MAX_FLOWS:
+            raise InputError(f"more than {MAX_FLOWS:,} flows, which is the limit")
+        self.flows.append(flow)

@@ -39,7 +39,7 @@ def peaks(seed: int, equal: bool) -> dict[str, float]:
         **{f"ECMP ×{n}": baselines.random_ecmp(*problem, n, rng) for n in (1, 4, 16)},
         "first fit": baselines.greedy(*problem, first_fit=True),
         "least loaded": baselines.greedy(*problem, first_fit=False),
-        "ISN": checker.peak(planned, weight) * 100e9,
+        "ISN": float(checker.peak(planned, weight)) * 100e9,
         "optimum": baselines.optimum(*problem),
     }
 

@@ -22,6 +22,8 @@ from isn_agent.protocol import DEFAULT_SOCKET, MAX_ENTRIES, Message
 log = logging.getLogger(__name__)
 
 _BUSY_TICK, _IDLE_TICK, _RECONNECT_SECONDS = 0.02, 0.1, 0.5
+#: TCP takes seconds to recover from a cap near zero.
+_MIN_STRIPE_BPS = 250e3
 #: The values of ISN_ENFORCE, as (paths, rates).
 ENFORCE = {
     "both": (True, True),
@@ -60,7 +62,12 @@ class _Flow:
 
     def pace(self, total_bps: float | None) -> None:
         wanted = (
-            {port: share * total_bps for port, share in self.shares.items()} if total_bps else {}
+            {
+                port: max(share * total_bps, min(total_bps, _MIN_STRIPE_BPS))
+                for port, share in self.shares.items()
+            }
+            if total_bps
+            else {}
         )
         if wanted != self.applied_bps:
             for port in wanted.keys() | self.applied_bps.keys():
@@ -79,7 +86,12 @@ class AgentClient:
         can_pin, can_pace = ENFORCE[enforce]
         #: For each flow so far, the time from its first use to its path being confirmed.
         self.confirm_seconds: list[float] = []
-        self._common = {"job": job, "weight": weight, "can_pin": can_pin, "can_pace": can_pace}
+        self._common = {
+            "job": str(job),
+            "weight": float(weight),
+            "can_pin": can_pin,
+            "can_pace": can_pace,
+        }
         self._path = os.environ.get("ISN_AGENT") or DEFAULT_SOCKET
         self._flows: dict[socket.socket, _Flow] = {}
         self._by_id: dict[str, _Flow] = {}
@@ -114,8 +126,11 @@ class AgentClient:
             news = self._current != sizes.keys()
             self._current = set(sizes)
             for sock, size in sizes.items():
-                flow = self._flows.get(sock) or self._add(sock, spares, now)
-                facts = {"collective": collective, "phase": phase, "size_bytes": size}
+                try:
+                    flow = self._flows.get(sock) or self._add(sock, spares, now)
+                except OSError:
+                    continue  # the peer is gone, as the rank will find when it sends
+                facts = {"collective": collective, "phase": phase, "size_bytes": int(size)}
                 if not facts.items() <= flow.intent.items():
                     flow.intent, flow.reported = flow.intent | facts, None
                 flow.watch.wake(now)
@@ -245,7 +260,7 @@ class AgentClient:
 
     def _disconnect(self) -> None:
         if self._link:
-            self._link.sock.close()
+            tcp.hang_up(self._link.sock)
             self._link, self._lease_end = None, 0.0
             for flow in self._flows.values():
                 flow.reported = flow.assigned_bps = flow.assigned_shares = None

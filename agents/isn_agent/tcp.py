@@ -1,6 +1,7 @@
 """Pacing a TCP socket, and reading what the kernel knows about it. Linux only."""
 
 import socket
+from contextlib import suppress
 from struct import Struct
 from typing import NamedTuple
 
@@ -31,3 +32,9 @@ def pace(sock: socket.socket, payload_bps: float | None) -> None:
 def pacing_bps(sock: socket.socket) -> float | None:
     (rate,) = _RATE.unpack(sock.getsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, _RATE.size))
     return None if rate == _UNLIMITED else rate * 8.0
+
+
+def hang_up(sock: socket.socket) -> None:
+    """Close a socket so that its peer is told, even if a forked child still holds a copy."""
+    with sock, suppress(OSError):
+        sock.shutdown(socket.SHUT_WR)

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from itertools import islice
 from typing import Any
 
 import grpc
@@ -13,7 +12,7 @@ from isn.v1 import agent_pb2, agent_pb2_grpc, flow_pb2
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.2
-_ENTRIES_PER_REQUEST = 4096
+_REQUEST_BYTES = 15 << 20
 _CHANNEL_OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 1000),
@@ -32,9 +31,10 @@ class Upstream:
         self._activity: dict[str, flow_pb2.Activity] = {}
         #: By flow: whether its intent must be sent, and not just its activity.
         self._unsent: dict[str, bool] = {}
+        self._withdrawn: set[str] = set()
         self._news = asyncio.Event()
         self._lease_seconds = 3.0
-        self._closing = False
+        self._closing = self._streaming = False
         self._connected: bool | None = None
 
     def put(self, intent: flow_pb2.Intent) -> None:
@@ -48,6 +48,8 @@ class Upstream:
     def withdraw(self, flow_id: str) -> None:
         self._intents.pop(flow_id, None)
         self._activity.pop(flow_id, None)
+        if self._streaming:
+            self._withdrawn.add(flow_id)
         self._note(flow_id, True)
 
     def close(self) -> None:
@@ -70,8 +72,9 @@ class Upstream:
                 await asyncio.sleep(0 if self._closing else _RETRY_SECONDS)
 
     def _note(self, flow_id: str, intent_changed: bool) -> None:
-        self._unsent[flow_id] = intent_changed or self._unsent.get(flow_id, False)
-        self._news.set()
+        if self._streaming:  # otherwise the next snapshot will tell
+            self._unsent[flow_id] = intent_changed or self._unsent.get(flow_id, False)
+            self._news.set()
 
     async def _session(self, stub: Any) -> str:
         """Hold one stream, and return why it ended."""
@@ -93,6 +96,7 @@ class Upstream:
         except asyncio.TimeoutError:
             return "it does not answer"
         finally:
+            self._streaming = False
             writer.cancel()
             await asyncio.gather(writer, return_exceptions=True)
             call.cancel()
@@ -102,20 +106,30 @@ class Upstream:
             await call.write(request)
         await call.done_writing()
 
+    def _fill(self, request: agent_pb2.SessionRequest) -> None:
+        size = 0
+        for flow_id in list(self._unsent):
+            intent_changed = self._unsent.pop(flow_id)
+            if flow_id in self._withdrawn:
+                self._withdrawn.remove(flow_id)
+                request.withdrawn.append(flow_id)
+            if intent_changed and flow_id in self._intents:
+                request.intents.append(self._intents[flow_id])
+                size += request.intents[-1].ByteSize()
+            if flow_id in self._activity:
+                request.activity.append(self._activity[flow_id])
+            size += 2 * len(flow_id.encode()) + 24
+            if size > _REQUEST_BYTES:
+                return
+
     async def _requests(self) -> AsyncIterator[agent_pb2.SessionRequest]:
         """Yield a snapshot, then each batch of changes, and a renewal when there are none."""
         loop = asyncio.get_running_loop()
-        self._unsent = dict.fromkeys(self._intents, True)
+        self._unsent, self._withdrawn = dict.fromkeys(self._intents, True), set()
+        self._streaming = True
         request = agent_pb2.SessionRequest(agent=self._name, snapshot=True, sequence=1)
         while True:
-            for flow_id in list(islice(self._unsent, _ENTRIES_PER_REQUEST)):
-                intent_changed = self._unsent.pop(flow_id)
-                if flow_id not in self._intents:
-                    request.withdrawn.append(flow_id)
-                elif intent_changed:
-                    request.intents.append(self._intents[flow_id])
-                if flow_id in self._activity:
-                    request.activity.append(self._activity[flow_id])
+            self._fill(request)
             self._news.clear()
             yield request
             if not self._unsent:

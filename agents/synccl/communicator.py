@@ -1,5 +1,6 @@
 """A group of ranks, and the operations that they do together."""
 
+import atexit
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -84,7 +85,8 @@ class Communicator:
             raise
         self._transport = Transport(self.rank, group, connections, timeout)
         self._announced_bytes: dict[Kind, int] = {}
-        self._closed = False
+        self._closed, self._pid = False, os.getpid()
+        atexit.register(self.close)
 
     def all_reduce(self, array: Array) -> Array:
         """Replace `array` by the sum of all ranks' arrays, and return it."""
@@ -151,11 +153,14 @@ class Communicator:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self._close(in_good_order=error is None)
+        self._close(
+            in_good_order=error is None or (isinstance(error, SystemExit) and not error.code)
+        )
 
     def _close(self, in_good_order: bool) -> None:
-        if not self._closed:
+        if not self._closed and self._pid == os.getpid():  # a forked child leaves it alone
             self._closed = True
+            atexit.unregister(self.close)
             self._agent.close()
             self._transport.close(in_good_order)
 

@@ -90,6 +90,7 @@ def _gather(server: socket.socket, size: int, own: Address, deadline: float) -> 
                         joined.append(key.data[0])
                         error = error or _disagreement(hello, size, peers)
                         peers[hello["rank"]] = hello["listens"]
+        server.close()  # a rank that is answered may at once dial here for another group
         answer: dict[str, Any] = {"error": error}
         if not error:
             answer = {"peers": [peers[rank] for rank in range(size)]}

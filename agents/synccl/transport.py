@@ -133,10 +133,11 @@ class Transport:
         farewell = HEADER.pack(*Signature(self._signature.sequence + 1, Kind.CLOSE), 0, 0)
         for channel in self._channels.values():
             for outbound in channel:
-                with outbound.sock, suppress(OSError):
+                with suppress(OSError):
                     if in_good_order:
                         outbound.sock.settimeout(self._timeout)
                         outbound.sock.sendall(farewell, socket.MSG_NOSIGNAL)
+                tcp.hang_up(outbound.sock)
             for spare in channel.spares:
                 spare.close()
         for inbound in self._inbound.values():

@@ -21,7 +21,7 @@ from isn_controller.allocator.paths import Placement, no_paths, plan_paths
 from isn_controller.allocator.routes import Routes
 from isn_controller.allocator.stripes import Split, plan_stripes
 
-#: `plan_paths`, or a researcher's stand-in for it.
+#: `plan_paths`, or a researcher's stand-in for it, whose flows are never split.
 PathPlanner = Callable[..., Placement]
 
 
@@ -86,7 +86,7 @@ def allocate(
     if len(hashed):
         routes = routes.replace(hashed, ecmp_routes(graph, flows.src[hashed], flows.dst[hashed]))
     splits: dict[int, Split] = {}
-    if flows.max_stripes.max(initial=1) > 1:
+    if planner is plan_paths and flows.max_stripes.max(initial=1) > 1:
         for turn, seen in _turns(flows, placed):
             load = routes.load(flows.weight * seen, len(graph.head))
             most = np.where((flows.phase == turn) & ~flows.immovable, flows.max_stripes, 1).astype(

@@ -10,7 +10,7 @@ in turn.
 import numpy as np
 
 from isn_controller.allocator.graph import NO_LINK, Graph, IntArray
-from isn_controller.allocator.jit import kernel, leaf_kernel, scramble
+from isn_controller.allocator.jit import kernel, leaf_kernel, scramble, unsigned, wide
 
 
 def colour_paths(graph: Graph, src: IntArray, dst: IntArray, paths: IntArray) -> None:
@@ -31,11 +31,12 @@ def colour_edges(ends: IntArray, vertices: int, colours: int) -> IntArray:
     """Colour edge `e`, from left vertex `ends[2e]` to right vertex `ends[2e + 1]`."""
     colour = np.zeros(len(ends) // 2, np.int32)
     parts = 1
-    mate, half = np.empty_like(ends), np.empty(len(colour), np.int8)
-    slots = np.empty(2 * vertices * (colours & -colours), np.int32)
+    none = len(ends)
+    mate, half = np.empty(none + 1, np.uint32), np.empty(len(colour), np.uint8)
+    slots = np.empty(2 * vertices * (colours & -colours), np.uint32)
     while (colours // parts) % 2 == 0:
-        slots[: 2 * vertices * parts] = -1
-        _halve(ends, parts, colour, slots, mate, half)
+        slots[: 2 * vertices * parts] = none
+        _halve(ends.view(np.uint32), parts, colour.view(np.uint32), slots, mate, half)
         parts *= 2
     if colours > parts:
         _colour_odd(ends, vertices, parts, colours // parts, colour)
@@ -44,31 +45,36 @@ def colour_edges(ends: IntArray, vertices: int, colours: int) -> IntArray:
 
 @leaf_kernel
 def _halve(
-    ends: IntArray,
+    ends: np.ndarray,
     parts: int,
-    part: IntArray,
-    waiting: IntArray,
-    mate: IntArray,
+    part: np.ndarray,
+    waiting: np.ndarray,
+    mate: np.ndarray,
     half: np.ndarray,
 ) -> None:
-    """Split each part in two: pair the edges at every vertex, and alternate along the pairs."""
-    for edge in range(len(part)):
-        half[edge] = -1
-        for end in (2 * edge, 2 * edge + 1):
-            slot = (2 * ends[end] + (end & 1)) * parts + part[edge]
-            other = waiting[slot]
-            mate[end] = other
-            mate[end if other < 0 else other] = other if other < 0 else end
-            waiting[slot] = end if other < 0 else -1
-    for edge in range(len(part)):
-        if half[edge] < 0:
-            half[edge] = scramble(edge + parts) & 1
-            for start in (2 * edge, 2 * edge + 1):
-                side, end = half[edge], mate[start]
-                while end >= 0 and half[end >> 1] < 0:
+    """Split each part in two: pair the edges at every vertex, and alternate along the pairs.
+
+    Most of a plan's time is spent here. Indices are unsigned, which spares a check for negative
+    ones at each access, and an end with no mate points at a spare last entry.
+    """
+    none, one, unset = unsigned(len(ends)), unsigned(1), 2
+    for end in range(none):
+        slot = (unsigned(ends[end]) << one | end & one) * unsigned(parts) + part[end >> one]
+        other = unsigned(waiting[slot])
+        mate[end], mate[other] = other, end
+        waiting[slot] = end if other == none else none
+        half[end >> one] = unset
+    for edge in range(none >> one):
+        if half[edge] == unset:
+            half[edge] = first = scramble(wide(edge) + parts) & 1
+            for start in (edge << one, edge << one | one):
+                side, end = first, unsigned(mate[start])
+                while end != none and end >> one != edge:
                     side ^= 1
-                    half[end >> 1] = side
-                    end = mate[end ^ 1]
+                    half[end >> one] = side
+                    end = unsigned(mate[end ^ one])
+                if end != none:
+                    break  # the trail came round to its start
         part[edge] = 2 * part[edge] + half[edge]
 
 
@@ -123,12 +129,16 @@ def _enter(
     last: IntArray,
 ) -> int:
     """Write the NIC links, and list the flows that must leave their leaf."""
+    for f in range(len(src)):  # in loops of their own, these scattered reads overlap
+        last[f] = graph.nic_link[unsigned(dst[f])]
+    for f in range(len(src)):
+        flow[f] = graph.head[last[f]]
     climbing = 0
     for f in range(len(src)):
-        first, final = graph.nic_link[src[f]], graph.nic_link[dst[f]]
+        first, final = graph.nic_link[unsigned(src[f])], last[f]
         if first == NO_LINK or final == NO_LINK:
             continue
-        a, b = graph.head[first], graph.head[final]
+        a, b = graph.head[unsigned(first)], flow[f]
         height = 1
         while height < len(graph.pod) and graph.pod[height, a] != graph.pod[height, b]:
             height += 1

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isn_controller.allocator.graph import FloatArray, Graph, IntArray
-from isn_controller.allocator.jit import leaf_kernel, wide
+from isn_controller.allocator.jit import leaf_kernel, unsigned
 
 
 class Cuts(NamedTuple):
@@ -33,8 +33,8 @@ def survey(graph: Graph, load: FloatArray, grain: float) -> Cuts:
 @leaf_kernel
 def _survey(graph: Graph, load: FloatArray, grain: float, cuts: Cuts) -> None:
     for uplink in graph.uplinks:
-        for link in (wide(uplink), uplink ^ 1):
-            cut, capacity = graph.cut[link], graph.capacity_bps[link]
+        for link in (unsigned(uplink), unsigned(uplink ^ 1)):
+            cut, capacity = unsigned(graph.cut[link]), graph.capacity_bps[link]
             if capacity > 0:
                 cuts.load[cut] += load[link]
                 cuts.capacity_bps[cut] += capacity
@@ -48,17 +48,30 @@ def mean_levels(cuts: Cuts) -> FloatArray:
     return cuts.load / np.maximum(cuts.capacity_bps, 1e-300)
 
 
+def _floors(cuts: Cuts, tolerance: float) -> FloatArray:
+    return np.maximum(cuts.room, mean_levels(cuts)) * (1 + tolerance)
+
+
+def may_improve(cuts: Cuts, tolerance: float) -> bool:
+    return bool((cuts.peak > _floors(cuts, tolerance)).any())
+
+
 def crowded_links(graph: Graph, load: FloatArray, cuts: Cuts, tolerance: float) -> IntArray:
     """Return the links whose cut has room for some of their load, busiest first."""
-    floor = np.maximum(cuts.room, mean_levels(cuts)) * (1 + tolerance)
-    if not (cuts.peak > floor).any():
-        return np.empty(0, np.int32)
-    links = np.flatnonzero(
-        (load > np.minimum(floor, 1e200)[graph.cut] * graph.capacity_bps) & (graph.cut >= 0)
-    )
-    links = links[graph.capacity_bps[links] > 0]
-    order = np.argsort(-load[links] / graph.capacity_bps[links], kind="stable")
-    return links[order].astype(np.int32)
+    links = np.empty(2 * len(graph.uplinks), np.int32)
+    links = links[: _list_above(graph, load, _floors(cuts, tolerance), links)]
+    return links[np.argsort(-load[links] / graph.capacity_bps[links], kind="stable")]
+
+
+@leaf_kernel
+def _list_above(graph: Graph, load: FloatArray, floor: FloatArray, links: IntArray) -> int:
+    count = 0
+    for link in range(len(graph.cut)):
+        cut, capacity = graph.cut[link], graph.capacity_bps[link]
+        if cut >= 0 and capacity > 0 and load[link] > floor[unsigned(cut)] * capacity:
+            links[count] = link
+            count += 1
+    return count
 
 
 def whole_grain_bound(graph: Graph, cuts: Cuts, grain: float) -> float:

@@ -10,6 +10,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 #: Widens an index. Numba compiles a kernel again for each integer type that it is called with.
 wide = cast(Callable[[Any], int], numba.int64)
+unsigned = cast(Callable[[Any], int], numba.uint64)
 
 
 def kernel(function: _Function) -> _Function:

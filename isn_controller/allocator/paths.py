@@ -13,7 +13,7 @@ from isn_controller.allocator.chains import new_chains
 from isn_controller.allocator.colouring import colour_paths
 from isn_controller.allocator.cuts import (
     Cuts,
-    crowded_links,
+    may_improve,
     heaviest_flow_bound,
     mean_levels,
     survey,
@@ -21,12 +21,14 @@ from isn_controller.allocator.cuts import (
 )
 from isn_controller.allocator.ecmp import hashed_paths
 from isn_controller.allocator.graph import NO_LINK, BoolArray, FloatArray, Graph, IntArray
-from isn_controller.allocator.jit import leaf_kernel
+from isn_controller.allocator.jit import leaf_kernel, unsigned
 from isn_controller.allocator.repair import Repair
 from isn_controller.allocator.search import new_search, place_greedily
 
 #: A change that breaks paths moves at most this many flows for each path that it broke.
 MOVES_PER_BROKEN_PATH = 3
+#: A fresh plan of up to this many flows that misses its bound is tried again from greedy starts.
+_SMALL, _RESTARTS = 200, 6
 
 
 class Placement(NamedTuple):
@@ -47,7 +49,7 @@ def path_weights(
 ) -> FloatArray:
     """Return how heavy each flow is for a link: its weight, less if it cannot fill its NIC."""
     nic_bps = np.maximum(graph.capacity_bps[graph.nic_link[src]], 1.0)
-    return weight * np.minimum(demand_bps / nic_bps, 1.0)
+    return weight * np.clip(demand_bps / nic_bps, 1e-9, 1.0)
 
 
 def plan_paths(
@@ -65,43 +67,70 @@ def plan_paths(
     A flow with a live path in `previous` keeps it unless moving it lowers a link's load, and an
     `immovable` one always keeps it. `background` is weight by link that cannot be moved.
     """
-    count = len(src)
-    paths = no_paths(graph, count) if previous is None else previous.copy()
-    load = np.zeros(len(graph.head)) if background is None else background.copy()
-    grain = _grain(weight)
-    had_path = paths[:, 0] != NO_LINK
+    problem = _Problem(graph, src, dst, weight, immovable, background)
+    if previous is not None and (had_path := previous[:, 0] != NO_LINK).any():
+        paths = previous.copy()
+        if graph.tiers > 2:
+            _end_detours(graph, src, dst, paths)
+        return problem.complete(paths, had_path)
 
-    if not had_path.any():
-        if grain:
-            colour_paths(graph, src, dst, paths)
-        else:
-            order = np.argsort(-weight, kind="stable")
-            in_order = no_paths(graph, count)
-            colour_paths(graph, src[order], dst[order], in_order)
-            paths[order] = in_order
-    elif graph.tiers > 2:
-        _end_detours(graph, src, dst, paths)
-    _load_live_paths(graph, paths, weight, load)
-    waiting = np.flatnonzero(paths[:, 0] == NO_LINK).astype(np.int32)
-    running = had_path & (paths[:, 0] != NO_LINK)
-    broken = int(had_path.sum() - running.sum())
+    paths, none = no_paths(graph, len(src)), np.zeros(len(src), np.bool_)
+    if problem.grain:
+        colour_paths(graph, src, dst, paths)
+    else:
+        order, in_order = np.argsort(-weight, kind="stable"), no_paths(graph, len(src))
+        colour_paths(graph, src[order], dst[order], in_order)
+        paths[order] = in_order
+    best = problem.complete(paths, none)
+    for attempt in range(_RESTARTS if len(src) <= _SMALL else 0):
+        if best.peak <= best.lower_bound * (1 + 1e-6):
+            break
+        other = problem.complete(no_paths(graph, len(src)), none, shuffle=attempt)
+        best = other if other.peak < best.peak * (1 - 1e-9) else best
+    return best
 
-    search = new_search(graph)
-    unit = float(weight.max(initial=1e-300)) / float(graph.capacity_bps.max(initial=1))
-    waiting = waiting[np.argsort(-weight[waiting], kind="stable")]
-    place_greedily(graph, search, waiting, src, dst, weight, unit, load, paths)
 
-    cuts = survey(graph, load, grain)
-    bound = _lower_bound(graph, cuts, paths, weight, grain if background is None else 0.0)
-    # Unequal flows can always be shuffled a little further. Running ones move only for a real gain.
-    tolerance = 1e-7 if grain and background is None else 0.02 if running.any() else 0.002
-    if len(crowded_links(graph, load, cuts, tolerance)):
-        movable = np.ones(count, np.bool_) if immovable is None else ~(immovable & running)
-        max_moves = (MOVES_PER_BROKEN_PATH - 1) * broken if broken else count
-        chains = new_chains(graph, paths, weight, movable, running, max_moves, load)
-        repair = Repair(graph, search, chains, grain, tolerance)
-        cuts = repair.run(bound, count - int(running.sum()))
-    return Placement(paths, float(cuts.peak.max(initial=0)), bound)
+class _Problem:
+    def __init__(
+        self,
+        graph: Graph,
+        src: IntArray,
+        dst: IntArray,
+        weight: FloatArray,
+        immovable: BoolArray | None,
+        background: FloatArray | None,
+    ) -> None:
+        self._graph, self._src, self._dst, self._weight = graph, src, dst, weight
+        self._immovable, self._background = immovable, background
+        self.grain = _grain(weight)
+
+    def complete(self, paths: IntArray, had_path: BoolArray, shuffle: int = 0) -> Placement:
+        """Place the flows that lack a live path, heaviest first or shuffled, and then repair."""
+        graph, weight, count = self._graph, self._weight, len(paths)
+        load = np.zeros(len(graph.head)) if self._background is None else self._background.copy()
+        _load_live_paths(graph, paths, weight, load)
+        live = paths[:, 0] != NO_LINK
+        waiting, search = np.flatnonzero(~live).astype(np.int32), new_search(graph)
+        if len(waiting):
+            waiting = waiting[np.argsort(-weight[waiting], kind="stable")]
+            if shuffle:
+                np.random.default_rng(shuffle).shuffle(waiting)
+            unit = float(weight.max(initial=1e-300) / graph.capacity_bps.max(initial=1))
+            place_greedily(graph, search, waiting, self._src, self._dst, weight, unit, load, paths)
+
+        cuts, running = survey(graph, load, self.grain), had_path & live
+        whole_grains = self.grain if self._background is None else 0.0
+        bound = _lower_bound(graph, cuts, paths, weight, whole_grains)
+        # Unequal flows can always be shuffled a little further. Running ones need a real gain.
+        tolerance = 1e-7 if whole_grains else 0.02 if running.any() else min(2e-3, 1e-6 * count)
+        if may_improve(cuts, tolerance):
+            fixed = np.zeros_like(running) if self._immovable is None else self._immovable & running
+            broken, kept = int(np.count_nonzero(had_path & ~live)), int(np.count_nonzero(running))
+            max_moves = (MOVES_PER_BROKEN_PATH - 1) * broken if broken else count
+            chains = new_chains(graph, paths, weight, ~fixed, running, max_moves, load)
+            repair = Repair(graph, search, chains, cuts, self.grain, tolerance)
+            cuts = repair.run(bound, count - kept, kept > 0)
+        return Placement(paths, float(cuts.peak.max(initial=0)), bound)
 
 
 def judge_paths(graph: Graph, paths: IntArray, weight: FloatArray) -> Placement:
@@ -139,15 +168,16 @@ def _lower_bound(
     return max(divided, heaviest_flow_bound(graph, cuts, paths, weight))
 
 
-@leaf_kernel
 def _load_live_paths(graph: Graph, paths: IntArray, weight: FloatArray, load: FloatArray) -> None:
-    """Add each path's weight to its links, or erase the path if one of them is down."""
+    """Erase the paths that have a link down, and add the others' weight between switches."""
+    if not graph.capacity_bps.min(initial=1):
+        paths[np.append(graph.capacity_bps == 0, False)[paths].any(axis=1)] = NO_LINK
+    _add_load(paths, weight, load)
+
+
+@leaf_kernel
+def _add_load(paths: IntArray, weight: FloatArray, load: FloatArray) -> None:
     for f in range(len(paths)):
-        live = True
-        for link in paths[f]:
-            live &= link == NO_LINK or graph.capacity_bps[link] > 0
-        for hop in range(paths.shape[1]):
-            if not live:
-                paths[f, hop] = NO_LINK
-            elif paths[f, hop] != NO_LINK:
-                load[paths[f, hop]] += weight[f]
+        for hop in range(1, paths.shape[1] - 1):
+            if paths[f, hop + 1] != NO_LINK:
+                load[unsigned(paths[f, hop])] += weight[f]

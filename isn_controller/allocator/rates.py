@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isn_controller.allocator.graph import NO_LINK, FloatArray, IntArray
-from isn_controller.allocator.jit import kernel, leaf_kernel
+from isn_controller.allocator.jit import kernel, leaf_kernel, unsigned
 from isn_controller.allocator.routes import Routes
 
 
@@ -45,17 +45,19 @@ def _cap_by_own_links(
     """Set each rate to the most that its unshared links allow, and list the flows that share."""
     start, links, share = routes
     for f in range(len(weight)):
-        for i in range(start[f], start[f + 1] if weight[f] > 0 else 0):
-            users[links[i]] = min(users[links[i]] + 1, 2)
+        if weight[f] > 0:
+            for i in range(unsigned(start[f]), unsigned(start[f + 1])):
+                users[unsigned(links[i])] = min(users[unsigned(links[i])] + 1, 2)
     count = 0
     for f in range(len(weight)):
         if weight[f] > 0 and start[f] < start[f + 1]:
             rate, limit, shares = demand_bps[f], NO_LINK, False
-            for i in range(start[f], start[f + 1]):
-                if users[links[i]] > 1:
+            for i in range(unsigned(start[f]), unsigned(start[f + 1])):
+                link = unsigned(links[i])
+                if users[link] > 1:
                     shares = True
-                elif capacity_bps[links[i]] < rate * share[i]:
-                    rate, limit = capacity_bps[links[i]] / share[i], links[i]
+                elif capacity_bps[link] < rate * share[i]:
+                    rate, limit = capacity_bps[link] / share[i], links[i]
             rates.rate_bps[f], rates.bottleneck[f], rising[count] = rate, limit, f
             count += shares
     return count

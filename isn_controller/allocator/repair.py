@@ -3,6 +3,8 @@
 Effort is counted in links looked at, not in seconds, so the same input gives the same plan.
 """
 
+from itertools import chain, cycle, islice
+
 import numpy as np
 
 from isn_controller.allocator.chains import MAX_STEPS, Chains, relieve
@@ -20,37 +22,47 @@ class Repair:
     """One run of the search over a set of paths, which it changes in place."""
 
     def __init__(
-        self, graph: Graph, search: Search, chains: Chains, grain: float, tolerance: float
+        self,
+        graph: Graph,
+        search: Search,
+        chains: Chains,
+        cuts: Cuts,
+        grain: float,
+        tolerance: float,
     ) -> None:
         self._graph, self._search, self._chains = graph, search, chains
         self._grain, self._tolerance = grain, tolerance
         self._failed_at = np.zeros(len(graph.head), np.int32)
-        self._stale = False
-        self._look()
+        self._cuts, self._stale = cuts, False
+        self._crowded = crowded_links(graph, chains.load, cuts, tolerance)
 
-    def run(self, bound: float, changed: int) -> Cuts:
-        """Improve the paths, with an effort that grows with the number of flows just placed."""
-        work = self._search.work
-        budget = int(work[0]) + 200_000 + 4_000 * min(changed, 500) + 150 * changed
-        for steps in _SHORT_CHAINS:
-            self._relieve_all(steps, budget)
-        spare = budget - int(work[0])
-        self._lower_peak(bound, int(work[0]) + 3_000_000 + 40_000 * min(changed, 200))
-        budget = int(work[0]) + spare
-        for steps in _LONG_CHAINS:
+    def run(self, bound: float, changed: int, running: bool) -> Cuts:
+        """Improve the paths, with an effort that grows with the number of flows just placed.
+
+        Running flows move as far as it takes to lower the busiest link, and only a few of them
+        for the sake of the others.
+        """
+        work, moves_left = self._search.work, self._chains.moves_left
+        for_the_rest = 200_000 + 1_500 * min(changed, 200) + 40 * changed
+        if not running:
+            budget = int(work[0]) + for_the_rest
+            for steps in _SHORT_CHAINS:
+                self._relieve_all(steps, budget)
+            for_the_rest = budget - int(work[0])
+        self._lower_peak(bound, int(work[0]) + 1_000_000 + 100_000 * min(changed, 100))
+        moves_left[0] = min(moves_left[0], 8 + changed // 2)
+        budget = int(work[0]) + for_the_rest
+        for steps in _SHORT_CHAINS if running else _LONG_CHAINS:
             self._relieve_all(steps, budget)
         self._look_if_stale()
         return self._cuts
 
-    def _look(self) -> None:
-        self._cuts = survey(self._graph, self._chains.load, self._grain)
-        self._crowded = crowded_links(self._graph, self._chains.load, self._cuts, self._tolerance)
-        self._search.work[0] += len(self._graph.uplinks) // 2 + 2_000
-
     def _look_if_stale(self) -> None:
         if self._stale:
-            self._stale = False
-            self._look()
+            graph, load, self._stale = self._graph, self._chains.load, False
+            self._cuts = survey(graph, load, self._grain)
+            self._crowded = crowded_links(graph, load, self._cuts, self._tolerance)
+            self._search.work[0] += len(graph.uplinks) + 2_000
 
     def _sweep(self, links: IntArray, steps: int, budget: int, persist: bool) -> int:
         relieved = _sweep(
@@ -61,7 +73,7 @@ class Repair:
             links,
             self._failed_at,
             self._tolerance,
-            steps,
+            min(steps, 4 * len(self._chains.paths)),
             budget,
             persist,
         )
@@ -76,16 +88,21 @@ class Repair:
 
     def _lower_peak(self, bound: float, budget: int) -> None:
         """Work on the busiest links alone, until they reach the bound or will not yield."""
-        attempt = 0
-        while self._search.work[0] < budget and attempt < _RETRIES:
+        work, load, capacity_bps = self._search.work, self._chains.load, self._graph.capacity_bps
+        while work[0] < budget:
             self._look_if_stale()
-            peak = self._cuts.peak.max()
-            level = self._chains.load[self._crowded] / self._graph.capacity_bps[self._crowded]
-            top = self._crowded[level >= peak * (1 - self._tolerance)]
-            if peak <= bound * (1 + self._tolerance) or not len(top):
+            peak, top = self._cuts.peak.max(), self._crowded
+            top = top[load[top] >= capacity_bps[top] * peak * (1 - self._tolerance / 2)]
+            if peak <= bound * (1 + self._tolerance):
                 return
-            if not self._sweep(top, _LONG_CHAINS[attempt % len(_LONG_CHAINS)], budget, True):
-                attempt += 1
+            for steps in chain(_SHORT_CHAINS, islice(cycle(_LONG_CHAINS), _RETRIES)):
+                # Each success reshapes the other chains, so short ones are worth trying again.
+                while len(top) and self._sweep(top, steps, budget, True):
+                    top = top[load[top] >= capacity_bps[top] * peak * (1 - self._tolerance / 2)]
+                if not len(top):
+                    break
+            if len(top) or not self._stale:
+                return
 
 
 @leaf_kernel

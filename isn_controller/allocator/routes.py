@@ -7,6 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isn_controller.allocator.graph import NO_LINK, FloatArray, IntArray
+from isn_controller.allocator.jit import leaf_kernel, unsigned
+
+
+@leaf_kernel
+def _pack(paths: IntArray, start: NDArray[np.int64], link: IntArray) -> None:
+    size = 0
+    for f in range(len(paths)):
+        for hop in range(paths.shape[1]):
+            link[unsigned(size)] = paths[f, hop]
+            size += paths[f, hop] != NO_LINK
+        start[f + 1] = size
 
 
 class Routes(NamedTuple):
@@ -21,13 +32,9 @@ class Routes(NamedTuple):
 
     @classmethod
     def of_paths(cls, paths: IntArray) -> "Routes":
-        if paths.min(initial=0) != NO_LINK:
-            start = np.arange(len(paths) + 1) * paths.shape[1]
-            return cls(start, paths.ravel(), np.ones(paths.size))
-        used = paths != NO_LINK
-        link = paths[used]
-        start = np.append(0, np.cumsum(used.ravel())[paths.shape[1] - 1 :: paths.shape[1]])
-        return cls(start, link, np.ones(len(link)))
+        start, link = np.zeros(len(paths) + 1, np.int64), np.empty(paths.size, np.int32)
+        _pack(paths, start, link)
+        return cls(start, link[: start[-1]], np.ones(start[-1]))
 
     @classmethod
     def of_splits(cls, splits: Iterable[list[tuple[IntArray, float]]]) -> "Routes":

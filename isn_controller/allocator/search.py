@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isn_controller.allocator.graph import NO_LINK, FloatArray, Graph, IntArray
-from isn_controller.allocator.jit import leaf_kernel, scramble, wide
+from isn_controller.allocator.jit import leaf_kernel, scramble, unsigned, wide
 
 #: A path that costs less than this overloads no link.
 HARMLESS = 0.5
@@ -42,6 +42,19 @@ def penalty(load: float, limit: float, allowed: float) -> float:
 
 
 @leaf_kernel
+def _step(load: float, weight: float, limit: float, allowed: float, noise: int) -> float:
+    """Return what it costs to put a weight on one link; see `cheapest_path`."""
+    if load + weight > max(limit, allowed):
+        step = penalty(load + weight, limit, allowed) - 0.5 * penalty(load, limit, allowed)
+        return step + scramble(noise & 0xFFFFFFF) * 4e-10
+    step = (load + weight) / limit
+    step *= step
+    step *= step
+    step *= step
+    return step if allowed == np.inf else 0.02 * min(step, 1.0)
+
+
+@leaf_kernel
 def cheapest_path(
     graph: Graph,
     search: Search,
@@ -64,6 +77,43 @@ def cheapest_path(
     work[0] += 8
     stamp = work[0]
     src, dst = graph.head[first], graph.head[final ^ 1]
+    for hop in range(len(path)):
+        path[hop] = NO_LINK
+
+    # Two leaves that are cabled alike, to top switches, need no search: their n-th uplinks meet.
+    ups, downs = graph.uplink_start[src], graph.uplink_start[dst]
+    degree = graph.uplink_start[src + 1] - ups
+    if len(graph.pod) == 3 and src != dst and 0 < degree == graph.uplink_start[dst + 1] - downs:
+        fewest, count, previous = 2, 0, -1
+        for i in range(degree):  # shortlist the pairs that overload the fewest links
+            up, down = graph.uplinks[unsigned(ups + i)], graph.uplinks[unsigned(downs + i)]
+            spine = graph.head[unsigned(up)]
+            if spine == previous or spine != graph.head[unsigned(down)]:
+                break
+            overloaded, previous = 0, spine
+            for at in (unsigned(up), unsigned(down ^ 1)):
+                limit = level * graph.capacity_bps[at]
+                if limit == 0 or wide(at) == avoid:
+                    overloaded = 3
+                elif len(allowed):
+                    overloaded += load[at] + weight > max(limit, allowed[at])
+            if overloaded <= fewest:
+                count = count * (overloaded == fewest) + 1
+                queue[0, count - 1], fewest = i, overloaded
+        else:
+            work[0] += degree
+            best = np.inf
+            for i in queue[0, :count]:
+                up, down, total = graph.uplinks[ups + i], graph.uplinks[downs + i] ^ 1, 0.0
+                for link in (wide(up), wide(down)):
+                    limit, allowance = level * graph.capacity_bps[link], np.inf
+                    if len(allowed):
+                        allowance = allowed[link]
+                    total += _step(load[link], weight, limit, allowance, stamp + link)
+                if total < best:
+                    best, path[0], path[1], path[2], path[3] = total, first, up, down, final
+            return best
+
     for side, end in ((0, src), (1, dst)):
         queue[side, 0], cost[side, end], via[side, end], visited[side, end] = end, 0, -1, stamp
     src_from, src_to, dst_from, dst_to = 0, 1, 0, 1
@@ -89,19 +139,9 @@ def cheapest_path(
                 limit = level * graph.capacity_bps[link]
                 if limit == 0:
                     continue
-                step = (load[link] + weight) / limit
-                step *= step
-                step *= step
-                step *= step
-                if len(allowed):
-                    step = 0.02 * min(step, 1.0)
-                    if load[link] + weight > max(limit, allowed[link]):
-                        step = penalty(load[link] + weight, limit, allowed[link])
-                        step -= 0.5 * penalty(load[link], limit, allowed[link])
-                        step += scramble((stamp + link) & 0xFFFFFFF) * 4e-10
-                    if link == avoid:
-                        step = 1e30
-                step += cost[side, switch]
+                allowance = allowed[link] if len(allowed) else np.inf
+                step = _step(load[link], weight, limit, allowance, stamp + link)
+                step = cost[side, switch] + (1e30 if link == avoid else step)
                 parent = graph.head[uplink]
                 if visited[side, parent] != stamp:
                     visited[side, parent] = stamp

@@ -92,6 +92,8 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
     ) -> None:
         try:
             async for request in requests:
+                if stream.agent not in self._controller.flows.by_agent:
+                    break  # its lease ran out; on a new stream it will send everything again
                 if self._streams.get(stream.agent) is stream:
                     self._apply(stream, request)
         except Exception as error:

@@ -1,5 +1,6 @@
 """`isn plan`."""
 
+import gc
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from isn_controller.planning.summary import Summary
 
 #: Flows times seeds: by default, and at most.
-_USUAL_EFFORT, _MOST_EFFORT = 500_000, 20_000_000
+_USUAL_EFFORT, _MOST_EFFORT = 350_000, 20_000_000
 
 
 class PinBy(str, Enum):
@@ -73,6 +74,7 @@ def plan(
     report: Annotated[Path | None, typer.Option(help="Write an HTML report here.")] = None,
 ) -> None:
     """Plan flows offline: is the fabric colliding, and what would ISN gain?"""
+    gc.disable()  # it would only rescan the millions of values in a large topology
     from isn_controller.control.intents import check_range
     from isn_controller.control.warmup import compile_allocator, is_compiled
     from isn_controller.fabric.fabric import Fabric

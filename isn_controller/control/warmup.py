@@ -1,5 +1,8 @@
 """Compiling the allocator before it is needed."""
 
+import ctypes
+import platform
+
 import numpy as np
 
 from isn_controller.allocator.budgets import PinRequests, admit
@@ -17,8 +20,17 @@ def is_compiled() -> bool:
     return is_cached(spread)
 
 
+def _keep_freed_memory() -> None:
+    """Have glibc reuse the allocator's arrays. Mapping them afresh is a third of a plan's time."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(trim_threshold, 64 << 20)
+        mallopt(mmap_threshold, 32 << 20)
+
+
 def compile_allocator() -> None:
     """Run every kernel once. The first time takes half a minute; then they load from a cache."""
+    _keep_freed_memory()
     clos = Clos.model_validate({"leaves": 2, "spines": 6, "hosts_per_leaf": 7, "rate": "1Gbps"})
     fabric = Fabric(clos.build("warm-up"))
     graph, src = fabric.graph, np.arange(7, dtype=np.int32)

@@ -86,6 +86,8 @@ class _Strategy:
                     found = (current,)
                 ends = str(fabric.nics[a]), str(fabric.nics[b])
                 flows[row] = Flow(*ends, float(weight[row]), found, current)
+        if not flows:
+            return judge_paths(graph, no_paths(graph, len(src)), weight)
         capacity_bps = dict(zip(self._link, graph.capacity_bps.tolist(), strict=True))
         chosen = _guarded(
             self._file, lambda: list(map(tuple, self._function(list(flows.values()), capacity_bps)))

@@ -4,13 +4,15 @@ import json
 import math
 import signal
 import socket
+import subprocess
+import time
 from contextlib import ExitStack, suppress
 
 import pytest
 
 from isn_agent import tcp
 from isn_agent.client import AgentClient
-from tests.support.processes import agent, daemon, eventually, free_port, run, run_json
+from tests.support.processes import agent, daemon, eventually, free_port, run, run_json, started
 
 TOPOLOGY = """
 version: 1
@@ -88,8 +90,19 @@ def test_rates_follow_activity_and_go_with_the_rank(host):
 def test_rates_lapse_while_isn_is_frozen_and_return_after(host, victim):
     getattr(host, victim).send_signal(signal.SIGSTOP)
     eventually(lambda: host.rates() == UNPACED)
+    time.sleep(0.3)  # past the lease, and short of the agent's giving up on its stream
     getattr(host, victim).send_signal(signal.SIGCONT)
+    eventually(lambda: len(host.flows()) == 2)
     eventually(lambda: host.rates() == PACED)
+
+
+def test_closing_withdraws_flows_that_a_forked_child_still_holds(host):
+    client, _ = host.senders[0]
+    with started(
+        "python", "-c", "input()", pass_fds=[client._link.sock.fileno()], stdin=subprocess.PIPE
+    ):
+        client.close()
+        eventually(lambda: len(host.flows()) == 1)
 
 
 def test_flows_are_planned_again_after_either_is_killed_and_restarted(host):

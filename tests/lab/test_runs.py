@@ -66,7 +66,7 @@ def test_links_too_fast_for_the_cpu_bring_a_warning():
         "--seeds",
         1,
         "--link-rate",
-        "5Gbps",
+        "1Gbps",
         "--seconds",
         0.1,
         "--mtu",

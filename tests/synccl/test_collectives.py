@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from synccl import CommunicationError, Communicator
-from tests.support.processes import eventually, free_port
+from tests.support.processes import eventually, free_port, started
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -142,3 +143,19 @@ def test_bad_arguments_are_refused_and_leave_the_group_usable():
         return comm.all_reduce(np.ones(1)).item()
 
     assert ranks(2, program) == [2, 2]
+
+
+@pytest.mark.parametrize("ending", ["", "with comm: sys.exit()"])
+def test_a_rank_that_is_done_may_exit_while_others_work(ending):
+    rendezvous = f"127.0.0.1:{free_port()}"
+    script = f"import numpy, synccl, sys\ncomm = synccl.Communicator(1, 3, '{rendezvous}')\n"
+    script += f"comm.gather(numpy.ones(5))\n{ending}"
+    with started("python", "-c", script) as early, ThreadPoolExecutor() as pool:
+
+        def gather(rank):
+            with Communicator(rank, 3, rendezvous, timeout=20) as comm:
+                assert early.wait(20) == 0
+                time.sleep(rank / 10)
+                return comm.gather(np.ones(5))
+
+        assert next(pool.map(gather, (0, 2))).sum() == 15

@@ -31,7 +31,8 @@ class AgentServiceServicer:
     def Session(self, request_iterator, context):
         """An agent's one stream. Every request is answered, and renews the lease on all of the agent's
         intents; send an empty one when there is nothing to say. Intents outlive a broken stream until
-        their lease ends. Repeating a request changes nothing.
+        their lease ends, and a stream whose lease has ended is closed. Repeating a request changes
+        nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

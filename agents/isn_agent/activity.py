@@ -4,13 +4,15 @@ Throughput alone cannot say: a paced flow is slow because it was told to be. Wha
 data is waiting for the network.
 """
 
+import math
 from collections import deque
 from typing import NamedTuple
 
 from isn_agent.tcp import Progress
 
-#: A flow keeps its rate through gaps shorter than this.
-HOLD_SECONDS = 0.06
+#: A flow keeps its rate through gaps shorter than this; or the longer time, while its rank is
+#: waiting for others inside an operation and will soon send again.
+HOLD_SECONDS, WAITING_HOLD_SECONDS = 0.06, 0.25
 _BACKLOG_BYTES = 2048
 _BULK_BYTES_PER_HOLD = 8192
 _WINDOW_SECONDS = 0.5
@@ -31,31 +33,31 @@ class Watch:
     def __init__(self, now: float) -> None:
         self.activity = Activity()
         self._busy_at = self._hungry_since = now
-        self._hold = HOLD_SECONDS
+        self._finished = False
         self._mark = (now, 0)
         self._samples: deque[tuple[float, Progress, bool]] = deque()
 
     def wake(self, now: float) -> None:
         """The application is about to send."""
-        self._busy_at, self._hold = now, HOLD_SECONDS
+        self._busy_at, self._finished = now, False
         if self.activity.idle:
             self.activity = Activity()
 
     def finish(self) -> None:
         """The application has moved on: the flow is idle as soon as its data has left."""
-        self._hold = 0.0
+        self._finished = True
 
-    def observe(self, now: float, sample: Progress) -> Activity:
+    def observe(self, now: float, sample: Progress, waiting: bool = False) -> Activity:
         backlog = sample.unsent_bytes >= _BACKLOG_BYTES
         bulk = sample.sent_bytes - self._mark[1] >= _BULK_BYTES_PER_HOLD
         if bulk or now - self._mark[0] >= HOLD_SECONDS:
             self._mark = (now, sample.sent_bytes)
-        if backlog or (bulk and self._hold):
+        if backlog or (bulk and not self._finished):
             self._busy_at = now
-        if now - self._busy_at > self._hold:
+        hold = 0 if self._finished else WAITING_HOLD_SECONDS if waiting else HOLD_SECONDS
+        if now - self._busy_at > hold:
             self._samples.clear()
-            self._hold = HOLD_SECONDS
-            self._busy_at = min(self._busy_at, now - HOLD_SECONDS)
+            self._busy_at, self._finished = -math.inf, False
             self._mark = self._mark if self.activity.idle else (now, sample.sent_bytes)
             self.activity = Activity(idle=True)
         else:
@@ -74,11 +76,10 @@ class Watch:
         while len(samples) > 1 and now - samples[1][0] >= _WINDOW_SECONDS:
             samples.popleft()
         then, before, _ = samples[0]
-        hungry_share = sum(hungry for *_, hungry in samples) / len(samples)
         if (
-            now - then < _WINDOW_SECONDS
-            or hungry_share >= _HUNGRY_SHARE
-            or now - self._hungry_since >= _HUNGRY_SECONDS
+            now - self._hungry_since >= _HUNGRY_SECONDS
+            or now - then < _WINDOW_SECONDS
+            or sum(hungry for _, _, hungry in samples) >= _HUNGRY_SHARE * len(samples)
         ):
             return 0.0
         need = max(1.0, (sample.sent_bytes - before.sent_bytes) * 8 / (now - then) * _MARGIN)

@@ -58,6 +58,8 @@ class _Flow:
     applied_bps: dict[int, float] = field(default_factory=dict)
 
     def progress(self) -> tcp.Progress:
+        if len(self.socks) == 1:
+            return tcp.progress(self.sock)
         return tcp.Progress(*map(sum, zip(*map(tcp.progress, self.socks.values()), strict=True)))
 
     def pace(self, total_bps: float | None) -> None:
@@ -86,6 +88,8 @@ class AgentClient:
         can_pin, can_pace = ENFORCE[enforce]
         #: For each flow so far, the time from its first use to its path being confirmed.
         self.confirm_seconds: list[float] = []
+        #: Set by the rank, while it is inside a collective.
+        self.in_operation = False
         self._common = {
             "job": str(job),
             "weight": float(weight),
@@ -213,7 +217,7 @@ class AgentClient:
         closed, tick = [], _IDLE_TICK
         for flow_id, flow in list(self._by_id.items()):
             try:
-                if not flow.watch.observe(now, flow.progress()).idle:
+                if not flow.watch.observe(now, flow.progress(), self.in_operation).idle:
                     tick = _BUSY_TICK
             except OSError:
                 closed.append(flow_id)

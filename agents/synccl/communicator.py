@@ -187,7 +187,9 @@ class Communicator:
                 else:
                     sizes = {out.sock: size // len(each) for each in channels for out in each}
                     self._agent.begin(name, kind.value, sizes)
+            self._agent.in_operation = True
             yield
+            self._agent.in_operation = False
         except BaseException:
             self._close(in_good_order=False)
             raise

@@ -118,6 +118,7 @@ def _choose(
     load, allowed, width = chains.load, chains.allowed, chains.paths.shape[1]
     trial, chosen = chains.undo[MAX_STEPS], chains.undo[MAX_STEPS + 1]
     best, best_score = -1, 1e29
+    wander = step > 2 and scramble(search.work[0] & 0xFFFFFFF) % 6 == 0  # breaks cycles
     start = slot = chains.first[link]
     for _ in range(_CANDIDATES if slot >= 0 else 0):
         f = slot // width
@@ -142,7 +143,7 @@ def _choose(
                 best, best_score = f, score
                 for hop in range(width):
                     chosen[hop] = trial[hop]
-                if cured and cost < HARMLESS and not chains.costly[f]:
+                if wander or (cured and cost < HARMLESS and not chains.costly[f]):
                     break
         if slot == start:
             break

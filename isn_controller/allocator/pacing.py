@@ -42,7 +42,8 @@ def plan_rates(
     otherwise hold back every flow whose few ACKs cross it.
 
     Pacing a flow that contends with nobody only costs throughput. So a flow is paced if it shares
-    a full link and gets less than it would alone.
+    a full link and gets less than it would alone; but not if its NIC's flows have equal parts of
+    that NIC, which the host's own queue gives them with no lag.
     """
     links = len(capacity_bps)
     usable = capacity_bps * (1 - headroom)
@@ -59,6 +60,11 @@ def plan_rates(
     np.minimum.at(alone, flow, usable[routes.link] / routes.share)
     contends = np.bincount(flow, contested[routes.link], len(weight)) > 0
     paced = contends & (weight > 0) & (rate < alone * 0.99)
+
+    sending = np.flatnonzero(paced)
+    nic = routes.link[routes.start[sending]]
+    uneven = np.abs(rate[sending] * users[nic] / usable[nic] - 1) > 0.02
+    paced[sending] = np.bincount(nic, uneven, links)[nic] > 0
 
     competing = np.flatnonzero(contested[routes.link] & (weight[flow] > 0))
     link, owner = routes.link[competing], job[flow[competing]]

@@ -13,8 +13,8 @@ from isn_controller.allocator.chains import new_chains
 from isn_controller.allocator.colouring import colour_paths
 from isn_controller.allocator.cuts import (
     Cuts,
-    may_improve,
     heaviest_flow_bound,
+    may_improve,
     mean_levels,
     survey,
     whole_grain_bound,

@@ -1,5 +1,6 @@
 """What all commands share: exit statuses, and where output goes."""
 
+import io
 import json
 import sys
 from typing import Annotated, Any
@@ -43,6 +44,8 @@ def warn(message: str) -> None:
 
 def run_app(app: typer.Typer) -> None:
     """Run a command. Bad input exits 2, and something missing or broken exits 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (InputError, UnavailableError) as error:

@@ -49,10 +49,18 @@ class Report:
 
 
 class Changes(NamedTuple):
-    #: The flows whose assignment is new.
+    #: The flows whose hosts must be told.
     flows: list[Flow]
     #: By dpid.
     batches: dict[int, Batch]
+
+
+def _orders(assignment: Assignment) -> tuple[object, ...]:
+    """Return what a host acts on. The rate of an unpaced flow is not part of that."""
+    stripes = (
+        assignment.stripes if assignment.paced else [stripe[:3] for stripe in assignment.stripes]
+    )
+    return assignment.pinned, assignment.state, assignment.reason, stripes
 
 
 class Controller:
@@ -204,7 +212,7 @@ class Controller:
             self._touched |= dict.fromkeys(bundle.flows)
 
     def _assign(self, flow: Flow) -> bool:
-        """Give the flow its assignment, and tell whether that is news."""
+        """Give the flow its assignment, and tell whether its host must hear of it."""
         bundle, generation = flow.bundle, self._generation + 1
         stripes = tuple(
             Stripe(path, header.src_port, share, share * flow.rate_bps)
@@ -213,7 +221,7 @@ class Controller:
         new = Assignment(
             generation, bundle.pinned, bundle.state, bundle.reason, stripes, flow.paced
         )
-        if flow.assignment and flow.assignment[1:] == new[1:]:
-            return False
-        flow.assignment, self._generation = new, generation
-        return True
+        old = flow.assignment
+        if old is None or old[1:] != new[1:]:
+            flow.assignment, self._generation = new, generation
+        return old is None or _orders(old) != _orders(new)

@@ -1,6 +1,7 @@
 """What hosts ask for and what they are told, as plain values."""
 
 import math
+import re
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from isn_controller.errors import InputError
 
 MAX_NAME = 256
 MAX_PHASE = 15
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 WEIGHT_RANGE = (1e-6, 1e6)
 MAX_SIZE_BYTES = 1e18
 #: One 66-byte ACK for two 1514-byte frames.
@@ -89,7 +91,7 @@ def check_name(field: str, value: str) -> None:
         raise InputError(f"{field} is empty")
     if len(value) > MAX_NAME:
         raise InputError(f"{field} has {len(value)} characters; the limit is {MAX_NAME}")
-    if not value.isprintable():
+    if _CONTROL.search(value):
         raise InputError(f"{field} {value!r} holds a control character")
 
 

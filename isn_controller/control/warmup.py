@@ -20,17 +20,18 @@ def is_compiled() -> bool:
     return is_cached(spread)
 
 
-def _keep_freed_memory() -> None:
+def _keep_working_memory() -> None:
     """Have glibc reuse the allocator's arrays. Mapping them afresh is a third of a plan's time."""
     if platform.libc_ver()[0] == "glibc":
         mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
         mallopt(trim_threshold, 64 << 20)
         mallopt(mmap_threshold, 32 << 20)
+        np.ones(24 << 20, np.uint8)  # maps the first of it now
 
 
 def compile_allocator() -> None:
     """Run every kernel once. The first time takes half a minute; then they load from a cache."""
-    _keep_freed_memory()
+    _keep_working_memory()
     clos = Clos.model_validate({"leaves": 2, "spines": 6, "hosts_per_leaf": 7, "rate": "1Gbps"})
     fabric = Fabric(clos.build("warm-up"))
     graph, src = fabric.graph, np.arange(7, dtype=np.int32)

@@ -46,7 +46,7 @@ def read_csv(path: Path, text: str, fabric: Fabric) -> Traffic:
         columns = _columns(header, readers, traffic.notes)
         for row in rows:
             cells = [cell.strip() for cell in row]
-            if any(cells) and not cells[0].startswith("#") and row != header:
+            if any(cells) and row != header and not _is_remark(cells, columns, readers):
                 traffic.add(_demand(cells, columns, readers))
     except (InputError, csv.Error) as error:
         raise InputError(f"{path}:{header_line + rows.line_num}: {error}") from None
@@ -92,6 +92,18 @@ def _columns(header: list[str], known: dict[str, Any], notes: list[str]) -> list
                 )
             notes.append(f"The column {title.strip()!r} was ignored.")
     return columns
+
+
+def _is_remark(
+    cells: list[str], columns: list[str], readers: dict[str, Callable[[str], Any]]
+) -> bool:
+    if not cells[0].startswith("#"):
+        return False
+    try:
+        _demand(cells, columns, readers)
+    except InputError:
+        return True
+    raise InputError(f"{cells[0]!r} could begin a remark or a flow; drop the '#' or the row")
 
 
 def _demand(

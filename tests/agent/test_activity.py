@@ -45,3 +45,9 @@ def test_a_flow_that_limits_itself_reports_its_need_until_it_wants_more(limit):
     sock = Socket()
     assert sock.run(1, 5e6, **limit).app_limited_bps == pytest.approx(5e6 * 1.15, rel=0.1)
     assert sock.run(0.2, 6e6, backlog=True) == (False, 0)
+
+
+def test_a_rank_that_waits_inside_an_operation_keeps_its_rate_longer():
+    watch, still = Watch(0.0), Progress(0, 0, 0, 0)
+    assert not watch.observe(0.2, still, waiting=True).idle
+    assert watch.observe(0.3, still, waiting=True).idle

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from isn_controller.fabric.file import dump_topology
@@ -110,3 +112,8 @@ def test_a_strategy_is_used_and_its_mistakes_are_named(tmp_path):
     ):
         done = run("isn", "plan", *RING, "--strategy", f"{file}:{name}")
         assert done.returncode == 2 and cause in done.stderr
+
+
+def test_the_summary_prints_on_an_ascii_terminal():
+    done = run("isn", "plan", *RING, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0 and "as fast" in done.stdout

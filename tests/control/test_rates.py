@@ -68,3 +68,10 @@ def test_a_job_that_changes_pattern_is_paced_once_it_settles_or_meets_another(be
     assert state(bench, *new) == [(50, False), (50, False)]
     bench.settle(SETTLE_SECONDS)
     assert state(bench, *new) == [(50, True), (50, True)]
+
+
+def test_equal_parts_of_a_senders_own_nic_need_no_pacing(bench):
+    bench.announce(a := bench.intent("h1", "h5"), b := bench.intent("h1", "h6"))
+    assert state(bench, a, b) == [(50, False), (50, False)]
+    bench.announce(b := bench.intent("h1", "h6", weight=3))
+    assert state(bench, a, b) == [(25, True), (75, True)]

@@ -73,6 +73,7 @@ def test_other_ways_of_writing_it_mean_the_same(text):
         (CLEAN.replace("bytes", "bytes (GB)"), ":1: unknown column 'bytes (GB)'"),
         (CLEAN.replace("job", "dst"), ":1: there are two dst columns"),
         (CLEAN.replace(",a,", ',"a,'), ":3: unexpected end of data"),
+        ("job,src,dst\n#1,h1:eth0,h2:eth0\n", ":2: '#1' could begin a remark or a flow"),
         ("h1,h2\n", ":1: found no header"),
         ("src,dst\n", ":1: the header has no flows"),
     ],

@@ -19,6 +19,7 @@ from isn_agent.link import AgentLink
 LAB = [sys.executable, "-m", "isn_lab"]
 LOAD = (
     "import numpy, synccl, sys; c = synccl.Communicator(int(sys.argv[1]), 8, '10.0.1.1:29500')\n"
+    "sys.stderr = None  # its peers are killed at the end\n"
     "for _ in range(60): c.all_reduce(numpy.zeros(400_000, 'f')); print(flush=True)"
 )
 
@@ -69,6 +70,7 @@ def main() -> None:
         ranks = [python_in(host, "-c", LOAD, str(rank)) for rank, host in enumerate(ring)]
         first_line(ranks[0])
         measure("during a full-speed all-reduce")
+        targets.check("ranks that ended early", sum(r.poll() is not None for r in ranks), "<=", 0)
     targets.exit()
 
 

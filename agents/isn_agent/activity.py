@@ -17,7 +17,7 @@ _BACKLOG_BYTES = 2048
 _BULK_BYTES_PER_HOLD = 8192
 _WINDOW_SECONDS = 0.5
 _HUNGRY_SECONDS = 0.15
-_HUNGRY_SHARE = 0.7
+_HUNGRY_SHARE = 0.6
 _MARGIN = 1.15
 
 
@@ -32,7 +32,7 @@ class Watch:
 
     def __init__(self, now: float) -> None:
         self.activity = Activity()
-        self._busy_at = self._hungry_since = now
+        self._busy_at = self._hungry_since = self._waited_at = now
         self._finished = False
         self._mark = (now, 0)
         self._samples: deque[tuple[float, Progress, bool]] = deque()
@@ -54,8 +54,10 @@ class Watch:
             self._mark = (now, sample.sent_bytes)
         if backlog or (bulk and not self._finished):
             self._busy_at = now
-        hold = 0 if self._finished else WAITING_HOLD_SECONDS if waiting else HOLD_SECONDS
-        if now - self._busy_at > hold:
+        if waiting:
+            self._waited_at = now
+        hold = min(self._waited_at - self._busy_at + HOLD_SECONDS, WAITING_HOLD_SECONDS)
+        if now - self._busy_at > (0 if self._finished else max(hold, HOLD_SECONDS)):
             self._samples.clear()
             self._busy_at, self._finished = -math.inf, False
             self._mark = self._mark if self.activity.idle else (now, sample.sent_bytes)

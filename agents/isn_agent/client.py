@@ -21,7 +21,7 @@ from isn_agent.protocol import DEFAULT_SOCKET, MAX_ENTRIES, Message
 
 log = logging.getLogger(__name__)
 
-_BUSY_TICK, _IDLE_TICK, _RECONNECT_SECONDS = 0.02, 0.1, 0.5
+_BUSY_TICK, _IDLE_TICK, _RECONNECT_SECONDS = 0.03, 0.1, 0.5
 #: TCP takes seconds to recover from a cap near zero.
 _MIN_STRIPE_BPS = 250e3
 #: The values of ISN_ENFORCE, as (paths, rates).

@@ -15,6 +15,7 @@ IntArray = NDArray[np.int32]
 FloatArray = NDArray[np.float64]
 BoolArray = NDArray[np.bool_]
 
+MAX_TIERS = 4
 NO_SWITCH = -1
 NO_LINK = -1
 #: Values of a switch's room for rules, other than a number of them.
@@ -39,7 +40,7 @@ class Graph(NamedTuple):
     cut: IntArray
     #: By NIC: the link that leaves it, or NO_LINK.
     nic_link: IntArray
-    #: By switch: 1 for a leaf, and 0 where no host can be reached.
+    #: By switch: 1 for a leaf, and 0 with no host within MAX_TIERS hops.
     tier: IntArray
     #: Switch `s` has `uplinks[uplink_start[s]:uplink_start[s + 1]]`, down ones included. In a
     #: regular Clos the n-th uplinks of any two switches in a tier lead to the same plane.
@@ -105,7 +106,7 @@ def _tiers(tail: IntArray, head: IntArray, stated: IntArray) -> IntArray:
     """Return each switch's distance from the nearest host, unless its tier is stated."""
     tier = np.append(stated, 0).astype(np.int32)  # the last entry stands for the NICs
     level = 0
-    while level <= tier.max():
+    while level < MAX_TIERS:
         reached = head[(tail == NO_SWITCH) if level == 0 else (tier[tail] == level)]
         level += 1
         tier[reached[(reached != NO_SWITCH) & (tier[reached] == 0)]] = level

@@ -17,6 +17,8 @@ class Pacing(NamedTuple):
     paced: BoolArray
     #: The flow shares a full link with another job.
     between_jobs: BoolArray
+    #: The flow contends, and is unpaced only because it has an equal part of its sender's NIC.
+    left_to_nic: BoolArray
 
 
 def flow_weights(weight: FloatArray, size_bytes: FloatArray, collective: IntArray) -> FloatArray:
@@ -64,7 +66,9 @@ def plan_rates(
     sending = np.flatnonzero(paced)
     nic = routes.link[routes.start[sending]]
     uneven = np.abs(rate[sending] * users[nic] / usable[nic] - 1) > 0.02
-    paced[sending] = np.bincount(nic, uneven, links)[nic] > 0
+    left_to_nic = np.zeros_like(paced)
+    left_to_nic[sending] = np.bincount(nic, uneven, links)[nic] == 0
+    paced &= ~left_to_nic
 
     competing = np.flatnonzero(contested[routes.link] & (weight[flow] > 0))
     link, owner = routes.link[competing], job[flow[competing]]
@@ -72,4 +76,6 @@ def plan_rates(
     some_owner[link] = owner
     mixed[link[some_owner[link] != owner]] = True
     between_jobs = np.bincount(flow, mixed[routes.link], len(weight)) > 0
-    return Pacing(np.where(paced, np.maximum(rate, MIN_PACING_BPS), rate), paced, between_jobs)
+    return Pacing(
+        np.where(paced, np.maximum(rate, MIN_PACING_BPS), rate), paced, between_jobs, left_to_nic
+    )

@@ -5,8 +5,15 @@ from collections.abc import Container, Iterator, Sequence
 import numpy as np
 
 from isn_controller.allocator.allocate import Flows, PathPlanner, allocate
-from isn_controller.allocator.graph import NO_LINK, NO_SWITCH, BoolArray, IntArray, labels
-from isn_controller.allocator.pacing import flow_weights, plan_rates
+from isn_controller.allocator.graph import (
+    NO_LINK,
+    NO_SWITCH,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    labels,
+)
+from isn_controller.allocator.pacing import Pacing, flow_weights, plan_rates
 from isn_controller.allocator.paths import no_paths, path_weights
 from isn_controller.control.flows import Bundle, Flow, Leg
 from isn_controller.control.forwarding import Links
@@ -77,6 +84,7 @@ class Plan:
             phase=np.array([bundle.flows[0].intent.phase for bundle in bundles], np.int32),
         )
         self._allocation = allocate(graph, flows, fabric.rule_room, self._before, planner)
+        self._left_to_nic: BoolArray | None = None
         self._routes = self._allocation.routes.take(bundle_of)
 
     def placed(self) -> Iterator[tuple[Bundle, Links, tuple[Leg, ...]]]:
@@ -111,15 +119,20 @@ class Plan:
         """Set each flow's rate from its activity, and return the flows that changed."""
         busy = np.array([not flow.activity.idle for flow in self._flows], np.bool_)
         used_bps = np.array([flow.activity.app_limited_bps or np.inf for flow in self._flows])
-        rate_bps, paced, between_jobs = plan_rates(
-            self._routes,
-            self._fabric.graph.capacity_bps,
-            self._weight * busy,
-            np.minimum(self._demand_bps, used_bps),
-            self._ack_ratio,
-            self._job,
-            headroom,
+
+        def rates(weight: FloatArray, demand_bps: FloatArray) -> Pacing:
+            capacity_bps = self._fabric.graph.capacity_bps
+            return plan_rates(
+                self._routes, capacity_bps, weight, demand_bps, self._ack_ratio, self._job, headroom
+            )
+
+        # An all-to-all that needs no pacing in full flow is not paced through its ragged ends.
+        if self._left_to_nic is None:
+            self._left_to_nic = rates(self._weight, self._demand_bps).left_to_nic
+        rate_bps, paced, between_jobs, _ = rates(
+            self._weight * busy, np.minimum(self._demand_bps, used_bps)
         )
+        paced &= between_jobs | ~self._left_to_nic
         # A flow that limits itself is left unpaced, or it could never show that it wants more.
         paced &= self._can_pace & (rate_bps < used_bps)
         paced &= (

@@ -7,7 +7,7 @@ import numpy as np
 
 from isn_controller.allocator.graph import NO_SWITCH, UNLIMITED, UNPROGRAMMED, Graph, build_graph
 from isn_controller.errors import InputError, suggestion
-from isn_controller.fabric.topology import MAX_TIERS, Port, Switch, Topology
+from isn_controller.fabric.topology import Port, Switch, Topology
 
 
 def _rule_room(switch: Switch) -> int:
@@ -35,12 +35,6 @@ class Fabric:
             np.array([switch.tier or 0 for switch in topology.switches], np.int32),
         )
         self.rule_room = np.array(list(map(_rule_room, topology.switches)), np.int32)
-        if self.graph.tiers > MAX_TIERS:
-            top = topology.switches[int(self.graph.tier.argmax())].name
-            raise InputError(
-                f"{topology.name}: {top} is {self.graph.tiers} switches away from the nearest "
-                f"host; ISN plans fabrics of up to {MAX_TIERS} tiers"
-            )
 
     @cached_property
     def host_nics(self) -> dict[str, list[int]]:

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import ErrorDetails
 
+from isn_controller.allocator.graph import MAX_TIERS
 from isn_controller.errors import InputError, suggestion
 from isn_controller.fabric.clos import Clos, Rate, RuleCount
-from isn_controller.fabric.topology import MAX_TIERS, Port
+from isn_controller.fabric.topology import Port
 
 VERSION = 1
 _NODE = re.compile(r"\w[\w.\-]{0,252}")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from isn_controller.allocator.graph import NO_SWITCH
+from isn_controller.allocator.graph import MAX_TIERS, NO_SWITCH
 from isn_controller.errors import some
 from isn_controller.fabric.fabric import Fabric
 
@@ -43,7 +43,8 @@ def _oversubscription(fabric: Fabric) -> float | None:
         pod, at = graph.pod[tier], graph.tier[lower] == tier
         below = np.bincount(pod[graph.head[nic_links]], graph.capacity_bps[nic_links], len(pod))
         above = np.bincount(pod[lower[at]], graph.capacity_bps[graph.uplinks[at]], len(pod))
-        ratios += (below[above > 0] / above[above > 0]).tolist()
+        if np.count_nonzero(below) > 1:  # otherwise nothing needs to climb further
+            ratios += (below[above > 0] / above[above > 0]).tolist()
     return max(ratios, default=None)
 
 
@@ -53,7 +54,7 @@ def fabric_warnings(fabric: Fabric) -> list[str]:
     if loose := [str(fabric.nics[nic]) for nic in np.flatnonzero(graph.nic_link < 0)]:
         found.append(f"NICs with no link: {some(loose)}")
     if stray := [switches[switch].name for switch in np.flatnonzero(graph.tier == 0)]:
-        found.append(f"switches that reach no host: {some(stray)}")
+        found.append(f"switches with no host within {MAX_TIERS} hops carry nothing: {some(stray)}")
     between = (graph.head != NO_SWITCH) & (graph.tail != NO_SWITCH)
     unused = np.flatnonzero((between & (graph.cut < 0))[::2])
     if flat := [f"{fabric.ports[2 * i]}–{fabric.ports[2 * i + 1]}" for i in unused]:

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-MAX_TIERS = 4
-
 
 class Port(NamedTuple):
     """A switch's port or a host's NIC."""

@@ -165,7 +165,7 @@ def _cell_readers(fabric: Fabric, separator: str) -> dict[str, Callable[[str], A
         "dst": fabric.nic,
         "job": partial(name, "job"),
         "collective": partial(name, "collective"),
-        "bytes": lambda text: number("bytes", 0, MAX_SIZE_BYTES, *split_size(text)),
+        "bytes": lambda text: max(1.0, number("bytes", 0, MAX_SIZE_BYTES, *split_size(text))),
         "weight": partial(number, "weight", *WEIGHT_RANGE),
         "demand": demand,
         "protocol": _protocol,

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from isn_controller.allocator.graph import NO_LINK, UNPROGRAMMED, FloatArray
+from isn_controller.fabric.summary import fabric_warnings
 from isn_controller.planning.prediction import Outcome, Prediction
 from isn_controller.planning.solution import Solution
 
@@ -130,6 +131,11 @@ def _assumptions(solution: Solution) -> list[str]:
             f"{solution.unsized:,} flows have no size, and send {options.default_bytes / 1e9:g} GB "
             "each; set it with --bytes."
         )
+    if solution.sized_by_others:
+        notes.append(
+            f"{solution.sized_by_others:,} flows have no size, and send as much as the largest "
+            "in their collective."
+        )
     if options.by_pair:
         notes.append("Source ports are unknown, so the connections of a NIC pair take one path.")
     if traffic.closed_library:
@@ -141,4 +147,6 @@ def _assumptions(solution: Solution) -> list[str]:
             f"{unprogrammed} switches have no dpid. Flows without a src_port are planned across "
             "them, but the daemon holds a flow to its path only by pins, which need a dpid."
         )
-    return notes + traffic.notes
+    return (
+        notes + traffic.notes + [f"In the topology, {w}." for w in fabric_warnings(solution.fabric)]
+    )

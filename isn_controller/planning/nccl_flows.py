@@ -24,9 +24,13 @@ def read_nccl(paths: list[Path], fabric: Fabric, maps: list[str], uses: list[str
             f"{name}: no `[send]` line can be joined to its receiver; give all ranks' logs"
         )
     connections = [connection for connection in log.connections if connection.use in uses]
+    if log.connections and not connections:
+        raise InputError(
+            f"{name}: no connection was made for {' or '.join(uses)}; change --nccl-use"
+        )
     if not connections:
         raise InputError(
-            f"{name}: no `[send] via NET` lines of {' or '.join(uses)}; run the job on two or "
+            f"{name}: no `[send] via NET` lines; run the job on two or "
             "more hosts with NCCL_DEBUG=INFO, and keep INIT in any NCCL_DEBUG_SUBSYS"
         )
     traffic = Traffic(closed_library=True)
@@ -43,6 +47,11 @@ def read_nccl(paths: list[Path], fabric: Fabric, maps: list[str], uses: list[str
         traffic.notes.append(
             f"The log's connections ({listed}) are all taken as busy, though a collective uses "
             "one kind at a time; choose with --nccl-use."
+        )
+    if set(uses) != set(USES):
+        traffic.notes.append(
+            "NCCL logs a connection once, so one that rings and trees share counts under the "
+            "kind that came first."
         )
     if log.guessed:
         traffic.notes.append(f"The receiving NIC of {log.guessed} connections had to be guessed.")
@@ -80,14 +89,16 @@ class _Matcher:
         """Return each end's NIC: by mapping, address or name, and failing those by its number."""
         fabric, nics, by_number = self._fabric, {}, 0
         hosts, devices = dict[str, None](), list[str]()
+        unused = set(self._mapping)
         for end in ends:
             name, address = self._log.devices.get(end, ("", ""))
             keys = (f"{end.host}:{end.device}", f"{end.host}:{name}", str(end.device), name)
+            unused -= {end.host, *keys}
             target = next((self._mapping[key] for key in keys if key in self._mapping), None)
             if target and ":" in target:
                 nics[end] = self._mapped(target)
-            elif not target and address in self._by_address and end.host not in self._mapping:
-                nics[end] = self._by_address[address]
+            elif not target and (nic := self._at(address, end.host)) is not None:
+                nics[end] = nic
             elif not (host := self._host(end.host)):
                 hosts[end.host] = None
             elif target:
@@ -100,11 +111,19 @@ class _Matcher:
             else:
                 devices.append(f"{end.host}:{end.device}" + f" ({name})" * bool(name))
         self._refuse(list(hosts), devices)
+        if unused:
+            notes.append(f"These --map entries match nothing in the log: {some(sorted(unused))}.")
         if by_number:
             notes.append(
                 "NCCL's device n is taken to be a host's n-th NIC; change that with --map."
             )
         return nics
+
+    def _at(self, address: str, logged_host: str) -> int | None:
+        """Return the NIC with this address, unless the host's name says that it is another's."""
+        nic = self._by_address.get(address)
+        agrees = nic is not None and self._host(logged_host) in (None, self._fabric.nics[nic].node)
+        return nic if agrees else None
 
     def _mapped(self, target: str) -> int:
         try:

@@ -38,6 +38,11 @@ class End(NamedTuple):
     device: int
 
 
+def _end(host: str, plugin: str, device: str) -> End:
+    # HPC-X's plugin connects as IBext_v8 and the like, and lists its devices as IB.
+    return End(host, "IB" if plugin.startswith("IB") else plugin, int(device))
+
+
 class Connection(NamedTuple):
     src: End
     dst: End
@@ -105,7 +110,7 @@ def read_logs(paths: list[Path]) -> NcclLog:
                 int(match[5]),
                 match[6],
             )
-            end = End(host, match[8], int(match[9]))
+            end = _end(host, match[8], match[9])
             halves.append(_Half(key, match[7] == "send", end, match[10], thread, comms[process]))
             if key[1] == 1:
                 halves[-1].use = "p2p"
@@ -120,7 +125,7 @@ def read_logs(paths: list[Path]) -> NcclLog:
             comms[process].append(_Comm(match[1], int(match[2]), int(match[3]), identity, thread))
         elif match := _DEVICES.match(text):
             for number, name, address in _DEVICE.findall(match[2]):
-                log.devices[End(host, match[1], int(number))] = (name, address)
+                log.devices[_end(host, match[1], number)] = (name, address)
         elif match := _BOOTSTRAP.match(text):
             log.addresses[host] = match[1]
     _join(halves, comms, log)
@@ -162,6 +167,9 @@ def _join(halves: list[_Half], comms: dict[tuple[str, ...], list[_Comm]], log: N
     for (host, *_), own in comms.items():
         for comm in own:
             hosts_of_rank[comm.identity, comm.rank].add(host)
+    alike = defaultdict(list)
+    for half in (half for half in halves if half.sends):
+        alike[id(half.comms), half.key].append(half)
     for half in (half for half in halves if half.sends):
         possible = half.communicators()
         ends = [
@@ -173,6 +181,10 @@ def _join(halves: list[_Half], comms: dict[tuple[str, ...], list[_Comm]], log: N
             hosts = {host for identity in possible for host in hosts_of_rank[identity, half.key[4]]}
             ends = [half.end._replace(host=host) for host in hosts]
         ends = [end for end in ends if end.host != half.end.host] or ends
+        # A process that sends alike in several communicators sends once to each of their hosts.
+        twins, peers = alike[id(half.comms), half.key], sorted({end.host for end in ends})
+        if len(twins) == len(peers):
+            ends = [end for end in ends if end.host == peers[twins.index(half)]]
         if len({end.host for end in ends}) == 1:
             log.connections.append(Connection(half.end, ends[0], half.use))
             log.guessed += guessed or len(set(ends)) > 1

@@ -4,6 +4,7 @@ The model is a fluid: all flows start together, links are shared max-min fairly,
 ends leaves its share to the others. It has no loss, latency or headers, which flatters ECMP.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,19 +58,24 @@ class Simulator:
     def compare(self, seeds: int) -> tuple[Prediction, Prediction]:
         """Return the predictions for ECMP and for ISN."""
         solution, capacity_bps = self._solution, self._graph.capacity_bps
-        hashed = hashed_paths(self._graph, solution.src, solution.dst, seeds)
-        equal = np.ones(len(solution.src))
-        ecmp = [self._round(Routes.of_paths(paths), capacity_bps, equal) for paths in hashed]
+        _, first = np.unique(solution.connection, return_index=True)
+        hashed = hashed_paths(self._graph, solution.src[first], solution.dst[first], seeds)
+        equal, left = np.ones(len(solution.src)), np.flatnonzero(solution.hashed)
 
-        # Without pacing, weights cannot be enforced and no headroom is held back.
-        paced = not solution.traffic.closed_library
-        rates = (solution.usable_bps, solution.weight) if paced else (capacity_bps, equal)
-        left = np.flatnonzero(solution.hashed)
-        isn = [
-            self._round(solution.routes.replace(left, Routes.of_paths(paths[left])), *rates)
-            for paths in (hashed if len(left) else hashed[:1])
-        ]
-        return _prediction(ecmp), _prediction(isn)
+        def under_ecmp(seed: int) -> Outcome:
+            return self._round(
+                Routes.of_paths(hashed[seed, solution.connection]), capacity_bps, equal
+            )
+
+        def under_isn(seed: int) -> Outcome:
+            routes = solution.routes.replace(
+                left, Routes.of_paths(hashed[seed, solution.connection[left]])
+            )
+            if solution.traffic.closed_library:  # unpaced: no weights, and no headroom
+                return self._round(routes, capacity_bps, equal)
+            return self._round(routes, solution.usable_bps, solution.weight)
+
+        return _prediction(under_ecmp, seeds), _prediction(under_isn, seeds if len(left) else 1)
 
     def _round(self, routes: Routes, capacity_bps: FloatArray, weight: FloatArray) -> Outcome:
         solution, graph, links = self._solution, self._graph, len(capacity_bps)
@@ -101,10 +107,11 @@ class Simulator:
         return ends
 
 
-def _prediction(outcomes: list[Outcome]) -> Prediction:
-    return Prediction(
-        np.array([outcome.seconds for outcome in outcomes]),
-        np.array([outcome.peak for outcome in outcomes]),
-        np.array([outcome.colliding for outcome in outcomes], np.float64),
-        sorted(outcomes, key=lambda outcome: outcome.seconds.sum())[len(outcomes) // 2],
+def _prediction(simulate: Callable[[int], Outcome], seeds: int) -> Prediction:
+    """Keep each seed's figures, and run the median one again: whole outcomes are large."""
+    figures = [(each.seconds, each.peak, each.colliding) for each in map(simulate, range(seeds))]
+    seconds, peak, colliding = (
+        np.array(column, np.float64) for column in zip(*figures, strict=True)
     )
+    median = int(np.argsort(seconds.sum(axis=1), kind="stable")[seeds // 2])
+    return Prediction(seconds, peak, colliding, simulate(median))

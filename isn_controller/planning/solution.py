@@ -52,12 +52,14 @@ class Solution:
         np.maximum.at(largest, collective, stated_bytes)
         assumed = np.where(largest > 0, largest, options.default_bytes)[collective]
         self.size_bytes: FloatArray = np.where(stated_bytes > 0, stated_bytes, assumed)
+        self.sized_by_others = int(
+            np.count_nonzero((stated_bytes == 0) & (largest[collective] > 0))
+        )
         self.unsized = int(np.count_nonzero(largest[collective] == 0))
 
         headers = zip(src, dst, protocol, src_port, dst_port, strict=True)
-        self.bundle: IntArray = labels(
-            h if h[3] or options.by_pair else i for i, h in enumerate(headers)
-        )
+        self.connection: IntArray = labels(h if h[3] else i for i, h in enumerate(headers))
+        self.bundle = labels(zip(src, dst, strict=True)) if options.by_pair else self.connection
         _, lead, members = np.unique(self.bundle, return_index=True, return_counts=True)
         self.load = path_weights(graph, self.src, self.weight, self.demand_bps)
         can_stripe = (members == 1) & (not options.by_pair)

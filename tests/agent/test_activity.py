@@ -50,4 +50,5 @@ def test_a_flow_that_limits_itself_reports_its_need_until_it_wants_more(limit):
 def test_a_rank_that_waits_inside_an_operation_keeps_its_rate_longer():
     watch, still = Watch(0.0), Progress(0, 0, 0, 0)
     assert not watch.observe(0.2, still, waiting=True).idle
+    assert not watch.observe(0.24, still).idle, "nor does it lose it on leaving the operation"
     assert watch.observe(0.3, still, waiting=True).idle

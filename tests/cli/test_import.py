@@ -24,7 +24,7 @@ graph "dc" {  // cabling
   "a" [function="leaf" os="x"]  "top" [function="spine"]
   "a":"swp51" -- "top":"swp1" [LLDP="match_type=ifname"];
   top:swp1 -- a:swp51
-  /* hosts */ "srv1":"eth1" -- "a":"swp1"; srv2:eth1 -- a:swp2
+  /* hosts */ "srv1 ":"eth1" -- "a":"swp1"; srv2:eth1 -- a:swp2
   # management
   "oob-mgmt-switch":"swp2" -- "srv1":"eth0"
 }

@@ -117,3 +117,14 @@ def test_a_strategy_is_used_and_its_mistakes_are_named(tmp_path):
 def test_the_summary_prints_on_an_ascii_terminal():
     done = run("isn", "plan", *RING, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert done.returncode == 0 and "as fast" in done.stdout
+
+
+def test_an_empty_flow_takes_no_time_and_a_repeated_connection_one_path(files):
+    fabric = clos(leaves=2, spines=4, hosts_per_leaf=2, rate="400G", uplink_rate="100G")
+    rows = "src,dst,src_port,bytes\nh1,h3,7,1GB\nh1,h3,7,1GB\nh1,h3,8,0\n"
+    (job,) = run_json("isn", *files(fabric, rows))["jobs"]
+    assert [*job["ecmp_seconds"].values(), job["isn_seconds"]["max"]] == pytest.approx(
+        [0.16] * 4, rel=0.04
+    )
+    paired = run_json("isn", *files(fabric, rows), "--pin-by", "pair")["flows"]
+    assert paired[0]["path"] == paired[2]["path"]

@@ -75,3 +75,12 @@ def test_equal_parts_of_a_senders_own_nic_need_no_pacing(bench):
     assert state(bench, a, b) == [(50, False), (50, False)]
     bench.announce(b := bench.intent("h1", "h6", weight=3))
     assert state(bench, a, b) == [(25, True), (75, True)]
+
+
+def test_an_all_to_all_is_not_paced_while_some_of_its_flows_end_early(bench):
+    bench.announce(
+        *(flows := [bench.intent(f"h{a}", f"h{b}") for a in "1234" for b in "1234" if a != b])
+    )
+    bench.activity(flows[0], idle=True)
+    bench.activity(flows[4], app_limited_bps=5e9)
+    assert not any(bench.assignment(flow).paced for flow in flows)

@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import pytest
 
 from isn_controller.errors import InputError
+from isn_controller.fabric.clos import fat_tree
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.file import dump_topology, load_topology, shipped
 from isn_controller.fabric.summary import summarise
 from isn_controller.fabric.units import parse_rate
+from tests.support.fabrics import clos
 
 GOOD = """\
 version: 1
@@ -146,3 +150,14 @@ def test_flows_name_their_ends_in_three_ways(load):
 
 def test_rates_count_bits():
     assert [parse_rate(text) for text in ("2.5G", "25 Mbit/s", "1e3bps")] == [2.5e9, 25e6, 1e3]
+
+
+@pytest.mark.parametrize("shape", [{"leaves": 5, "spines": 2}, fat_tree(4)])
+def test_leaves_without_hosts_do_not_distort_the_rest(shape):
+    topology = clos(**{"hosts_per_leaf": 2, **shape}).topology
+    gone = {host.name for host in topology.hosts[:4]}
+    links = tuple(link for link in topology.links if link.a.node not in gone)
+    assert (
+        summarise(Fabric(replace(topology, hosts=topology.hosts[4:], links=links))).oversubscription
+        == 1
+    )

@@ -166,3 +166,31 @@ def test_a_layout_gives_rings_pipelines_and_all_to_alls_between_hosts():
 def test_a_bad_layout_gets_its_cause(text, message):
     with pytest.raises(InputError, match=message):
         read_layout(text, FABRIC, 1e9)
+
+
+def test_a_plugins_devices_are_known_by_their_ib_names(nccl):
+    lines = connection("h1", "h3", "Channel 00/0 : 0[0] -> 1[0] [{}] via NET/IBext_v8/{}", (0, 0))
+    traffic = nccl(
+        [*lines, says("h1", "NET/IB : Using [0]mlx5_2:1/RoCE")], maps=["mlx5_2=eth1,x=h2"]
+    )
+    assert (
+        pairs(traffic) == ["h1:eth1>h3:eth0"] and "match nothing in the log: x." in traffic.notes[0]
+    )
+
+
+def test_a_hosts_name_counts_for_more_than_its_address(nccl):
+    lines = connection("h1", "h3", "Ring 00 : 0 -> 1 [{}] via NET/Socket/{}", (0, 0))
+    assert pairs(nccl([*lines, says("h1", "NET/Socket : Using [0]x:10.0.1.2<0>")])) == [
+        "h1:eth0>h3:eth0"
+    ]
+
+
+def test_lazy_connections_of_overlapping_communicators_are_all_kept(nccl):
+    groups, lines = [("h1", "h2"), ("h3", "h4"), ("h1", "h3"), ("h2", "h4")], []
+    for i, hosts in enumerate(groups):
+        for rank, host in enumerate(hosts):
+            lines.append(
+                says(host, f"comm 0x{i} rank {rank} nranks 2 commId 0x{i} - Init START", 9)
+            )
+        lines += connection(*hosts)
+    assert sorted(pairs(nccl(lines))) == sorted(f"{a}:eth1>{b}:eth0" for a, b in groups)

@@ -53,8 +53,12 @@ def _statements(path: Path) -> Iterator[tuple[int, list[Port], str]]:
                 rest = text[position : position + 40].splitlines()[0]
                 raise InputError(f"{path}:{line}: cannot read this as Graphviz: {rest!r}")
             names = (
-                ":".join(i.strip('"') for i in re.findall(_ID, n))
+                ":".join(i.strip('" ') for i in re.findall(_ID, n))
                 for n in re.findall(_NODE, match[1])
             )
-            yield line, [Port(*name.partition(":")[::2]) for name in names], match[2] or ""
+            yield (
+                line,
+                [Port(*map(str.strip, name.partition(":")[::2])) for name in names],
+                match[2] or "",
+            )
         position, line = match.end(), line + match[0].count("\n")

@@ -55,9 +55,10 @@ def balance(fabric: Fabric, loads: dict[str, float]) -> tuple[float | None, floa
 
 
 def is_cpu_bound(vswitchd_cpu: float, machine_cpu: float, busiest_load: float) -> bool:
-    """Tell whether a core was full while no link was.
+    """Tell whether a core was full while no link was, or busy while all links were far from it.
 
     CPU use alone does not show it: Open vSwitch polls, and takes most of a core well before it
     falls behind.
     """
-    return max(vswitchd_cpu, machine_cpu) > 0.95 and busiest_load < 0.9
+    cpu = max(vswitchd_cpu, machine_cpu)
+    return (cpu > 0.95 and busiest_load < 0.9) or (cpu > 0.7 and busiest_load < 0.35)

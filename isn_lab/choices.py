@@ -1,4 +1,4 @@
-"""What a user chooses between: workloads, rank orders and modes."""
+"""What a user chooses between: fabrics, workloads, rank orders and modes."""
 
 from enum import Enum
 from typing import NamedTuple
@@ -9,6 +9,11 @@ from isn_controller.errors import InputError
 #: at 1500 bytes two cores fall just short of filling leaf-spine-8.
 DEFAULT_MTU = 4200
 DEFAULT_BUFFER_KB = 128
+
+
+class Switching(str, Enum):
+    OVS = "ovs"
+    ROUTED = "routed"
 
 
 class Workload(str, Enum):

@@ -18,12 +18,12 @@ from isn_controller.cli.console import (
 )
 from isn_controller.errors import InputError
 from isn_controller.fabric.units import parse_rate
-from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU, Ring, Workload, parse_modes
+from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU, Ring, Switching, Workload, parse_modes
 
 if TYPE_CHECKING:
     from isn_controller.fabric.topology import Topology
 
-app = new_app("ISN's lab: real packets on an emulated fabric, with Mininet and Open vSwitch.")
+app = new_app("ISN's lab: real packets on an emulated fabric, with Mininet.")
 
 
 class Tcp(str, Enum):
@@ -42,16 +42,28 @@ RateOption = Annotated[
     str | None, typer.Option(help="Scale all links so that the fastest NIC has this rate.")
 ]
 SeedsOption = Annotated[int, typer.Option(min=1, max=1000, help="Run seeds 0 to N-1.")]
+FabricOption = Annotated[
+    Switching,
+    typer.Option(
+        "--fabric", case_sensitive=False, help="Open vSwitch, or Linux routers that ISN leaves be."
+    ),
+]
 ReportOption = Annotated[Path | None, typer.Option(help="Write an HTML report here.")]
 
 
-def _emulated(source: str, link_rate: str | None = None, strategy: str | None = None) -> "Topology":
+def _emulated(
+    source: str,
+    link_rate: str | None = None,
+    strategy: str | None = None,
+    switching: Switching = Switching.OVS,
+) -> "Topology":
     from isn_controller.fabric.fabric import Fabric
     from isn_controller.fabric.file import load_topology
     from isn_controller.fabric.strategy import load_planner
     from isn_lab.testbed.adapt import adapt
 
-    topology, notes = adapt(load_topology(source), parse_rate(link_rate) if link_rate else None)
+    rate_bps = parse_rate(link_rate) if link_rate else None
+    topology, notes = adapt(load_topology(source), rate_bps, switching)
     load_planner(Fabric(topology), strategy)  # a mistake in it shows before the lab is built
     for note in notes:
         err.print(f"note: {note}", soft_wrap=True)
@@ -79,6 +91,7 @@ def run(
         list[str] | None, typer.Argument(help="After --: your own workload, run in every host.")
     ] = None,
     topology: TopologyOption = "leaf-spine-8",
+    switching: FabricOption = Switching.OVS,
     workload: Annotated[
         Workload | None, typer.Option(case_sensitive=False, show_default="allreduce")
     ] = None,
@@ -110,13 +123,13 @@ def run(
     if command and not shutil.which(command[0]):
         raise InputError(f"cannot run {command[0]}: no such program")
     experiment = Experiment(
-        _emulated(topology, link_rate, strategy),
+        _emulated(topology, link_rate, strategy, switching),
         command or workload or Workload.ALLREDUCE,
         parse_modes(modes),
         seeds,
         seconds,
         ring,
-        LinkSettings(tcp.value, buffer_kb * 1000, mtu),
+        LinkSettings(tcp.value, buffer_kb * 1000, mtu, switching),
         strategy,
     )
     conduct_and_show(experiment, as_json, report)
@@ -126,26 +139,32 @@ def run(
 def up(
     folder: DirOption,
     topology: TopologyOption = "leaf-spine-8",
+    switching: FabricOption = Switching.OVS,
     seed: Annotated[int, typer.Option(help="Varies the switches' hash.")] = 0,
     tcp: TcpOption = Tcp.CUBIC,
     link_rate: RateOption = None,
     buffer_kb: BufferOption = DEFAULT_BUFFER_KB,
     mtu: MtuOption = DEFAULT_MTU,
     strategy: StrategyOption = None,
+    frr: Annotated[
+        bool, typer.Option("--frr", help="Run FRR in the routers, to try exported routes.")
+    ] = False,
 ) -> None:
     """Start a lab with a controller and agents, print `ready`, and run until interrupted."""
     from isn_lab import live
     from isn_lab.testbed.network import LinkSettings
 
+    if frr and switching is not Switching.ROUTED:
+        raise InputError("--frr needs --fabric routed")
     fabric, links = (
-        _emulated(topology, link_rate, strategy),
-        LinkSettings(tcp.value, buffer_kb * 1000, mtu),
+        _emulated(topology, link_rate, strategy, switching),
+        LinkSettings(tcp.value, buffer_kb * 1000, mtu, switching),
     )
     err.print(f"starting {fabric.name}; logs go to {folder}", soft_wrap=True)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
-        live.up(fabric, links, seed, strategy, folder, lambda: print("ready", flush=True))
+        live.up(fabric, links, seed, strategy, frr, folder, lambda: print("ready", flush=True))
     except KeyboardInterrupt:
         err.print("stopped")
 
@@ -153,7 +172,7 @@ def up(
 @app.command("exec", context_settings={"allow_interspersed_args": False})
 def execute(
     folder: DirOption,
-    host: Annotated[str, typer.Argument(help="A host; or a switch, to use ovs-ofctl on it.")],
+    host: Annotated[str, typer.Argument(help="A host or a switch.")],
     command: Annotated[list[str], typer.Argument(help="After --: what to run there.")],
 ) -> None:
     """Run a command in a host of a live lab."""

@@ -6,7 +6,7 @@ from itertools import product
 
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.topology import Topology
-from isn_lab.choices import MODES, Ring, Workload
+from isn_lab.choices import MODES, Ring, Switching, Workload
 from isn_lab.results.run import Run, balance, is_cpu_bound, link_loads
 from isn_lab.testbed.adapt import one_switch
 from isn_lab.testbed.counters import peak_memory_bytes
@@ -32,7 +32,8 @@ class Experiment:
     @property
     def title(self) -> str:
         name = self.workload.value if isinstance(self.workload, Workload) else self.workload[0]
-        return f"{name} on {self.topology.name}"
+        routed = "routed " * (self.links.switching is Switching.ROUTED)
+        return f"{name} on {routed}{self.topology.name}"
 
 
 def conduct(experiment: Experiment, progress: Callable[[str, int], None]) -> list[Run]:

@@ -33,6 +33,7 @@ def up(
     links: Any,
     seed: int,
     strategy: str | None,
+    frr: bool,
     folder: Path,
     ready: Callable[[], None],
 ) -> None:
@@ -50,7 +51,7 @@ def up(
     if folder.is_relative_to("/run"):
         raise InputError("the lab has a /run of its own; give a --dir elsewhere")
     with sandboxed(
-        _host, topology, links, seed, strategy, folder, leftover=folder / STATE_FILE
+        _host, topology, links, seed, strategy, frr, folder, leftover=folder / STATE_FILE
     ) as events:
         for state in events:
             state["started"] = _started(state["pid"])
@@ -59,24 +60,26 @@ def up(
 
 
 def _host(
-    topology: Topology, links: Any, seed: int, strategy: str | None, folder: Path
+    topology: Topology, links: Any, seed: int, strategy: str | None, frr: bool, folder: Path
 ) -> Iterator[dict[str, Any]]:
     from isn_controller.fabric.fabric import Fabric
-    from isn_lab.testbed import openvswitch
     from isn_lab.testbed.network import Network
+    from isn_lab.testbed.routers import Routers
     from isn_lab.testbed.sandbox import outer_pid
     from isn_lab.testbed.services import Services
 
     network = Network(Fabric(topology), links)
     services = Services(network, strategy, folder)
     services.start(seed)
+    if frr and isinstance(network.switches, Routers):
+        network.switches.start_frr()
     nodes = {
         host: {"pid": pid, "environment": services.environment(host)}
         for host, pid in network.host_pids.items()
     }
-    for switch, bridge in network.bridges.items():
-        extra = {"ISN_CONTROLLER": services.address, "ISN_BRIDGE": bridge}
-        nodes[switch] = {"pid": 1, "environment": openvswitch.ENVIRONMENT | extra}
+    for switch, pid in network.switches.pids.items():
+        environment = network.switches.environment(switch) | {"ISN_CONTROLLER": services.address}
+        nodes[switch] = {"pid": pid, "environment": environment}
     yield {
         "version": STATE_VERSION,
         "pid": outer_pid(),
@@ -91,7 +94,7 @@ def _host(
 
 
 def execute(folder: Path, name: str, command: list[str]) -> int:
-    """Run a command in a host, or beside the switches, and return its exit status."""
+    """Run a command in a host, in a router or beside the bridges, and return its exit status."""
     require_root()
     try:
         state = json.loads((folder / STATE_FILE).read_text())

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from isn_controller.errors import InputError
+from isn_controller.fabric.hashing import HashEntry
 from isn_controller.fabric.topology import Host, Link, Nic, Port, Switch, Topology
 from isn_controller.fabric.units import parse_rate
 
@@ -34,6 +35,7 @@ class Clos(BaseModel):
     rails: Count = 1
     parallel: Count = 1
     max_rules: RuleCount | None = None
+    hash: HashEntry | None = None
 
     @model_validator(mode="after")
     def _fits_together(self) -> "Clos":
@@ -92,8 +94,9 @@ class Clos(BaseModel):
             join(lower, cores[first : first + per_plane], self.core_rate or uplink_rate)
 
         step = 10 ** max(2, len(str(max(len(leaves), len(spines)))))
+        crc = self.hash.crc if self.hash else None
         switches = tuple(
-            Switch(switch, tier * step + i + 1, max_rules=self.max_rules)
+            Switch(switch, tier * step + i + 1, max_rules=self.max_rules, hash=crc)
             for tier, names in enumerate((leaves, spines, cores))
             for i, switch in enumerate(names)
         )

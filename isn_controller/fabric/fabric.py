@@ -85,8 +85,13 @@ class Fabric:
         """Return the egress port at each hop of a path."""
         return [str(self.ports[link]) for link in links if link >= 0]
 
+    def far_address(self, link: int) -> str | None:
+        """Return the address of the port that a link arrives at, if the topology gives it."""
+        ips = self.topology.links[link // 2].ips
+        return ips[1 - link % 2] if ips else None
+
     def why_no_rule(self, switch: int) -> str:
-        name, dpid, _, max_rules = self.topology.switches[switch]
+        name, dpid, _, max_rules, *_ = self.topology.switches[switch]
         if dpid is None:
             return f"{name} chooses the path, and has no dpid"
         return f"{name} has room for {max_rules} rules, and other flows took it"

@@ -72,12 +72,17 @@ def _topology(parsed: TopologyFile, name: str) -> Topology:
         )
         for host in parsed.hosts
     )
-    return Topology(
-        name,
-        tuple(Switch(s.name, s.dpid, s.tier, s.max_rules) for s in parsed.switches),
-        hosts,
-        tuple(Link(e.endpoints[0], e.endpoints[1], e.rate, e.down) for e in parsed.links),
+    switches = tuple(
+        Switch(s.name, s.dpid, s.tier, s.max_rules, s.ip, s.hash.crc if s.hash else None)
+        for s in parsed.switches
     )
+    links = tuple(
+        Link(
+            e.endpoints[0], e.endpoints[1], e.rate, e.down, (e.ips[0], e.ips[1]) if e.ips else None
+        )
+        for e in parsed.links
+    )
+    return Topology(name, switches, hosts, links)
 
 
 def _contradictions(parsed: TopologyFile, line: Callable[[Place], int]) -> Problems:
@@ -101,6 +106,8 @@ def _contradictions(parsed: TopologyFile, line: Callable[[Place], int]) -> Probl
         claim("name", switch.name, ("switches", i), "rename one")
         if switch.dpid is not None:
             claim("dpid", switch.dpid, ("switches", i, "dpid"), "give each switch its own")
+        if switch.ip:
+            claim("address", switch.ip, ("switches", i, "ip"), "give each switch its own")
     for i, host in enumerate(parsed.hosts):
         claim("name", host.name, ("hosts", i), "rename one")
         for j, nic in enumerate(host.nics):
@@ -122,7 +129,11 @@ def _contradictions(parsed: TopologyFile, line: Callable[[Place], int]) -> Probl
                 if len(problems) < MAX_REPORTED:
                     hint = suggestion(port.node, [*sorted(switches), *nics])
                 problems.append((place, f"unknown host or switch {port.node!r}{hint}"))
+        for j, ip in enumerate(link.ips or ()):
+            claim("address", ip, ("links", i, "ips", j), "give each end of a link its own")
         a, b = (port.node for port in link.endpoints)
+        if link.ips and (a in nics or b in nics):
+            problems.append((("links", i, "ips"), "only links between switches take ips"))
         if a in nics and b in nics:
             problems.append((("links", i), f"link joins hosts {a} and {b}; put a switch between"))
         elif a == b:
@@ -134,7 +145,11 @@ def dump_topology(topology: Topology) -> str:
     """Return the topology as a file, an entry a line."""
     lines = [f"version: {VERSION}", "switches:"]
     for switch in topology.switches:
-        lines.append(_entry({k: v for k, v in switch._asdict().items() if v is not None}))
+        fields = switch._asdict()
+        if crc := switch.hash:
+            in_hex = {key: hex(getattr(crc, key)) for key in ("polynomial", "seed", "xor_out")}
+            fields["hash"] = crc._asdict() | in_hex
+        lines.append(_entry({k: v for k, v in fields.items() if v is not None}))
     lines.append("hosts:")
     for host in topology.hosts:
         nics = [nic._asdict() for nic in host.nics]
@@ -142,7 +157,8 @@ def dump_topology(topology: Topology) -> str:
     lines.append("links:")
     for link in topology.links:
         entry = {"endpoints": [str(link.a), str(link.b)], "rate": format_rate(link.rate_bps, 15)}
-        lines.append(_entry(entry | ({"down": True} if link.down else {})))
+        optional = {"down": link.down, "ips": link.ips}
+        lines.append(_entry(entry | {k: v for k, v in optional.items() if v}))
     return "\n".join(lines) + "\n"
 
 
@@ -153,7 +169,7 @@ def _entry(fields: dict[str, Any]) -> str:
 def _inline(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_inline(k)}: {_inline(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_inline, value)) + "]"
     if isinstance(value, str) and re.fullmatch(r"(?i)(?!null$)\w[\w.\-]*", value):
         return value

@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 from isn_controller.allocator.graph import MAX_TIERS
 from isn_controller.errors import InputError, suggestion
 from isn_controller.fabric.clos import Clos, Rate, RuleCount
+from isn_controller.fabric.hashing import HashEntry
 from isn_controller.fabric.topology import Port
 
 VERSION = 1
@@ -42,7 +43,7 @@ def address(text: str) -> str:
     except ValueError:
         raise InputError(f"{text!r} is not an IPv4 address") from None
     if found.is_multicast or found.is_unspecified or found.is_reserved:
-        raise InputError(f"{found} cannot be a NIC's address; give a unicast one")
+        raise InputError(f"{found} cannot be an interface's address; give a unicast one")
     return str(found)
 
 
@@ -58,6 +59,7 @@ def _dpid(value: Any) -> int:
 
 
 Name = Annotated[str, AfterValidator(node_name)]
+Address = Annotated[str, AfterValidator(address)]
 
 
 class _Entry(BaseModel):
@@ -69,11 +71,13 @@ class SwitchEntry(_Entry):
     dpid: Annotated[int, BeforeValidator(_dpid)] | None = None
     tier: Annotated[int, Field(ge=1, le=MAX_TIERS)] | None = None
     max_rules: RuleCount | None = None
+    ip: Address | None = None
+    hash: HashEntry | None = None
 
 
 class NicEntry(_Entry):
     name: Annotated[str, AfterValidator(port_name)]
-    ip: Annotated[str, AfterValidator(address)]
+    ip: Address
 
 
 class HostEntry(_Entry):
@@ -90,6 +94,7 @@ class LinkEntry(_Entry):
     ]
     rate: Rate
     down: bool = False
+    ips: Annotated[list[Address], Field(min_length=2, max_length=2)] | None = None
 
 
 class TopologyFile(_Entry):
@@ -103,7 +108,7 @@ class TopologyFile(_Entry):
 
 _KEYS = [
     key
-    for model in (TopologyFile, Clos, SwitchEntry, NicEntry, HostEntry, LinkEntry)
+    for model in (TopologyFile, Clos, SwitchEntry, HashEntry, NicEntry, HostEntry, LinkEntry)
     for key in model.model_fields
 ]
 
@@ -120,7 +125,7 @@ def explain(error: ErrorDetails) -> str:
             return f"unknown key {key!r}{suggestion(key, (k for k in _KEYS if k != key))}"
         case "model_type":
             return f"{key} needs keys and values here, not {error['input']!r:.60}"
-        case "too_short" | "too_long" if key == "endpoints":
-            return f"a link has two endpoints, not {len(error['input'])}"
+        case "too_short" | "too_long" if key in ("endpoints", "ips"):
+            return f"a link has two {key}, not {len(error['input'])}"
         case _:
             return f"{key}: {error['msg'].replace('Input ', '')}, not {error['input']!r:.60}"

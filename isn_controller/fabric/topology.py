@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from isn_controller.allocator.crc import Crc
+
 
 class Port(NamedTuple):
     """A switch's port or a host's NIC."""
@@ -22,6 +24,9 @@ class Switch(NamedTuple):
     tier: int | None = None
     #: The most pin rules that ISN may put in it.
     max_rules: int | None = None
+    #: The address that it answers TTL probes from, if its links have none of their own.
+    ip: str | None = None
+    hash: Crc | None = None
 
 
 class Nic(NamedTuple):
@@ -43,6 +48,8 @@ class Link(NamedTuple):
     b: Port
     rate_bps: float
     down: bool = False
+    #: The addresses of its two ends, on a routed fabric.
+    ips: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True, slots=True)

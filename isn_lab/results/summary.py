@@ -75,8 +75,10 @@ def verdict(runs: list[Run]) -> str:
 def cpu_warnings(runs: list[Run]) -> list[str]:
     return [
         f"the CPU, not the links, set the result of {mode} in {len(bound)} of {len(group)} runs "
-        f"(Open vSwitch took {bound[0].vswitchd_cpu:.0%} of a core, and the machine was "
-        f"{bound[0].machine_cpu:.0%} busy); lower --link-rate, or stop other work"
+        + f"(the machine was {bound[0].machine_cpu:.0%} busy"
+        + f", and Open vSwitch took {bound[0].vswitchd_cpu:.0%} of a core"
+        * bool(bound[0].vswitchd_cpu)
+        + "); lower --link-rate, or stop other work"
         for mode, group in by_mode(runs).items()
         if (bound := [run for run in group if run.cpu_bound])
     ]

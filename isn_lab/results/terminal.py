@@ -26,6 +26,7 @@ def conduct_and_show(experiment: Experiment, as_json: bool, report: Path | None)
             {
                 "measurement": "emulated",
                 "experiment": experiment.title,
+                "fabric": experiment.links.switching.value,
                 "tcp": experiment.links.congestion_control,
                 "cores": len(os.sched_getaffinity(0)),
                 "versions": summary.versions(),

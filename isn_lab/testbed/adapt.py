@@ -5,9 +5,11 @@ from dataclasses import replace
 from itertools import count
 
 from isn_controller.errors import InputError
+from isn_controller.fabric.addressing import numbered
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.topology import Link, Port, Switch, Topology
 from isn_controller.fabric.units import format_rate
+from isn_lab.choices import Switching
 
 MAX_NICS, MAX_SWITCHES = 64, 64
 MANAGEMENT_NIC = "isn-mgmt"
@@ -17,7 +19,9 @@ _FORWARDING_BUDGET_BPS, _HARDWARE_BPS = 600e6, 1e9
 _MAX_OPENFLOW_PORT = 65279
 
 
-def adapt(topology: Topology, nic_rate_bps: float | None) -> tuple[Topology, list[str]]:
+def adapt(
+    topology: Topology, nic_rate_bps: float | None, switching: Switching
+) -> tuple[Topology, list[str]]:
     """Return the fabric as the lab will build it, and a note for each change."""
     fabric, notes = Fabric(topology), []
     if len(fabric.nics) > MAX_NICS or len(topology.switches) > MAX_SWITCHES:
@@ -26,7 +30,7 @@ def adapt(topology: Topology, nic_rate_bps: float | None) -> tuple[Topology, lis
             f"the lab emulates up to {MAX_NICS} and {MAX_SWITCHES}"
         )
     for nic, address in zip(fabric.nics, fabric.addresses, strict=True):
-        if not _is_interface_name(nic.name) or nic.name in ("lo", "all", "default", MANAGEMENT_NIC):
+        if not _is_interface_name(nic.name) or nic.name == MANAGEMENT_NIC:
             raise InputError(f"Linux cannot call a NIC {nic.name!r}; rename {nic}")
         if address.startswith("127."):
             raise InputError(f"{nic} has the loopback address {address}; give it another")
@@ -46,7 +50,10 @@ def adapt(topology: Topology, nic_rate_bps: float | None) -> tuple[Topology, lis
     taken = {switch.dpid for switch in topology.switches}
     free = (dpid for dpid in count(1) if dpid not in taken)
     switches = tuple(s if s.dpid else s._replace(dpid=next(free)) for s in topology.switches)
-    if switches != topology.switches:
+    if switching is Switching.ROUTED:
+        switches = tuple(s._replace(dpid=None) for s in topology.switches)
+        topology = numbered(topology)
+    elif switches != topology.switches:
         notes.append("switches without a dpid were given one, since the lab programs them all")
 
     renamed: dict[Port, Port] = {}
@@ -58,20 +65,24 @@ def adapt(topology: Topology, nic_rate_bps: float | None) -> tuple[Topology, lis
         old, new = next(iter(renamed.items()))
         notes.append(f"{len(renamed)} ports that Linux cannot name were numbered: {old} is {new}")
     links = tuple(
-        Link(renamed.get(a, a), renamed.get(b, b), rate_bps * scale, down)
-        for a, b, rate_bps, down in topology.links
+        Link(renamed.get(a, a), renamed.get(b, b), rate_bps * scale, down, ips)
+        for a, b, rate_bps, down, ips in topology.links
     )
     return replace(topology, switches=switches, links=links), notes
 
 
 def _is_interface_name(name: str) -> bool:
-    return bool(re.fullmatch(r"[A-Za-z0-9_.\-]{1,15}", name))
+    return bool(re.fullmatch(r"[A-Za-z0-9_.\-]{1,15}", name)) and name not in (
+        "lo",
+        "all",
+        "default",
+    )
 
 
 def _is_switch_port(name: str) -> bool:
     if name.isdecimal():
         return 1 <= int(name) <= _MAX_OPENFLOW_PORT
-    return _is_interface_name(f"s{MAX_SWITCHES}-{name}")
+    return _is_interface_name(name) and _is_interface_name(f"s{MAX_SWITCHES}-{name}")
 
 
 def one_switch(topology: Topology) -> Topology:
@@ -81,6 +92,7 @@ def one_switch(topology: Topology) -> Topology:
     name = next(name for n in count(1) if (name := f"ideal{n}") not in hosts)
     links = tuple(
         Link(a if a.node in hosts else b, Port(name, str(number)), rate_bps, down)
-        for number, (a, b, rate_bps, down) in enumerate(cables, 1)
+        for number, (a, b, rate_bps, down, _) in enumerate(cables, 1)
     )
-    return replace(topology, switches=(Switch(name, 1),), links=links)
+    dpid = None if topology.switches[0].dpid is None else 1
+    return replace(topology, switches=(Switch(name, dpid),), links=links)

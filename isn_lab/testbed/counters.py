@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from isn_lab.testbed.linux import run
+from isn_controller.fabric.topology import Port
+from isn_lab.testbed.linux import inside, run
 from isn_lab.testbed.network import Network
 
 
@@ -32,26 +33,33 @@ class Counters(NamedTuple):
 
 
 def read_counters(network: Network) -> Counters:
-    queues = json.loads(run(["tc", "-json", "-statistics", "qdisc", "show"]))
-    rows = (line.replace(":", " ").split() for line in _read("net/dev").splitlines()[2:])
-    by_interface = {name: list(map(int, values)) for name, *values in rows}
+    drops, by_interface = 0, {}
+    for pid in set(network.switches.pids.values()):
+        queues = json.loads(run(inside(pid, ["tc", "-json", "-statistics", "qdisc", "show"])))
+        drops += sum(queue["drops"] for queue in queues if queue["kind"] == "tbf")
+        for line in _read(f"{pid}/net/dev").splitlines()[2:]:
+            name, *values = line.replace(":", " ").split()
+            by_interface[pid, name] = list(map(int, values))
+
+    def of(port: Port) -> list[int]:
+        return by_interface[network.pids[port.node], network.interface(port)]
+
     ports = network.fabric.ports
     counts = [
-        by_interface[network.interface(port)][8:10]
-        if port.node in network.bridges
-        else by_interface[network.interface(ports[link ^ 1])][0:2]
+        of(ports[link ^ 1])[0:2] if port.node in network.host_pids else of(port)[8:10]
         for link, port in enumerate(ports)
     ]
-    tick = os.sysconf("SC_CLK_TCK")
-    vswitchd = _read(f"{network.vswitchd_pid}/stat").rpartition(")")[2].split()
+    tick, vswitchd_ticks = os.sysconf("SC_CLK_TCK"), 0
+    if pid := network.switches.vswitchd_pid:
+        vswitchd_ticks = sum(map(int, _read(f"{pid}/stat").rpartition(")")[2].split()[11:13]))
     cores = {f"cpu{core}" for core in os.sched_getaffinity(0)}
     idle = [row[4:6] for row in map(str.split, _read("stat").splitlines()) if row[0] in cores]
     return Counters(
         seconds=time.monotonic(),
         bytes=[count[0] for count in counts],
         packets=[count[1] for count in counts],
-        drops=sum(queue["drops"] for queue in queues if queue["kind"] == "tbf"),
-        vswitchd_cpu_seconds=(int(vswitchd[11]) + int(vswitchd[12])) / tick,
+        drops=drops,
+        vswitchd_cpu_seconds=vswitchd_ticks / tick,
         idle_seconds=sum(int(a) + int(b) for a, b in idle) / tick / len(cores),
     )
 

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from isn_controller.errors import UnavailableError
 
@@ -12,7 +12,6 @@ from isn_controller.errors import UnavailableError
 FAVOURED = ["nice", "-n", "-10"]
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_PIDFD_GETFD = 438
 _PR_SET_PDEATHSIG = 1
 
 
@@ -26,13 +25,19 @@ def join_namespace(fd: int) -> None:
     _checked(_libc.setns(fd, 0))
 
 
-def copy_descriptor(pidfd: int, fd: int) -> int:
-    """Return a copy of another process's file descriptor."""
-    return _checked(_libc.syscall(_PIDFD_GETFD, pidfd, fd, 0))
-
-
 def signal_on_parent_death(number: int) -> None:
     _checked(_libc.prctl(_PR_SET_PDEATHSIG, number))
+
+
+def inside(pid: int, command: Sequence[str]) -> list[str]:
+    """Return a command line that runs `command` in a process's network; 1 is the lab's own."""
+    return [*command] if pid == 1 else ["mnexec", "-a", str(pid), *command]
+
+
+def set_network_settings(pid: int, values: Mapping[str, int]) -> None:
+    """Write files under /proc/sys/net, in a process's network."""
+    script = [f"echo {value} > /proc/sys/net/{key}" for key, value in values.items()]
+    run(inside(pid, ["sh", "-e"]), script)
 
 
 def run(command: Sequence[str], lines: Sequence[str] = ()) -> str:

@@ -1,28 +1,25 @@
-"""A topology as Mininet hosts, Open vSwitch bridges and shaped links. Runs inside a sandbox.
+"""A topology as Mininet hosts, switches and shaped links. Runs inside a sandbox.
 
 Mininet passes names to a shell, so it is given its own (h0, s0) and never the user's.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from ipaddress import IPv4Address, IPv4Network
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from mininet.log import setLogLevel
 from mininet.net import Mininet
-from mininet.node import OVSSwitch, RemoteController
 
 from isn_controller.errors import InputError
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.topology import Port
-from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU
-from isn_lab.testbed import openvswitch
+from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU, Switching
 from isn_lab.testbed.adapt import MANAGEMENT_NIC
-from isn_lab.testbed.linux import run
+from isn_lab.testbed.linux import inside, run, set_network_settings
+from isn_lab.testbed.openvswitch import Bridges
+from isn_lab.testbed.routers import Routers
 
-OPENFLOW_PORT = 6653
 #: A veth frame has the Ethernet header, and no preamble, checksum or gap.
 FRAME_OVERHEAD_BYTES = 14
 #: A shaper that was kept waiting for the CPU may catch up on this much.
@@ -45,47 +42,38 @@ class LinkSettings:
     congestion_control: str = "cubic"
     buffer_bytes: int = DEFAULT_BUFFER_KB * 1000
     mtu: int = DEFAULT_MTU
+    switching: Switching = Switching.OVS
 
 
 class _Mininet(Mininet):
     inited = True  # Mininet.init would raise limits for the whole machine
 
 
-class _Controller(RemoteController):
-    def checkListening(self) -> None:
-        """The daemon starts later."""
-
-
 class Network:
     def __init__(self, fabric: Fabric, settings: LinkSettings) -> None:
         self.fabric, self._settings = fabric, settings
         topology = fabric.topology
-        if (no_ipv6 := Path("/proc/sys/net", _NO_IPV6)).exists():
-            no_ipv6.write_text("1")
+        no_ipv6 = {_NO_IPV6: 1} if Path("/proc/sys/net", _NO_IPV6).exists() else {}
+        set_network_settings(1, no_ipv6)
         run(["ip", "link", "set", "lo", "up"])
-        self.vswitchd_pid = openvswitch.start()
 
         setLogLevel("error")
-        bridge = partial(OVSSwitch, datapath="user", protocols="OpenFlow13", batch=True)
-        self._net = net = _Mininet(switch=bridge, controller=None, build=False)
-        net.addController("c0", _Controller, ip="127.0.0.1", port=OPENFLOW_PORT)
-        self._nodes = {host.name: net.addHost(f"h{i}") for i, host in enumerate(topology.hosts)}
-        self.host_pids: dict[str, int] = {name: node.pid for name, node in self._nodes.items()}
-        for host in self.host_pids:
-            values = {**_HOST_SETTINGS, **({_NO_IPV6: 1} if no_ipv6.exists() else {})}
-            script = [f"echo {value} > /proc/sys/net/{key}" for key, value in values.items()]
-            run(self.on_host(host, ["sh", "-e"]), script)
-        self.bridges = {switch.name: f"s{i}" for i, switch in enumerate(topology.switches)}
-        for name, dpid, *_ in topology.switches:
-            self._nodes[name] = net.addSwitch(self.bridges[name], dpid=f"{dpid:016x}")
+        self._net = net = _Mininet(controller=None, build=False)
+        hosts = {host.name: net.addHost(f"h{i}") for i, host in enumerate(topology.hosts)}
+        self.host_pids: dict[str, int] = {name: node.pid for name, node in hosts.items()}
+        routed = settings.switching is Switching.ROUTED
+        self.switches = Routers(net, fabric) if routed else Bridges(net, fabric)
+        #: By host or switch: a process in its network namespace.
+        self.pids = self.host_pids | self.switches.pids
+        for name, pid in self.pids.items():
+            set_network_settings(pid, no_ipv6 | (_HOST_SETTINGS if name in hosts else {}))
+        nodes = hosts | self.switches.nodes
         for link in topology.links:
             ends = {**self._end(link.a, 1), **self._end(link.b, 2)}
-            net.addLink(self._nodes[link.a.node], self._nodes[link.b.node], **ends)
+            net.addLink(nodes[link.a.node], nodes[link.b.node], **ends)
         net.built = True  # building would give the hosts Mininet's own addresses
         net.start()
-        ports = [self.interface(port) for port in fabric.ports if port.node in self.bridges]
-        openvswitch.set_mtu(ports, settings.mtu)
-        openvswitch.widen_packet_sockets(self.vswitchd_pid, ports[0].partition("-")[0])
+        self.switches.start(settings.mtu)
 
         self._shape_switch_ports()
         self.management_address = self._add_management_network()
@@ -94,18 +82,15 @@ class Network:
 
     def on_host(self, host: str, command: list[str]) -> list[str]:
         """Return a command line that runs `command` in a host."""
-        return ["mnexec", "-a", str(self.host_pids[host]), *command]
+        return inside(self.host_pids[host], command)
 
     def interface(self, port: Port) -> str:
-        return f"{self.bridges[port.node]}-{port.name}" if port.node in self.bridges else port.name
+        return port.name if port.node in self.host_pids else self.switches.interface(port)
 
     def _end(self, port: Port, side: int) -> dict[str, Any]:
         end: dict[str, Any] = {f"intfName{side}": self.interface(port)}
-        if port.node in self.bridges:
-            names = [other.name for other in self.fabric.ports if other.node == port.node]
-            free = (number for number in count(1) if str(number) not in names)
-            numbers = {name: int(name) if name.isdecimal() else next(free) for name in names}
-            end[f"port{side}"] = numbers[port.name]
+        if isinstance(self.switches, Bridges) and port.node not in self.host_pids:
+            end[f"port{side}"] = self.switches.number(port)
         return end
 
     def _shaper(self, link: int, queue_bytes: int) -> str:
@@ -117,15 +102,15 @@ class Network:
         )
 
     def _shape_switch_ports(self) -> None:
-        ports = {
-            link: port for link, port in enumerate(self.fabric.ports) if port.node in self.bridges
-        }
-        run(
-            ["tc", "-batch", "-"],
-            [self._shaper(link, self._settings.buffer_bytes) for link in ports],
-        )
-        down = [port for link, port in ports.items() if not self.fabric.graph.capacity_bps[link]]
-        run(["ip", "-batch", "-"], [f"link set dev {self.interface(port)} down" for port in down])
+        for pid in set(self.switches.pids.values()):
+            shapers, down = [], []
+            for link, port in enumerate(self.fabric.ports):
+                if self.pids[port.node] == pid:
+                    shapers.append(self._shaper(link, self._settings.buffer_bytes))
+                    if not self.fabric.graph.capacity_bps[link]:
+                        down.append(f"link set dev {self.interface(port)} down")
+            run(inside(pid, ["tc", "-batch", "-"]), shapers)
+            run(inside(pid, ["ip", "-batch", "-"]), down)
 
     def _add_management_network(self) -> str:
         """Join hosts to the controller by a bridge of their own, and return its address."""

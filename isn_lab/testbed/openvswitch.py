@@ -3,19 +3,67 @@
 import os
 import socket
 import struct
+from itertools import count
 from pathlib import Path
+from typing import Any
 
+from mininet.node import OVSSwitch, RemoteController
+
+from isn_agent.processes import copy_descriptor
 from isn_controller.errors import UnavailableError
-from isn_lab.testbed.linux import FAVOURED, copy_descriptor, run
+from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.topology import Port
+from isn_lab.testbed.linux import FAVOURED, run
 from isn_lab.testbed.sandbox import RUN_DIR
 
+OPENFLOW_PORT = 6653
 OVS_DIR = RUN_DIR / "ovs"
 ENVIRONMENT = {f"OVS_{name}DIR": str(OVS_DIR) for name in ("RUN", "DB", "LOG", "SYSCONF")}
 _INERT_FRAME = "020000000001" * 2 + "88b5" + "00" * 46
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
 
 
-def start() -> int:
+class _Controller(RemoteController):
+    def checkListening(self) -> None:
+        """The daemon starts later."""
+
+
+class Bridges:
+    """A fabric's switches as bridges of one Open vSwitch, in the lab's own network."""
+
+    def __init__(self, net: Any, fabric: Fabric) -> None:
+        self._fabric, switches = fabric, fabric.topology.switches
+        self.vswitchd_pid = _start_daemons()
+        net.addController("c0", _Controller, ip="127.0.0.1", port=OPENFLOW_PORT)
+        options = {"cls": OVSSwitch, "datapath": "user", "protocols": "OpenFlow13", "batch": True}
+        self.nodes = {
+            switch.name: net.addSwitch(f"s{i}", dpid=f"{switch.dpid:016x}", **options)
+            for i, switch in enumerate(switches)
+        }
+        self.pids = dict.fromkeys(self.nodes, 1)
+
+    def interface(self, port: Port) -> str:
+        return f"{self.nodes[port.node].name}-{port.name}"
+
+    def number(self, port: Port) -> int:
+        names = [other.name for other in self._fabric.ports if other.node == port.node]
+        free = (number for number in count(1) if str(number) not in names)
+        return {name: int(name) if name.isdecimal() else next(free) for name in names}[port.name]
+
+    def environment(self, switch: str) -> dict[str, str]:
+        return ENVIRONMENT | {"ISN_BRIDGE": self.nodes[switch].name}
+
+    def start(self, mtu: int) -> None:
+        ports = [self.interface(port) for port in self._fabric.ports if port.node in self.nodes]
+        each = (["--", "set", "Interface", name, f"mtu_request={mtu}"] for name in ports)
+        run(["ovs-vsctl", *(word for words in each for word in words)])
+        _widen_packet_sockets(self.vswitchd_pid, ports[0].partition("-")[0])
+
+    def seed(self, seed: int) -> None:
+        """The controller sets the bridges' hashes."""
+
+
+def _start_daemons() -> int:
     """Start the database and the switch daemon, and return the daemon's process id."""
     os.environ.update(ENVIRONMENT)
     OVS_DIR.mkdir()
@@ -27,12 +75,7 @@ def start() -> int:
     return int((OVS_DIR / "ovs-vswitchd.pid").read_text())
 
 
-def set_mtu(interfaces: list[str], mtu: int) -> None:
-    each = (["--", "set", "Interface", name, f"mtu_request={mtu}"] for name in interfaces)
-    run(["ovs-vsctl", *(word for words in each for word in words)])
-
-
-def widen_packet_sockets(pid: int, bridge: str) -> None:
+def _widen_packet_sockets(pid: int, bridge: str) -> None:
     """Make each port's queue the only place where the switch drops packets.
 
     The daemon sends on all ports through one packet socket, and a queued packet counts against

@@ -13,7 +13,8 @@ from isn_controller.api.client import operator
 from isn_controller.errors import UnavailableError
 from isn_controller.fabric.file import dump_topology
 from isn_lab.testbed.linux import FAVOURED
-from isn_lab.testbed.network import FRAME_OVERHEAD_BYTES, OPENFLOW_PORT, Network
+from isn_lab.testbed.network import FRAME_OVERHEAD_BYTES, Network
+from isn_lab.testbed.openvswitch import OPENFLOW_PORT
 from isn_lab.testbed.sandbox import RUN_DIR
 
 TOPOLOGY_FILE = RUN_DIR / "topology.yaml"
@@ -45,6 +46,7 @@ class Services:
         if old := self._processes.pop("controller", None):
             old.terminate()
             old.wait()
+        self._network.switches.seed(seed)
         options = [f"--topology={TOPOLOGY_FILE}", f"--listen={self.address}", f"--hash-seed={seed}"]
         options += [f"--openflow=127.0.0.1:{OPENFLOW_PORT}", *self._strategy]
         self._spawn(

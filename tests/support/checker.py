@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 class Checker:
     def __init__(self, topology):
         self.rate, self.peer, self.ports = {}, {}, defaultdict(list)
-        for a, b, rate_bps, down in topology.links:
+        for a, b, rate_bps, down, _ in topology.links:
             for near, far in ((a, b), (b, a)):
                 self.peer[str(near)] = str(far)
                 self.ports[near.node].append(str(near))

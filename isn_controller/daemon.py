@@ -21,7 +21,7 @@ from isn_controller.openflow.server import OpenFlowServer
 log = logging.getLogger(__name__)
 
 MAX_MESSAGE_BYTES = 16 << 20
-_TICK_SECONDS = 0.25
+_TICK_SECONDS, _PROBING_TICK_SECONDS = 0.25, 0.02
 _SERVICES = ("isn.v1.AgentService", "isn.v1.OperatorService")
 
 
@@ -66,7 +66,9 @@ async def _serve(controller: Controller, listen: Address, switch_listener: socke
     options = [("grpc.max_receive_message_length", MAX_MESSAGE_BYTES), ("grpc.so_reuseport", 0)]
     server = grpc.aio.server(options=options)
     agent_pb2_grpc.add_AgentServiceServicer_to_server(agents, server)
-    operator_pb2_grpc.add_OperatorServiceServicer_to_server(OperatorService(controller), server)
+    operator_pb2_grpc.add_OperatorServiceServicer_to_server(
+        OperatorService(controller, woken.set), server
+    )
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     for service in _SERVICES:
@@ -80,7 +82,8 @@ async def _serve(controller: Controller, listen: Address, switch_listener: socke
 
     async def decide() -> None:
         while True:
-            tick = loop.call_later(_TICK_SECONDS, woken.set)
+            probing = controller.steering.probes.busy
+            tick = loop.call_later(_PROBING_TICK_SECONDS if probing else _TICK_SECONDS, woken.set)
             await woken.wait()
             woken.clear()
             tick.cancel()
@@ -89,6 +92,8 @@ async def _serve(controller: Controller, listen: Address, switch_listener: socke
             for dpid, batch in changes.batches.items():
                 switches.send(dpid, batch)
             agents.publish(changes.flows)
+            switches.send_probes(probe for probe in changes.probes if not probe.question.ttl)
+            agents.send_probes(probe for probe in changes.probes if probe.question.ttl)
             # After a long step, gather events for as long again: one re-plan then serves them all.
             spent = loop.time() - began
             await asyncio.sleep(min(spent, _TICK_SECONDS) if spent > 0.005 else 0)

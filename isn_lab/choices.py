@@ -16,6 +16,11 @@ class Switching(str, Enum):
     ROUTED = "routed"
 
 
+class Paths(str, Enum):
+    STEER = "steer"
+    PIN = "pin"
+
+
 class Workload(str, Enum):
     ALLREDUCE = "allreduce"
     ALLTOALL = "alltoall"

@@ -18,7 +18,15 @@ from isn_controller.cli.console import (
 )
 from isn_controller.errors import InputError
 from isn_controller.fabric.units import parse_rate
-from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU, Ring, Switching, Workload, parse_modes
+from isn_lab.choices import (
+    DEFAULT_BUFFER_KB,
+    DEFAULT_MTU,
+    Paths,
+    Ring,
+    Switching,
+    Workload,
+    parse_modes,
+)
 
 if TYPE_CHECKING:
     from isn_controller.fabric.topology import Topology
@@ -103,6 +111,10 @@ def run(
     ring: Annotated[
         Ring, typer.Option(help="Rank order: every hop crosses leaves, or leaf by leaf.")
     ] = Ring.CROSSING,
+    paths: Annotated[
+        Paths,
+        typer.Option(case_sensitive=False, help="How SynCCL's flows are held to their paths."),
+    ] = Paths.STEER,
     tcp: TcpOption = Tcp.CUBIC,
     link_rate: RateOption = None,
     buffer_kb: BufferOption = DEFAULT_BUFFER_KB,
@@ -131,6 +143,7 @@ def run(
         ring,
         LinkSettings(tcp.value, buffer_kb * 1000, mtu, switching),
         strategy,
+        paths,
     )
     conduct_and_show(experiment, as_json, report)
 

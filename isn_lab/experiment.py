@@ -6,7 +6,7 @@ from itertools import product
 
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.topology import Topology
-from isn_lab.choices import MODES, Ring, Switching, Workload
+from isn_lab.choices import MODES, Paths, Ring, Switching, Workload
 from isn_lab.results.run import Run, balance, is_cpu_bound, link_loads
 from isn_lab.testbed.adapt import one_switch
 from isn_lab.testbed.counters import peak_memory_bytes
@@ -28,6 +28,7 @@ class Experiment:
     ring: Ring = Ring.CROSSING
     links: LinkSettings = field(default_factory=LinkSettings)
     strategy: str | None = None
+    paths: Paths = Paths.STEER
 
     @property
     def title(self) -> str:
@@ -77,6 +78,7 @@ def _measure(
         outcomes = []
         for enforce in MODES[mode].enforce:
             settings = {"ISN_ENFORCE": enforce, "SYNCCL_CONNECTIONS": str(MODES[mode].connections)}
+            settings["ISN_PATHS"] = experiment.paths.value
             trial = Trial(network, services, settings)
             if isinstance(experiment.workload, Workload):
                 outcomes.append(trial.run_schedule(plan, seed))
@@ -115,4 +117,6 @@ def _run(
         controller_memory_bytes=memory,
         link_load=loads,
         shares_bps=outcome.shares_bps or {},
+        warmup_seconds=outcome.warmup_seconds,
+        **outcome.control,
     )

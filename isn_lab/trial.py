@@ -6,8 +6,10 @@ import selectors
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from statistics import median
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +33,9 @@ class Outcome(NamedTuple):
     warmup_drops: int = 0
     confirm_seconds: float | None = None
     shares_bps: dict[str, float] | None = None
+    warmup_seconds: float | None = None
+    #: Further fields of `Run`.
+    control: Mapping[str, Any] = MappingProxyType({})
 
 
 class Trial:
@@ -42,7 +47,7 @@ class Trial:
     def run_schedule(self, schedule: Schedule, seed: int) -> Outcome:
         """Run SynCCL ranks. The clock and the counters start once all have warmed up."""
         with ExitStack() as stack:
-            cold = read_counters(self._network)
+            cold, earlier = read_counters(self._network), self._services.census()
             teams = [
                 [
                     self._start_rank(stack, team, number, rank, seed)
@@ -51,13 +56,14 @@ class Trial:
                 for number, team in enumerate(schedule.teams)
             ]
             ranks = [process for team in teams for process in team]
-            _hear_all(ranks)
+            warmups = _hear_all(ranks)
             before = read_counters(self._network)
             began = time.monotonic()
             for process in ranks:
                 _tell(process, "go")
             reports = _hear_all(ranks)
             spent = read_counters(self._network).since(before)
+            census = self._services.census()
         confirmed = [seconds for report in reports.values() for seconds in report["confirm"]]
         roots = [
             (team.job, reports[processes[0]])
@@ -70,6 +76,8 @@ class Trial:
             warmup_drops=before.drops - cold.drops,
             confirm_seconds=median(confirmed) if confirmed else None,
             shares_bps=_shares(roots, began) if roots[0][0] == "heavy" else None,
+            warmup_seconds=max(warmup["seconds"] for warmup in warmups.values()),
+            control=census._replace(probes=census.probes - earlier.probes)._asdict(),
         )
 
     def run_command(self, command: list[str], nics: list[int], seed: int) -> Outcome:

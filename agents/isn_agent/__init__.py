@@ -1,1 +1,5 @@
-"""The host sidecar, `isn-agent`, and the client by which ranks reach it."""
+"""The host sidecar, `isn-agent`, and the client by which a communication library reaches it."""
+
+from isn_agent.client import Client, Route
+
+__all__ = ["Client", "Route"]

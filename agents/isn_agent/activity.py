@@ -13,6 +13,8 @@ from isn_agent.tcp import Progress
 #: A flow keeps its rate through gaps shorter than this; or the longer time, while its rank is
 #: waiting for others inside an operation and will soon send again.
 HOLD_SECONDS, WAITING_HOLD_SECONDS = 0.06, 0.25
+#: How often to take samples, while some flow is busy and while none is.
+BUSY_TICK_SECONDS, IDLE_TICK_SECONDS = 0.03, 0.1
 _BACKLOG_BYTES = 2048
 _BULK_BYTES_PER_HOLD = 8192
 _WINDOW_SECONDS = 0.5

@@ -1,171 +1,58 @@
-"""The agent: many ranks on a local socket, one stream to the controller.
-
-A flow's id is private to its rank's connection, so no rank can touch another's flows, and they all
-go when that connection does.
-"""
+"""The agent as a process: ranks, discovered connections and probes, on one stream."""
 
 import asyncio
-import json
-import logging
+import secrets
 import socket
-import struct
-from collections import defaultdict
-from dataclasses import dataclass, field
-from itertools import count
-from typing import Any
+from contextlib import suppress
+from typing import NamedTuple
 
-from isn.v1 import agent_pb2, flow_pb2
-from isn_agent.framing import USUAL_MSS, Framing
-from isn_agent.protocol import MAX_LINE_BYTES, VERSION, Message, encode
+from isn.v1 import agent_pb2
+from isn_agent import sidecar
+from isn_agent.prober import Prober
+from isn_agent.protocol import MAX_LINE_BYTES
+from isn_agent.ranks import Ranks
 from isn_agent.upstream import Upstream
 
-log = logging.getLogger(__name__)
 
-MAX_FLOWS_PER_RANK = 16_384
-MAX_INTENT_BYTES = 2048
-MAX_ID = 200
-
-
-@dataclass(eq=False)
-class _Rank:
-    prefix: str
-    writer: asyncio.StreamWriter
-    flows: dict[str, Framing] = field(default_factory=dict)
-
-    def send(self, message: Message) -> None:
-        if self.writer.transport.get_write_buffer_size() > MAX_LINE_BYTES:
-            self.writer.transport.abort()  # it has stopped reading
-        elif not self.writer.is_closing():
-            self.writer.write(encode(message))
+class Settings(NamedTuple):
+    controller: str
+    weight: float | None
+    frame_overhead: int
 
 
-class Agent:
-    def __init__(self, controller: str, name: str, weight: float | None, overhead: int) -> None:
-        self.upstream = Upstream(controller, name, self._relay)
-        self._weight, self._overhead = weight, overhead
-        self._ranks: dict[str, _Rank] = {}
-        self._numbers = count(1)
+async def serve(
+    settings: Settings,
+    listener: socket.socket,
+    discovery: sidecar.Options | None,
+    stop: asyncio.Event,
+) -> None:
+    """Run until `stop` is set; then lift all caps, and withdraw all flows."""
 
-    async def serve_rank(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        pid, uid, _ = struct.unpack("3i", peer)
-        rank = _Rank(f"{pid}.{next(self._numbers)}", writer)
-        self._ranks[rank.prefix] = rank
-        try:
-            if hello := await reader.readline():
-                if (version := _parse(hello).get("version")) != VERSION:
-                    raise ValueError(f"this agent speaks version {VERSION}, not {version!r:.20}")
-                rank.send({"version": VERSION})
-            while line := await reader.readline():
-                self._take(rank, _parse(line))
-        except (ValueError, RecursionError) as error:
-            log.warning("dropping process %d of user %d: %s", pid, uid, error)
-            rank.send({"error": str(error)})
-        except (OSError, asyncio.CancelledError):
-            pass
-        finally:
-            for flow_id in self._ranks.pop(rank.prefix).flows:
-                self.upstream.withdraw(f"{rank.prefix}/{flow_id}")
-            writer.close()
+    def on_response(response: agent_pb2.SessionResponse) -> None:
+        for probe in response.probes:
+            prober.send(probe)
+        ranks.relay(response)
+        if watcher:
+            watcher.take(response)
 
-    def _take(self, rank: _Rank, message: Message) -> None:
-        for flow_id in _entries(message, "withdrawn", str):
-            if rank.flows.pop(flow_id, None):
-                self.upstream.withdraw(f"{rank.prefix}/{flow_id}")
-        rejections = []
-        for key, apply in (("intents", self._put), ("activity", self._set_activity)):
-            for fields in _entries(message, key, dict):
-                flow_id = fields.pop("id", None)
-                try:
-                    if not isinstance(flow_id, str) or not 0 < len(flow_id) <= MAX_ID:
-                        raise ValueError(f"id must be text of 1 to {MAX_ID} characters")
-                    apply(rank, flow_id, fields)
-                except (TypeError, ValueError, OverflowError) as error:
-                    rejections.append({"id": flow_id, "reason": str(error)[:500]})
-        if rejections:
-            rank.send({"rejections": rejections})
+    name = f"{socket.gethostname()}/{secrets.token_hex(4)}"
+    upstream = Upstream(settings.controller, name, on_response)
+    prober = Prober(upstream.report_probe)
+    framing = settings.weight, settings.frame_overhead
+    ranks = Ranks(upstream, *framing)
+    watcher = sidecar.Sidecar(upstream, discovery, ranks.ports, *framing) if discovery else None
 
-    def _put(self, rank: _Rank, flow_id: str, fields: Message) -> None:
-        if flow_id not in rank.flows and len(rank.flows) >= MAX_FLOWS_PER_RANK:
-            raise ValueError(f"a rank may hold {MAX_FLOWS_PER_RANK:,} flows, and this one does")
-        mss = fields.pop("mss", USUAL_MSS)
-        if not isinstance(mss, int) or not 0 < mss <= 65535:
-            raise ValueError(f"mss must be from 1 to 65535, not {mss!r}")
-        framing = Framing(mss, self._overhead)
-        if "protocol" in fields:
-            fields["protocol"] = f"PROTOCOL_{fields['protocol']}".upper()
-        intent = _build(flow_pb2.Intent, fields)
-        intent.id = f"{rank.prefix}/{flow_id}"
-        if intent.ByteSize() > MAX_INTENT_BYTES:
-            raise ValueError(f"the intent is larger than {MAX_INTENT_BYTES} bytes")
-        if intent.protocol != flow_pb2.PROTOCOL_UDP and not intent.HasField("ack_ratio"):
-            intent.ack_ratio = framing.ack_ratio
-        if self._weight is not None:
-            intent.weight = self._weight
-        rank.flows[flow_id] = framing
-        self.upstream.put(intent)
-
-    def _set_activity(self, rank: _Rank, flow_id: str, fields: Message) -> None:
-        if framing := rank.flows.get(flow_id):
-            activity = _build(flow_pb2.Activity, fields)
-            activity.id = f"{rank.prefix}/{flow_id}"
-            activity.app_limited_bps /= framing.payload_share
-            self.upstream.set_activity(activity)
-
-    def _relay(self, response: agent_pb2.SessionResponse) -> None:
-        """Pass a response on. Every rank hears of it, because it renews their rates."""
-        news: dict[str, Message] = defaultdict(lambda: defaultdict(list))
-        for assignment in response.assignments:
-            prefix, _, flow_id = assignment.id.partition("/")
-            if (rank := self._ranks.get(prefix)) and (framing := rank.flows.get(flow_id)):
-                news[prefix]["assignments"].append(_assignment(flow_id, assignment, framing))
-        for rejection in response.rejections:
-            prefix, _, flow_id = rejection.id.partition("/")
-            news[prefix]["rejections"].append({"id": flow_id, "reason": rejection.reason})
-        for prefix, rank in self._ranks.items():
-            if rank.flows:
-                rank.send({"lease_seconds": response.lease_seconds, **news[prefix]})
-
-
-def _parse(line: bytes) -> Message:
-    message = json.loads(line)
-    if not isinstance(message, dict):
-        raise ValueError("a message must be a JSON object")
-    return message
-
-
-def _entries(message: Message, key: str, kind: type) -> list[Any]:
-    entries = message.get(key, [])
-    if not isinstance(entries, list) or not all(isinstance(entry, kind) for entry in entries):
-        raise ValueError(f"{key} must be a list of {'ids' if kind is str else 'objects'}")
-    return entries
-
-
-def _build(kind: type, fields: Message) -> Any:
-    """Return a protobuf message, or raise an error that names the field at fault."""
-    message = kind()
-    for name, value in fields.items():
-        try:
-            message.MergeFrom(kind(**{name: value}))
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ValueError(f"{name} cannot be {value!r:.60}: {error}") from None
-    return message
-
-
-def _assignment(flow_id: str, assignment: flow_pb2.Assignment, framing: Framing) -> Message:
-    return {
-        "id": flow_id,
-        "state": flow_pb2.State.Name(assignment.state).removeprefix("STATE_").lower(),
-        "reason": assignment.reason,
-        "stripes": [
-            {
-                "path": list(stripe.path),
-                "src_port": stripe.src_port,
-                "share": stripe.share,
-                "payload_bps": stripe.rate_bps * framing.payload_share
-                if assignment.paced
-                else None,
-            }
-            for stripe in assignment.stripes
-        ],
-    }
+    server = await asyncio.start_unix_server(ranks.serve, sock=listener, limit=MAX_LINE_BYTES)
+    streaming = asyncio.create_task(upstream.run())
+    streaming.add_done_callback(lambda _: stop.set())
+    watching = asyncio.create_task(watcher.run() if watcher else asyncio.sleep(0))
+    watching.add_done_callback(lambda task: task.cancelled() or (task.exception() and stop.set()))
+    await stop.wait()
+    server.close()
+    watcher = None
+    watching.cancel()
+    upstream.close()
+    with suppress(asyncio.CancelledError):
+        await watching
+    with suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(streaming, 1.0)

@@ -1,60 +1,185 @@
-"""The `isn-agent` command."""
+"""The `isn-agent` command. gRPC is imported late, since `run` forks and its guard stays small."""
 
 import asyncio
 import logging
-import secrets
+import os
+import pwd
 import signal
 import socket
+import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
-from isn_agent.agent import Agent
+from isn_agent import guard, launch, scope
 from isn_agent.framing import ETHERNET_OVERHEAD_BYTES
-from isn_agent.protocol import DEFAULT_SOCKET, MAX_LINE_BYTES
+from isn_agent.pacer import Pacer
+from isn_agent.protocol import DEFAULT_SOCKET
+from isn_agent.settings import Enforce, enforcement
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
+def _check_weight(weight: float | None) -> float | None:
+    if weight is not None and not 1e-6 <= weight <= 1e6:
+        raise typer.BadParameter("it must be from 1e-06 to 1e+06")
+    return weight
+
+
+def _check_job(job: str | None) -> str | None:
+    if job is not None and not (0 < len(job) <= 256 and job.isprintable()):
+        raise typer.BadParameter("it must be 1 to 256 printable characters")
+    return job
+
+
+DEFAULT_CONTROLLER = "127.0.0.1:50051"
+ControllerOption = Annotated[
+    str, typer.Option(envvar="ISN_CONTROLLER", help="The controller's address.")
+]
+WeightOption = Annotated[
+    float | None, typer.Option(callback=_check_weight, help="Sets every flow's weight.")
+]
+OverheadOption = Annotated[
+    int,
+    typer.Option(
+        envvar="ISN_FRAME_OVERHEAD", min=0, max=1000, help="Wire bytes around each IP packet."
+    ),
+]
+
+
 @app.callback()
 def _main() -> None:
-    """ISN's host agent: it carries ranks' flows to the controller, and their rates back."""
+    """ISN's host agent: it carries a job's flows to the controller, and paths and rates back."""
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(help="After --: the job.")],
+    job: Annotated[
+        str | None,
+        typer.Option(callback=_check_job, help="Its name. Default: the launcher's job id."),
+    ] = None,
+    weight: WeightOption = None,
+    controller: ControllerOption = DEFAULT_CONTROLLER,
+    frame_overhead: OverheadOption = ETHERNET_OVERHEAD_BYTES,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Say which connections are left alone, and why.")
+    ] = False,
+) -> None:
+    """Run a job as it is, and have its bulk TCP connections pinned and paced."""
+    if not any(enforce := _enforcement()):
+        launch.become(command)
+    if job:
+        os.environ["ISN_JOB"] = job
+
+    async def look_after(launched: launch.Launched) -> None:
+        from isn_agent import agent, sidecar
+
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        def reap() -> None:
+            if launch.reap_orphans(launched.job):
+                stop.set()
+            loop.call_later(1.0, reap)
+
+        reap()
+        loop.add_reader(ended := os.pidfd_open(launched.job), stop.set)
+        stopping = asyncio.create_task(stop.wait())
+        stopping.add_done_callback(lambda _: loop.remove_reader(ended))
+        loop.call_soon(launched.release)
+        options = sidecar.Options(
+            scope.own_descendants, Pacer(launched.guard_channel), enforce, job
+        )
+        settings = agent.Settings(controller, weight, frame_overhead)
+        await agent.serve(settings, launched.listener, options, stop)
+
+    logging.basicConfig(format="isn-agent: %(message)s", level="INFO" if verbose else "WARNING")
+    try:
+        launch.launch(command, lambda launched: asyncio.run(look_after(launched)))
+    except OSError as error:
+        print(f"isn-agent: cannot start ({error}); running the job unplanned", file=sys.stderr)
+        launch.become(command)
 
 
 @app.command()
 def serve(
-    controller: Annotated[
-        str, typer.Option(envvar="ISN_CONTROLLER", help="The controller's address.")
-    ] = "127.0.0.1:50051",
+    controller: ControllerOption = DEFAULT_CONTROLLER,
     path: Annotated[
         Path, typer.Option("--socket", envvar="ISN_AGENT", help="Where ranks connect.")
     ] = Path(DEFAULT_SOCKET),
-    weight: Annotated[float | None, typer.Option(help="Sets every flow's weight.")] = None,
-    frame_overhead: Annotated[
-        int,
-        typer.Option(
-            envvar="ISN_FRAME_OVERHEAD", min=0, max=1000, help="Wire bytes around each IP packet."
-        ),
-    ] = ETHERNET_OVERHEAD_BYTES,
+    users: Annotated[
+        list[str] | None, typer.Option("--user", help="Also find this user's connections.")
+    ] = None,
+    cgroups: Annotated[
+        list[str] | None,
+        typer.Option("--cgroup", help="Also find those of this cgroup and all below it; / is all."),
+    ] = None,
+    weight: WeightOption = None,
+    frame_overhead: OverheadOption = ETHERNET_OVERHEAD_BYTES,
 ) -> None:
     """Serve the ranks on this host until interrupted."""
-    if weight is not None and not 1e-6 <= weight <= 1e6:
-        raise typer.BadParameter("it must be from 1e-06 to 1e+06", param_hint="--weight")
+    from isn_agent import agent, sidecar
+
+    uids, enforce = set(map(_uid, users or ())), _enforcement()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
     try:
         listener = _listen(path)
     except OSError as error:
-        cause = error.strerror or error
-        print(f"cannot listen at {path}: {cause}; give another path with --socket", file=sys.stderr)
-        raise typer.Exit(2) from None
-    name = f"{socket.gethostname()}/{secrets.token_hex(4)}"
+        _refuse(
+            f"cannot listen at {path}: {error.strerror or error}; give another path with --socket"
+        )
+
+    async def until_interrupted() -> None:
+        stop, options = asyncio.Event(), None
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        if uids or cgroups:
+            options = sidecar.Options(scope.host_scope(uids, cgroups or ()), _guarded(), enforce)
+            if not any(options.scope()):
+                logging.info("no process is in --user or --cgroup yet")
+        await agent.serve(
+            agent.Settings(controller, weight, frame_overhead), listener, options, stop
+        )
+
     try:
-        asyncio.run(_serve(Agent(controller, name, weight, frame_overhead), listener))
+        asyncio.run(until_interrupted())
     finally:
         path.unlink(missing_ok=True)
+
+
+def _refuse(cause: str) -> NoReturn:
+    print(cause, file=sys.stderr)
+    raise typer.Exit(2)
+
+
+def _enforcement() -> Enforce:
+    try:
+        return enforcement()
+    except ValueError as error:
+        _refuse(str(error))
+
+
+def _uid(user: str) -> int:
+    try:
+        return int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid
+    except (KeyError, ValueError):
+        _refuse(f"--user: this host has no user {user!r}; give a name or a number")
+
+
+def _guarded() -> Pacer:
+    """Start a guard, which ends by itself after this process."""
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        subprocess.Popen(
+            guard.command(guard.__name__, theirs.fileno()),
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    return Pacer(ours)
 
 
 def _listen(path: Path) -> socket.socket:
@@ -68,17 +193,3 @@ def _listen(path: Path) -> socket.socket:
     listener.bind(str(path))
     path.chmod(0o666)  # ranks run as any user
     return listener
-
-
-async def _serve(agent: Agent, listener: socket.socket) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    server = await asyncio.start_unix_server(agent.serve_rank, sock=listener, limit=MAX_LINE_BYTES)
-    upstream = asyncio.create_task(agent.upstream.run())
-    upstream.add_done_callback(lambda _: stop.set())
-    await stop.wait()
-    server.close()
-    agent.upstream.close()
-    with suppress(asyncio.TimeoutError):
-        await asyncio.wait_for(upstream, 1.0)

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from typing import Any
 
 import grpc
 
 from isn.v1 import agent_pb2, agent_pb2_grpc, flow_pb2
+from isn_agent.netlink import local_addresses
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,7 @@ class Upstream:
         #: By flow: whether its intent must be sent, and not just its activity.
         self._unsent: dict[str, bool] = {}
         self._withdrawn: set[str] = set()
+        self._probe_results: list[agent_pb2.ProbeResult] = []
         self._news = asyncio.Event()
         self._lease_seconds = 3.0
         self._closing = self._streaming = False
@@ -51,6 +54,11 @@ class Upstream:
         if self._streaming:
             self._withdrawn.add(flow_id)
         self._note(flow_id, True)
+
+    def report_probe(self, result: agent_pb2.ProbeResult) -> None:
+        if self._streaming:
+            self._probe_results.append(result)
+            self._news.set()
 
     def close(self) -> None:
         """Withdraw everything, after which `run` returns."""
@@ -107,7 +115,8 @@ class Upstream:
         await call.done_writing()
 
     def _fill(self, request: agent_pb2.SessionRequest) -> None:
-        size = 0
+        request.probe_results.extend(self._probe_results)
+        size, self._probe_results = request.ByteSize(), []
         for flow_id in list(self._unsent):
             intent_changed = self._unsent.pop(flow_id)
             if flow_id in self._withdrawn:
@@ -128,11 +137,13 @@ class Upstream:
         self._unsent, self._withdrawn = dict.fromkeys(self._intents, True), set()
         self._streaming = True
         request = agent_pb2.SessionRequest(agent=self._name, snapshot=True, sequence=1)
+        with suppress(OSError):  # without them it is sent no probes
+            request.addresses.extend(local_addresses())
         while True:
             self._fill(request)
             self._news.clear()
             yield request
-            if not self._unsent:
+            if not self._unsent and not self._probe_results:
                 if self._closing:
                     return
                 renewal = loop.call_later(self._lease_seconds / 3, self._news.set)

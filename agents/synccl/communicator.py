@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isn_agent.client import AgentClient, launcher_job
+from isn_agent.session import Session
+from isn_agent.settings import launcher_job
 from synccl.algorithms import Array, exchange, ring_all_reduce
 from synccl.errors import CommunicationError
 from synccl.rendezvous import meet
@@ -30,7 +31,7 @@ def _setting(name: str, argument: str) -> str:
 class Statistics(NamedTuple):
     #: From all peers, SynCCL's own headers included.
     received_bytes: int
-    #: For each connection that ISN planned, the time from first use to a confirmed path.
+    #: For each connection that ISN planned, the time from first use to its path being ready.
     confirm_seconds: list[float]
 
 
@@ -73,17 +74,15 @@ class Communicator:
             raise ValueError(f"rank {self.rank} is not among {self.size} ranks")
         if not 1 <= connections <= MAX_CONNECTIONS:
             raise ValueError(f"connections must be from 1 to {MAX_CONNECTIONS}, not {connections}")
-        if not 0 < weight < float("inf"):
-            raise ValueError(f"weight must be a positive number, not {weight}")
 
         self._name = rendezvous
-        self._agent = AgentClient(job or launcher_job() or rendezvous, weight)
+        self._agent = Session(job or launcher_job() or rendezvous, weight, reconnects=True)
         try:
             group = meet(self.rank, self.size, (host, int(port)), address, ports, timeout)
         except BaseException:
             self._agent.close()
             raise
-        self._transport = Transport(self.rank, group, connections, timeout)
+        self._transport = Transport(self.rank, group, connections, timeout, self._agent)
         self._announced_bytes: dict[Kind, int] = {}
         self._closed, self._pid = False, os.getpid()
         atexit.register(self.close)
@@ -181,12 +180,8 @@ class Communicator:
                 size = self._announced_bytes.setdefault(kind, bytes_each)
                 channels = [self._transport.channel(peer) for peer in peers]
                 name = f"{kind.name.lower()}@{self._name}"
-                if channels and (ring := channels[0]).spares:
-                    self._agent.begin(name, kind.value, {ring[0].sock: size}, ring.spares)
-                    self._transport.stripe(ring, self._agent.shares(ring[0].sock))
-                else:
-                    sizes = {out.sock: size // len(each) for each in channels for out in each}
-                    self._agent.begin(name, kind.value, sizes)
+                sizes = {home: size // len(each.homes) for each in channels for home in each.homes}
+                self._agent.begin(name, kind.value, sizes, channels[0].spares if channels else ())
             self._agent.in_operation = True
             yield
             self._agent.in_operation = False

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from synccl.errors import CommunicationError
 from synccl.sockets import Address, Sockets
 
-VERSION = 1
+VERSION = 2
 TOKEN_BYTES = 16
 _MAX_HELLO_BYTES = 1024
 
@@ -35,6 +35,8 @@ def meet(
         with _dial(root, deadline) if rank else socket.create_server(root, backlog=size) as sock:
             sockets = Sockets(host or sock.getsockname()[0], ports)
             listener = sockets.bind()
+            # Lets this user's agent probe, from this port, which way a flow's ACKs would go.
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
             listener.listen(socket.SOMAXCONN)
             if rank:
                 hello = {"rank": rank, "size": size, "listens": listener.getsockname()}

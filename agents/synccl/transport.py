@@ -3,14 +3,16 @@
 import hmac
 import select
 import socket
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from isn_agent import tcp
+from isn_agent.session import Session
 from synccl.channel import Channel, Outbound
 from synccl.errors import CommunicationError
 from synccl.rendezvous import Group
@@ -54,8 +56,12 @@ class _Inbound:
 
 
 class Transport:
-    def __init__(self, rank: int, group: Group, connections: int, timeout: float) -> None:
-        self._rank, self._group = rank, group
+    def __init__(
+        self, rank: int, group: Group, connections: int, timeout: float, isn: Session
+    ) -> None:
+        self._rank, self._group, self._isn = rank, group, isn
+        self._hello = HELLO.pack(group.token, rank)
+        self._received_by_closed, self._closing = 0, threading.Lock()
         self._connections, self._timeout = connections, timeout
         self._channels: dict[tuple[int, int], Channel] = {}
         self._inbound: dict[int, _Inbound] = {}
@@ -78,23 +84,39 @@ class Transport:
         key = (peer, self._signature.kind)
         if key not in self._channels:
             count = 1 if self._signature.kind == Kind.BARRIER else self._connections
-            self._channels[key] = channel = Channel()
-            channel.extend(
+            self._channels[key] = channel = Channel(
                 self._connect(self._group.sockets.bind(), peer, 1 / count) for _ in range(count)
             )
             if count == 1 and self._signature.kind == Kind.ALL_REDUCE:
                 channel.spares += (self._group.sockets.bind() for _ in range(_SPARE_PORTS))
         return self._channels[key]
 
-    def stripe(self, channel: Channel, shares: Mapping[socket.socket, float]) -> None:
-        """Divide a channel's further slices among these sockets."""
-        connected = {outbound.sock for outbound in channel}
-        channel += (self._connect(sock, channel[0].peer, 0.0) for sock in shares.keys() - connected)
-        channel.set_shares(shares)
+    def _follow_plan(self) -> None:
+        """Move every channel to the connections that ISN has ready for it, between two slices."""
+        self._isn.moves_waiting = False
+        for channel in self._channels.values():
+            shares = {
+                sock: share / len(channel.homes)
+                for home in channel.homes
+                for sock, share in self._isn.shares(home).items()
+            }
+            peer = channel[0].peer
+            for sock in shares.keys() - {outbound.sock for outbound in channel}:
+                spare = sock in channel.spares
+                channel.append(self._connect(sock, peer, 0) if spare else Outbound(sock, peer, 0))
+                if not spare:
+                    channel[-1].say(self._hello)
+            channel.set_shares(shares)
+            self._unflushed |= {outbound: None for outbound in channel if outbound.queue}
+            own = {*channel.homes, *channel.spares}
+            for outbound in [out for out in channel if not out.share and out.sock not in own]:
+                channel.remove(outbound)
+                outbound.say(HEADER.pack(*Signature(0, Kind.MOVED), 0, 0))
+                outbound.leaving, self._unflushed[outbound] = True, None
 
     def send(self, peer: int, index: int, payload: memoryview) -> None:
         """Queue a slice. Its memory must stay as it is until the peer can have received it."""
-        header = HEADER.pack(*self._signature, index, len(payload))
+        header = memoryview(HEADER.pack(*self._signature, index, len(payload)))
         self._unflushed[self.channel(peer).enqueue(header, payload)] = None
 
     def finish(self, receiver: Receiver) -> None:
@@ -105,6 +127,8 @@ class Transport:
             self._read(waiting, receiver)
         deadline = time.monotonic() + self._timeout
         while True:
+            if self._isn.moves_waiting:
+                self._follow_plan()
             self._flush()
             if not self._blocked and not any(receiver.expected.values()):
                 return
@@ -126,7 +150,9 @@ class Transport:
                 raise self._error(min(silent), f"was silent for {self._timeout:g} s")
 
     def received_bytes(self) -> int:
-        return sum(tcp.progress(each.sock).received_bytes for each in list(self._inbound.values()))
+        with self._closing:
+            socks = [inbound.sock for inbound in list(self._inbound.values())]
+            return self._received_by_closed + sum(tcp.progress(s).received_bytes for s in socks)
 
     def close(self, in_good_order: bool) -> None:
         """Close every socket. Peers take a close without a farewell for a failure."""
@@ -140,6 +166,8 @@ class Transport:
                 tcp.hang_up(outbound.sock)
             for spare in channel.spares:
                 spare.close()
+        for outbound in (*self._unflushed, *self._blocked.values()):
+            tcp.hang_up(outbound.sock)
         for inbound in self._inbound.values():
             inbound.sock.close()
         self._group.listener.close()
@@ -154,7 +182,7 @@ class Transport:
         try:
             sock.settimeout(self._timeout)
             sock.connect(self._group.peers[peer])
-            sock.sendall(HELLO.pack(self._group.token, self._rank))
+            sock.sendall(self._hello)
         except OSError as error:
             sock.close()
             raise self._error(peer, f"could not be reached ({error})") from None
@@ -176,9 +204,13 @@ class Transport:
         unflushed, self._unflushed = self._unflushed, {}
         for outbound in unflushed:
             try:
-                if outbound.sock.fileno() not in self._blocked and not outbound.flush():
+                if outbound.sock.fileno() in self._blocked:
+                    continue
+                if not outbound.flush():
                     self._blocked[outbound.sock.fileno()] = outbound
                     self._poll.register(outbound.sock, select.EPOLLOUT)
+                elif outbound.leaving:
+                    tcp.hang_up(outbound.sock)
             except OSError as error:
                 raise self._error(outbound.peer, f"went away ({error.strerror})") from None
 
@@ -191,7 +223,7 @@ class Transport:
             if inbound.peer < 0:
                 token, peer = HELLO.unpack(inbound.buffer)
                 if not hmac.compare_digest(token, self._group.token):
-                    self._drop_stray(inbound)
+                    self._drop(inbound)
                     return
                 inbound.peer, inbound.buffer, inbound.filled = peer, inbound.header, 0
             elif inbound.index >= 0:
@@ -200,6 +232,9 @@ class Transport:
                 receiver.expected[inbound.peer] -= 1
                 inbound.sleep_until_filled()
                 receiver.arrived(inbound.peer, index, data)
+                return
+            elif HEADER.unpack(inbound.header)[1] == Kind.MOVED:
+                self._drop(inbound)
                 return
             elif not self._begin_slice(inbound, receiver):
                 self._poll.unregister(inbound.sock)
@@ -216,13 +251,17 @@ class Transport:
         if not count:
             if inbound.peer >= 0:
                 raise self._error(inbound.peer, "went away")
-            self._drop_stray(inbound)
+            self._drop(inbound)
         inbound.filled += count
         return inbound.filled == len(inbound.buffer)
 
-    def _drop_stray(self, inbound: _Inbound) -> None:
-        del self._inbound[inbound.sock.fileno()]
-        inbound.sock.close()
+    def _drop(self, inbound: _Inbound) -> None:
+        """Close a stray connection, or one that its peer has moved from."""
+        self._poll.unregister(inbound.sock)
+        with self._closing, inbound.sock:
+            del self._inbound[inbound.sock.fileno()]
+            if inbound.peer >= 0:
+                self._received_by_closed += tcp.progress(inbound.sock).received_bytes
 
     def _begin_slice(self, inbound: _Inbound, receiver: Receiver) -> bool:
         *fields, index, length = HEADER.unpack(inbound.header)

@@ -24,6 +24,8 @@ class Kind(IntEnum):
     ALL_TO_ALL = 2
     GATHER = 3
     BARRIER = 4
+    #: Not an operation: the sender has moved to another connection, and this one ends here.
+    MOVED = 255
 
 
 class Signature(NamedTuple):

@@ -1,5 +1,6 @@
 """The whole of ISN-LB, as the daemon and `isn plan` both use it: paths, rule budgets, stripes."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -17,12 +18,14 @@ from isn_controller.allocator.graph import (
     Graph,
     IntArray,
 )
+from isn_controller.allocator.herding import Herding
 from isn_controller.allocator.paths import Placement, no_paths, plan_paths
 from isn_controller.allocator.routes import Routes
 from isn_controller.allocator.stripes import Split, plan_stripes
 
 #: `plan_paths`, or a researcher's stand-in for it, whose flows are never split.
 PathPlanner = Callable[..., Placement]
+_SPARING_ROUNDS = 4
 
 
 class Flows(NamedTuple):
@@ -40,6 +43,10 @@ class Flows(NamedTuple):
     job: IntArray
     #: A job's flows in different non-zero phases take turns.
     phase: IntArray
+    #: The flow is held to its path by its source port, and takes no rule.
+    steered: BoolArray | None = None
+    #: The flow stands for all connections between its NICs, which ECMP would spread.
+    herds: BoolArray | None = None
 
 
 class Allocation(NamedTuple):
@@ -50,6 +57,8 @@ class Allocation(NamedTuple):
     blocker: IntArray
     #: The flows that are left to ECMP.
     hashed: BoolArray
+    #: Those of them whose pin would have done worse than ECMP.
+    herding: BoolArray
     routes: Routes
     #: As in `Placement`, with all phases counted at once.
     peak: float
@@ -66,11 +75,16 @@ def allocate(
     """Return a way for each flow. `rule_room` is by switch, and the heaviest flows get it first."""
     count = len(flows.src)
     placed, blocker = flows.placeable, np.full(count, NO_SWITCH, np.int32)
+    steered = np.zeros(count, np.bool_) if flows.steered is None else flows.steered
     placement = _place(graph, flows, placed, previous, planner)
+    if flows.herds is not None and flows.herds.any() and planner is plan_paths:
+        placed, placement = _release_herds(graph, flows, flows.herds, placement, previous)
+    herding = flows.placeable & ~placed
     room = rule_room.copy()
     if limited := (rule_room != UNLIMITED).any():
         running = np.zeros(count, np.bool_) if previous is None else previous[:, 0] != NO_LINK
         order = np.lexsort((~running, -flows.weight, ~(running & flows.immovable))).astype(np.int32)
+        order = order[~steered[order]]
         blocker = admit(graph, _requests(flows, placement.paths), order, room)
         if (blocker != NO_SWITCH).any():
             # Plan again around the load of the flows left out, and see that it still fits.
@@ -81,10 +95,7 @@ def allocate(
             placed = placed & (blocker == NO_SWITCH)
             placement.paths[~placed] = NO_LINK
 
-    paths, hashed = placement.paths, np.flatnonzero(~placed)
-    routes = Routes.of_paths(paths)
-    if len(hashed):
-        routes = routes.replace(hashed, ecmp_routes(graph, flows.src[hashed], flows.dst[hashed]))
+    paths, routes = placement.paths, _routes(graph, flows, placed, placement.paths)
     splits: dict[int, Split] = {}
     if planner is plan_paths and flows.max_stripes.max(initial=1) > 1:
         for turn, seen in _turns(flows, placed):
@@ -94,13 +105,39 @@ def allocate(
             )
             splits |= plan_stripes(graph, paths, flows.weight, most, load)
         if limited:
-            splits = {f: s for f, s in splits.items() if _fits(graph, flows, f, s, paths[f], room)}
+            splits = {
+                f: s
+                for f, s in splits.items()
+                if steered[f] or _fits(graph, flows, f, s, paths[f], room)
+            }
         routes = routes.replace(np.array(list(splits), np.int64), Routes.of_splits(splits.values()))
     peak, bound = placement.peak, placement.lower_bound
-    if splits or len(hashed) or flows.phase.any():
+    if splits or not placed.all() or flows.phase.any():
         cuts = survey(graph, routes.load(flows.weight, len(graph.head)), 0.0)
         peak, bound = float(cuts.peak.max(initial=0)), float(mean_levels(cuts).max(initial=0))
-    return Allocation(paths, splits, blocker, ~placed, routes, peak, bound)
+    return Allocation(paths, splits, blocker, ~placed, herding, routes, peak, bound)
+
+
+def _routes(graph: Graph, flows: Flows, placed: BoolArray, paths: IntArray) -> Routes:
+    routes, hashed = Routes.of_paths(paths), np.flatnonzero(~placed)
+    if not len(hashed):
+        return routes
+    return routes.replace(hashed, ecmp_routes(graph, flows.src[hashed], flows.dst[hashed]))
+
+
+def _release_herds(
+    graph: Graph, flows: Flows, herds: BoolArray, placement: Placement, previous: IntArray | None
+) -> tuple[BoolArray, Placement]:
+    """Leave pins to ECMP until none herds: a few at a time at first, since each helps the rest."""
+    placed, herding = flows.placeable.copy(), Herding(graph, flows.src, flows.dst, flows.weight)
+    for attempt in itertools.count():
+        routes = _routes(graph, flows, placed, placement.paths)
+        culprits = herding.culprits(routes, placement.paths, herds, attempt < _SPARING_ROUNDS)
+        if not len(culprits):
+            break
+        placed[herds if attempt >= 2 * _SPARING_ROUNDS else culprits] = False
+        placement = _place(graph, flows, placed, previous, plan_paths)
+    return placed, placement
 
 
 def _turns(flows: Flows, placed: BoolArray) -> Iterator[tuple[int, BoolArray]]:

@@ -43,7 +43,7 @@ class Crc(NamedTuple):
     ) -> NDArray[np.uint32]:
         """Return the header's hash with each of `ports` in `field`."""
         terms = _port_terms(self._replace(seed=0, xor_out=0), field)
-        return terms[ports] ^ np.uint32(self.of_header(header | {field: 0}))
+        return np.asarray(terms[ports] ^ np.uint32(self.of_header(header | {field: 0})))
 
 
 @lru_cache(maxsize=32)

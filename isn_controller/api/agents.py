@@ -6,6 +6,7 @@ slowly gets the latest assignments late, and costs neither memory nor anyone els
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,10 +15,11 @@ from typing import Any
 import grpc
 
 from isn.v1 import agent_pb2, agent_pb2_grpc
-from isn_controller.api.convert import read_request, write_assignment
+from isn_controller.api.convert import read_request, write_assignment, write_probe
 from isn_controller.control.controller import Controller
 from isn_controller.control.flows import MAX_FLOWS_PER_AGENT, Flow
 from isn_controller.control.intents import check_name
+from isn_controller.control.steering.probes import Probe
 from isn_controller.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,7 @@ class _Stream:
     acknowledged: int = 0
     changed: dict[str, None] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
+    probes: deque[Probe] = field(default_factory=lambda: deque(maxlen=_ENTRIES_PER_RESPONSE))
     ready: asyncio.Event = field(default_factory=asyncio.Event)
     ended: bool = False
 
@@ -41,6 +44,8 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         self._streams: dict[str, _Stream] = {}
         self._owed: dict[_Stream, int] = {}
         self._ending: list[_Stream] = []
+        #: By NIC's address: the streams whose agents can send from it, the newest last.
+        self._probers: dict[str, list[_Stream]] = {ip: [] for ip in controller.fabric.addresses}
 
     def publish(self, flows: Iterable[Flow]) -> None:
         """After a step: send these flows' assignments, and answer the requests that it covered."""
@@ -55,6 +60,18 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
             stream.ended = True
             stream.ready.set()
         self._owed, self._ending = {}, []
+
+    def send_probes(self, probes: Iterable[Probe]) -> None:
+        """Hand each probe to an agent on the host that it starts from."""
+        fabric, now = self._controller.fabric, asyncio.get_running_loop().time()
+        for probe in probes:
+            nic = probe.question.header.src
+            if streams := self._probers[fabric.addresses[nic]]:
+                streams[-1].probes.append(probe)
+                streams[-1].ready.set()
+            else:
+                self._controller.steering.failed(probe.id, f"{fabric.nics[nic]} has no agent", now)
+                self._wake()
 
     async def Session(
         self, requests: AsyncIterator[agent_pb2.SessionRequest], context: Any
@@ -71,6 +88,9 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         stream = self._streams[first.agent] = _Stream(first.agent)
         stream.changed = dict.fromkeys(self._controller.flows.by_agent.get(first.agent, ()))
         self._apply(stream, first)
+        addresses = self._probers.keys() & set(first.addresses)
+        for address in addresses:
+            self._probers[address].append(stream)
         reader = asyncio.create_task(self._read(stream, requests))
         try:
             while True:
@@ -84,6 +104,8 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
                     return
         finally:
             reader.cancel()
+            for address in addresses:
+                self._probers[address].remove(stream)
             if self._streams.get(stream.agent) is stream:
                 del self._streams[stream.agent]
 
@@ -103,7 +125,13 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
 
     def _apply(self, stream: _Stream, request: agent_pb2.SessionRequest) -> None:
         report, refused = read_request(request, self._controller.fabric)
-        refused |= self._controller.report(stream.agent, report, asyncio.get_running_loop().time())
+        now, steering = asyncio.get_running_loop().time(), self._controller.steering
+        refused |= self._controller.report(stream.agent, report, now)
+        for result in request.probe_results:
+            if result.router:
+                steering.expired(result.id, f"{result.router!r:.48}".strip("'"), now)
+            else:
+                steering.failed(result.id, f"{result.error!r:.200}".strip("'"), now)
         room = max(0, MAX_FLOWS_PER_AGENT - len(stream.refused))
         stream.refused.update(islice(refused.items(), room))
         for flow_id in report.withdrawn:
@@ -120,10 +148,12 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         for flow_id in list(islice(stream.changed, _ENTRIES_PER_RESPONSE)):
             del stream.changed[flow_id]
             if (flow := flows.get(flow_id)) and flow.assignment:
-                message = write_assignment(flow_id, flow.assignment, controller.fabric)
+                message = write_assignment(flow, flow.assignment, controller.fabric)
                 response.assignments.append(message)
         for flow_id in list(islice(stream.refused, _ENTRIES_PER_RESPONSE)):
             response.rejections.add(id=flow_id, reason=stream.refused.pop(flow_id))
+        response.probes.extend(write_probe(probe, controller.fabric) for probe in stream.probes)
+        stream.probes.clear()
         if not stream.changed and not stream.refused:
             stream.ready.clear()
         return response

@@ -2,7 +2,7 @@
 
 from isn.v1 import agent_pb2, flow_pb2, operator_pb2
 from isn_controller.control.controller import Report
-from isn_controller.control.flows import Flow
+from isn_controller.control.flows import STANDING, Flow
 from isn_controller.control.intents import (
     MAX_NAME,
     TCP_ACK_RATIO,
@@ -12,7 +12,9 @@ from isn_controller.control.intents import (
     Intent,
     Protocol,
     check_name,
+    flow_label,
 )
+from isn_controller.control.steering.probes import Probe
 from isn_controller.errors import InputError
 from isn_controller.fabric.fabric import Fabric
 
@@ -32,7 +34,7 @@ def read_request(
         report.keep = {message.id for message in request.intents}
     for message in request.intents:
         try:
-            report.intents.append(_read_intent(message, fabric))
+            report.intents.append(read_intent(message, fabric))
         except InputError as error:
             refused[message.id[:MAX_NAME]] = str(error)
     for entry in request.activity:
@@ -43,7 +45,7 @@ def read_request(
     return report, refused
 
 
-def _read_intent(message: flow_pb2.Intent, fabric: Fabric) -> Intent:
+def read_intent(message: flow_pb2.Intent, fabric: Fabric) -> Intent:
     if (protocol := _PROTOCOLS.get(message.protocol)) is None:
         raise InputError(f"protocol {message.protocol} is neither TCP nor UDP")
     check_name("src", message.src)
@@ -65,14 +67,32 @@ def _read_intent(message: flow_pb2.Intent, fabric: Fabric) -> Intent:
         can_pace=message.can_pace or not message.HasField("can_pace"),
         immovable=message.immovable,
         stripe_ports=tuple(message.stripe_ports),
+        can_reconnect=message.can_reconnect,
+        taken_ports=frozenset(message.taken_ports),
+        nic_share=message.nic_share if message.HasField("nic_share") else 1.0,
+        discovered=message.discovered,
     )
 
 
-def write_assignment(flow_id: str, assignment: Assignment, fabric: Fabric) -> flow_pb2.Assignment:
+def write_probe(probe: Probe, fabric: Fabric) -> agent_pb2.Probe:
+    header = probe.question.header
+    return agent_pb2.Probe(
+        id=probe.id,
+        src=fabric.addresses[header.src],
+        dst=fabric.addresses[header.dst],
+        protocol=f"PROTOCOL_{header.protocol.name}",
+        src_port=header.src_port,
+        dst_port=header.dst_port,
+        ttl=probe.question.ttl,
+    )
+
+
+def write_assignment(flow: Flow, assignment: Assignment, fabric: Fabric) -> flow_pb2.Assignment:
+    own_ports = (flow.intent.header.src_port, *flow.intent.stripe_ports)
     return flow_pb2.Assignment(
-        id=flow_id,
+        id=flow.intent.id,
         generation=assignment.generation,
-        mechanism=flow_pb2.MECHANISM_PIN if assignment.pinned else flow_pb2.MECHANISM_ECMP,
+        mechanism=f"MECHANISM_{assignment.mechanism.name}",
         state=f"STATE_{assignment.state.name}",
         reason=assignment.reason,
         stripes=[
@@ -81,6 +101,7 @@ def write_assignment(flow_id: str, assignment: Assignment, fabric: Fabric) -> fl
                 src_port=stripe.src_port,
                 share=stripe.share,
                 rate_bps=stripe.rate_bps,
+                flow_label=0 if stripe.src_port in own_ports else flow_label(stripe.src_port),
             )
             for stripe in assignment.stripes
         ],
@@ -91,7 +112,7 @@ def write_assignment(flow_id: str, assignment: Assignment, fabric: Fabric) -> fl
 def write_flow(flow: Flow, fabric: Fabric) -> operator_pb2.Flow:
     intent, header = flow.intent, flow.intent.header
     return operator_pb2.Flow(
-        agent=flow.agent,
+        agent="" if flow.agent.startswith(STANDING) else flow.agent,
         intent=flow_pb2.Intent(
             id=intent.id,
             job=intent.job,
@@ -110,11 +131,13 @@ def write_flow(flow: Flow, fabric: Fabric) -> operator_pb2.Flow:
             can_pace=intent.can_pace,
             immovable=intent.immovable,
             stripe_ports=intent.stripe_ports,
+            can_reconnect=intent.can_reconnect,
+            taken_ports=sorted(intent.taken_ports),
+            nic_share=intent.nic_share,
+            discovered=intent.discovered,
         ),
         activity=flow_pb2.Activity(
             id=intent.id, idle=flow.activity.idle, app_limited_bps=flow.activity.app_limited_bps
         ),
-        assignment=write_assignment(intent.id, flow.assignment, fabric)
-        if flow.assignment
-        else None,
+        assignment=write_assignment(flow, flow.assignment, fabric) if flow.assignment else None,
     )

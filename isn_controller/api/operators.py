@@ -1,29 +1,45 @@
-"""OperatorService: a read-only view of the controller."""
+"""OperatorService: a view of the controller, and standing intents."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import grpc
+
 from isn.v1 import operator_pb2, operator_pb2_grpc
-from isn_controller.api.convert import write_flow
+from isn_controller.api.convert import read_intent, write_flow
 from isn_controller.control.controller import Controller
+from isn_controller.control.flows import STANDING
+from isn_controller.control.intents import Intent
+from isn_controller.errors import InputError, some, suggestion
 
 
 class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
+    def __init__(self, controller: Controller, wake: Callable[[], None]) -> None:
+        self._controller, self._wake = controller, wake
 
     async def ListAgents(
         self, request: operator_pb2.ListAgentsRequest, context: Any
     ) -> operator_pb2.ListAgentsResponse:
         by_agent = sorted(self._controller.flows.by_agent.items())
         return operator_pb2.ListAgentsResponse(
-            agents=[operator_pb2.Agent(name=name, flows=len(flows)) for name, flows in by_agent]
+            agents=[
+                operator_pb2.Agent(name=name, flows=len(flows))
+                for name, flows in by_agent
+                if not name.startswith(STANDING)
+            ]
         )
 
     async def ListFlows(
         self, request: operator_pb2.ListFlowsRequest, context: Any
     ) -> operator_pb2.ListFlowsResponse:
+        jobs = set(request.jobs)
         flows = sorted(
-            (flow for flow in self._controller.flows if flow.assignment),
+            (
+                f
+                for f in self._controller.flows
+                if f.assignment and (not jobs or f.intent.job in jobs)
+            ),
             key=lambda flow: (flow.intent.job, flow.intent.id, flow.agent),
         )
         fabric = self._controller.fabric
@@ -42,5 +58,52 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
                     pins=len(switch.pins),
                 )
                 for switch in self._controller.switches.values()
-            ]
+            ],
+            probes=self._controller.steering.probes.sent,
         )
+
+    async def ListNics(
+        self, request: operator_pb2.ListNicsRequest, context: Any
+    ) -> operator_pb2.ListNicsResponse:
+        fabric = self._controller.fabric
+        nics = [
+            operator_pb2.Nic(host=nic.node, name=nic.name, ip=ip)
+            for nic, ip in zip(fabric.nics, fabric.addresses, strict=True)
+        ]
+        return operator_pb2.ListNicsResponse(topology=fabric.topology.name, nics=nics)
+
+    async def Submit(
+        self, request: operator_pb2.SubmitRequest, context: Any
+    ) -> operator_pb2.SubmitResponse:
+        try:
+            self._controller.flows.stand(self._by_job(request))
+        except InputError as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        self._wake()
+        return operator_pb2.SubmitResponse()
+
+    async def Withdraw(
+        self, request: operator_pb2.WithdrawRequest, context: Any
+    ) -> operator_pb2.WithdrawResponse:
+        flows = self._controller.flows
+        if not (count := len(flows.by_agent.get(STANDING + request.job, ()))):
+            jobs = sorted(name[1:] for name in flows.by_agent if name.startswith(STANDING))
+            hint = suggestion(request.job, jobs) or f"; these have: {some(jobs)}" * bool(jobs)
+            cause = f"job {request.job!r:.300} has no standing intents{hint}"
+            await context.abort(grpc.StatusCode.NOT_FOUND, cause)
+        flows.stand({request.job: []})
+        self._wake()
+        return operator_pb2.WithdrawResponse(flows=count)
+
+    def _by_job(self, request: operator_pb2.SubmitRequest) -> dict[str, list[Intent]]:
+        jobs: dict[str, dict[str, Intent]] = {}
+        for message in request.intents:
+            try:
+                intent = read_intent(message, self._controller.fabric)
+                if intent.id in jobs.setdefault(intent.job, {}):
+                    raise InputError("its job has another with this id")
+            except InputError as error:
+                raise InputError(f"intent {message.id!r:.60}: {error}") from None
+            hostless = replace(intent, can_pace=False, can_reconnect=False, stripe_ports=())
+            jobs[intent.job][intent.id] = hostless
+        return {job: list(intents.values()) for job, intents in jobs.items()}

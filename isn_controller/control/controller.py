@@ -7,17 +7,17 @@ plan, desired tables, and the differences to send. The caller supplies the time 
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from isn_controller.control.flows import Bundle, Flow, FlowTable, Leg
-from isn_controller.control.forwarding import Dialect, Forwarding, Links
-from isn_controller.control.intents import Activity, Assignment, Header, Intent, Stripe
-from isn_controller.control.pins import Pins
+from isn_controller.control.enforcement import RETRY_SECONDS, Enforcement
+from isn_controller.control.flows import Flow, FlowTable, Leg
+from isn_controller.control.forwarding import Dialect, Forwarding
+from isn_controller.control.intents import Activity, Assignment, Intent, Stripe
 from isn_controller.control.planner import Plan
 from isn_controller.control.rules import Batch, Refusals, SwitchView
 from isn_controller.control.settling import Settling
+from isn_controller.control.steering.probes import Probe
 from isn_controller.control.switch import ProgrammedSwitch
 from isn_controller.defaults import DEFAULT_HEADROOM, DEFAULT_LEASE_SECONDS
 from isn_controller.errors import InputError
@@ -25,8 +25,6 @@ from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.strategy import load_planner
 
 log = logging.getLogger(__name__)
-
-RETRY_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -53,6 +51,7 @@ class Changes(NamedTuple):
     flows: list[Flow]
     #: By dpid.
     batches: dict[int, Batch]
+    probes: list[Probe]
 
 
 def _orders(assignment: Assignment) -> tuple[object, ...]:
@@ -60,7 +59,7 @@ def _orders(assignment: Assignment) -> tuple[object, ...]:
     stripes = (
         assignment.stripes if assignment.paced else [stripe[:3] for stripe in assignment.stripes]
     )
-    return assignment.pinned, assignment.state, assignment.reason, stripes
+    return assignment.mechanism, assignment.state, assignment.reason, stripes
 
 
 class Controller:
@@ -76,12 +75,12 @@ class Controller:
             for index, (name, dpid, *_) in enumerate(fabric.topology.switches)
             if dpid is not None
         }
-        self._pins = Pins(forwarding, {switch.index: switch for switch in self.switches.values()})
-        self._owner: dict[Header, Bundle] = {}
+        by_index = {switch.index: switch for switch in self.switches.values()}
+        self._enforcement = Enforcement(fabric, forwarding, by_index, self.flows.bundles)
+        self._pins, self.steering = self._enforcement.pins, self._enforcement.steering
         self._planner = load_planner(fabric, settings.strategy)
         self._settling = Settling()
         self._plan: Plan | None = None
-        self._touched: dict[Flow, None] = {}
         self._retry_at = math.inf
         self._generation = 0
 
@@ -107,11 +106,19 @@ class Controller:
         switch.connect(
             view, Dialect(dpid, bundles, settings.hash_seed), now + settings.lease_seconds
         )
-        self._ports_resolved(switch)
+        self._ports_resolved(switch, now)
 
-    def switch_ports_changed(self, dpid: int, ports: dict[int, str]) -> None:
+    def switch_ports_changed(self, dpid: int, ports: dict[int, str], now: float) -> None:
         self.switches[dpid].set_ports(ports)
-        self._ports_resolved(self.switches[dpid])
+        self._ports_resolved(self.switches[dpid], now)
+
+    def switch_port_flapped(self, dpid: int, now: float) -> None:
+        """A port went down or came up, and so left or joined the switch's groups."""
+        self.steering.forget(self.switches[dpid].index, now)
+
+    def probe_caught(self, dpid: int, port: int, probe_id: int, now: float) -> None:
+        if (link := self.switches[dpid].link_of(port)) is not None:
+            self.steering.arrived(probe_id, link ^ 1, now)
 
     def switch_disconnected(self, dpid: int) -> None:
         self.switches[dpid].sync = None
@@ -135,92 +142,61 @@ class Controller:
             for switch in self.switches.values():
                 if switch.sync:
                     switch.sync.retry_refused()
+        enforcement = self._enforcement
         while self.flows.emptied:
-            self._unpin(self.flows.emptied.pop())
-        self._take_outcomes(now)
+            enforcement.release(self.flows.emptied.pop())
+        self.steering.step(now)
+        self.flows.intents_changed |= enforcement.take_outcomes(now)
         while self.flows.intents_changed:
-            self.flows.intents_changed, self.flows.activity_changed = False, True
             self._replan(now)
-            self._take_outcomes(now)
+            self.flows.activity_changed = True
+            self.flows.intents_changed = enforcement.take_outcomes(now)
         woken, self.flows.woken = self.flows.woken, []
         if (self._settling.update(woken, now) or self.flows.activity_changed) and self._plan:
             self.flows.activity_changed = False
             changed = self._plan.update_rates(self.settings.headroom, self._settling.until)
-            self._touched |= dict.fromkeys(changed)
-        touched, self._touched = self._touched, {}
+            enforcement.touched |= dict.fromkeys(changed)
+        touched, enforcement.touched = enforcement.touched, {}
         batches = {
             dpid: batch
             for dpid, switch in self.switches.items()
             if switch.sync and (batch := switch.sync.next_batch(now))
         }
-        return Changes([flow for flow in touched if self._assign(flow)], batches)
+        flows = [flow for flow in touched if self._assign(flow)]
+        return Changes(flows, batches, self.steering.probes.due(now))
 
-    def _ports_resolved(self, switch: ProgrammedSwitch) -> None:
+    def _ports_resolved(self, switch: ProgrammedSwitch, now: float) -> None:
         if switch.sync and (missing := switch.missing_ports):
             log.warning("%s lacks ports that the topology names: %s", switch.name, missing)
         self._pins.switch_changed(switch.index)
+        self.steering.forget(switch.index, now)
 
     def _replan(self, now: float) -> None:
-        bundles = list(self.flows.bundles.values())
+        bundles, enforcement = list(self.flows.bundles.values()), self._enforcement
         self._plan = Plan(self.fabric, self._planner, bundles, now)
         self._settling.keep_only(self._plan.jobs)
         for bundle, reason in self._plan.unplaced():
-            self._fall_back(bundle, reason)
-            if bundle.refused_until > now:
-                self._retry_at = min(self._retry_at, bundle.refused_until)
-        placed = list(self._plan.placed())
-        for bundle, _, legs in placed:  # first, because a header may pass to another bundle
-            self._unpin(bundle, keep={leg.header for leg in legs})
-        for bundle, home, legs in placed:
-            self._pin(bundle, home, legs)
+            enforcement.fall_back(bundle, reason)
+            for retry_at in (bundle.refused_until, bundle.steer_again_at):
+                if retry_at > now:
+                    self._retry_at = min(self._retry_at, retry_at)
+        enforcement.place(list(self._plan.placed()), now)
         for bundle in bundles:
-            self._touched.update((flow, None) for flow in bundle.flows if not flow.assignment)
-
-    def _pin(self, bundle: Bundle, home: Links, legs: tuple[Leg, ...]) -> None:
-        held = {(leg.header, leg.path) for leg in bundle.legs}
-        bundle.home, bundle.legs, bundle.reason = home, legs, ""
-        for header, path, _ in legs:
-            if (header, path) not in held:
-                self._owner[header] = bundle
-                bundle.pinned = self._pins.pin(header, path)
-        self._touched |= dict.fromkeys(bundle.flows)
-
-    def _unpin(self, bundle: Bundle, keep: Container[Header] = ()) -> None:
-        for header in (leg.header for leg in bundle.legs if leg.header not in keep):
-            self._pins.unpin(header)
-            bundle.unconfirmed.discard(header)
-            del self._owner[header]
-        bundle.legs = tuple(leg for leg in bundle.legs if leg.header in keep)
-
-    def _take_outcomes(self, now: float) -> None:
-        while self._pins.outcomes:
-            header, outcome = self._pins.outcomes.popitem()
-            bundle = self._owner[header]
-            if outcome.refusal:
-                bundle.refused_until, self.flows.intents_changed = now + RETRY_SECONDS, True
-                self._fall_back(bundle, outcome.refusal)
-            elif outcome.confirmed:
-                bundle.unconfirmed.discard(header)
-            else:
-                bundle.unconfirmed.add(header)
-            self._touched |= dict.fromkeys(bundle.flows)
-
-    def _fall_back(self, bundle: Bundle, reason: str) -> None:
-        if bundle.reason != reason:
-            self._unpin(bundle)
-            bundle.home, bundle.pinned, bundle.reason = (), False, reason
-            self._touched |= dict.fromkeys(bundle.flows)
+            enforcement.touched.update((flow, None) for flow in bundle.flows if not flow.assignment)
 
     def _assign(self, flow: Flow) -> bool:
         """Give the flow its assignment, and tell whether its host must hear of it."""
         bundle, generation = flow.bundle, self._generation + 1
         stripes = tuple(
-            Stripe(path, header.src_port, share, share * flow.rate_bps)
+            Stripe(path, bundle.ports.get(header, header.src_port), share, share * flow.rate_bps)
             for header, path, share in bundle.legs or [Leg(bundle.header, (), 1.0)]
         )
-        new = Assignment(
-            generation, bundle.pinned, bundle.state, bundle.reason, stripes, flow.paced
-        )
+        reason = bundle.reason
+        if bundle.why_not_steered:
+            reason = f"not steered: {bundle.why_not_steered}" + f"; not pinned: {reason}" * bool(
+                reason
+            )
+        new = Assignment(generation, bundle.mechanism, bundle.state, reason, stripes, flow.paced)
         old = flow.assignment
         if old is None or old[1:] != new[1:]:
             flow.assignment, self._generation = new, generation

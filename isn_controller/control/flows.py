@@ -5,15 +5,26 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from isn_controller.control.forwarding import Links
-from isn_controller.control.intents import Activity, Assignment, Header, Intent, State
+from isn_controller.control.intents import (
+    FIRST_STEERED_PORT,
+    Activity,
+    Assignment,
+    Header,
+    Intent,
+    Mechanism,
+    State,
+)
 from isn_controller.errors import InputError
 
 MAX_FLOWS_PER_AGENT = 65_536
+MAX_FLOWS_PER_STANDING_JOB = 131_072
 MAX_FLOWS = 1 << 20
+#: A job's standing intents are held under its name behind this, which no agent's name can have.
+STANDING = "\0"
 
 
 class Leg(NamedTuple):
-    """One pinned connection of a bundle."""
+    """One connection of a bundle. If it is steered, its header is only what it goes by."""
 
     header: Header
     path: Links
@@ -30,16 +41,32 @@ class Bundle:
     home: Links = ()
     legs: tuple[Leg, ...] = ()
     unconfirmed: set[Header] = field(default_factory=set)
-    pinned: bool = False
+    #: By leg: the source port that it was last confirmed with.
+    ports: dict[Header, int] = field(default_factory=dict)
+    #: Its legs are in the hands of steering, and not of pins.
+    steered: bool = False
+    mechanism: Mechanism = Mechanism.ECMP
     reason: str = ""
     #: Switches would not hold the path; it is not planned again before this time.
     refused_until: float = 0.0
+    why_not_steered: str = ""
+    failed_searches: int = 0
+    steer_again_at: float = 0.0
 
     @property
     def state(self) -> State:
         if self.reason:
             return State.FALLEN_BACK
         return State.PLANNED if self.unconfirmed else State.CONFIRMED
+
+    def is_taken(self, port: int) -> bool:
+        return any(port in flow.intent.taken_ports for flow in self.flows)
+
+    def has_lost_port(self, leg: Header) -> bool:
+        """Tell whether the host could not use the port that a leg was steered to."""
+        return (
+            self.steered and leg not in self.unconfirmed and self.is_taken(self.ports.get(leg, 0))
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -53,6 +80,17 @@ class Flow:
     assignment: Assignment | None = None
 
 
+def _is_unconnected(intent: Intent) -> bool:
+    return intent.can_reconnect and not intent.header.src_port
+
+
+def _needs_port(intent: Intent, flow: Flow) -> bool:
+    """Tell whether a new form of a flow's intent calls for a change in the port chosen for it."""
+    if _is_unconnected(intent) != _is_unconnected(flow.intent):
+        return True
+    return _is_unconnected(intent) and flow.bundle.header.src_port in intent.taken_ports
+
+
 class FlowTable:
     """Intents as they stand. It notes what has changed, and the planner clears the notes."""
 
@@ -64,7 +102,7 @@ class FlowTable:
         self.emptied: list[Bundle] = []
         self.woken: list[Intent] = []
         self._lease_end: dict[str, float] = {}
-        self._count = 0
+        self._count = self._last_port = 0
 
     def __iter__(self) -> Iterator[Flow]:
         return (flow for bundle in self.bundles.values() for flow in bundle.flows)
@@ -86,21 +124,52 @@ class FlowTable:
     def put(self, agent: str, intent: Intent) -> None:
         flows = self.by_agent[agent]
         flow = flows.get(intent.id)
-        if flow and flow.intent.header == intent.header:
+        if flow and flow.intent.header == intent.header and not _needs_port(intent, flow):
             self.intents_changed |= flow.intent != intent
             flow.intent = intent
             return
         self.withdraw(agent, intent.id)
-        if len(flows) >= MAX_FLOWS_PER_AGENT:
+        if len(flows) >= MAX_FLOWS_PER_AGENT and not agent.startswith(STANDING):
             raise InputError(f"an agent may hold {MAX_FLOWS_PER_AGENT:,} flows, and this one does")
         if self._count >= MAX_FLOWS:
             raise InputError(f"the controller may hold {MAX_FLOWS:,} flows, and it does")
-        bundle = self.bundles.setdefault(intent.header, Bundle(intent.header))
+        header = self._unused_header(intent) if _is_unconnected(intent) else intent.header
+        bundle = self.bundles.setdefault(header, Bundle(header))
         flows[intent.id] = Flow(agent, intent, bundle)
         bundle.flows.append(flows[intent.id])
         self.woken.append(intent)
         self._count += 1
         self.intents_changed = True
+
+    def stand(self, jobs: dict[str, list[Intent]]) -> None:
+        """Replace these jobs' standing intents: all of them, or on an error none."""
+        for job, intents in jobs.items():
+            if len(intents) > MAX_FLOWS_PER_STANDING_JOB:
+                raise InputError(
+                    f"{job} has {len(intents):,} flows; the limit is {MAX_FLOWS_PER_STANDING_JOB:,}"
+                )
+        growth = sum(len(new) - len(self.by_agent.get(STANDING + j, ())) for j, new in jobs.items())
+        if self._count + growth > MAX_FLOWS:
+            raise InputError(f"the controller may hold {MAX_FLOWS:,} flows, and would hold more")
+        for job, intents in jobs.items():
+            flows = self.by_agent.setdefault(STANDING + job, {})
+            for flow_id in flows.keys() - {intent.id for intent in intents}:
+                self.withdraw(STANDING + job, flow_id)
+        for job, intents in jobs.items():
+            for intent in intents:
+                self.put(STANDING + job, intent)
+            if not intents:
+                del self.by_agent[STANDING + job]
+
+    def _unused_header(self, intent: Intent) -> Header:
+        """Choose a port for a connection that is yet to be made, so that it can be told apart."""
+        count = (1 << 16) - FIRST_STEERED_PORT
+        for _ in range(count):
+            self._last_port = (self._last_port + 1) % count
+            header = intent.header._replace(src_port=FIRST_STEERED_PORT + self._last_port)
+            if header not in self.bundles and header.src_port not in intent.taken_ports:
+                return header
+        raise InputError(f"all {count:,} source ports to this destination are in use")
 
     def withdraw(self, agent: str, flow_id: str) -> None:
         if flow := self.by_agent[agent].pop(flow_id, None):

@@ -11,6 +11,9 @@ from isn_controller.errors import InputError
 
 MAX_NAME = 256
 MAX_PHASE = 15
+MAX_TAKEN_PORTS = 64
+#: The controller chooses source ports from here up, which is the range that RoCEv2 can produce.
+FIRST_STEERED_PORT = 0xC000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 WEIGHT_RANGE = (1e-6, 1e6)
 MAX_SIZE_BYTES = 1e18
@@ -53,6 +56,10 @@ class Intent:
     can_pace: bool = True
     immovable: bool = False
     stripe_ports: tuple[int, ...] = ()
+    can_reconnect: bool = False
+    taken_ports: frozenset[int] = frozenset()
+    nic_share: float = 1.0
+    discovered: bool = False
 
     def __post_init__(self) -> None:
         check_name("id", self.id)
@@ -70,6 +77,11 @@ class Intent:
             raise InputError("stripe_ports needs a src_port")
         for port in self.stripe_ports:
             check_range("stripe port", port, 1, 65535)
+        if self.can_reconnect and not self.header.dst_port:
+            raise InputError("can_reconnect needs a dst_port")
+        if len(self.taken_ports) > MAX_TAKEN_PORTS:
+            raise InputError(f"{len(self.taken_ports)} taken_ports; the limit is {MAX_TAKEN_PORTS}")
+        check_range("nic_share", self.nic_share, 1e-6, 1)
         check_range("phase", self.phase, 0, MAX_PHASE)
         check_range("size", self.size_bytes, 0, MAX_SIZE_BYTES)
         check_range("weight", self.weight, *WEIGHT_RANGE)
@@ -109,6 +121,25 @@ class State(Enum):
     FALLEN_BACK = "fallen_back"
 
 
+class Mechanism(Enum):
+    ECMP = "ecmp"
+    PIN = "pin"
+    STEER = "steer"
+
+
+class Outcome(NamedTuple):
+    """How far a connection is from its path. A steered one is on it once it sends from `port`."""
+
+    confirmed: bool
+    refusal: str = ""
+    port: int = 0
+
+
+def flow_label(port: int) -> int:
+    """Return a label that RoCEv2 turns into this source port. Label 0 would mean none."""
+    return port - FIRST_STEERED_PORT or 1 << 14 | 1
+
+
 class Stripe(NamedTuple):
     """One connection's part of a flow. The path is in links, and empty when ECMP chooses."""
 
@@ -120,7 +151,7 @@ class Stripe(NamedTuple):
 
 class Assignment(NamedTuple):
     generation: int
-    pinned: bool
+    mechanism: Mechanism
     state: State
     reason: str
     stripes: tuple[Stripe, ...]

@@ -10,7 +10,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from isn_controller.control.forwarding import Forwarding, Links
-from isn_controller.control.intents import Header, Protocol
+from isn_controller.control.intents import Header, Outcome, Protocol
 from isn_controller.control.rules import ACK_PRIORITY, IPV4, PIN_PRIORITY, Match
 from isn_controller.control.switch import Choice, ProgrammedSwitch
 
@@ -27,11 +27,6 @@ class _Rollout:
     stage: int = 0
     #: Every rule desired for the header, those of an earlier path included.
     placed: set[tuple[int, Match]] = field(default_factory=set)
-
-
-class Outcome(NamedTuple):
-    confirmed: bool
-    refusal: str = ""
 
 
 class Pins:

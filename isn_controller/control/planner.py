@@ -13,6 +13,7 @@ from isn_controller.allocator.graph import (
     IntArray,
     labels,
 )
+from isn_controller.allocator.herding import WHY_NOT_HERDED
 from isn_controller.allocator.pacing import Pacing, flow_weights, plan_rates
 from isn_controller.allocator.paths import no_paths, path_weights
 from isn_controller.control.flows import Bundle, Flow, Leg
@@ -35,6 +36,26 @@ def _stripe_headers(bundles: Sequence[Bundle]) -> list[list[Header]]:
                 taken.add(header)
                 found[-1].append(header)
     return found
+
+
+def _steerable(bundles: Sequence[Bundle], now: float) -> BoolArray:
+    """Return which bundles to steer. One that was pinned instead keeps its pins."""
+    # A pin for any source port would overrule the hash, whichever port was chosen.
+    overruled = {bundle.header for bundle in bundles if not bundle.header.src_port}
+
+    def steerable(bundle: Bundle) -> bool:
+        if len(bundle.flows) > 1 or not bundle.flows[0].intent.can_reconnect:
+            return False
+        if bundle.failed_searches and not bundle.steered and bundle.legs:
+            return False
+        if overruled:
+            wide = bundle.header._replace(src_port=0)
+            if wide in overruled or wide._replace(dst_port=0) in overruled:
+                bundle.why_not_steered = "another intent covers all source ports of this pair"
+                return False
+        return now >= bundle.steer_again_at
+
+    return np.array(list(map(steerable, bundles)), np.bool_)
 
 
 class Plan:
@@ -63,42 +84,56 @@ class Plan:
         def any_flow(holds: list[bool]) -> BoolArray:
             return np.bincount(bundle_of, holds, len(bundles)) > 0
 
+        self._steered = _steerable(bundles, now)
         self._unwilling = any_flow([not intent.can_pin for intent in intents])
-        self._refused = np.array([bundle.refused_until > now for bundle in bundles], np.bool_)
+        refused = np.array([bundle.refused_until > now for bundle in bundles], np.bool_)
         self._headers = _stripe_headers(bundles)
         self._before = no_paths(graph, len(bundles))
         for row, bundle in zip(self._before, bundles, strict=True):
             row[: len(bundle.home)] = bundle.home
         src = np.array([bundle.header.src for bundle in bundles], np.int32)
         load = path_weights(graph, src[bundle_of], self._weight, self._demand_bps)
+        load *= [intent.nic_share for intent in intents]
         flows = Flows(
             src=src,
             dst=np.array([bundle.header.dst for bundle in bundles], np.int32),
             weight=np.bincount(bundle_of, load, len(bundles)).astype(np.float64),
-            placeable=~self._unwilling & ~self._refused,
+            placeable=self._steered | ~(self._unwilling | refused),
             immovable=any_flow([intent.immovable for intent in intents]),
             max_stripes=np.array(list(map(len, self._headers)), np.int32),
             has_acks=np.array([b.header.protocol is Protocol.TCP for b in bundles], np.bool_),
             free_port=np.zeros(len(bundles), np.bool_),
             job=self._job[np.searchsorted(bundle_of, np.arange(len(bundles)))],
             phase=np.array([bundle.flows[0].intent.phase for bundle in bundles], np.int32),
+            steered=self._steered,
+            herds=np.array([not bundle.header.src_port for bundle in bundles], np.bool_),
         )
         self._allocation = allocate(graph, flows, fabric.rule_room, self._before, planner)
         self._left_to_nic: BoolArray | None = None
         self._routes = self._allocation.routes.take(bundle_of)
 
-    def placed(self) -> Iterator[tuple[Bundle, Links, tuple[Leg, ...]]]:
-        """Yield each bundle that has a path and may have changed, with its whole path and legs."""
+    def placed(self) -> Iterator[tuple[Bundle, Links, tuple[Leg, ...], bool]]:
+        """Yield each bundle that has a path and may have changed.
+
+        With it come its whole path, its legs, and whether they are to be steered.
+        """
         paths, splits = self._allocation.paths, self._allocation.splits
         rows = set(np.flatnonzero((paths != self._before).any(axis=1)).tolist()) | splits.keys()
-        rows |= {row for row, bundle in enumerate(self._bundles) if len(bundle.legs) > 1}
+        steered = self._steered.tolist()
+        rows |= {
+            row
+            for row, bundle in enumerate(self._bundles)
+            if len(bundle.legs) != 1
+            or bundle.steered != steered[row]
+            or (bundle.steered and bundle.flows[0].intent.taken_ports)
+        }
         for row in sorted(rows):
             if home := _links(paths[row]):
                 stripes = zip(
                     self._headers[row], splits.get(row, [(paths[row], 1.0)]), strict=False
                 )
                 legs = tuple(Leg(header, _links(path), share) for header, (path, share) in stripes)
-                yield self._bundles[row], home, legs
+                yield self._bundles[row], home, legs, steered[row]
 
     def unplaced(self) -> Iterator[tuple[Bundle, str]]:
         """Yield each bundle that has no path, with the reason."""
@@ -112,6 +147,8 @@ class Plan:
                 yield bundle, "its intent does not allow pinning"
             elif allocation.blocker[row] != NO_SWITCH:
                 yield bundle, self._fabric.why_no_rule(allocation.blocker[row])
+            elif allocation.herding[row]:
+                yield bundle, WHY_NOT_HERDED
             else:
                 yield bundle, bundle.reason
 

@@ -15,7 +15,17 @@ OWNER_GROUP = 0xA << 28
 OWNER_GROUP_MASK = 0xF << 28
 
 IPV4, ARP = 0x0800, 0x0806
-ROUTE_PRIORITY, ACK_PRIORITY, PIN_PRIORITY = 100, 200, 300
+ROUTE_PRIORITY, ACK_PRIORITY, PIN_PRIORITY, PROBE_PRIORITY = 100, 200, 300, 400
+#: The port that stands for the controller.
+CONTROLLER = 0xFFFFFFFD
+
+
+def probe_mark(tier: int) -> int:
+    """Return the Ethernet destination of the probes that a switch of this tier catches.
+
+    Neighbours are a tier apart, so a switch hashes the probes that are meant for the next one.
+    """
+    return 0x0215_3400_0000 | tier % 2
 
 
 class Match(NamedTuple):
@@ -30,10 +40,11 @@ class Match(NamedTuple):
     protocol: int = 0
     src_port: int = 0
     dst_port: int = 0
+    eth_dst: int = 0
 
     @property
     def is_pin(self) -> bool:
-        return self.priority >= ACK_PRIORITY
+        return ACK_PRIORITY <= self.priority < PROBE_PRIORITY
 
 
 @dataclass(frozen=True, slots=True)

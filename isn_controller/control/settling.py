@@ -22,8 +22,11 @@ class Settling:
     def update(self, woken: Iterable[Intent], now: float) -> bool:
         """Take in the flows that have begun to send, and tell whether any job has settled."""
         for intent in woken:
-            if intent.phase and self._phase.setdefault(intent.job, intent.phase) != intent.phase:
+            phase = self._phase.get(intent.job, intent.phase)
+            if intent.phase:
                 self._phase[intent.job] = intent.phase
+            # A job that is seen from outside has no phases, so any flow's waking may begin one.
+            if intent.discovered or (intent.phase and intent.phase != phase):
                 self.until.pop(intent.job, None)
                 self.until[intent.job] = now + SETTLE_SECONDS
         before = len(self.until)

@@ -3,7 +3,15 @@
 from typing import NamedTuple
 
 from isn_controller.control.forwarding import Dialect, Forwarding, Links
-from isn_controller.control.rules import Match, SwitchView
+from isn_controller.control.rules import (
+    CONTROLLER,
+    IPV4,
+    PROBE_PRIORITY,
+    Match,
+    Output,
+    SwitchView,
+    probe_mark,
+)
 from isn_controller.control.sync import TableSync
 
 
@@ -29,6 +37,9 @@ class ProgrammedSwitch:
         self._number: dict[int, int] = {}
         self._numbered: dict[Links, tuple[int, ...]] = {}
         self._base: list[Match] = []
+        self._link: dict[int, int] = {}
+        tier = int(forwarding.graph.tier[index])
+        self._catcher = Match(0, PROBE_PRIORITY, IPV4, eth_dst=probe_mark(tier))
 
     def connect(self, view: SwitchView, dialect: Dialect, keep_pins_until: float) -> None:
         self.sync = TableSync(view.rules, view.groups, keep_pins_until)
@@ -47,6 +58,7 @@ class ProgrammedSwitch:
             for link, name in self._port_names.items()
         }
         self._number = {link: number for link, number in found.items() if number in ports}
+        self._link = {number: link for link, number in self._number.items()}
         self._numbered.clear()
         routes = [
             (address, bits, numbers)
@@ -57,6 +69,7 @@ class ProgrammedSwitch:
         for match in (*self._base, *base):
             self.sync.want(match, base.get(match))
         self._base = list(base)
+        self.sync.want(self._catcher, Output(CONTROLLER))
         for match, choice in self.pins.items():
             self._want(match, choice)
 
@@ -67,6 +80,13 @@ class ProgrammedSwitch:
     @property
     def forwarding(self) -> bool:
         return self.sync is not None and all(map(self.sync.holds, self._base))
+
+    def link_of(self, port: int) -> int | None:
+        """Return the link that leaves by a port."""
+        return self._link.get(port)
+
+    def port_of(self, link: int) -> int | None:
+        return self._number.get(link)
 
     def pin(self, match: Match, choice: Choice) -> None:
         if self.pins.get(match) != choice:

@@ -7,7 +7,7 @@ import logging
 import socket
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from os_ken.base.app_manager import OSKenApp
 from os_ken.controller import ofp_event
@@ -24,6 +24,7 @@ from isn_controller.control.rules import (
     Match,
     SwitchView,
 )
+from isn_controller.openflow import frames
 from isn_controller.openflow.wire import END_OF_BATCH
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,11 @@ class Connection(Datapath):
             self.close()
             self.send(b"")  # wakes the sending thread, which os-ken cannot kill
 
+    @property
+    def is_backed_up(self) -> bool:
+        """Tell whether few more sends would fit before one blocked the caller."""
+        return bool(self.send_q and self.send_q.qsize() > self.send_q.maxsize // 2)
+
     def drop(self) -> None:
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
@@ -68,7 +74,16 @@ class Answer(dict[int, str]):
     """The end of a batch, with its errors by xid."""
 
 
-Event = SwitchView | Ports | Answer | Closed
+class Flapped:
+    """A port went down or came up."""
+
+
+class Caught(NamedTuple):
+    port: int
+    probe_id: int
+
+
+Event = SwitchView | Ports | Flapped | Answer | Caught | Closed
 
 
 class IsnApp(OSKenApp):
@@ -126,8 +141,14 @@ class IsnApp(OSKenApp):
 
     @set_ev_cls(ofp_event.EventOFPPortStateChange, MAIN_DISPATCHER)
     def port_changed(self, event: Any) -> None:
-        if event.reason != ofp.OFPPR_MODIFY and not event.datapath.unanswered:
-            self._listener(event.datapath, _ports(event.datapath))
+        if not (connection := event.datapath).unanswered:
+            modified = event.reason == ofp.OFPPR_MODIFY
+            self._listener(connection, Flapped() if modified else _ports(connection))
+
+    @set_ev_cls(ofp_event.EventOFPPacketIn, MAIN_DISPATCHER)
+    def packet_caught(self, event: Any) -> None:
+        if (probe_id := frames.probe_id(event.msg.data)) is not None:
+            self._listener(event.msg.datapath, Caught(event.msg.match["in_port"], probe_id))
 
     @set_ev_cls(ofp_event.EventOFPErrorMsg, MAIN_DISPATCHER)
     def failed(self, event: Any) -> None:
@@ -174,4 +195,5 @@ def _match(rule: Any) -> Match:
         protocol=fields.get("ip_proto", 0),
         src_port=fields.get("tcp_src") or fields.get("udp_src", 0),
         dst_port=fields.get("tcp_dst") or fields.get("udp_dst", 0),
+        eth_dst=int(fields.get("eth_dst", "0").replace(":", ""), 16),
     )

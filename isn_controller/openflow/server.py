@@ -5,7 +5,7 @@ import logging
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from os_ken.base.app_manager import AppManager, OSKenApp
@@ -13,8 +13,18 @@ from os_ken.controller.ofp_handler import OFPHandler
 
 from isn_controller.control.controller import Controller
 from isn_controller.control.rules import Batch, SwitchView
-from isn_controller.openflow import wire
-from isn_controller.openflow.app import Answer, Closed, Connection, Event, IsnApp, Ports
+from isn_controller.control.steering.probes import Probe
+from isn_controller.openflow import frames, wire
+from isn_controller.openflow.app import (
+    Answer,
+    Caught,
+    Closed,
+    Connection,
+    Event,
+    Flapped,
+    IsnApp,
+    Ports,
+)
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +50,24 @@ class OpenFlowServer:
         connection = self._connections[dpid]
         self._sent[connection] = batch, self._loop.call_later(ANSWER_SECONDS, connection.drop)
         connection.send(wire.encode(batch))
+
+    def send_probes(self, probes: Iterable[Probe]) -> None:
+        """Put each probe through its switch's tables. A rule at the next one returns it."""
+        controller, fabric = self._controller, self._controller.fabric
+        messages: dict[Connection, list[bytes]] = {}
+        for probe in probes:
+            name, dpid, *_ = fabric.topology.switches[probe.question.switch]
+            assert dpid is not None
+            connection = self._connections.get(dpid)
+            port = controller.switches[dpid].port_of(probe.question.ingress ^ 1)
+            if connection and port is not None and not connection.is_backed_up:
+                frame = frames.of_probe(probe, fabric)
+                messages.setdefault(connection, []).append(wire.packet_out(port, frame))
+            else:
+                controller.steering.failed(probe.id, f"{name} is not ready", self._loop.time())
+                self._wake()
+        for connection, parts in messages.items():
+            connection.send(b"".join(parts))
 
     def _accept(self, listener: socket.socket) -> None:
         apps = AppManager.get_instance()
@@ -68,7 +96,11 @@ class OpenFlowServer:
         elif isinstance(event, Answer) and (batch := self._forget_batch(connection)):
             controller.switch_answered(dpid, wire.refusals(batch, event), now)
         elif isinstance(event, Ports):
-            controller.switch_ports_changed(dpid, event)
+            controller.switch_ports_changed(dpid, event, now)
+        elif isinstance(event, Flapped):
+            controller.switch_port_flapped(dpid, now)
+        elif isinstance(event, Caught):
+            controller.probe_caught(dpid, *event, now)
         elif isinstance(event, Closed):
             log.warning("%s disconnected", controller.switches[dpid].name)
             self._forget_batch(self._connections.pop(dpid))

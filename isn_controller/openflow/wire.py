@@ -11,6 +11,7 @@ from os_ken.ofproto import ofproto_v1_3 as ofp
 
 from isn_controller.control.rules import (
     ARP,
+    CONTROLLER,
     OWNER_COOKIE,
     OWNER_COOKIE_MASK,
     Action,
@@ -34,6 +35,7 @@ _HEADER = Struct("!BBHI")
 _FLOW_MOD = Struct("!BBHIQQBBHHHIIIH2x")
 _NICIRA, _NX_BUNDLE, _NX_RESUBMIT_TABLE = 0x2320, 12, 14
 _NX_HIGHEST_RANDOM_WEIGHT, _NX_HASH_L3L4_UDP, _NXM_IN_PORT, _NX_SAME_PORT = 1, 3, 2, 0xFFF8
+_CAUGHT_BYTES = 128
 _PORT_FIELDS = {
     6: (ofp.OXM_OF_TCP_SRC, ofp.OXM_OF_TCP_DST),
     17: (ofp.OXM_OF_UDP_SRC, ofp.OXM_OF_UDP_DST),
@@ -59,6 +61,13 @@ def encode(batch: Batch) -> bytes:
         parts.append(_message(ofp.OFPT_GROUP_MOD, 0, pack("!HBxI", ofp.OFPGC_DELETE, 0, number)))
     parts.append(_barrier(END_OF_BATCH))
     return b"".join(parts)
+
+
+def packet_out(in_port: int, frame: bytes) -> bytes:
+    """Return the message that has a switch treat a frame as if it had come in by a port."""
+    action = _action(Output(ofp.OFPP_TABLE))
+    body = pack("!IIH6x", ofp.OFP_NO_BUFFER, in_port, len(action)) + action + frame
+    return _message(ofp.OFPT_PACKET_OUT, 0, body)
 
 
 def refusals(batch: Batch, errors: dict[int, str]) -> Refusals:
@@ -94,6 +103,8 @@ def _flow_mod(xid: int, command: int, match: Match, mark: int, instructions: byt
 def _fields(match: Match) -> bytes:
     arp = match.eth_type == ARP
     fields = pack("!IH", ofp.OXM_OF_ETH_TYPE, match.eth_type) if match.eth_type else b""
+    if match.eth_dst:
+        fields += pack("!I", ofp.OXM_OF_ETH_DST) + match.eth_dst.to_bytes(6, "big")
     if match.dst_bits == 32:
         fields += pack("!II", ofp.OXM_OF_ARP_TPA if arp else ofp.OXM_OF_IPV4_DST, match.dst)
     elif match.dst_bits:
@@ -121,7 +132,7 @@ def _instructions(action: Action) -> bytes:
 def _action(action: Action) -> bytes:
     match action:
         case Output(port):
-            return pack("!HHIH6x", ofp.OFPAT_OUTPUT, 16, port, 0)
+            return pack("!HHIH6x", ofp.OFPAT_OUTPUT, 16, port, _CAUGHT_BYTES * (port == CONTROLLER))
         case Lookup(table):
             return _nicira(_NX_RESUBMIT_TABLE, pack("!HB3x", _NX_SAME_PORT, table))
         case Hash(ports, basis):

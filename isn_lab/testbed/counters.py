@@ -50,8 +50,8 @@ def read_counters(network: Network) -> Counters:
         for link, port in enumerate(ports)
     ]
     tick, vswitchd_ticks = os.sysconf("SC_CLK_TCK"), 0
-    if pid := network.switches.vswitchd_pid:
-        vswitchd_ticks = sum(map(int, _read(f"{pid}/stat").rpartition(")")[2].split()[11:13]))
+    if daemon := network.switches.vswitchd_pid:
+        vswitchd_ticks = sum(map(int, _read(f"{daemon}/stat").rpartition(")")[2].split()[11:13]))
     cores = {f"cpu{core}" for core in os.sched_getaffinity(0)}
     idle = [row[4:6] for row in map(str.split, _read("stat").splitlines()) if row[0] in cores]
     return Counters(

@@ -4,12 +4,13 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from isn.v1 import operator_pb2
-from isn_controller.api.client import operator
+from isn_controller.api.client import list_flows, operator
 from isn_controller.errors import UnavailableError
 from isn_controller.fabric.file import dump_topology
 from isn_lab.testbed.linux import FAVOURED
@@ -19,6 +20,12 @@ from isn_lab.testbed.sandbox import RUN_DIR
 
 TOPOLOGY_FILE = RUN_DIR / "topology.yaml"
 _START_SECONDS = 300
+
+
+class Census(NamedTuple):
+    mechanisms: dict[str, int]
+    pins: int
+    probes: int
 
 
 class Services:
@@ -59,6 +66,13 @@ class Services:
                 self._spawn(f"agent-{host}", command, self.environment(host))
         self._wait("switches to forward", lambda stub: all(s.forwarding for s in _switches(stub)))
         self._wait("agents to connect", lambda stub: len(_agents(stub)) == len(hosts))
+
+    def census(self) -> Census:
+        """Return what the controller holds now, and the probes that it has sent."""
+        with operator(self.address) as stub:
+            reply = stub.ListSwitches(operator_pb2.ListSwitchesRequest(), timeout=5)
+        mechanisms = Counter(flow["mechanism"] for flow in list_flows(self.address))
+        return Census(dict(mechanisms), sum(s.pins for s in reply.switches), reply.probes)
 
     def wait_until_unused(self) -> None:
         self._wait(

@@ -29,9 +29,10 @@ def main() -> None:
     with Communicator(**orders["communicator"], ports=ports) as comm:
         warmup, steps = ([Step(*step) for step in orders[key]] for key in ("warmup", "steps"))
         tasks = {step: Task(comm, step) for step in {*warmup, *steps}}
+        began = time.monotonic()
         for step in warmup:
             tasks[step].perform()
-        print("{}", flush=True)
+        print(json.dumps({"seconds": time.monotonic() - began}), flush=True)
         input()
         received: list[tuple[float, int]] = []
         if orders["sample"]:

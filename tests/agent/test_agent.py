@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from isn_agent import tcp
-from isn_agent.client import AgentClient
+from isn_agent.session import Session
 from tests.support.processes import agent, daemon, eventually, free_port, run, run_json, started
 
 TOPOLOGY = """
@@ -48,7 +48,7 @@ class Host:
         sock.bind((source, 0))
         sock.connect(self.server.getsockname())
         sock.setblocking(False)
-        self.stack.callback((client := AgentClient(source, weight)).close)
+        self.stack.callback((client := Session(source, weight)).close)
         self.senders.append((client, sock))
 
     def rates(self, busy=(0, 1)):

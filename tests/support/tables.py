@@ -49,6 +49,7 @@ class ModelSwitch:
             match
             for match in self.rules
             if match.table == table
+            and not match.eth_dst
             and match.dst >> (32 - match.dst_bits) == packet["dst"] >> (32 - match.dst_bits)
             and all(
                 getattr(match, name) in (0, packet[name])

@@ -18,6 +18,7 @@ class Mechanism(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     MECHANISM_UNSPECIFIED: _ClassVar[Mechanism]
     MECHANISM_ECMP: _ClassVar[Mechanism]
     MECHANISM_PIN: _ClassVar[Mechanism]
+    MECHANISM_STEER: _ClassVar[Mechanism]
 
 class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -31,13 +32,14 @@ PROTOCOL_UDP: Protocol
 MECHANISM_UNSPECIFIED: Mechanism
 MECHANISM_ECMP: Mechanism
 MECHANISM_PIN: Mechanism
+MECHANISM_STEER: Mechanism
 STATE_UNSPECIFIED: State
 STATE_PLANNED: State
 STATE_CONFIRMED: State
 STATE_FALLEN_BACK: State
 
 class Intent(_message.Message):
-    __slots__ = ("id", "job", "collective", "phase", "src", "dst", "protocol", "src_port", "dst_port", "size_bytes", "weight", "demand_bps", "ack_ratio", "can_pin", "can_pace", "immovable", "stripe_ports")
+    __slots__ = ("id", "job", "collective", "phase", "src", "dst", "protocol", "src_port", "dst_port", "size_bytes", "weight", "demand_bps", "ack_ratio", "can_pin", "can_pace", "immovable", "stripe_ports", "can_reconnect", "taken_ports", "nic_share", "discovered")
     ID_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     COLLECTIVE_FIELD_NUMBER: _ClassVar[int]
@@ -55,6 +57,10 @@ class Intent(_message.Message):
     CAN_PACE_FIELD_NUMBER: _ClassVar[int]
     IMMOVABLE_FIELD_NUMBER: _ClassVar[int]
     STRIPE_PORTS_FIELD_NUMBER: _ClassVar[int]
+    CAN_RECONNECT_FIELD_NUMBER: _ClassVar[int]
+    TAKEN_PORTS_FIELD_NUMBER: _ClassVar[int]
+    NIC_SHARE_FIELD_NUMBER: _ClassVar[int]
+    DISCOVERED_FIELD_NUMBER: _ClassVar[int]
     id: str
     job: str
     collective: str
@@ -72,7 +78,11 @@ class Intent(_message.Message):
     can_pace: bool
     immovable: bool
     stripe_ports: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., collective: _Optional[str] = ..., phase: _Optional[int] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., protocol: _Optional[_Union[Protocol, str]] = ..., src_port: _Optional[int] = ..., dst_port: _Optional[int] = ..., size_bytes: _Optional[float] = ..., weight: _Optional[float] = ..., demand_bps: _Optional[float] = ..., ack_ratio: _Optional[float] = ..., can_pin: _Optional[bool] = ..., can_pace: _Optional[bool] = ..., immovable: _Optional[bool] = ..., stripe_ports: _Optional[_Iterable[int]] = ...) -> None: ...
+    can_reconnect: bool
+    taken_ports: _containers.RepeatedScalarFieldContainer[int]
+    nic_share: float
+    discovered: bool
+    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., collective: _Optional[str] = ..., phase: _Optional[int] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., protocol: _Optional[_Union[Protocol, str]] = ..., src_port: _Optional[int] = ..., dst_port: _Optional[int] = ..., size_bytes: _Optional[float] = ..., weight: _Optional[float] = ..., demand_bps: _Optional[float] = ..., ack_ratio: _Optional[float] = ..., can_pin: _Optional[bool] = ..., can_pace: _Optional[bool] = ..., immovable: _Optional[bool] = ..., stripe_ports: _Optional[_Iterable[int]] = ..., can_reconnect: _Optional[bool] = ..., taken_ports: _Optional[_Iterable[int]] = ..., nic_share: _Optional[float] = ..., discovered: _Optional[bool] = ...) -> None: ...
 
 class Activity(_message.Message):
     __slots__ = ("id", "idle", "app_limited_bps")
@@ -103,13 +113,15 @@ class Assignment(_message.Message):
     def __init__(self, id: _Optional[str] = ..., generation: _Optional[int] = ..., mechanism: _Optional[_Union[Mechanism, str]] = ..., state: _Optional[_Union[State, str]] = ..., reason: _Optional[str] = ..., stripes: _Optional[_Iterable[_Union[Stripe, _Mapping]]] = ..., paced: _Optional[bool] = ...) -> None: ...
 
 class Stripe(_message.Message):
-    __slots__ = ("path", "src_port", "share", "rate_bps")
+    __slots__ = ("path", "src_port", "share", "rate_bps", "flow_label")
     PATH_FIELD_NUMBER: _ClassVar[int]
     SRC_PORT_FIELD_NUMBER: _ClassVar[int]
     SHARE_FIELD_NUMBER: _ClassVar[int]
     RATE_BPS_FIELD_NUMBER: _ClassVar[int]
+    FLOW_LABEL_FIELD_NUMBER: _ClassVar[int]
     path: _containers.RepeatedScalarFieldContainer[str]
     src_port: int
     share: float
     rate_bps: float
-    def __init__(self, path: _Optional[_Iterable[str]] = ..., src_port: _Optional[int] = ..., share: _Optional[float] = ..., rate_bps: _Optional[float] = ...) -> None: ...
+    flow_label: int
+    def __init__(self, path: _Optional[_Iterable[str]] = ..., src_port: _Optional[int] = ..., share: _Optional[float] = ..., rate_bps: _Optional[float] = ..., flow_label: _Optional[int] = ...) -> None: ...

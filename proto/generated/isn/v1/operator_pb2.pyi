@@ -26,8 +26,10 @@ class Agent(_message.Message):
     def __init__(self, name: _Optional[str] = ..., flows: _Optional[int] = ...) -> None: ...
 
 class ListFlowsRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("jobs",)
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, jobs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ListFlowsResponse(_message.Message):
     __slots__ = ("flows",)
@@ -52,10 +54,12 @@ class ListSwitchesRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class ListSwitchesResponse(_message.Message):
-    __slots__ = ("switches",)
+    __slots__ = ("switches", "probes")
     SWITCHES_FIELD_NUMBER: _ClassVar[int]
+    PROBES_FIELD_NUMBER: _ClassVar[int]
     switches: _containers.RepeatedCompositeFieldContainer[Switch]
-    def __init__(self, switches: _Optional[_Iterable[_Union[Switch, _Mapping]]] = ...) -> None: ...
+    probes: int
+    def __init__(self, switches: _Optional[_Iterable[_Union[Switch, _Mapping]]] = ..., probes: _Optional[int] = ...) -> None: ...
 
 class Switch(_message.Message):
     __slots__ = ("name", "dpid", "connected", "forwarding", "pins")
@@ -70,3 +74,47 @@ class Switch(_message.Message):
     forwarding: bool
     pins: int
     def __init__(self, name: _Optional[str] = ..., dpid: _Optional[int] = ..., connected: _Optional[bool] = ..., forwarding: _Optional[bool] = ..., pins: _Optional[int] = ...) -> None: ...
+
+class ListNicsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListNicsResponse(_message.Message):
+    __slots__ = ("topology", "nics")
+    TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
+    NICS_FIELD_NUMBER: _ClassVar[int]
+    topology: str
+    nics: _containers.RepeatedCompositeFieldContainer[Nic]
+    def __init__(self, topology: _Optional[str] = ..., nics: _Optional[_Iterable[_Union[Nic, _Mapping]]] = ...) -> None: ...
+
+class Nic(_message.Message):
+    __slots__ = ("host", "name", "ip")
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    IP_FIELD_NUMBER: _ClassVar[int]
+    host: str
+    name: str
+    ip: str
+    def __init__(self, host: _Optional[str] = ..., name: _Optional[str] = ..., ip: _Optional[str] = ...) -> None: ...
+
+class SubmitRequest(_message.Message):
+    __slots__ = ("intents",)
+    INTENTS_FIELD_NUMBER: _ClassVar[int]
+    intents: _containers.RepeatedCompositeFieldContainer[_flow_pb2.Intent]
+    def __init__(self, intents: _Optional[_Iterable[_Union[_flow_pb2.Intent, _Mapping]]] = ...) -> None: ...
+
+class SubmitResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class WithdrawRequest(_message.Message):
+    __slots__ = ("job",)
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    def __init__(self, job: _Optional[str] = ...) -> None: ...
+
+class WithdrawResponse(_message.Message):
+    __slots__ = ("flows",)
+    FLOWS_FIELD_NUMBER: _ClassVar[int]
+    flows: int
+    def __init__(self, flows: _Optional[int] = ...) -> None: ...

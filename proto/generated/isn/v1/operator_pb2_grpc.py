@@ -32,6 +32,21 @@ class OperatorServiceStub:
                 request_serializer=isn_dot_v1_dot_operator__pb2.ListSwitchesRequest.SerializeToString,
                 response_deserializer=isn_dot_v1_dot_operator__pb2.ListSwitchesResponse.FromString,
                 _registered_method=True)
+        self.ListNics = channel.unary_unary(
+                '/isn.v1.OperatorService/ListNics',
+                request_serializer=isn_dot_v1_dot_operator__pb2.ListNicsRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_operator__pb2.ListNicsResponse.FromString,
+                _registered_method=True)
+        self.Submit = channel.unary_unary(
+                '/isn.v1.OperatorService/Submit',
+                request_serializer=isn_dot_v1_dot_operator__pb2.SubmitRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_operator__pb2.SubmitResponse.FromString,
+                _registered_method=True)
+        self.Withdraw = channel.unary_unary(
+                '/isn.v1.OperatorService/Withdraw',
+                request_serializer=isn_dot_v1_dot_operator__pb2.WithdrawRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_operator__pb2.WithdrawResponse.FromString,
+                _registered_method=True)
 
 
 class OperatorServiceServicer:
@@ -56,6 +71,27 @@ class OperatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListNics(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Submit(self, request, context):
+        """Holds standing intents, which have no lease, in place of any that their jobs had. If one is
+        bad the call fails with INVALID_ARGUMENT, and nothing changes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Withdraw(self, request, context):
+        """Drops a job's standing intents, or fails with NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_OperatorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -73,6 +109,21 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     servicer.ListSwitches,
                     request_deserializer=isn_dot_v1_dot_operator__pb2.ListSwitchesRequest.FromString,
                     response_serializer=isn_dot_v1_dot_operator__pb2.ListSwitchesResponse.SerializeToString,
+            ),
+            'ListNics': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNics,
+                    request_deserializer=isn_dot_v1_dot_operator__pb2.ListNicsRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_operator__pb2.ListNicsResponse.SerializeToString,
+            ),
+            'Submit': grpc.unary_unary_rpc_method_handler(
+                    servicer.Submit,
+                    request_deserializer=isn_dot_v1_dot_operator__pb2.SubmitRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_operator__pb2.SubmitResponse.SerializeToString,
+            ),
+            'Withdraw': grpc.unary_unary_rpc_method_handler(
+                    servicer.Withdraw,
+                    request_deserializer=isn_dot_v1_dot_operator__pb2.WithdrawRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_operator__pb2.WithdrawResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -157,6 +208,87 @@ class OperatorService:
             '/isn.v1.OperatorService/ListSwitches',
             isn_dot_v1_dot_operator__pb2.ListSwitchesRequest.SerializeToString,
             isn_dot_v1_dot_operator__pb2.ListSwitchesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListNics(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/ListNics',
+            isn_dot_v1_dot_operator__pb2.ListNicsRequest.SerializeToString,
+            isn_dot_v1_dot_operator__pb2.ListNicsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Submit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/Submit',
+            isn_dot_v1_dot_operator__pb2.SubmitRequest.SerializeToString,
+            isn_dot_v1_dot_operator__pb2.SubmitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Withdraw(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/Withdraw',
+            isn_dot_v1_dot_operator__pb2.WithdrawRequest.SerializeToString,
+            isn_dot_v1_dot_operator__pb2.WithdrawResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,0 +1,42 @@
+"""What a job's environment says to ISN."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+#: Set by `isn-agent run` for its job, so that other agents on the host leave the job to it.
+SIDECAR_VARIABLE = "ISN_SIDECAR"
+_JOB_VARIABLES = ("ISN_JOB", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "PBS_JOBID")
+
+
+class Enforce(NamedTuple):
+    paths: bool
+    rates: bool
+
+
+_ENFORCE = {
+    "both": Enforce(True, True),
+    "paths": Enforce(True, False),
+    "rates": Enforce(False, True),
+    "none": Enforce(False, False),
+}
+
+
+def _choice(variable: str, choices: list[str]) -> str:
+    if (value := os.environ.get(variable, "").strip().lower() or choices[0]) not in choices:
+        raise ValueError(f"{variable} is {value!r}; use one of {', '.join(choices)}")
+    return value
+
+
+def enforcement() -> Enforce:
+    return _ENFORCE[_choice("ISN_ENFORCE", list(_ENFORCE))]
+
+
+def may_steer() -> bool:
+    return _choice("ISN_PATHS", ["steer", "pin"]) == "steer"
+
+
+def launcher_job(environment: Mapping[str, str] = os.environ) -> str | None:
+    """Return the job id that the user or the launcher set, if any."""
+    values = (environment.get(name, "") for name in _JOB_VARIABLES)
+    return next((job for job in values if job not in ("", "none")), None)

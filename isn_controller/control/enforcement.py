@@ -1,0 +1,107 @@
+"""Holding each bundle to its planned path: by steering if it can reconnect, otherwise by pins."""
+
+import logging
+import math
+from collections.abc import Container
+
+from isn_controller.control.flows import Bundle, Flow, Leg
+from isn_controller.control.forwarding import Forwarding, Links
+from isn_controller.control.intents import Header, Mechanism, Outcome
+from isn_controller.control.pins import Pins
+from isn_controller.control.steering.steering import Steering
+from isn_controller.control.switch import ProgrammedSwitch
+from isn_controller.fabric.fabric import Fabric
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 10.0
+_MAX_STEER_RETRY_SECONDS = 600.0
+
+
+class Enforcement:
+    """The flows whose assignments may have changed gather in `touched`."""
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        forwarding: Forwarding,
+        switches: dict[int, ProgrammedSwitch],
+        bundles: Container[Header],
+    ) -> None:
+        self.touched: dict[Flow, None] = {}
+        self.pins = Pins(forwarding, switches)
+        self.steering = Steering(fabric, forwarding, self)
+        self._bundles = bundles
+        self._owner: dict[Header, Bundle] = {}
+        self._warned_at = -math.inf
+
+    def __contains__(self, header: object) -> bool:
+        """Tell whether some intent or stripe has this header."""
+        return header in self._owner or header in self._bundles
+
+    def place(self, placed: list[tuple[Bundle, Links, tuple[Leg, ...], bool]], now: float) -> None:
+        """Give bundles their whole paths and their legs, to be steered or not."""
+        for bundle, _, legs, steered in placed:  # first, since a header may pass to another bundle
+            self.release(bundle, {leg.header for leg in legs if steered == bundle.steered})
+        for bundle, home, legs, steered in placed:
+            held = {(leg.header, leg.path) for leg in bundle.legs}
+            bundle.home, bundle.legs, bundle.steered, bundle.reason = home, legs, steered, ""
+            if steered:
+                bundle.why_not_steered = ""
+            for header, path, _ in legs:
+                if (header, path) in held and not bundle.has_lost_port(header):
+                    continue
+                self._owner[header] = bundle
+                if steered:
+                    chosen = self.steering.steer(header, path, bundle.is_taken, now)
+                    bundle.mechanism = Mechanism.STEER if chosen else Mechanism.ECMP
+                else:
+                    chosen = self.pins.pin(header, path)
+                    bundle.mechanism = Mechanism.PIN if chosen else Mechanism.ECMP
+            self.touched |= dict.fromkeys(bundle.flows)
+
+    def release(self, bundle: Bundle, keep: Container[Header] = ()) -> None:
+        for header in (leg.header for leg in bundle.legs if leg.header not in keep):
+            (self.steering.release if bundle.steered else self.pins.unpin)(header)
+            bundle.unconfirmed.discard(header)
+            bundle.ports.pop(header, None)
+            del self._owner[header]
+        bundle.legs = tuple(leg for leg in bundle.legs if leg.header in keep)
+
+    def fall_back(self, bundle: Bundle, reason: str) -> None:
+        if bundle.reason != reason:
+            self.release(bundle)
+            bundle.home, bundle.mechanism, bundle.reason = (), Mechanism.ECMP, reason
+            self.touched |= dict.fromkeys(bundle.flows)
+
+    def take_outcomes(self, now: float) -> bool:
+        """Apply what switches and probes have answered, and tell whether to plan again."""
+        refused = False
+        for outcomes in (self.pins.outcomes, self.steering.outcomes):
+            while outcomes:
+                header, outcome = outcomes.popitem()
+                bundle = self._owner[header]
+                self._take(bundle, header, outcome, now)
+                refused |= bool(outcome.refusal)
+                self.touched |= dict.fromkeys(bundle.flows)
+        return refused
+
+    def _take(self, bundle: Bundle, header: Header, outcome: Outcome, now: float) -> None:
+        if outcome.refusal and bundle.steered:
+            wait = min(
+                RETRY_SECONDS * 2 ** min(bundle.failed_searches, 10), _MAX_STEER_RETRY_SECONDS
+            )
+            bundle.why_not_steered, bundle.steer_again_at = outcome.refusal, now + wait
+            bundle.failed_searches += 1
+            self.release(bundle)
+            if now - self._warned_at > RETRY_SECONDS:
+                self._warned_at = now
+                log.warning("cannot steer: %s", outcome.refusal)
+        elif outcome.refusal:
+            bundle.refused_until = now + RETRY_SECONDS
+            self.fall_back(bundle, outcome.refusal)
+        elif outcome.confirmed:
+            bundle.unconfirmed.discard(header)
+            bundle.ports[header] = outcome.port or header.src_port
+        else:
+            bundle.unconfirmed.add(header)

@@ -1,0 +1,1 @@
+"""Steering: finding the source port that the switches' own hash sends down a planned path."""

@@ -1,0 +1,176 @@
+"""All steered connections: their searches, the probes that they share, and checks afterwards."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Container
+from itertools import islice
+
+from isn_controller.control.forwarding import Forwarding, Links
+from isn_controller.control.intents import Header, Outcome, Protocol
+from isn_controller.control.steering.hashes import News, SwitchHash
+from isn_controller.control.steering.hops import Hops, Question
+from isn_controller.control.steering.probes import Probes
+from isn_controller.control.steering.search import Search
+from isn_controller.fabric.fabric import Fabric
+
+log = logging.getLogger(__name__)
+
+#: Routers do not say when a group's members change, so a few known answers are asked again.
+_CHECK_SECONDS, _CHECKS_PER_ROUTER = 1.0, 4
+
+
+class Steering:
+    """Connections go by the header that their intent gives. Results gather in `outcomes`."""
+
+    def __init__(self, fabric: Fabric, forwarding: Forwarding, in_use: Container[Header]) -> None:
+        self.outcomes: dict[Header, Outcome] = {}
+        self.hops, self.probes = Hops(fabric, forwarding), Probes()
+        self._switches, self._in_use = fabric.topology.switches, in_use
+        self._hashes: dict[int, SwitchHash] = {}
+        self._searches: dict[Header, Search] = {}
+        self._paths: dict[Header, tuple[Links, Callable[[int], bool]]] = {}
+        self._through: dict[int, dict[Header, None]] = defaultdict(dict)
+        self._waiters: dict[Question, list[tuple[Search, int]]] = {}
+        #: The headers that connections have been given, and to whom; and the other way round.
+        self._given: dict[Header, Header] = {}
+        self._port_of: dict[Header, int] = {}
+        self._check_at, self._checks = 0.0, 0
+
+    def steer(self, header: Header, path: Links, taken: Callable[[int], bool], now: float) -> bool:
+        """Start to move a connection to a path, and tell whether any switch has a say in that."""
+        self._end_search(header)
+        if not (hops := self.hops.of_path(header, path)):
+            self.release(header)
+            self.outcomes[header] = Outcome(confirmed=True)
+            return False
+        acks = self.hops.of_path(header, path, True) if header.protocol is Protocol.TCP else []
+        causes = [
+            self.hops.why_unseen(hop) or self.hash_of(hop.switch).why_unusable(now)
+            for hop in hops + acks
+        ]
+        if cause := next(filter(None, causes[: len(hops)]), ""):
+            self.release(header)
+            self.outcomes[header] = Outcome(confirmed=False, refusal=cause)
+            return True
+        before = self._port_of.get(header, 0)
+        search = Search(self, header, hops, [] if any(causes) else acks, before)
+        self._searches[header], self._paths[header] = search, (path, taken)
+        for hop in search.hops:
+            self._through[hop.switch][header] = None
+        self.outcomes[header] = Outcome(confirmed=False)
+        search.start()
+        self._report(search)
+        return True
+
+    def release(self, header: Header) -> None:
+        self._end_search(header)
+        self.outcomes.pop(header, None)
+        self._given.pop(header._replace(src_port=self._port_of.pop(header, 0)), None)
+
+    def forget(self, switch: int, now: float) -> None:
+        """The switch's hash or the members of its groups have changed: learn them again."""
+        self.hash_of(switch).forget()
+        self._learn_again(switch, now)
+
+    def arrived(self, probe_id: int, link: int, now: float) -> None:
+        """A programmed switch has caught a probe as it came in by a link."""
+        if question := self.probes.land(probe_id):
+            if link in self.hops.members(question):
+                self._answer(question, link, "", now)
+            else:
+                self._answer(question, None, "they took a link that the topology does not", now)
+
+    def expired(self, probe_id: int, address: str, now: float) -> None:
+        """The router with this address has reported that a probe's TTL ran out."""
+        if question := self.probes.land(probe_id):
+            error = f"{address} answered, which the topology does not give as a next hop"
+            self._answer(question, self.hops.link_to(question, address), error, now)
+
+    def failed(self, probe_id: int, error: str, now: float) -> None:
+        if question := self.probes.land(probe_id):
+            self._answer(question, None, error, now)
+
+    def step(self, now: float) -> None:
+        for probe_id in self.probes.overdue(now):
+            self.failed(probe_id, "no answer came", now)
+        if now >= self._check_at:
+            self._check_at = now + _CHECK_SECONDS
+            for switch, headers in self._through.items():
+                if headers and self._switches[switch].dpid is None:
+                    self._check(switch, headers)
+
+    def hash_of(self, switch: int) -> SwitchHash:
+        if switch not in self._hashes:
+            self._hashes[switch] = SwitchHash(switch, self._switches[switch].hash, self.hops)
+        return self._hashes[switch]
+
+    def ask(self, question: Question, waiter: tuple[Search, int] | None) -> None:
+        if question not in self._waiters:
+            self._waiters[question] = []
+            self.probes.ask(question)
+        if waiter:
+            self._waiters[question].append(waiter)
+
+    def is_pending(self, question: Question) -> bool:
+        return question in self._waiters
+
+    def is_free(self, search: Search, port: int) -> bool:
+        header = search.header._replace(src_port=port)
+        return (
+            not self._paths[search.header][1](port)
+            and header not in self._in_use
+            and self._given.get(header, search.header) == search.header
+        )
+
+    def _end_search(self, header: Header) -> None:
+        if self._searches.pop(header, None):
+            for link in self._paths.pop(header)[0]:
+                self._through.get(self.hops.head(link), {}).pop(header, None)
+
+    def _report(self, search: Search) -> None:
+        header = search.header
+        if search.failure:
+            self.release(header)
+            self.outcomes[header] = Outcome(confirmed=False, refusal=search.failure)
+        elif search.port:
+            self._given.pop(header._replace(src_port=self._port_of.get(header, 0)), None)
+            self._given[header._replace(src_port=search.port)] = header
+            self._port_of[header] = search.port
+            self.outcomes[header] = Outcome(confirmed=True, port=search.port)
+
+    def _is_running(self, search: Search) -> bool:
+        return self._searches.get(search.header) is search and not search.done
+
+    def _answer(self, question: Question, link: int | None, error: str, now: float) -> None:
+        switch, waiters = question.switch, self._waiters.pop(question)
+        news = News.NONE if link is None else self.hash_of(switch).learn(question, link, now)
+        if news is News.CHANGED:
+            cause = self.hash_of(switch).why_unusable(now)
+            log.warning(cause or f"{self.hops.name(switch)} hashes differently now; learning again")
+            self._learn_again(switch, now)
+        elif news is News.CRC_TRUSTED:
+            for search in [self._searches[header] for header in self._through[switch]]:
+                if self._is_running(search):
+                    search.start()
+                    self._report(search)
+        for search, port in waiters:
+            if self._is_running(search):
+                search.answer(port, question, link, error)
+                self._report(search)
+
+    def _learn_again(self, switch: int, now: float) -> None:
+        # Probes that are still out may have met the old hash. Their searches all start afresh.
+        for question in self.probes.recall(switch):
+            del self._waiters[question]
+        for header in list(self._through[switch]):
+            self.steer(header, *self._paths[header], now)
+
+    def _check(self, switch: int, headers: dict[Header, None]) -> None:
+        chosen = list(islice(headers, _CHECKS_PER_ROUTER))
+        for header in chosen:
+            headers[header] = headers.pop(header)  # its next turn comes after all others'
+        for header in (chosen * _CHECKS_PER_ROUTER)[:_CHECKS_PER_ROUTER]:
+            self._checks += 1
+            search = self._searches[header]
+            if search.port and (question := search.witness(switch, self._checks)):
+                self.ask(question, None)

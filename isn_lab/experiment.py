@@ -78,7 +78,7 @@ def _measure(
         outcomes = []
         for enforce in MODES[mode].enforce:
             settings = {"ISN_ENFORCE": enforce, "SYNCCL_CONNECTIONS": str(MODES[mode].connections)}
-            settings["ISN_PATHS"] = experiment.paths.value
+            settings |= {"ISN_PATHS": experiment.paths.value, "ISN_LAB_MODE": mode}
             trial = Trial(network, services, settings)
             if isinstance(experiment.workload, Workload):
                 outcomes.append(trial.run_schedule(plan, seed))

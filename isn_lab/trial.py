@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isn_controller.errors import UnavailableError
-from isn_lab.testbed.counters import Counters, read_counters
+from isn_lab.testbed.counters import Counters, glance, read_counters
 from isn_lab.testbed.network import Network
 from isn_lab.testbed.services import Services
 from isn_lab.workloads.catalogue import Schedule, Team
@@ -24,6 +24,8 @@ _RENDEZVOUS_PORT = 29500
 _HEADER_BYTES = 66
 #: Left out at each edge of a two-jobs window, while the rates change over.
 _SETTLE_SECONDS = 0.15
+#: A command is timed without this part of its bytes at each end, and so without its start-up.
+_EDGE_SHARE, _GLANCE_SECONDS = 0.01, 0.02
 
 
 class Outcome(NamedTuple):
@@ -97,16 +99,19 @@ class Trial:
                 "ISN_LAB_SEED": str(seed),
             }
             processes[host] = self._spawn(host, command, environment, None)
-        while None in (statuses := [process.poll() for process in processes.values()]) and not any(
-            statuses
-        ):
+        samples, glance_at = [before], 0.0
+        while None in (statuses := [p.poll() for p in processes.values()]) and not any(statuses):
+            if (now := time.monotonic()) >= glance_at:
+                samples.append(glance(self._network))
+                glance_at = now + max(_GLANCE_SECONDS, (now - before.seconds) / 1000)
             time.sleep(0.01)
         for host, status in zip(processes, statuses, strict=True):
             if status:
                 raise UnavailableError(f"`{command[0]}` failed on {host} with exit status {status}")
-        spent = read_counters(self._network).since(before)
+        samples.append(after := read_counters(self._network))
         graph = self._fabric.graph
         arriving = (graph.nic_link[graph.nic_link >= 0] ^ 1).tolist()
+        spent = _while_sending(samples, arriving)._replace(drops=after.drops - before.drops)
         payload = sum(spent.bytes[link] - _HEADER_BYTES * spent.packets[link] for link in arriving)
         return Outcome(spent, spent.seconds, max(payload, 0))
 
@@ -148,6 +153,14 @@ class Trial:
         orders |= {"port_seed": f"{seed}/{number}/{rank}", "sample": rank == 0}
         _tell(process, json.dumps(orders))
         return process
+
+
+def _while_sending(samples: list[Counters], links: list[int]) -> Counters:
+    totals = np.array([sum(sample.bytes[link] for link in links) for sample in samples])
+    edge = _EDGE_SHARE * (totals[-1] - totals[0])
+    first = max(0, int(np.searchsorted(totals, totals[0] + edge)) - 1)
+    last = max(first + 1, int(np.searchsorted(totals, totals[-1] - edge)))
+    return samples[last].since(samples[first])
 
 
 def _tell(process: "subprocess.Popen[str]", line: str) -> None:

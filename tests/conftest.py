@@ -18,8 +18,11 @@ def compiled():
 
 
 def pytest_runtest_setup(item):
+    cannot_run = pytest.fail if os.environ.get("CI") else pytest.skip
+    if item.get_closest_marker("root") and os.geteuid():
+        cannot_run("this test needs root")
     if item.get_closest_marker("lab"):
         try:
             check_machine()
         except UnavailableError as error:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+            cannot_run(str(error))

@@ -35,6 +35,14 @@ async def serve(
         if watcher:
             watcher.take(response)
 
+    async def watch() -> None:
+        try:
+            if watcher:
+                await watcher.run()
+        except Exception:
+            stop.set()
+            raise
+
     name = f"{socket.gethostname()}/{secrets.token_hex(4)}"
     upstream = Upstream(settings.controller, name, on_response)
     prober = Prober(upstream.report_probe)
@@ -45,8 +53,7 @@ async def serve(
     server = await asyncio.start_unix_server(ranks.serve, sock=listener, limit=MAX_LINE_BYTES)
     streaming = asyncio.create_task(upstream.run())
     streaming.add_done_callback(lambda _: stop.set())
-    watching = asyncio.create_task(watcher.run() if watcher else asyncio.sleep(0))
-    watching.add_done_callback(lambda task: task.cancelled() or (task.exception() and stop.set()))
+    watching = asyncio.create_task(watch())
     await stop.wait()
     server.close()
     watcher = None

@@ -17,14 +17,13 @@ _SHARE_CHANGE, _MIN_SHARE = 1.8, 2**-10
 
 class BulkFilter:
     def __init__(self) -> None:
-        self._marks: dict[int, int] | None = None
+        self._marks: dict[int, int] = {}
         self._window_end = 0.0
 
     def bulk(self, readings: dict[int, Reading], now: float) -> list[int]:
         """Return the inodes of the connections that are moving bulk data."""
         found, marks = [], self._marks
-        for inode, reading in readings.items() if marks is not None else ():
-            assert marks is not None
+        for inode, reading in readings.items() if self._window_end else ():
             given = reading[SENT] + reading[UNSENT] - marks.get(inode, 0)
             if given >= _BULK_BYTES and (reading[QUEUED] >= _QUEUE_BYTES or given >= _STREAM_BYTES):
                 found.append(inode)

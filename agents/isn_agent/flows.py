@@ -119,11 +119,8 @@ class SocketFlow(Flow):
 
     def give_up(self, reason: str) -> None:
         super().give_up(reason)
-        self.lapse()
         self._assigned_bps = None
-
-    def lapse(self) -> None:
-        """Stripes on pins end with the pins. Steered connections need nothing, and stay."""
+        # Stripes on pins end with the pins. Steered connections need nothing, and stay.
         steered = self._shares.keys() - self._own_ports
         self._assigned = self._shares if steered else {self.intent["src_port"]: 1.0}
 

@@ -19,6 +19,9 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 TopologyOption = Annotated[
     str, typer.Option("--topology", help="A topology file, or the name of a shipped fabric.")
 ]
+ControllerOption = Annotated[
+    str, typer.Option(envvar="ISN_CONTROLLER", help="The controller's address.")
+]
 HeadroomOption = Annotated[
     float, typer.Option(help="The fraction of each link's rate to hold back, up to 0.9.")
 ]

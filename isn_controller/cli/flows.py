@@ -1,19 +1,14 @@
 """`isn flows`."""
 
-from typing import Annotated
-
-import typer
 from rich.table import Table
 
-from isn_controller.cli.console import JsonOption, out, print_json
+from isn_controller.cli.console import ControllerOption, JsonOption, out, print_json
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.fabric.units import format_rate
 
 
 def flows(
-    controller: Annotated[
-        str, typer.Option(envvar="ISN_CONTROLLER", help="The controller's address.")
-    ] = DEFAULT_CONTROLLER,
+    controller: ControllerOption = DEFAULT_CONTROLLER,
     as_json: JsonOption = False,
 ) -> None:
     """List the flows that a running controller holds."""
@@ -34,7 +29,11 @@ def flows(
             path = "\n".join(
                 f"{' '.join(s['path'][1:-1])} ({s['share']:.0%})" for s in row["stripes"]
             )
+        if row["path"] and row["reason"]:
+            path += f" ({row['reason']})"
         state = row["state"].replace("_", " ")
+        if row["state"] == "confirmed":
+            state = {"pin": "pinned", "steer": "steered"}.get(row["mechanism"], state)
         table.add_row(
             row["job"], row["src"], row["dst"], state, "idle" if row["idle"] else rate, path
         )

@@ -1,11 +1,13 @@
 """The `isn` command. Subcommands import their heavy parts late, so that each starts quickly."""
 
-from isn_controller.cli import controller, flows, plan, topology
+from isn_controller.cli import controller, flows, plan, standing, topology
 from isn_controller.cli.console import new_app, run_app
 
 app = new_app("ISN gives the flows of AI training conflict-free paths and pacing rates.")
 app.command("controller")(controller.controller)
 app.command("plan")(plan.plan)
+app.command("submit")(standing.submit)
+app.command("withdraw")(standing.withdraw)
 app.command("flows")(flows.flows)
 app.add_typer(topology.app, name="topology")
 

@@ -16,6 +16,16 @@ from isn_controller.cli.console import (
     err,
     out,
     print_json,
+    warn,
+)
+from isn_controller.cli.sources import (
+    ALL_USES,
+    FlowsOption,
+    MapOption,
+    MoreLogsArgument,
+    NcclLogOption,
+    NcclUseOption,
+    read_traffic,
 )
 from isn_controller.defaults import DEFAULT_HEADROOM, MAX_STRIPES
 from isn_controller.errors import InputError
@@ -33,25 +43,20 @@ class PinBy(str, Enum):
     PAIR = "pair"
 
 
+class Export(str, Enum):
+    FRR = "frr"
+
+
 def plan(
     topology: TopologyOption,
-    more_logs: Annotated[
-        list[Path] | None, typer.Argument(metavar="[LOG]...", help="Further NCCL logs.")
-    ] = None,
-    flows: Annotated[Path | None, typer.Option(help="A CSV file, or an htsim matrix.")] = None,
-    nccl_log: Annotated[
-        list[Path] | None, typer.Option(help="NCCL_DEBUG=INFO output of one job.")
-    ] = None,
+    more_logs: MoreLogsArgument = None,
+    flows: FlowsOption = None,
+    nccl_log: NcclLogOption = None,
     layout: Annotated[
         str | None, typer.Option(help="Parallel sizes, like dp=16,pp=4,ep=8.")
     ] = None,
-    maps: Annotated[
-        list[str] | None,
-        typer.Option("--map", help="A log's host or NIC: OLD=NEW, or a file of them."),
-    ] = None,
-    nccl_use: Annotated[
-        str, typer.Option(help="The log's connections to plan.")
-    ] = "rings,trees,p2p",
+    maps: MapOption = None,
+    nccl_use: NcclUseOption = ALL_USES,
     size: Annotated[
         str, typer.Option("--bytes", help="What a flow of unknown size sends.")
     ] = "1GB",
@@ -72,6 +77,10 @@ def plan(
     strategy: StrategyOption = None,
     as_json: JsonOption = False,
     report: Annotated[Path | None, typer.Option(help="Write an HTML report here.")] = None,
+    export: Annotated[
+        Export | None, typer.Option(case_sensitive=False, help="Write the pins as policy routes.")
+    ] = None,
+    export_dir: Annotated[Path, typer.Option(help="Where they go.")] = Path("isn-frr"),
 ) -> None:
     """Plan flows offline: is the fabric colliding, and what would ISN gain?"""
     gc.disable()  # it would only rescan the millions of values in a large topology
@@ -80,17 +89,18 @@ def plan(
     from isn_controller.fabric.fabric import Fabric
     from isn_controller.fabric.file import load_topology
     from isn_controller.fabric.strategy import load_planner
-    from isn_controller.planning import csv_flows, findings, htsim
+    from isn_controller.planning import findings, frr
     from isn_controller.planning.layout import read_layout
-    from isn_controller.planning.nccl_flows import read_nccl
     from isn_controller.planning.prediction import Simulator
     from isn_controller.planning.solution import Options, Solution
     from isn_controller.planning.summary import summarise
-    from isn_controller.textfile import check_writable, read_text
+    from isn_controller.textfile import check_writable
 
     if [flows, nccl_log, layout].count(None) != 2 or (more_logs and not nccl_log):
         raise InputError("give the flows by one of --flows FILE, --nccl-log LOG… or --layout SIZES")
     check_range("--headroom", headroom, 0, 0.9)
+    if export and (pin_by is PinBy.CONNECTION or stripes > 1):
+        raise InputError("policy routes pin by pair, so --export rules out --pin-by and --stripes")
     default_bytes = parse_size(size)
     if report:
         check_writable(report)
@@ -100,16 +110,13 @@ def plan(
             network, switches=tuple(s._replace(max_rules=max_rules) for s in network.switches)
         )
     fabric = Fabric(network)
-    if nccl_log:
-        uses = nccl_use.lower().replace(" ", "").split(",")
-        traffic = read_nccl([*nccl_log, *(more_logs or ())], fabric, maps or [], uses)
-    elif flows:
-        read = (
-            htsim.read_matrix if htsim.is_matrix(text := read_text(flows)) else csv_flows.read_csv
-        )
-        traffic = read(flows, text, fabric)
+    if layout is not None:
+        traffic = read_layout(layout, fabric, default_bytes)
     else:
-        traffic = read_layout(layout or "", fabric, default_bytes)
+        logs = [*(nccl_log or ()), *(more_logs or ())]
+        traffic = read_traffic(fabric, flows, logs, maps, nccl_use)
+    if export:
+        traffic.assume_roce()
     seeds = seeds or max(3, min(100, _USUAL_EFFORT // len(traffic.flows)))
     if seeds * len(traffic.flows) > _MOST_EFFORT:
         raise InputError(
@@ -120,16 +127,25 @@ def plan(
     if not is_compiled():
         err.print("Compiling the allocator. This takes half a minute, once.")
     compile_allocator()
-    by_pair = pin_by is PinBy.PAIR or (pin_by is None and traffic.closed_library)
-    solution = Solution(
-        fabric, traffic, Options(headroom, default_bytes, stripes, by_pair), planner
-    )
+    by_pair = pin_by is PinBy.PAIR or (pin_by is None and (traffic.closed_library or bool(export)))
+    options = Options(headroom, default_bytes, stripes, by_pair, policy_routes=bool(export))
+    solution = Solution(fabric, traffic, options, planner)
+    if export:
+        routers, warnings = frr.export(solution, export_dir)
     ecmp, isn = Simulator(solution).compare(seeds)
     found = findings.findings(solution, ecmp, isn)
     if as_json:
         print_json({"flows": findings.flow_rows(solution), **found})
     else:
         _print_summary(summarise(solution, found))
+    if export:
+        for warning in warnings:
+            warn(warning)
+        err.print(
+            f"Policy routes for {routers} router{'s' * (routers != 1)}: {export_dir.resolve()}; "
+            "those in undo/ remove them",
+            soft_wrap=True,
+        )
     if report:
         from isn_controller.reports.drawing import draw
         from isn_controller.reports.page import write_page

@@ -135,6 +135,7 @@ def _demand(
         found.get("src_port", 0),
         found.get("dst_port", 0),
         found.get("stripes", 0),
+        "protocol" in found,
     )
 
 

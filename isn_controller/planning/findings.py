@@ -145,7 +145,7 @@ def _assumptions(solution: Solution) -> list[str]:
     ) and not options.by_pair:
         notes.append(
             f"{unprogrammed} switches have no dpid. Flows without a src_port are planned across "
-            "them, but the daemon holds a flow to its path only by pins, which need a dpid."
+            "them, which takes a library that can be steered, such as SynCCL."
         )
     return (
         notes + traffic.notes + [f"In the topology, {w}." for w in fabric_warnings(solution.fabric)]

@@ -8,11 +8,10 @@ from isn_controller.control.intents import Protocol
 from isn_controller.errors import InputError, some
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.planning.nccl_log import End, NcclLog, read_logs
-from isn_controller.planning.traffic import Demand, Traffic
+from isn_controller.planning.traffic import ROCE_PORT, Demand, Traffic
 from isn_controller.textfile import read_text
 
 USES = ("rings", "trees", "p2p")
-_ROCE_PORT = 4791
 
 
 def read_nccl(paths: list[Path], fabric: Fabric, maps: list[str], uses: list[str]) -> Traffic:
@@ -37,9 +36,11 @@ def read_nccl(paths: list[Path], fabric: Fabric, maps: list[str], uses: list[str
     ends = sorted({end for connection in connections for end in connection[:2]})
     nics = _Matcher(log, fabric, _read_maps(maps)).match(ends, traffic.notes)
     for src, dst, use in connections:
-        header = {"protocol": Protocol.UDP, "dst_port": _ROCE_PORT} if "IB" in src.plugin else {}
-        if nics[src] != nics[dst]:
-            traffic.add(Demand(nics[src], nics[dst], "nccl", use)._replace(**header))  # type: ignore[arg-type]
+        flow = Demand(nics[src], nics[dst], "nccl", use, protocol_stated="Socket" in src.plugin)
+        if "IB" in src.plugin:
+            flow = flow._replace(protocol=Protocol.UDP, dst_port=ROCE_PORT, protocol_stated=True)
+        if flow.src != flow.dst:
+            traffic.add(flow)
     if not traffic.flows:
         raise InputError(f"{name}: every connection starts and ends at the same NIC; check --map")
     if len(counts := Counter(connection.use for connection in connections)) > 1:

@@ -7,6 +7,7 @@ from isn_controller.control.intents import Protocol
 from isn_controller.errors import InputError
 
 MAX_FLOWS = 2_000_000
+ROCE_PORT = 4791
 
 
 class Demand(NamedTuple):
@@ -23,6 +24,7 @@ class Demand(NamedTuple):
     src_port: int = 0
     dst_port: int = 0
     max_stripes: int = 0
+    protocol_stated: bool = False
 
 
 @dataclass
@@ -32,6 +34,20 @@ class Traffic:
     notes: list[str] = field(default_factory=list)
     #: The sender is stock NCCL: it neither tells its ports nor takes a rate.
     closed_library: bool = False
+
+    def assume_roce(self) -> None:
+        """Take the flows that name no protocol for RoCE, unless they name another port."""
+        count = 0
+        for i, flow in enumerate(self.flows):
+            ports_fit = flow.dst_port == ROCE_PORT or not (flow.dst_port or flow.src_port)
+            if ports_fit and not flow.protocol_stated:
+                self.flows[i] = flow._replace(protocol=Protocol.UDP, dst_port=ROCE_PORT)
+                count += 1
+        if count:
+            self.notes.append(
+                f"Flows that name no protocol ({count:,}) are taken to be RoCE: UDP to port "
+                f"{ROCE_PORT}. For others, give the columns protocol and dst_port."
+            )
 
     def add(self, flow: Demand) -> None:
         if len(self.flows) == MAX_FLOWS:

@@ -33,10 +33,17 @@ class Counters(NamedTuple):
 
 
 def read_counters(network: Network) -> Counters:
-    drops, by_interface = 0, {}
+    drops = 0
     for pid in set(network.switches.pids.values()):
         queues = json.loads(run(inside(pid, ["tc", "-json", "-statistics", "qdisc", "show"])))
         drops += sum(queue["drops"] for queue in queues if queue["kind"] == "tbf")
+    return glance(network)._replace(drops=drops)
+
+
+def glance(network: Network) -> Counters:
+    """Return all but the drops, which are slow to read."""
+    by_interface = {}
+    for pid in set(network.switches.pids.values()):
         for line in _read(f"{pid}/net/dev").splitlines()[2:]:
             name, *values = line.replace(":", " ").split()
             by_interface[pid, name] = list(map(int, values))
@@ -58,7 +65,7 @@ def read_counters(network: Network) -> Counters:
         seconds=time.monotonic(),
         bytes=[count[0] for count in counts],
         packets=[count[1] for count in counts],
-        drops=drops,
+        drops=0,
         vswitchd_cpu_seconds=vswitchd_ticks / tick,
         idle_seconds=sum(int(a) + int(b) for a, b in idle) / tick / len(cores),
     )

@@ -12,27 +12,14 @@ import pytest
 
 from isn_agent import tcp
 from isn_agent.session import Session
+from tests.support.loopback import write_topology
 from tests.support.processes import agent, daemon, eventually, free_port, run, run_json, started
-
-TOPOLOGY = """
-version: 1
-switches: [{name: s, dpid: 1}]
-hosts:
-  - {name: a, nics: [{name: lo, ip: 127.0.0.2}]}
-  - {name: b, nics: [{name: lo, ip: 127.0.0.3}]}
-  - {name: c, nics: [{name: lo, ip: 127.0.0.4}]}
-links:
-  - {endpoints: ["a:lo", "s:1"], rate: 100Gbps}
-  - {endpoints: ["b:lo", "s:2"], rate: 100Gbps}
-  - {endpoints: ["c:lo", "s:3"], rate: 100Gbps}
-"""
 
 
 class Host:
     def __init__(self, folder, stack):
         self.stack, self.port, self.path = stack, free_port(), folder / "agent.sock"
-        self.topology = folder / "loopback.yaml"
-        self.topology.write_text(TOPOLOGY)
+        self.topology = write_topology(folder, "100Gbps")
         self.start_controller()
         self.agent = stack.enter_context(agent(self.controller.address, self.path))
         self.server = stack.enter_context(socket.create_server(("127.0.0.4", 0)))

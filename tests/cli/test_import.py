@@ -71,7 +71,7 @@ def test_containerlab(convert):
 def test_ptm(convert):
     topology, notes = convert(PTM, "--rate", "25G", "--no-dpids")
     assert cables(topology) == ["a:swp51 top:swp1 25", "srv1:eth1 a:swp1 25", "srv2:eth1 a:swp2 25"]
-    assert topology.switches == (("a", None, None, None), ("top", None, None, None))
+    assert [switch[:2] for switch in topology.switches] == [("a", None), ("top", None)]
     assert "oob-mgmt-switch" in notes
     assert [host.name for host in convert(PTM, "--hosts", "srv1", "--ignore", "srv2")[0].hosts] == [
         "srv1"

@@ -12,6 +12,11 @@ from pathlib import Path
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
+#: A prefix that drops root. The user keeps one right, to read files, since Python may be in /root.
+ORDINARY_USER = ["/usr/bin/env"]
+if os.geteuid() == 0:
+    ORDINARY_USER = ["/usr/bin/setpriv", "--reuid=54321", "--regid=54321", "--clear-groups"]
+    ORDINARY_USER += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
 
 
 def run(program, *arguments, timeout=240, **options):

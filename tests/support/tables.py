@@ -93,11 +93,16 @@ class Bench:
 
     def step(self):
         """Run one step, let the switches answer, and return the names of those written to."""
-        names = []
-        for dpid, batch in self.controller.step(self.now).batches.items():
+        names, changes = [], self.controller.step(self.now)
+        for probe in changes.probes:
+            self.answer(probe)
+        for dpid, batch in changes.batches.items():
             names.append(self.controller.switches[dpid].name)
             self.controller.switch_answered(dpid, self.switches[names[-1]].apply(batch), self.now)
         return names
+
+    def answer(self, probe):
+        raise AssertionError("these switches do not hash; use HashingBench")
 
     def settle(self, seconds=0.0):
         self.now += seconds

@@ -1,6 +1,7 @@
 """Sending the controller's TTL probes, with ordinary sockets and no privileges."""
 
 import asyncio
+import errno
 import socket
 from collections.abc import Callable
 
@@ -28,9 +29,11 @@ class Prober:
             loop.call_later(_WAIT_SECONDS, self._regain)
             sock = _launch(probe)
         except (OSError, OverflowError) as error:
-            cause = getattr(error, "strerror", None) or error
-            text = f"{probe.src} could not send them: {cause}"
-            self._report(agent_pb2.ProbeResult(id=probe.id, error=text))
+            result = agent_pb2.ProbeResult(id=probe.id, port_taken=True)
+            if getattr(error, "errno", None) != errno.EADDRINUSE:
+                cause = getattr(error, "strerror", None) or error
+                result.error = f"{probe.src} could not send them: {cause}"
+            self._report(result)
             return
 
         def finish() -> None:

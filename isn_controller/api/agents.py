@@ -19,7 +19,7 @@ from isn_controller.api.convert import read_request, write_assignment, write_pro
 from isn_controller.control.controller import Controller
 from isn_controller.control.flows import MAX_FLOWS_PER_AGENT, Flow
 from isn_controller.control.intents import check_name
-from isn_controller.control.steering.probes import Probe
+from isn_controller.control.steering.probes import PORT_TAKEN, Probe
 from isn_controller.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -130,6 +130,8 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         for result in request.probe_results:
             if result.router:
                 steering.expired(result.id, f"{result.router!r:.48}".strip("'"), now)
+            elif result.port_taken:
+                steering.failed(result.id, PORT_TAKEN, now)
             else:
                 steering.failed(result.id, f"{result.error!r:.200}".strip("'"), now)
         room = max(0, MAX_FLOWS_PER_AGENT - len(stream.refused))

@@ -156,7 +156,9 @@ def test_a_socket_that_is_announced_is_not_also_discovered(host):
     script = f"""
 import isn_agent, socket, sys, threading
 sock = socket.create_connection(("127.0.0.4", {host.port}), source_address=("127.0.0.2", 0))
-threading.Thread(target=lambda: [sock.sendall(bytes(65536)) for _ in iter(int, 1)], daemon=True).start()
+def send():
+    while True: sock.sendall(bytes(65536))
+threading.Thread(target=send, daemon=True).start()
 input()
 isn_agent.Client("announced").announce(sock)
 input()"""

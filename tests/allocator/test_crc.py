@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from isn_controller.allocator.crc import FIELD_BYTES, Crc
+from isn_controller.allocator.ports import hash_ports
 
 FIELDS = tuple(FIELD_BYTES)
 CASES = {
@@ -20,4 +21,6 @@ def test_every_ports_hash_is_that_of_the_standard_library(name, field):
     crc, reference = CASES[name]
     header = dict(zip(FIELDS, (0x0A000101, 0x0A000207, 17, 50_000, 4791), strict=True))
     packets = (struct.pack("!IIBHH", *(header | {field: p}).values()) for p in range(1 << 16))
-    assert crc.of_ports(header, field, np.arange(1 << 16)).tolist() == list(map(reference, packets))
+    assert hash_ports(crc, header, field, np.arange(1 << 16)).tolist() == list(
+        map(reference, packets)
+    )

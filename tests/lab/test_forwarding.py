@@ -1,47 +1,28 @@
 """Real packets through real Open vSwitch, judged by the switches' own counters."""
 
-import json
-import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack
 
 import pytest
 
-from isn_controller.fabric.file import load_topology
-from tests.support.live_lab import live_lab
+from tests.lab.flows import (
+    TRAFFIC,
+    announced,
+    check_steering,
+    isn,
+    lab_with_sink,
+    taken,
+    taken_by_roce,
+)
 from tests.support.processes import BIN, eventually
 
 pytestmark = pytest.mark.lab
 
-TRAFFIC = [sys.executable, Path(__file__).with_name("traffic.py")]
-SIZE = 100_000
-
 
 @pytest.fixture(scope="module", params=["leaf-spine-8", "fat-tree-4"])
 def lab(request, tmp_path_factory):
-    with live_lab(tmp_path_factory.mktemp("lab"), request.param) as lab:
-        lab.addresses = {host.name: host.nics[0].ip for host in load_topology(request.param).hosts}
-        lab.last = list(lab.addresses)[-1]
-        with lab.start(lab.last, *TRAFFIC, "sink", stdout=subprocess.PIPE) as sink:
-            sink.stdout.readline()
-            yield lab
-
-
-@contextmanager
-def announced(lab, ports, **fields):
-    """Hold intents from h1 to the last host, and give their assignments."""
-    common = {"src": "h1", "dst": lab.last, "dst_port": 7000, **fields}
-    intents = json.dumps([{"id": str(port), "src_port": port, **common} for port in ports])
-    with lab.start("h1", *TRAFFIC, "hold", intents, stdout=subprocess.PIPE) as holder:
-        yield json.loads(holder.stdout.readline())
-
-
-def taken(lab, port):
-    """Send one flow, and return the switch ports that carried its data."""
-    with lab.counting() as sent:
-        lab.output("h1", *TRAFFIC, "send", "10.0.1.1", lab.addresses[lab.last], port, SIZE)
-    return {name for name, count in sent.items() if count >= SIZE}
+    with lab_with_sink(tmp_path_factory.mktemp("lab"), request.param) as lab:
+        yield lab
 
 
 def ping_all(lab, source):
@@ -77,6 +58,20 @@ def test_packets_take_the_planned_links_and_do_not_without_the_pins(lab):
     assert any(taken(lab, port) != path for port, path in zip(ports, planned, strict=True))
 
 
+def test_steered_flows_take_their_planned_links_with_no_rule(lab):
+    check_steering(lab)
+
+
+def test_a_submitted_pair_has_all_its_queue_pairs_pinned_until_it_is_withdrawn(lab, tmp_path):
+    (flows := tmp_path / "flows.csv").write_text(f"job,src,dst\nroce,h1,{lab.last}")
+    assert isn(lab, "submit", "--flows", flows).stdout == "roce: holding 1 flow\n  1 pinned\n"
+    (flow,), ports = lab.flows(), range(50_000, 50_016)
+    assert taken_by_roce(lab, ports) == set(flow["path"][1:])
+    assert isn(lab, "withdraw", "roce").returncode == 0
+    eventually(lambda: lab.pins() == 0)
+    assert taken_by_roce(lab, ports) > set(flow["path"][1:])
+
+
 def test_a_pinned_flow_leaves_a_dead_port_without_the_controllers_help(lab):
     with announced(lab, [22_000], protocol="udp", dst_port=0) as assignments:
         uplink = assignments["22000"]["stripes"][0]["path"][1]
@@ -100,7 +95,7 @@ for _ in range(50): s.sendto(bytes(1000), ("{lab.addresses[lab.last]}", 9)); tim
 
 def test_a_full_table_is_reported_and_the_flow_runs_on_ecmp(lab):
     eventually(lambda: lab.pins() == 0)
-    limit = "-- --id=@t create Flow_Table flow_limit=3 overflow_policy=refuse"
+    limit = "-- --id=@t create Flow_Table flow_limit=4 overflow_policy=refuse"
     lab.output("leaf1", "ovs-vsctl", *f"{limit} -- set Bridge s0 flow_tables:0=@t".split())
     try:
         with announced(lab, [23_000, 23_001]) as assignments:
@@ -120,9 +115,14 @@ def test_forwarding_outlives_the_controller_and_standard_groups_work_too(lab):
     with ExitStack() as stack:
         stack.enter_context(lab.start("leaf1", BIN / "isn", "controller", *options))
         eventually(lambda: "bundle" not in lab.ofctl("leaf1", "dump-flows"), 30)
-        assignments = stack.enter_context(announced(lab, ports := range(24_000, 24_004)))
+        # These groups choose alike at every switch, so on three tiers no port takes some paths.
+        assignments = stack.enter_context(announced(lab, range(24_000, 24_004), can_reconnect=True))
         ping_all(lab, "h2")
-        for port in ports:
-            assert taken(lab, port) == set(assignments[str(port)]["stripes"][0]["path"][1:])
+        for assignment in assignments.values():
+            (stripe,) = assignment["stripes"]
+            assert taken(lab, stripe["src_port"]) == set(stripe["path"][1:])
+            assert (assignment["mechanism"] == "pin") == ("is polarised" in assignment["reason"])
+        pinned = sum(assignment["mechanism"] == "pin" for assignment in assignments.values())
+        assert pinned == (2 if lab.topology == "fat-tree-4" else 0)
         assert "cookie=0x7," in lab.ofctl("leaf1", "dump-flows")
         assert "resubmit" not in lab.ofctl("leaf1", "dump-groups")

@@ -1,5 +1,6 @@
 """Programs that the lab's tests run inside hosts."""
 
+import itertools
 import json
 import os
 import random
@@ -7,13 +8,14 @@ import select
 import socket
 import sys
 import time
+from contextlib import suppress
 
 from isn_agent.link import AgentLink
 
 
 def sink():
     """Swallow TCP on port 7000."""
-    server = socket.create_server(("", 7000))
+    server = socket.create_server(("", 7000), reuse_port=True)
     print("listening", flush=True)
     while True:
         with server.accept()[0] as sock:
@@ -36,6 +38,41 @@ def spray(dst, count):
             sock.sendto(bytes(458), (dst, 4791))
         time.sleep(0.001)
     time.sleep(0.2)
+
+
+def roce(dst, *ports):
+    """Send 12 kB to UDP 4791 from each port, which is more than all the ICMP that returns."""
+    for port in ports:
+        with socket.socket(type=socket.SOCK_DGRAM) as sock:
+            sock.bind(("", int(port)))
+            for _ in range(3):
+                sock.sendto(bytes(4000), (dst, 4791))
+        time.sleep(0.015)
+    time.sleep(0.1)
+
+
+def squat(near):
+    """Hold four in five of the ports around one."""
+    socks = []
+    for port in range(int(near) - 400, min(int(near) + 400, 65536)):
+        socks.append(socket.socket())
+        with suppress(OSError):
+            socks[-1].bind(("10.0.1.1", port if port % 5 else 0))
+    print("holding", flush=True)
+    time.sleep(600)
+
+
+def rank(number):
+    """All-reduce with one other rank till killed, or till a sum is wrong."""
+    import numpy as np
+
+    import synccl
+
+    sys.stderr = None  # the other rank is killed too
+    with synccl.Communicator(int(number), 2, "10.0.1.1:29500") as comm:
+        for turn in itertools.count():
+            total = comm.all_reduce(np.arange(50_000) + turn)
+            assert (total == 2 * (np.arange(50_000) + turn)).all()
 
 
 def hold(intents):

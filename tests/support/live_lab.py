@@ -1,9 +1,11 @@
 """Driving `isn-lab up` and `exec` as a user would."""
 
 import json
+import os
 import re
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 from tests.support.processes import BIN, run, started
 
@@ -16,8 +18,12 @@ class LiveLab:
     def run(self, node, *command, **options):
         return run("isn-lab", "exec", "--dir", self.folder, node, "--", *command, **options)
 
-    def output(self, node, *command, **options):
-        done = self.run(node, *command, **options)
+    def output(self, node, *command):
+        """Return a command's output. nsenter starts a hundred times faster than `exec`."""
+        place = self.state["nodes"][node]
+        folder = f"/proc/{self.state['pid']}/root/proc/{place['pid']}/ns"
+        enter = [f"--net={folder}/net", f"--pid={folder}/pid", f"--mount={folder}/mnt"]
+        done = run("/usr/bin/nsenter", *enter, *command, env=os.environ | place["environment"])
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
@@ -30,6 +36,16 @@ class LiveLab:
 
     def flows(self):
         return json.loads(self.output("h1", BIN / "isn", "flows", "--json"))["flows"]
+
+    def _inside(self, name):
+        return Path(f"/proc/{self.state['pid']}/root/proc/{name}").read_text()
+
+    def _routers(self):
+        return {
+            name: node["pid"]
+            for name, node in self.state["nodes"].items()
+            if not {"ISN_BRIDGE", "ISN_AGENT"} & node["environment"].keys()
+        }
 
     def _dump_all(self, command):
         bridges = {
@@ -44,7 +60,14 @@ class LiveLab:
         return dict(zip(bridges, dumps, strict=True))
 
     def sent_bytes(self):
-        """Return each switch port's own OpenFlow counter."""
+        """Return each switch port's own counter."""
+        if routers := self._routers():
+            rows = (
+                (name, line.split())
+                for name, pid in routers.items()
+                for line in self._inside(f"{pid}/net/dev").splitlines()[2:]
+            )
+            return {f"{name}:{row[0][:-1]}": int(row[9]) for name, row in rows}
         return {
             f"{switch}:{port}": int(sent)
             for switch, dump in self._dump_all("dump-ports").items()
@@ -61,6 +84,8 @@ class LiveLab:
         sent.update({port: total - before[port] for port, total in self.sent_bytes().items()})
 
     def pins(self):
+        if self._routers():  # Linux has three rules of its own
+            return self.output("leaf1", "ip", "rule").count("\n") - 3
         return sum(dump.count("nw_src=") for dump in self._dump_all("dump-flows").values())
 
 

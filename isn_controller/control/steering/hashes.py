@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isn_controller.allocator.crc import Crc
+from isn_controller.allocator.ports import hash_ports
 from isn_controller.control.intents import Header
 from isn_controller.control.steering.hops import Hop, Hops, Question
 
@@ -58,7 +59,7 @@ class SwitchHash:
         """Return the ports that the trusted CRC sends over the hop's link."""
         assert self._crc
         fields = self._hops.fields(hop.question(header, 0).header)
-        hashes = self._crc.of_ports(fields, "dst_port" if hop.backward else "src_port", ports)
+        hashes = hash_ports(self._crc, fields, "dst_port" if hop.backward else "src_port", ports)
         wanted: NDArray[np.bool_] = hashes % len(hop.among) == hop.among.index(hop.link)
         return ports[wanted]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from isn_controller.control.steering.hops import Question
 
 LOST_AFTER_SECONDS = 0.5
+PORT_TAKEN = "their source port is in use"
 #: Probes a second, and at once: about one switch, and in all.
 SWITCH_RATE, SWITCH_BURST = 1000, 200
 TOTAL_RATE, TOTAL_BURST = 4000, 800

@@ -6,6 +6,7 @@ wrong turn, so most cost one probe, and a lost probe holds up no other.
 
 import math
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from isn_controller.control.intents import FIRST_STEERED_PORT, Header
 from isn_controller.control.steering.hashes import SwitchHash
 from isn_controller.control.steering.hops import Hop, Hops, Question
+from isn_controller.control.steering.probes import PORT_TAKEN
 
 MAX_PROBES = 2048
 #: ACKs are steered too, unless that makes fewer than one port in this many fit.
@@ -25,7 +27,7 @@ _MAX_ODDS = 256
 _MISSES_PER_CHOICE = 16
 _MAX_SILENCE = 16
 _MIN_WINDOW, _MAX_WINDOW = 8, 16
-_WITNESSES = 16
+_WITNESSES = 128
 #: Linux hands out ports up to this one by itself.
 _LAST_EPHEMERAL_PORT = 60999
 
@@ -51,8 +53,6 @@ class _Tally:
     lost: int = 0
     links: set[int] = field(default_factory=set)
     error: str = ""
-    #: Ports that reach the hop, with which to check later that its hash is the same.
-    witnesses: list[int] = field(default_factory=list)
 
 
 def _candidates(header: Header) -> NDArray[np.int32]:
@@ -76,6 +76,8 @@ class Search:
         self._tallies: list[_Tally] = []
         self._untried: Iterator[int] = iter(())
         self._window = 0
+        self._witnesses: list[int] = []
+        self._turns: Counter[int] = Counter()
 
     @property
     def done(self) -> bool:
@@ -89,15 +91,12 @@ class Search:
         self._live, self._tallies = {}, [_Tally() for _ in self.hops]
         self._window = min(max(odds, _MIN_WINDOW), _MAX_WINDOW)
         ports = _candidates(self.header)
-        for hop, tally in zip(self.hops, self._tallies, strict=True):
-            if not self._hash(hop).computed:
-                continue
-            if all(self._hash(earlier).computed for earlier in self.hops):
-                tally.witnesses = ports[-_WITNESSES:].tolist()
+        for hop in (hop for hop in self.hops if self._hash(hop).computed):
             if not len(ports := self._hash(hop).sift(hop, self.header, ports)):
                 link = self._oracle.hops.port(hop.link)
                 self._fail(hop, f"the declared hash is polarised: no port leaves by {link}")
                 return
+        self._witnesses = ports[:_WITNESSES].tolist()
         self._untried = chain(filter(None, [self._before]), map(int, ports))
         self._go_on()
 
@@ -107,7 +106,8 @@ class Search:
             return  # it was asked before a new start
         del self._live[port]
         if link is None:
-            self._tallies[at].lost += 1
+            # A taken port says nothing of the others. But all ACKs' probes start from the same one.
+            self._tallies[at].lost += error != PORT_TAKEN or self.hops[at].backward
             self._tallies[at].error = error
         elif self._passes(at, port, link):
             self._walk(port, at + 1)
@@ -115,11 +115,21 @@ class Search:
             self._oracle.ask(question, None)
         self._go_on()
 
-    def witness(self, switch: int, turn: int) -> Question | None:
-        """Return a question whose answer is known, and would change with the switch's hash."""
-        for hop, tally in zip(self.hops, self._tallies, strict=False):
-            if hop.switch == switch and (ports := [p for p in tally.witnesses if p != self.port]):
-                return hop.question(self.header, ports[turn % len(ports)])
+    def witness(self, switch: int) -> Question | None:
+        """Return the next question by which a change in the switch's hash would show.
+
+        The port in use cannot be probed, so the first few candidates take turns.
+        """
+        for _ in self._witnesses:
+            self._turns[switch] += 1
+            if (port := self._witnesses[self._turns[switch] % len(self._witnesses)]) == self.port:
+                continue
+            for hop in self.hops:
+                link = self._hash(hop).known(question := hop.question(self.header, port))
+                if link is not None and hop.switch == switch:
+                    return question
+                if link != hop.link:
+                    break
         return None
 
     def _hash(self, hop: Hop) -> SwitchHash:
@@ -165,8 +175,6 @@ class Search:
         tally, hit = self._tallies[at], link == self.hops[at].link
         tally.hits, tally.misses = tally.hits + hit, tally.misses + (not hit)
         tally.links.add(link)
-        if len(tally.witnesses) < _WITNESSES and port not in tally.witnesses:
-            tally.witnesses.append(port)
         return hit
 
     def _hopeless(self) -> tuple[Hop, str]:

@@ -34,7 +34,7 @@ class Steering:
         #: The headers that connections have been given, and to whom; and the other way round.
         self._given: dict[Header, Header] = {}
         self._port_of: dict[Header, int] = {}
-        self._check_at, self._checks = 0.0, 0
+        self._check_at = 0.0
 
     def steer(self, header: Header, path: Links, taken: Callable[[int], bool], now: float) -> bool:
         """Start to move a connection to a path, and tell whether any switch has a say in that."""
@@ -170,7 +170,6 @@ class Steering:
         for header in chosen:
             headers[header] = headers.pop(header)  # its next turn comes after all others'
         for header in (chosen * _CHECKS_PER_ROUTER)[:_CHECKS_PER_ROUTER]:
-            self._checks += 1
             search = self._searches[header]
-            if search.port and (question := search.witness(switch, self._checks)):
+            if search.port and (question := search.witness(switch)):
                 self.ask(question, None)

@@ -60,14 +60,16 @@ class Probe(_message.Message):
     def __init__(self, id: _Optional[int] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., protocol: _Optional[_Union[_flow_pb2.Protocol, str]] = ..., src_port: _Optional[int] = ..., dst_port: _Optional[int] = ..., ttl: _Optional[int] = ...) -> None: ...
 
 class ProbeResult(_message.Message):
-    __slots__ = ("id", "router", "error")
+    __slots__ = ("id", "router", "error", "port_taken")
     ID_FIELD_NUMBER: _ClassVar[int]
     ROUTER_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    PORT_TAKEN_FIELD_NUMBER: _ClassVar[int]
     id: int
     router: str
     error: str
-    def __init__(self, id: _Optional[int] = ..., router: _Optional[str] = ..., error: _Optional[str] = ...) -> None: ...
+    port_taken: bool
+    def __init__(self, id: _Optional[int] = ..., router: _Optional[str] = ..., error: _Optional[str] = ..., port_taken: _Optional[bool] = ...) -> None: ...
 
 class Rejection(_message.Message):
     __slots__ = ("id", "reason")

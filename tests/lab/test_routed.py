@@ -1,0 +1,124 @@
+"""Real packets through Linux routers that ISN does not program, judged by their counters."""
+
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from tests.lab.flows import (
+    TRAFFIC,
+    announced,
+    check_steering,
+    lab_with_sink,
+    taken_by_roce,
+    uplinks_in_use,
+)
+from tests.support.processes import ROOT, eventually, run_json
+
+pytestmark = pytest.mark.lab
+
+QUEUE_PAIRS = range(50_000, 50_016)
+two_tiers_only = pytest.mark.parametrize("lab", ["leaf-spine-8"], indirect=True)
+both = pytest.mark.parametrize("lab", ["leaf-spine-8", "fat-tree-4"], indirect=True)
+
+
+@pytest.fixture(scope="module")
+def lab(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
+    with lab_with_sink(folder, request.param, "--fabric", "routed", "--frr") as lab:
+        yield lab
+
+
+@contextmanager
+def hash_policy(lab, policy):
+    setting = "echo {} > /proc/sys/net/ipv4/fib_multipath_hash_policy"
+    lab.output("leaf1", "sh", "-c", setting.format(policy))
+    try:
+        yield
+    finally:
+        lab.output("leaf1", "sh", "-c", setting.format(3))
+
+
+@both
+def test_steered_flows_take_their_planned_links(lab):
+    check_steering(lab)
+
+
+@both
+def test_frr_puts_exported_flows_on_their_links_and_the_undo_file_frees_them(lab, tmp_path):
+    (flows := tmp_path / "flows.csv").write_text(f"src,dst\nh2,{lab.last}\nh1,{lab.last}")
+    options = ["--flows", flows, "--export", "frr", "--export-dir", tmp_path / "frr"]
+    path = run_json("isn", "plan", "--topology", lab.topology, *options)["flows"][1]["path"]
+    routers = [file.stem for file in (tmp_path / "frr").glob("*.conf")]
+
+    def state():
+        script = "ip rule; ip route show table all; vtysh -c 'show running-config'"
+        return [lab.output(router, "sh", "-ec", script) for router in routers]
+
+    def load(folder):
+        for router in routers:
+            lab.output(router, "vtysh", "-f", folder / f"{router}.conf")
+
+    before, hashed = state(), taken_by_roce(lab, QUEUE_PAIRS)
+    assert hashed > set(path[1:])
+    load(tmp_path / "frr")
+    eventually(lambda: taken_by_roce(lab, QUEUE_PAIRS) == set(path[1:]))
+    load(tmp_path / "frr/undo")
+    eventually(lambda: state() == before)
+    assert taken_by_roce(lab, QUEUE_PAIRS) == hashed
+
+
+@two_tiers_only
+def test_the_example_announces_and_steers(lab):
+    example = [sys.executable, ROOT / "examples/announce.py", "10.0.1.1", lab.addresses[lab.last]]
+    assert " by h1:eth0 leaf1:" in lab.output("h1", *example)
+
+
+@two_tiers_only
+def test_synccl_moves_when_a_group_changes_and_when_its_port_is_taken(lab):
+    def steered():
+        flows = {flow["src"]: flow for flow in lab.flows() if flow["state"] == "confirmed"}
+        planned = {flow["path"][1] for flow in flows.values() if flow["mechanism"] == "steer"}
+        return len(planned) == 2 and uplinks_in_use(lab) == planned and flows
+
+    def set_links(spine, state):
+        for port in (1, 2):
+            lab.output(spine, "ip", "link", "set", "dev", port, state)
+
+    with ExitStack() as stack:
+        ranks = [
+            stack.enter_context(lab.start(host, *TRAFFIC, "rank", rank))
+            for rank, host in enumerate(("h1", lab.last))
+        ]
+        before = eventually(steered)
+        port = before["h1:eth0"]["src_port"]
+        squatter = lab.start("h1", *TRAFFIC, "squat", port, stdout=subprocess.PIPE)
+        stack.enter_context(squatter).stdout.readline()
+        used = {flow["path"][2].partition(":")[0] for flow in before.values()}
+        set_links(spare := min({"spine1", "spine2", "spine3"} - used), "down")
+        stack.callback(set_links, spare, "up")
+        after = eventually(
+            lambda: (now := steered()) and now["h1:eth0"]["src_port"] != port and now
+        )
+        assert after["h1:eth0"]["path"] == before["h1:eth0"]["path"]
+        eventually(
+            lambda: f":{port} " not in lab.output("h1", "ss", "-Htn", "state", "established")
+        )
+        assert [rank.poll() for rank in ranks] == [None, None]
+    eventually(lambda: not lab.flows())
+
+
+@two_tiers_only
+@pytest.mark.parametrize(
+    ("policy", "cause"), [(0, "ignores the source port"), (1, "is not repeatable")]
+)
+def test_a_hash_that_cannot_be_steered_is_found_out(lab, policy, cause):
+    ports, fields = range(26_000, 26_004), {"can_reconnect": True, "dst_port": 7001 + policy}
+    with hash_policy(lab, policy), announced(lab, ports, **fields) as assignments:
+
+        def reasons():
+            return [flow["reason"] for flow in lab.flows() if flow["state"] == "fallen_back"]
+
+        # Under policy 0 the hash may take one of them where it was planned.
+        eventually(lambda: sum(f"leaf1 {cause}" in r for r in reasons()) >= len(assignments) - 1)

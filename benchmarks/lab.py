@@ -1,6 +1,7 @@
 """The lab's throughput, drop and fairness targets. Needs root, an idle machine and half an hour.
 
 python -m benchmarks.lab [allreduce] [bbr] [leaf-ring] [alltoall] [incast] [two-jobs] [phases]
+                         [routed] [fat-tree] [routed-fat-tree]
 """
 
 import json
@@ -13,10 +14,14 @@ from isn_lab.results.run import Run
 from isn_lab.results.summary import by_mode, table
 
 ALL_MODES, RIVALS = "ecmp,ecmp16,lb,cc,isn,ideal", ("ecmp", "ecmp16", "lb")
+STEERED = ("allreduce", "routed", "fat-tree", "routed-fat-tree")
 CASES = {
     "allreduce": f"--modes {ALL_MODES}",
     "bbr": f"--modes {ALL_MODES} --tcp bbr",
     "leaf-ring": "--modes ecmp,ecmp16,isn,ideal --ring leaf",
+    "routed": "--modes ecmp,ecmp16,isn,ideal --fabric routed",
+    "fat-tree": "--modes ecmp,isn,ideal --topology fat-tree-4",
+    "routed-fat-tree": "--modes ecmp,isn,ideal --topology fat-tree-4 --fabric routed",
     **{
         workload: f"--modes {','.join(RIVALS)},isn --workload {workload}"
         for workload in ("alltoall", "incast", "two-jobs", "phases")
@@ -25,12 +30,26 @@ CASES = {
 
 
 def measure(options: str, topology: str = "leaf-spine-8", seeds: int = 5) -> list[Run]:
-    arguments = f"run --topology {topology} --seeds {seeds} {options}"
+    arguments = f"run --topology {topology} " * ("--topology" not in options) or "run "
+    arguments += f"--seeds {seeds} {options}"
     command = [sys.executable, "-m", "isn_lab", *arguments.split(), "--json"]
     document = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     runs = [Run(**run) for run in document["runs"]]
     print_table(f"`isn-lab {arguments}` (emulated)", table(runs))
     return runs
+
+
+def judge_steering(case: str, modes: dict[str, list[Run]], targets: Targets) -> None:
+    isn = modes["isn"]
+    targets.check(f"{case}: efficiency", median(run.efficiency or 0 for run in isn), ">=", 0.982)
+    targets.check(f"{case}: pins", max(run.pins or 0 for run in isn), "<=", 0)
+    unsteered = sum(n for run in isn for name, n in run.mechanisms.items() if name != "steer")
+    targets.check(f"{case}: flows that were not steered", unsteered, "<=", 0)
+    start = {mode: median(run.warmup_seconds or 0 for run in modes[mode]) for mode in modes}
+    targets.check(f"{case}: warm-up beyond ideal's, s", start["isn"] - start["ideal"], "<", 1)
+    probes = median((run.probes or 0) / sum(run.mechanisms.values()) for run in isn)
+    print(f"       probes a flow, later checks included: {probes:.0f}")
+    print(f"       warm-up, s: { {mode: round(seconds, 2) for mode, seconds in start.items()} }")
 
 
 def judge(case: str, runs: list[Run], targets: Targets) -> None:
@@ -39,8 +58,9 @@ def judge(case: str, runs: list[Run], targets: Targets) -> None:
     speed = {mode: median(run.busbw_bps for run in group) for mode, group in modes.items()}
     best_rival = max(speed.get(mode, 0) for mode in RIVALS)
     targets.check(f"{case}: isn over the best rival", speed["isn"] / best_rival, ">=", 0.97)
+    if case in STEERED:
+        judge_steering(case, modes, targets)
     if case == "allreduce":
-        targets.check("efficiency", median(run.efficiency or 0 for run in isn), ">=", 0.982)
         targets.check("share of the link", median(run.line_rate_share for run in isn), ">=", 0.9)
         targets.check("isn over ecmp", speed["isn"] / speed["ecmp"], ">=", 1.8)
         targets.check("isn over ecmp16", speed["isn"] / speed["ecmp16"], ">", 1)

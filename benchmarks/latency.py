@@ -6,17 +6,14 @@ python -m benchmarks.latency
 import json
 import os
 import select
-import subprocess
 import sys
-import tempfile
 import time
-from contextlib import ExitStack
 from statistics import median, quantiles
 
+from benchmarks.live import LiveLab, next_line
 from benchmarks.targets import Targets
 from isn_agent.link import AgentLink
 
-LAB = [sys.executable, "-m", "isn_lab"]
 LOAD = (
     "import numpy, synccl, sys; c = synccl.Communicator(int(sys.argv[1]), 8, '10.0.1.1:29500')\n"
     "sys.stderr = None  # its peers are killed at the end\n"
@@ -44,31 +41,21 @@ def probe() -> None:
 
 def main() -> None:
     targets = Targets()
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-
-        def start(*arguments: str) -> "subprocess.Popen[bytes]":
-            process = subprocess.Popen([*LAB, *arguments], stdout=subprocess.PIPE)
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            return process
-
-        def first_line(process: "subprocess.Popen[bytes]") -> bytes:
-            assert process.stdout
-            return bytes(process.stdout.readline())
-
-        def python_in(host: str, *arguments: str) -> "subprocess.Popen[bytes]":
-            return start("exec", "--dir", folder, host, "--", sys.executable, *arguments)
+    with LiveLab() as lab:
 
         def measure(when: str) -> None:
-            seconds = json.loads(first_line(python_in("h1", "-m", "benchmarks.latency", "probe")))
+            seconds = json.loads(
+                lab.output("h1", sys.executable, "-m", "benchmarks.latency", "probe")
+            )
             targets.check(f"{when}: median ms (emulated)", 1e3 * median(seconds), "<", 20)
             print(f"       95th percentile: {1e3 * quantiles(seconds, n=20)[-1]:.1f} ms")
 
-        first_line(start("up", "--dir", folder))
         measure("idle fabric")
         ring = ["h1", "h5", "h2", "h6", "h3", "h7", "h4", "h8"]
-        ranks = [python_in(host, "-c", LOAD, str(rank)) for rank, host in enumerate(ring)]
-        first_line(ranks[0])
+        ranks = [
+            lab.start(host, sys.executable, "-c", LOAD, rank) for rank, host in enumerate(ring)
+        ]
+        next_line(ranks[0])
         measure("during a full-speed all-reduce")
         targets.check("ranks that ended early", sum(r.poll() is not None for r in ranks), "<=", 0)
     targets.exit()

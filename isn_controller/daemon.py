@@ -82,7 +82,7 @@ async def _serve(controller: Controller, listen: Address, switch_listener: socke
 
     async def decide() -> None:
         while True:
-            probing = controller.steering.probes.busy
+            probing = controller.steering.busy
             tick = loop.call_later(_PROBING_TICK_SECONDS if probing else _TICK_SECONDS, woken.set)
             await woken.wait()
             woken.clear()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from isn.v1 import agent_pb2
 from isn_agent import sidecar
 from isn_agent.prober import Prober
+from isn_agent.processes import allow_more_descriptors
 from isn_agent.protocol import MAX_LINE_BYTES
 from isn_agent.ranks import Ranks
 from isn_agent.upstream import Upstream
@@ -43,6 +44,7 @@ async def serve(
             stop.set()
             raise
 
+    allow_more_descriptors()
     name = f"{socket.gethostname()}/{secrets.token_hex(4)}"
     upstream = Upstream(settings.controller, name, on_response)
     prober = Prober(upstream.report_probe)

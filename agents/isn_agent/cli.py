@@ -82,12 +82,9 @@ def run(
         def reap() -> None:
             if launch.reap_orphans(launched.job):
                 stop.set()
-            loop.call_later(1.0, reap)
 
-        reap()
-        loop.add_reader(ended := os.pidfd_open(launched.job), stop.set)
-        stopping = asyncio.create_task(stop.wait())
-        stopping.add_done_callback(lambda _: loop.remove_reader(ended))
+        loop.add_signal_handler(signal.SIGCHLD, reap)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         loop.call_soon(launched.release)
         options = sidecar.Options(
             scope.own_descendants, Pacer(launched.guard_channel), enforce, job
@@ -96,11 +93,7 @@ def run(
         await agent.serve(settings, launched.listener, options, stop)
 
     logging.basicConfig(format="isn-agent: %(message)s", level="INFO" if verbose else "WARNING")
-    try:
-        launch.launch(command, lambda launched: asyncio.run(look_after(launched)))
-    except OSError as error:
-        print(f"isn-agent: cannot start ({error}); running the job unplanned", file=sys.stderr)
-        launch.become(command)
+    launch.launch(command, lambda launched: asyncio.run(look_after(launched)))
 
 
 @app.command()

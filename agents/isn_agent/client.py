@@ -36,7 +36,9 @@ class Route:
     @property
     def reason(self) -> str:
         """Why the connection could not be steered, if it could not."""
-        return self._flow.reason
+        return (
+            self._flow.reason if self._flow.decided.is_set() else "the controller has not answered"
+        )
 
     def wait(self, timeout: float = 2.0) -> bool:
         """Wait for the controller's decision, and tell whether there is a port to use."""

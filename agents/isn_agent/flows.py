@@ -55,10 +55,12 @@ class Flow:
             {"taken_ports": taken} if len(taken) <= _MAX_TAKEN_PORTS else {"can_reconnect": False}
         )
         self.stripe = {}
-        self.decided.clear()
+        if not self.ended:
+            self.decided.clear()
 
     def end(self) -> None:
-        self.ended = True
+        self.ended, self.stripe = True, {}
+        self.decided.set()
 
 
 class SocketFlow(Flow):
@@ -90,7 +92,10 @@ class SocketFlow(Flow):
         self._assigned_bps: float | None = None
         #: Shares by port: as last decided, and as the rank is sending now.
         self._assigned = self._shares = {src_port: 1.0}
+        self._dialled = False
         self._applied_bps: dict[int, float] = {}
+        #: The application's own cap, which is never exceeded, and is put back.
+        self._own_bps = tcp.pacing_bps(sock)
         self._retired = tcp.Progress(0, 0, 0, 0)
 
     @property
@@ -126,6 +131,9 @@ class SocketFlow(Flow):
 
     def dial(self, now: float) -> None:
         """Connect from the ports that are assigned, without blocking; drop those that are not."""
+        if self._assigned == self._shares and not self._dialled:
+            return
+        self._dialled = self._assigned != self._shares
         for port in self._socks.keys() - self._own_ports - {*self._assigned, *self._shares}:
             self._socks.pop(port).close()
         for port in self.dialling.keys() - self._assigned.keys():
@@ -151,6 +159,8 @@ class SocketFlow(Flow):
 
     def pace(self, leased: bool) -> None:
         total_bps = self._assigned_bps if leased and not self.activity.idle else None
+        if not total_bps and not self._applied_bps:
+            return
         wanted = {
             port: max(share * total_bps, min(total_bps, _MIN_STRIPE_BPS))
             for port, share in self._shares.items()
@@ -158,8 +168,9 @@ class SocketFlow(Flow):
         }
         if wanted != self._applied_bps:
             for port in wanted.keys() | self._applied_bps.keys():
+                least = min(filter(None, (wanted.get(port), self._own_bps)), default=None)
                 with suppress(OSError):  # closed; the next sample withdraws it
-                    tcp.pace(self._socks[port], wanted.get(port))
+                    tcp.pace(self._socks[port], least)
             self._applied_bps = wanted
 
     def end(self) -> None:

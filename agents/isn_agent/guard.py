@@ -4,6 +4,7 @@ The kernel never lifts a cap by itself. So before the agent sets one on another 
 and a few times a second after that, it sends the guard the list of all that it has set.
 """
 
+import signal
 import socket
 import sys
 from contextlib import suppress
@@ -66,4 +67,6 @@ def _restore(holder: Holder, bps: float | None) -> bool:
 
 
 def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):  # it ends after the agent
+        signal.signal(number, signal.SIG_IGN)
     watch(socket.socket(fileno=int(sys.argv[1])))

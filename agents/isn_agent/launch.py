@@ -12,11 +12,11 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from isn_agent import guard, supervisor
 from isn_agent.processes import adopt_orphans
-from isn_agent.settings import SIDECAR_VARIABLE
 
 #: The job waits this long at most for the agent to load. It never waits for the controller.
 _LOAD_SECONDS = 10.0
@@ -33,42 +33,60 @@ class Launched(NamedTuple):
 
 
 def launch(command: list[str], agent_main: Callable[[Launched], None]) -> NoReturn:
-    path = os.path.join(tempfile.mkdtemp(prefix="isn-agent-"), "agent.sock")
-    listener = socket.socket(socket.AF_UNIX)
-    try:
-        listener.bind(path)
-    except OSError:
-        supervisor.remove_socket(path)
-        raise
-    listener.listen()
-    os.environ.update({"ISN_AGENT": path, SIDECAR_VARIABLE: "1"})
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, supervisor.SIGNALS)
+    """Run the job, once. If the agent cannot be started, the job runs without it."""
+    mask, path = signal.pthread_sigmask(signal.SIG_BLOCK, supervisor.SIGNALS), ""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    adopt_orphans()
-    if agent := os.fork():
+    try:
+        path = os.path.join(tempfile.mkdtemp(prefix="isn-agent-"), "agent.sock")
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(path)
+        listener.listen()
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        adopt_orphans()
+        if not (agent := os.fork()):
+            try:
+                ours.close()
+                os.environ["ISN_AGENT"] = path
+                agent_main(_start_job(command, mask, listener, theirs))
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                supervisor.remove_socket(path)
+                os._exit(0)
         theirs.close()
-        job = int(ours.recv(32))
+        listener.close()
+        if not (job := ours.recv(32)):
+            raise OSError("the agent's process failed")
+    except OSError as error:
+        print(f"isn-agent: cannot start ({error}); running the job unplanned", file=sys.stderr)
+        supervisor.remove_socket(path)
+        become(command, mask)
+    with suppress(OSError):  # a fresh interpreter is a third of this one's size
         _let_go_of_pipes()
         ours.set_inheritable(True)
-        arguments = guard.command(supervisor.__name__, ours.fileno(), agent, job, path)
+        arguments = guard.command(supervisor.__name__, ours.fileno(), agent, int(job), path)
         os.execv(arguments[0], arguments)
-    try:
-        ours.close()
-        adopt_orphans()
-        gate, opener = os.pipe()
-        if not (job := os.fork()):
-            os.close(opener)
-            theirs.send(b"%d" % os.getpid())
-            select.select([gate], [], [], _LOAD_SECONDS)
-            become(command, mask)
-        _let_go_of_pipes()
-        agent_main(Launched(job, listener, theirs, lambda: os.close(opener)))
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        supervisor.remove_socket(path)
-        os._exit(0)
+    supervisor.supervise(ours, agent, int(job), path)
+
+
+def _start_job(
+    command: list[str], mask: Iterable[int], listener: socket.socket, channel: socket.socket
+) -> Launched:
+    adopt_orphans()
+    gate, opener = os.pipe()
+    if not (job := os.fork()):
+        os.close(opener)
+        channel.send(b"%d" % os.getpid())
+        channel.close()
+        waiting = select.poll()
+        waiting.register(gate)
+        waiting.poll(1000 * _LOAD_SECONDS)
+        become(command, mask)
+    # Whatever stops or kills the job's group, such as Ctrl-Z, leaves the agent to lift the caps
+    # of those of its processes that run on.
+    os.setsid()
+    _let_go_of_pipes()
+    return Launched(job, listener, channel, lambda: os.close(opener))
 
 
 def become(command: list[str], mask: Iterable[int] | None = None) -> NoReturn:

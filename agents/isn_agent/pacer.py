@@ -1,15 +1,13 @@
 """Capping other processes' sockets, for only as long as the guard stands behind it."""
 
-import errno
 import logging
 import math
 import socket
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 from isn_agent import guard, tcp
-from isn_agent.processes import Holder, borrowed, find_holders
+from isn_agent.processes import Holder, borrowed, find_holders, is_gone
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +18,18 @@ _RENEW_SECONDS = guard.PATIENCE_SECONDS / 5
 class _Cap:
     holder: Holder
     #: The application's own cap, which is never exceeded, and is put back.
-    own_bps: float | None
+    own_bps: float | None = None
     wanted_bps: float | None = None
     #: As the kernel gives it back.
     set_bps: float | None = None
+
+    def set(self, bps: float | None) -> None:
+        with borrowed(self.holder) as sock:
+            if (found := tcp.pacing_bps(sock)) != self.set_bps:
+                self.own_bps = found  # the application has set it since
+            if (least := min(filter(None, (bps, self.own_bps)), default=None)) != found:
+                tcp.pace(sock, least)
+            self.wanted_bps, self.set_bps = bps, tcp.pacing_bps(sock)
 
 
 class Pacer:
@@ -46,10 +52,10 @@ class Pacer:
                 raise PermissionError(0, "its descriptors are closed to this user")
             with borrowed(holder):
                 return True
-        except (FileNotFoundError, ProcessLookupError):
-            return True
         except OSError as error:
-            if error.errno != errno.EBADF and not self._warned:  # not just now been closed
+            if is_gone(error):
+                return True
+            if not self._warned:
                 self._warned = True
                 log.warning(
                     "cannot pace the job's sockets (%s), so its flows are only pinned; "
@@ -58,42 +64,52 @@ class Pacer:
                 )
             return False
 
-    def apply(self, wanted: dict[Holder, float], now: float) -> None:
-        """Set these caps in payload bits a second, and lift all others. Call it often."""
+    def apply(self, wanted: dict[Holder, float], sending: Container[int], now: float) -> None:
+        """Set these caps in payload bits a second, and lift all others. Call it often.
+
+        `sending` has the inodes of the connections that are known to be alive.
+        """
         self._hear_guard()
         if not self._channel or now > self._answer_by:
             wanted = {}
-        by_inode = {h.inode: bps for h, bps in islice(wanted.items(), guard.MAX_ENTRIES)}
-        for inode in self._caps.keys() - by_inode.keys():
-            self._set(self._caps.pop(inode), None)
-        for holder in wanted:
-            if holder.inode in by_inode and holder.inode not in self._caps:
-                self._caps[holder.inode] = cap = _Cap(holder, None)
-                self._set(cap, None)  # reads its own cap
-        if self._caps.keys() != self._listed or (self._caps and now >= self._renew_at):
+        caps, by_inode = self._caps, {holder.inode: bps for holder, bps in wanted.items()}
+        # A new socket's own cap is read first, since the guard must know it before ours is set.
+        new = [_Cap(holder) for holder in wanted if holder.inode not in caps]
+        del new[guard.MAX_ENTRIES - len(caps) :]
+        caps |= {cap.holder.inode: cap for cap in self._set([(c, None) for c in new], sending)}
+        ending = [(caps[inode], None) for inode in caps.keys() - by_inode.keys()]
+        for cap in self._set(ending, sending):
+            del caps[cap.holder.inode]
+        if caps.keys() != self._listed or (caps and now >= self._renew_at):
             self._tell_guard(now)
-        for inode, cap in self._caps.items():
-            if cap.wanted_bps != by_inode[inode] and inode in self._listed:
-                self._set(cap, by_inode[inode])
+        listed = ((caps[inode], by_inode.get(inode)) for inode in caps.keys() & self._listed)
+        self._set([(cap, bps) for cap, bps in listed if bps and bps != cap.wanted_bps], sending)
 
-    def _set(self, cap: _Cap, bps: float | None, searched: bool = False) -> None:
-        cap.wanted_bps = bps
-        try:
-            with borrowed(cap.holder) as sock:
-                if (found := tcp.pacing_bps(sock)) != cap.set_bps:
-                    cap.own_bps = found  # the application has set it since
-                if (least := min(filter(None, (bps, cap.own_bps)), default=None)) != found:
-                    tcp.pace(sock, least)
-                cap.set_bps = tcp.pacing_bps(sock)
-        except OSError:
-            if not searched and (holders := find_holders([cap.holder.inode])):
-                cap.holder = holders[0]
-                self._set(cap, bps, searched=True)
-
-    def forget_closed(self, open_inodes: Container[int]) -> None:
-        """Spare the search for sockets whose connections have ended."""
-        for inode in [inode for inode in self._caps if inode not in open_inodes]:
-            del self._caps[inode]
+    def _set(
+        self, changes: Sequence[tuple[_Cap, float | None]], sending: Container[int]
+    ) -> list[_Cap]:
+        """Make the changes. Return the caps that need no second try, as closed sockets do not."""
+        done, moved = [], {}
+        for cap, bps in changes:
+            try:
+                cap.set(bps)
+                done.append(cap)
+            except OSError as error:
+                if cap.holder.inode not in sending:
+                    done.append(cap)
+                elif is_gone(error):
+                    moved[cap.holder.inode] = cap, bps
+        for holder in find_holders(moved):
+            cap, bps = moved[holder.inode]
+            cap.holder = holder
+            try:
+                cap.set(bps)
+            except OSError:
+                del moved[holder.inode]
+        for cap, bps in moved.values():
+            cap.wanted_bps = bps
+            done.append(cap)
+        return done
 
     def _tell_guard(self, now: float) -> None:
         entries = (guard.ENTRY.pack(*cap.holder, cap.own_bps or 0) for cap in self._caps.values())

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import os
 import socket
 from collections.abc import Callable
 
@@ -64,10 +65,12 @@ def _launch(probe: agent_pb2.Probe) -> socket.socket:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         sock.bind((src, probe.src_port))
-        sock.connect((dst, probe.dst_port))
-        sock.send(b"")
-    except BlockingIOError:
-        pass
+        if (status := sock.connect_ex((dst, probe.dst_port))) not in (0, errno.EINPROGRESS):
+            # A connection that has these very ports is reported as a missing address.
+            status = errno.EADDRINUSE if status == errno.EADDRNOTAVAIL else status
+            raise OSError(status, os.strerror(status))
+        if udp:
+            sock.send(b"")
     except BaseException:
         sock.close()
         raise

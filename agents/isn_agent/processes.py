@@ -1,7 +1,9 @@
 """Other processes and their sockets, through /proc. The guard uses it too, so it stays light."""
 
 import ctypes
+import errno
 import os
+import resource
 import socket
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,8 +11,16 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_PIDFD_GETFD = 438
-_PR_SET_CHILD_SUBREAPER = 36
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438
+_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+#: What the first process of `isn-agent run` is called. Its job is its own agent's to look after.
+SUPERVISOR_NAME = "isn-supervisor"
+
+
+class Status(NamedTuple):
+    name: str
+    parent: int
+    ended: bool
 
 
 class Holder(NamedTuple):
@@ -36,15 +46,38 @@ def environment(pid: int) -> dict[str, str]:
     return dict(entry.partition("=")[::2] for entry in read(pid, "environ").split("\0"))
 
 
-def descendants(root: int) -> list[int]:
+def status(pid: int) -> Status | None:
+    name, _, rest = read(pid, "stat").partition("(")[2].rpartition(")")
+    fields = rest.split(maxsplit=19)
+    # A process whose first thread has ended looks like a zombie, but for its count of threads.
+    return Status(name, int(fields[1]), fields[0] == "Z" and fields[17] == "1") if fields else None
+
+
+def living(under: int | None = None) -> list[int]:
+    """Return a process's descendants, or all processes; but not the jobs of other sidecars."""
+    found = {pid: state for pid in all_pids() if (state := status(pid))}
     children = defaultdict(list)
-    for pid in all_pids():
-        if fields := read(pid, "stat").rpartition(")")[2].split(maxsplit=2):
-            children[int(fields[1])].append(pid)
-    found = children.pop(root, [])
-    for pid in found:
-        found += children.pop(pid, [])
-    return found
+    for pid, state in found.items():
+        children[state.parent].append(pid)
+    if under is None:
+        queue = [pid for pid, state in found.items() if state.parent not in found]
+    else:
+        queue = children.pop(under, [])
+    for pid in queue:
+        if found[pid].name != SUPERVISOR_NAME:
+            queue += children.pop(pid, [])
+    return [pid for pid in queue if not found[pid].ended]
+
+
+def set_name(name: str) -> None:
+    _libc.prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def allow_more_descriptors() -> None:
+    """Raise the soft limit, which is often 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 16)), hard))
 
 
 def adopt_orphans() -> None:
@@ -60,24 +93,33 @@ def sockets_of(pid: int) -> Iterator[Holder]:
                 yield Holder(int(target[8:-1]), pid, int(name))
 
 
-def copy_descriptor(pidfd: int, fd: int) -> int:
-    """Return a copy of another process's file descriptor."""
-    if (copy := int(_libc.syscall(_PIDFD_GETFD, pidfd, fd, 0))) < 0:
+def copy_descriptor(pid: int, fd: int) -> int:
+    """Return a copy of another process's descriptor. Some builds of Python lack `pidfd_open`."""
+    pidfd = _call(_PIDFD_OPEN, pid, 0)
+    try:
+        return _call(_PIDFD_GETFD, pidfd, fd, 0)
+    finally:
+        os.close(pidfd)
+
+
+def _call(number: int, *arguments: int) -> int:
+    if (result := int(_libc.syscall(number, *arguments))) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return copy
+    return result
+
+
+def is_gone(error: OSError) -> bool:
+    """Tell whether `borrowed` failed because the holder no longer has the socket."""
+    return error.errno in (errno.ENOENT, errno.ESRCH, errno.EBADF, errno.EINVAL)
 
 
 @contextmanager
 def borrowed(holder: Holder) -> Iterator[socket.socket]:
     """Give a copy of the socket. It must be brief: the connection stays open while a copy is."""
-    pidfd = os.pidfd_open(holder.pid)
-    try:
-        copy = copy_descriptor(pidfd, holder.fd)
-    finally:
-        os.close(pidfd)
+    copy = copy_descriptor(holder.pid, holder.fd)
     try:
         if os.readlink(f"/proc/self/fd/{copy}") != f"socket:[{holder.inode}]":
-            raise FileNotFoundError("the descriptor now stands for something else")
+            raise OSError(errno.EBADF, "the descriptor now stands for something else")
         sock = socket.socket(fileno=copy)
     except BaseException:
         os.close(copy)

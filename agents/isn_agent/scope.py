@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from isn_agent import processes
 from isn_agent.processes import Holder
-from isn_agent.settings import SIDECAR_VARIABLE, launcher_job
+from isn_agent.settings import launcher_job
 
 #: Returns the processes in it now.
 Scope = Callable[[], Iterable[int]]
@@ -19,7 +19,7 @@ class Owner(NamedTuple):
 
 
 def own_descendants() -> list[int]:
-    return processes.descendants(os.getpid())
+    return processes.living(os.getpid())
 
 
 def host_scope(uids: Collection[int], cgroups: Collection[str]) -> Scope:
@@ -29,11 +29,9 @@ def host_scope(uids: Collection[int], cgroups: Collection[str]) -> Scope:
     def belongs(pid: int) -> bool:
         lines = processes.read(pid, "cgroup").splitlines() if prefixes else ()
         listed = any(f"{line.split(':', 2)[-1]}/".startswith(prefixes) for line in lines)
-        if not listed and not (uids and _uid(pid) in uids):
-            return False
-        return SIDECAR_VARIABLE not in processes.environment(pid)
+        return listed or (bool(uids) and _uid(pid) in uids)
 
-    return lambda: filter(belongs, processes.all_pids())
+    return lambda: filter(belongs, processes.living())
 
 
 def owners(scope: Scope, uid_of_socket: Mapping[int, int]) -> dict[int, Owner]:

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from weakref import WeakSet
 
 from isn_agent import tcp
 from isn_agent.activity import BUSY_TICK_SECONDS, IDLE_TICK_SECONDS
@@ -26,6 +27,16 @@ log = logging.getLogger(__name__)
 _RECONNECT_SECONDS = 0.5
 
 
+def _leave_to_the_parent() -> None:
+    """A forked child has no background thread, and may have copied a lock that was held."""
+    for session in _sessions:
+        session._running, session._lock = False, threading.Lock()
+
+
+_sessions: "WeakSet[Session]" = WeakSet()
+os.register_at_fork(after_in_child=_leave_to_the_parent)
+
+
 class Session:
     """The flows of one rank. With `reconnects`, the rank follows `shares` to new connections."""
 
@@ -37,8 +48,8 @@ class Session:
         self.confirm_seconds: list[float] = []
         #: Set by the rank, while it is inside a collective.
         self.in_operation = False
-        #: Some flow's `shares` have changed. The rank clears this before it reads them.
-        self.moves_waiting = False
+        #: The sockets whose `shares` have changed.
+        self.movable: set[socket.socket] = set()
         self._common = {
             "job": str(job),
             "weight": float(weight),
@@ -58,6 +69,7 @@ class Session:
         if self._running:
             self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
             self._thread.start()
+            _sessions.add(self)
 
     def begin(
         self,
@@ -114,6 +126,7 @@ class Session:
         with self._lock:
             if not (flow := self._by_socket.get(sock)):
                 return {sock: 1.0}
+            self.movable.discard(sock)
             shares = flow.move()
             flow.pace(time.monotonic() < self._lease_end)
             return shares
@@ -163,8 +176,8 @@ class Session:
         finally:
             with self._lock:
                 self._disconnect("the client is closed")
-                for flow in self._by_socket.values():
-                    flow.end()
+                for each in self._flows.values():
+                    each.end()
 
     def _turn(self, now: float) -> None:
         if now >= self._sample_at:
@@ -196,6 +209,7 @@ class Session:
                     tick = BUSY_TICK_SECONDS
             except OSError:
                 self._by_socket.pop(sock).end()
+                self.movable.discard(sock)
         self._sample_at = now + tick
 
     def _follow(self, now: float) -> None:
@@ -203,7 +217,8 @@ class Session:
         for flow in self._by_socket.values():
             flow.dial(now)
             flow.pace(now < self._lease_end)
-            self.moves_waiting |= flow.may_move
+            if flow.may_move:
+                self.movable.add(flow.sock)
             if flow.began is not None and flow.stripe and flow.connected:
                 self.confirm_seconds.append(now - flow.began)
                 flow.began = None

@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-#: Set by `isn-agent run` for its job, so that other agents on the host leave the job to it.
-SIDECAR_VARIABLE = "ISN_SIDECAR"
 _JOB_VARIABLES = ("ISN_JOB", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "PBS_JOBID")
 
 

@@ -70,6 +70,7 @@ class Sidecar:
         #: By inode: until when a bulk connection is left alone.
         self._ignored: dict[int, float] = {}
         self._filter, self._shares = BulkFilter(), NicShares()
+        self._readings: dict[int, Reading] = {}
         self._lease_end = 0.0
 
     async def run(self) -> None:
@@ -89,7 +90,7 @@ class Sidecar:
                 "cannot read the kernel's socket statistics, so finding no flows: %s", error
             )
         finally:
-            self._options.pacer.apply({}, time.monotonic())
+            self._options.pacer.apply({}, self._readings, time.monotonic())
 
     def take(self, response: agent_pb2.SessionResponse) -> None:
         now = time.monotonic()
@@ -108,7 +109,7 @@ class Sidecar:
 
     def _look(self, readings: dict[int, Reading], now: float) -> bool:
         """Take in one reading of all connections, and tell whether any of ours is busy."""
-        self._options.pacer.forget_closed(readings)
+        self._readings = readings
         announced, busy = self._announced(), False
         self._admit(readings, announced, now)
         for inode, flow in list(self._flows.items()):
@@ -192,7 +193,7 @@ class Sidecar:
             for flow in (self._flows.values() if now < self._lease_end else ())
             if flow.payload_bps and flow.owner.holder and not flow.reported.idle
         }
-        self._options.pacer.apply(wanted, now)
+        self._options.pacer.apply(wanted, self._readings, now)
 
     def _drop(self, inode: int) -> None:
         flow = self._flows.pop(inode)

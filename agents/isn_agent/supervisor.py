@@ -2,7 +2,6 @@
 
 import os
 import resource
-import select
 import signal
 import socket
 import sys
@@ -11,23 +10,29 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from isn_agent import guard
+from isn_agent import guard, processes
 
 _JOB_CONTROL = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT, signal.SIGSTOP}
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGKILL}
-#: What the supervisor takes in, and the agent is deaf to. All three stop and continue together.
+#: What the supervisor takes in, and the agent is deaf to.
 SIGNALS = signal.valid_signals() - _JOB_CONTROL - _FAULTS
 _FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH)
-_AGENT_EXIT_SECONDS = 2.0
+_AGENT_EXIT_SECONDS, _POLL_SECONDS = 2.0, 0.5
 
 
 def main() -> None:
     channel, agent, job = map(int, sys.argv[1:4])
-    guarding = threading.Thread(target=guard.watch, args=(socket.socket(fileno=channel),))
+    supervise(socket.socket(fileno=channel), agent, job, sys.argv[4])
+
+
+def supervise(channel: socket.socket, agent: int, job: int, path: str) -> NoReturn:
+    processes.set_name(processes.SUPERVISOR_NAME)
+    guarding = threading.Thread(target=guard.watch, args=(channel,))
     guarding.start()
+    threading.Thread(target=_end_stalled_agent, args=(agent, job), daemon=True).start()
     status = _wait(agent, job)
     guarding.join()
-    remove_socket(sys.argv[4])
+    remove_socket(path)
     _end_like(status)
 
 
@@ -40,32 +45,33 @@ def remove_socket(path: str) -> None:
 
 def _wait(agent: int, job: int) -> int:
     """Pass signals on until the job ends. It becomes our child when the agent, its parent, ends."""
-    ended = select.poll()
-    ended.register(os.pidfd_open(job), select.POLLIN)
-    kill_agent_at = None
     while True:
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
             if child[0] == job:
                 return child[1]
-            if child[0] == agent:
-                agent = 0
-                if not ended.poll(0):
-                    with suppress(OSError):
-                        os.write(2, b"isn-agent: the agent has ended; the job goes on unplanned\n")
-        if agent and ended.poll(0):
-            kill_agent_at = kill_agent_at or time.monotonic() + _AGENT_EXIT_SECONDS
-            if time.monotonic() > kill_agent_at:
-                os.kill(agent, signal.SIGKILL)
-        got = signal.sigtimedwait(SIGNALS, 0.5)
-        if got and _is_for_the_job(got):
-            with suppress(OSError):
+            if child[0] == agent and (state := processes.status(job)) and not state.ended:
+                with suppress(OSError):
+                    os.write(2, b"isn-agent: the agent has ended; the job goes on unplanned\n")
+        got = signal.sigwaitinfo(SIGNALS)
+        with suppress(OSError):
+            if _is_for_the_job(got, job):
                 os.kill(job, got.si_signo)
 
 
-def _is_for_the_job(got: signal.struct_siginfo) -> bool:
-    # The terminal signals the whole group, and so has told the job already.
-    from_terminal = got.si_signo in _FROM_TERMINAL and got.si_code > 0
-    return not from_terminal and got.si_signo != signal.SIGCHLD and got.si_pid != os.getpid()
+def _is_for_the_job(got: signal.struct_siginfo, job: int) -> bool:
+    if got.si_signo in _FROM_TERMINAL and got.si_code > 0:
+        return os.getpgid(job) != os.getpgrp()  # the terminal has told the whole group
+    return got.si_signo != signal.SIGCHLD and got.si_pid != os.getpid()
+
+
+def _end_stalled_agent(agent: int, job: int) -> None:
+    """The agent withdraws its flows and ends with the job. If it does not, it is made to."""
+    waited = 0.0
+    while (state := processes.status(job)) and state.parent == agent:
+        if waited >= _AGENT_EXIT_SECONDS:
+            os.kill(agent, signal.SIGKILL)
+        waited += _POLL_SECONDS * state.ended
+        time.sleep(_POLL_SECONDS)
 
 
 def _end_like(status: int) -> NoReturn:

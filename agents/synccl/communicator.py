@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from isn_agent.processes import allow_more_descriptors
 from isn_agent.session import Session
 from isn_agent.settings import launcher_job
 from synccl.algorithms import Array, exchange, ring_all_reduce
@@ -75,6 +76,7 @@ class Communicator:
         if not 1 <= connections <= MAX_CONNECTIONS:
             raise ValueError(f"connections must be from 1 to {MAX_CONNECTIONS}, not {connections}")
 
+        allow_more_descriptors()  # a steered connection stands beside the one that it replaces
         self._name = rendezvous
         self._agent = Session(job or launcher_job() or rendezvous, weight, reconnects=True)
         try:

@@ -91,33 +91,13 @@ class Transport:
                 channel.spares += (self._group.sockets.bind() for _ in range(_SPARE_PORTS))
         return self._channels[key]
 
-    def _follow_plan(self) -> None:
-        """Move every channel to the connections that ISN has ready for it, between two slices."""
-        self._isn.moves_waiting = False
-        for channel in self._channels.values():
-            shares = {
-                sock: share / len(channel.homes)
-                for home in channel.homes
-                for sock, share in self._isn.shares(home).items()
-            }
-            peer = channel[0].peer
-            for sock in shares.keys() - {outbound.sock for outbound in channel}:
-                spare = sock in channel.spares
-                channel.append(self._connect(sock, peer, 0) if spare else Outbound(sock, peer, 0))
-                if not spare:
-                    channel[-1].say(self._hello)
-            channel.set_shares(shares)
-            self._unflushed |= {outbound: None for outbound in channel if outbound.queue}
-            own = {*channel.homes, *channel.spares}
-            for outbound in [out for out in channel if not out.share and out.sock not in own]:
-                channel.remove(outbound)
-                outbound.say(HEADER.pack(*Signature(0, Kind.MOVED), 0, 0))
-                outbound.leaving, self._unflushed[outbound] = True, None
-
     def send(self, peer: int, index: int, payload: memoryview) -> None:
         """Queue a slice. Its memory must stay as it is until the peer can have received it."""
         header = memoryview(HEADER.pack(*self._signature, index, len(payload)))
-        self._unflushed[self.channel(peer).enqueue(header, payload)] = None
+        channel = self.channel(peer)
+        if self._isn.movable:
+            self._follow_plan(channel)
+        self._unflushed[channel.enqueue(header, payload)] = None
 
     def finish(self, receiver: Receiver) -> None:
         """Return when all expected slices have arrived and the kernel has all queued ones."""
@@ -127,8 +107,9 @@ class Transport:
             self._read(waiting, receiver)
         deadline = time.monotonic() + self._timeout
         while True:
-            if self._isn.moves_waiting:
-                self._follow_plan()
+            for held_up in self._blocked.values() if self._isn.movable else ():
+                if not held_up.leaving:
+                    self._follow_plan(self.channel(held_up.peer))
             self._flush()
             if not self._blocked and not any(receiver.expected.values()):
                 return
@@ -173,6 +154,32 @@ class Transport:
         self._group.listener.close()
         self._poll.close()
 
+    def _follow_plan(self, channel: Channel) -> None:
+        """Move to the connections that ISN has ready, between two slices.
+
+        Only a channel with data to send is moved, because only then must its peer still be there.
+        """
+        if self._isn.movable.isdisjoint(channel.homes):
+            return
+        shares = {
+            sock: share / len(channel.homes)
+            for home in channel.homes
+            for sock, share in self._isn.shares(home).items()
+        }
+        peer, own = channel[0].peer, {*channel.homes, *channel.spares}
+        for sock in shares.keys() - {outbound.sock for outbound in channel}:
+            if sock in own:
+                channel.append(self._connect(sock, peer, 0.0))
+            else:
+                channel.append(Outbound(sock, peer, 0.0))
+                channel[-1].say(self._hello)
+        channel.set_shares(shares)
+        self._unflushed |= {outbound: None for outbound in channel if outbound.queue}
+        for outbound in [out for out in channel if not out.share and out.sock not in own]:
+            channel.remove(outbound)
+            outbound.say(HEADER.pack(*Signature(0, Kind.MOVED), 0, 0))
+            outbound.leaving, self._unflushed[outbound] = True, None
+
     def _error(self, peer: int, what: str) -> CommunicationError:
         return CommunicationError(
             f"rank {peer} {what}, while rank {self._rank} was in {self._signature}"
@@ -212,7 +219,9 @@ class Transport:
                 elif outbound.leaving:
                     tcp.hang_up(outbound.sock)
             except OSError as error:
-                raise self._error(outbound.peer, f"went away ({error.strerror})") from None
+                if not outbound.leaving or len(outbound.queue) > 2:  # more than its last word
+                    raise self._error(outbound.peer, f"went away ({error.strerror})") from None
+                outbound.sock.close()
 
     def _read(self, inbound: _Inbound, receiver: Receiver) -> None:
         """Read until the socket runs dry, a slice completes, or the next one is early."""

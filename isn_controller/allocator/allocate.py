@@ -76,10 +76,7 @@ def allocate(
     count = len(flows.src)
     placed, blocker = flows.placeable, np.full(count, NO_SWITCH, np.int32)
     steered = np.zeros(count, np.bool_) if flows.steered is None else flows.steered
-    placement = _place(graph, flows, placed, previous, planner)
-    if flows.herds is not None and flows.herds.any() and planner is plan_paths:
-        placed, placement = _release_herds(graph, flows, flows.herds, placement, previous)
-    herding = flows.placeable & ~placed
+    placed, placement = _place_harmlessly(graph, flows, placed, previous, planner)
     room = rule_room.copy()
     if limited := (rule_room != UNLIMITED).any():
         running = np.zeros(count, np.bool_) if previous is None else previous[:, 0] != NO_LINK
@@ -88,7 +85,8 @@ def allocate(
         blocker = admit(graph, _requests(flows, placement.paths), order, room)
         if (blocker != NO_SWITCH).any():
             # Plan again around the load of the flows left out, and see that it still fits.
-            placement = _place(graph, flows, placed & (blocker == NO_SWITCH), previous, planner)
+            placed = placed & (blocker == NO_SWITCH)
+            placed, placement = _place_harmlessly(graph, flows, placed, previous, planner)
             room = rule_room.copy()
             late = admit(graph, _requests(flows, placement.paths), order, room)
             blocker = np.maximum(blocker, late)
@@ -115,6 +113,7 @@ def allocate(
     if splits or not placed.all() or flows.phase.any():
         cuts = survey(graph, routes.load(flows.weight, len(graph.head)), 0.0)
         peak, bound = float(cuts.peak.max(initial=0)), float(mean_levels(cuts).max(initial=0))
+    herding = flows.placeable & ~placed & (blocker == NO_SWITCH)
     return Allocation(paths, splits, blocker, ~placed, herding, routes, peak, bound)
 
 
@@ -125,11 +124,14 @@ def _routes(graph: Graph, flows: Flows, placed: BoolArray, paths: IntArray) -> R
     return routes.replace(hashed, ecmp_routes(graph, flows.src[hashed], flows.dst[hashed]))
 
 
-def _release_herds(
-    graph: Graph, flows: Flows, herds: BoolArray, placement: Placement, previous: IntArray | None
+def _place_harmlessly(
+    graph: Graph, flows: Flows, placed: BoolArray, previous: IntArray | None, planner: PathPlanner
 ) -> tuple[BoolArray, Placement]:
     """Leave pins to ECMP until none herds: a few at a time at first, since each helps the rest."""
-    placed, herding = flows.placeable.copy(), Herding(graph, flows.src, flows.dst, flows.weight)
+    placement, herds = _place(graph, flows, placed, previous, planner), flows.herds
+    if herds is None or not herds.any() or planner is not plan_paths:
+        return placed, placement
+    placed, herding = placed.copy(), Herding(graph, flows.src, flows.dst, flows.weight)
     for attempt in itertools.count():
         routes = _routes(graph, flows, placed, placement.paths)
         culprits = herding.culprits(routes, placement.paths, herds, attempt < _SPARING_ROUNDS)

@@ -11,7 +11,7 @@ from isn.v1 import flow_pb2, operator_pb2, operator_pb2_grpc
 from isn_controller.errors import InputError, UnavailableError
 from isn_controller.fabric.topology import Host, Nic, Topology
 
-TIMEOUT_SECONDS, SUBMIT_SECONDS = 10.0, 60.0
+TIMEOUT_SECONDS = 30.0
 _REFUSALS = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.NOT_FOUND,
@@ -50,14 +50,16 @@ def list_hosts(address: str) -> Topology:
     return Topology(reply.topology, (), tuple(hosts), ())
 
 
-def submit(address: str, intents: list[flow_pb2.Intent]) -> None:
+def submit(address: str, intents: list[flow_pb2.Intent]) -> dict[str, int]:
+    """Return, by job, how many intents these replace."""
     with operator(address) as stub:
-        stub.Submit(operator_pb2.SubmitRequest(intents=intents), timeout=SUBMIT_SECONDS)
+        reply = stub.Submit(operator_pb2.SubmitRequest(intents=intents), timeout=TIMEOUT_SECONDS)
+    return dict(reply.replaced)
 
 
 def withdraw(address: str, job: str) -> int:
     with operator(address) as stub:
-        reply = stub.Withdraw(operator_pb2.WithdrawRequest(job=job), timeout=SUBMIT_SECONDS)
+        reply = stub.Withdraw(operator_pb2.WithdrawRequest(job=job), timeout=TIMEOUT_SECONDS)
     return int(reply.flows)
 
 

@@ -1,8 +1,9 @@
 """OperatorService: a view of the controller, and standing intents."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 
@@ -12,6 +13,16 @@ from isn_controller.control.controller import Controller
 from isn_controller.control.flows import STANDING
 from isn_controller.control.intents import Intent
 from isn_controller.errors import InputError, some, suggestion
+
+_Item = TypeVar("_Item")
+
+
+async def _in_turns(items: Iterable[_Item]) -> AsyncIterator[_Item]:
+    """Let agents' leases be renewed during a long request."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if not count % 256:
+            await asyncio.sleep(0)
 
 
 class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
@@ -43,7 +54,9 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
             key=lambda flow: (flow.intent.job, flow.intent.id, flow.agent),
         )
         fabric = self._controller.fabric
-        return operator_pb2.ListFlowsResponse(flows=[write_flow(flow, fabric) for flow in flows])
+        return operator_pb2.ListFlowsResponse(
+            flows=[write_flow(flow, fabric) async for flow in _in_turns(flows)]
+        )
 
     async def ListSwitches(
         self, request: operator_pb2.ListSwitchesRequest, context: Any
@@ -76,11 +89,13 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
         self, request: operator_pb2.SubmitRequest, context: Any
     ) -> operator_pb2.SubmitResponse:
         try:
-            self._controller.flows.stand(self._by_job(request))
+            jobs, flows = await self._by_job(request), self._controller.flows
+            replaced = {job: len(flows.by_agent.get(STANDING + job, ())) for job in jobs}
+            flows.stand(jobs)
         except InputError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         self._wake()
-        return operator_pb2.SubmitResponse()
+        return operator_pb2.SubmitResponse(replaced=replaced)
 
     async def Withdraw(
         self, request: operator_pb2.WithdrawRequest, context: Any
@@ -95,9 +110,9 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
         self._wake()
         return operator_pb2.WithdrawResponse(flows=count)
 
-    def _by_job(self, request: operator_pb2.SubmitRequest) -> dict[str, list[Intent]]:
+    async def _by_job(self, request: operator_pb2.SubmitRequest) -> dict[str, list[Intent]]:
         jobs: dict[str, dict[str, Intent]] = {}
-        for message in request.intents:
+        async for message in _in_turns(request.intents):
             try:
                 intent = read_intent(message, self._controller.fabric)
                 if intent.id in jobs.setdefault(intent.job, {}):

@@ -19,7 +19,7 @@ from isn_controller.cli.sources import (
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError
 
-_CONFIRM_SECONDS = 5.0
+_CONFIRM_SECONDS = 3.0
 _MAX_REASONS = 5
 
 
@@ -50,15 +50,17 @@ def submit(
     traffic.assume_roce()
     intents = standing.intents(traffic, fabric, job)
     jobs = list(dict.fromkeys(intent.job for intent in intents))
-    replaced = Counter(row["job"] for row in _standing(controller, jobs))
-    client.submit(controller, intents)
+    replaced = client.submit(controller, intents)
     for note in traffic.notes:
         err.print(f"note: {note}", soft_wrap=True)
 
-    deadline = time.monotonic() + _CONFIRM_SECONDS
+    deadline, pause = time.monotonic() + _CONFIRM_SECONDS, 0.05 + len(intents) / 10_000
     while True:
-        time.sleep(0.05)
-        rows = _standing(controller, jobs)
+        time.sleep(pause)
+        rows, pause = (
+            [row for row in client.list_flows(controller, jobs) if not row["agent"]],
+            2 * pause,
+        )
         settled = len(rows) == len(intents) and all(row["state"] != "planned" for row in rows)
         if settled or time.monotonic() > deadline:
             break
@@ -84,12 +86,6 @@ def withdraw(
         print_json({"job": job, "withdrawn": count})
     else:
         out.print(f"{job}: withdrew {count:,} flow{'s' * (count != 1)}", soft_wrap=True)
-
-
-def _standing(controller: str, jobs: list[str]) -> list[dict[str, Any]]:
-    from isn_controller.api.client import list_flows
-
-    return [row for row in list_flows(controller, jobs) if not row["agent"]]
 
 
 def _summarise(job: str, rows: list[dict[str, Any]], replaced: int) -> None:

@@ -26,6 +26,9 @@ from isn_controller.fabric.strategy import load_planner
 
 log = logging.getLogger(__name__)
 
+#: Open vSwitch waits up to 8 s between attempts to connect.
+_CONNECT_SECONDS = 10.0
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -75,8 +78,9 @@ class Controller:
             for index, (name, dpid, *_) in enumerate(fabric.topology.switches)
             if dpid is not None
         }
-        by_index = {switch.index: switch for switch in self.switches.values()}
-        self._enforcement = Enforcement(fabric, forwarding, by_index, self.flows.bundles)
+        self._started_at = math.inf
+        self._by_index = {switch.index: switch for switch in self.switches.values()}
+        self._enforcement = Enforcement(fabric, forwarding, self._by_index, self.flows.bundles)
         self._pins, self.steering = self._enforcement.pins, self._enforcement.steering
         self._planner = load_planner(fabric, settings.strategy)
         self._settling = Settling()
@@ -112,9 +116,11 @@ class Controller:
         self.switches[dpid].set_ports(ports)
         self._ports_resolved(self.switches[dpid], now)
 
-    def switch_port_flapped(self, dpid: int, now: float) -> None:
+    def switch_port_flapped(self, dpid: int, port: int, now: float) -> None:
         """A port went down or came up, and so left or joined the switch's groups."""
-        self.steering.forget(self.switches[dpid].index, now)
+        link = self.switches[dpid].link_of(port)
+        if link is not None and self.fabric.graph.cut[link] >= 0:
+            self.steering.forget(self.switches[dpid].index, now)
 
     def probe_caught(self, dpid: int, port: int, probe_id: int, now: float) -> None:
         if (link := self.switches[dpid].link_of(port)) is not None:
@@ -136,6 +142,7 @@ class Controller:
 
     def step(self, now: float) -> Changes:
         """Bring plan and tables up to date, and return what must be sent."""
+        self._started_at = min(self._started_at, now)
         self.flows.expire(now)
         if now >= self._retry_at:
             self._retry_at, self.flows.intents_changed = math.inf, True
@@ -146,9 +153,11 @@ class Controller:
         while self.flows.emptied:
             enforcement.release(self.flows.emptied.pop())
         self.steering.step(now)
+        self.steering.start_searches()
         self.flows.intents_changed |= enforcement.take_outcomes(now)
         while self.flows.intents_changed:
             self._replan(now)
+            self.steering.start_searches()
             self.flows.activity_changed = True
             self.flows.intents_changed = enforcement.take_outcomes(now)
         woken, self.flows.woken = self.flows.woken, []
@@ -163,7 +172,21 @@ class Controller:
             if switch.sync and (batch := switch.sync.next_batch(now))
         }
         flows = [flow for flow in touched if self._assign(flow)]
-        return Changes(flows, batches, self.steering.probes.due(now))
+        return Changes(
+            flows, batches, self.steering.due(now, lambda switch: self._may_probe(switch, now))
+        )
+
+    def _may_probe(self, index: int, now: float) -> bool:
+        """Tell whether a switch has its rules. After a start, its next hops are waited for."""
+        if (switch := self._by_index.get(index)) is None:
+            return True
+        if now > self._started_at + _CONNECT_SECONDS:
+            return switch.forwarding
+        return switch.forwarding and all(
+            self._by_index[other].forwarding
+            for other in switch.neighbours
+            if other in self._by_index
+        )
 
     def _ports_resolved(self, switch: ProgrammedSwitch, now: float) -> None:
         if switch.sync and (missing := switch.missing_ports):

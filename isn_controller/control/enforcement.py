@@ -98,10 +98,12 @@ class Enforcement:
                 self._warned_at = now
                 log.warning("cannot steer: %s", outcome.refusal)
         elif outcome.refusal:
-            bundle.refused_until = now + RETRY_SECONDS
+            bundle.refused_until, bundle.refusal = now + RETRY_SECONDS, outcome.refusal
             self.fall_back(bundle, outcome.refusal)
         elif outcome.confirmed:
             bundle.unconfirmed.discard(header)
             bundle.ports[header] = outcome.port or header.src_port
+            if bundle.steered and not bundle.unconfirmed:
+                bundle.failed_searches = 0
         else:
             bundle.unconfirmed.add(header)

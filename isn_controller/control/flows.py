@@ -17,7 +17,6 @@ from isn_controller.control.intents import (
 from isn_controller.errors import InputError
 
 MAX_FLOWS_PER_AGENT = 65_536
-MAX_FLOWS_PER_STANDING_JOB = 131_072
 MAX_FLOWS = 1 << 20
 #: A job's standing intents are held under its name behind this, which no agent's name can have.
 STANDING = "\0"
@@ -49,6 +48,7 @@ class Bundle:
     reason: str = ""
     #: Switches would not hold the path; it is not planned again before this time.
     refused_until: float = 0.0
+    refusal: str = ""
     why_not_steered: str = ""
     failed_searches: int = 0
     steer_again_at: float = 0.0
@@ -129,7 +129,7 @@ class FlowTable:
             flow.intent = intent
             return
         self.withdraw(agent, intent.id)
-        if len(flows) >= MAX_FLOWS_PER_AGENT and not agent.startswith(STANDING):
+        if len(flows) >= MAX_FLOWS_PER_AGENT:
             raise InputError(f"an agent may hold {MAX_FLOWS_PER_AGENT:,} flows, and this one does")
         if self._count >= MAX_FLOWS:
             raise InputError(f"the controller may hold {MAX_FLOWS:,} flows, and it does")
@@ -144,9 +144,9 @@ class FlowTable:
     def stand(self, jobs: dict[str, list[Intent]]) -> None:
         """Replace these jobs' standing intents: all of them, or on an error none."""
         for job, intents in jobs.items():
-            if len(intents) > MAX_FLOWS_PER_STANDING_JOB:
+            if len(intents) > MAX_FLOWS_PER_AGENT:
                 raise InputError(
-                    f"{job} has {len(intents):,} flows; the limit is {MAX_FLOWS_PER_STANDING_JOB:,}"
+                    f"{job} has {len(intents):,} flows; the limit is {MAX_FLOWS_PER_AGENT:,}"
                 )
         growth = sum(len(new) - len(self.by_agent.get(STANDING + j, ())) for j, new in jobs.items())
         if self._count + growth > MAX_FLOWS:

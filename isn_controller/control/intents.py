@@ -136,7 +136,9 @@ class Outcome(NamedTuple):
 
 
 def flow_label(port: int) -> int:
-    """Return a label that RoCEv2 turns into this source port. Label 0 would mean none."""
+    """Return a label that RoCEv2 turns into this source port. Label 0 means none."""
+    if port < FIRST_STEERED_PORT:
+        return 0
     return port - FIRST_STEERED_PORT or 1 << 14 | 1
 
 

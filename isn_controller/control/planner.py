@@ -40,8 +40,11 @@ def _stripe_headers(bundles: Sequence[Bundle]) -> list[list[Header]]:
 
 def _steerable(bundles: Sequence[Bundle], now: float) -> BoolArray:
     """Return which bundles to steer. One that was pinned instead keeps its pins."""
-    # A pin for any source port would overrule the hash, whichever port was chosen.
-    overruled = {bundle.header for bundle in bundles if not bundle.header.src_port}
+    # A pin for any source port would overrule the hash, whichever port was chosen; so would
+    # that of the ACKs of a flow to any port.
+    headers = [bundle.header for bundle in bundles]
+    overruled = {header for header in headers if not header.src_port}
+    overruled |= {h.reversed() for h in headers if not h.dst_port and h.protocol is Protocol.TCP}
 
     def steerable(bundle: Bundle) -> bool:
         if len(bundle.flows) > 1 or not bundle.flows[0].intent.can_reconnect:
@@ -150,7 +153,7 @@ class Plan:
             elif allocation.herding[row]:
                 yield bundle, WHY_NOT_HERDED
             else:
-                yield bundle, bundle.reason
+                yield bundle, bundle.refusal
 
     def update_rates(self, headroom: float, settling: Container[str]) -> list[Flow]:
         """Set each flow's rate from its activity, and return the flows that changed."""

@@ -78,6 +78,10 @@ class ProgrammedSwitch:
         return [name for link, name in self._port_names.items() if link not in self._number]
 
     @property
+    def neighbours(self) -> set[int]:
+        return set(self._forwarding.graph.head[list(self._port_names)].tolist())
+
+    @property
     def forwarding(self) -> bool:
         return self.sync is not None and all(map(self.sync.holds, self._base))
 

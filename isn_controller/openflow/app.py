@@ -74,8 +74,10 @@ class Answer(dict[int, str]):
     """The end of a batch, with its errors by xid."""
 
 
-class Flapped:
+class Flapped(NamedTuple):
     """A port went down or came up."""
+
+    port: int
 
 
 class Caught(NamedTuple):
@@ -143,7 +145,7 @@ class IsnApp(OSKenApp):
     def port_changed(self, event: Any) -> None:
         if not (connection := event.datapath).unanswered:
             modified = event.reason == ofp.OFPPR_MODIFY
-            self._listener(connection, Flapped() if modified else _ports(connection))
+            self._listener(connection, Flapped(event.port_no) if modified else _ports(connection))
 
     @set_ev_cls(ofp_event.EventOFPPacketIn, MAIN_DISPATCHER)
     def packet_caught(self, event: Any) -> None:

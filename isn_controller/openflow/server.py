@@ -56,16 +56,13 @@ class OpenFlowServer:
         controller, fabric = self._controller, self._controller.fabric
         messages: dict[Connection, list[bytes]] = {}
         for probe in probes:
-            name, dpid, *_ = fabric.topology.switches[probe.question.switch]
+            dpid = fabric.topology.switches[probe.question.switch].dpid
             assert dpid is not None
             connection = self._connections.get(dpid)
             port = controller.switches[dpid].port_of(probe.question.ingress ^ 1)
             if connection and port is not None and not connection.is_backed_up:
                 frame = frames.of_probe(probe, fabric)
                 messages.setdefault(connection, []).append(wire.packet_out(port, frame))
-            else:
-                controller.steering.failed(probe.id, f"{name} is not ready", self._loop.time())
-                self._wake()
         for connection, parts in messages.items():
             connection.send(b"".join(parts))
 
@@ -98,7 +95,7 @@ class OpenFlowServer:
         elif isinstance(event, Ports):
             controller.switch_ports_changed(dpid, event, now)
         elif isinstance(event, Flapped):
-            controller.switch_port_flapped(dpid, now)
+            controller.switch_port_flapped(dpid, event.port, now)
         elif isinstance(event, Caught):
             controller.probe_caught(dpid, *event, now)
         elif isinstance(event, Closed):

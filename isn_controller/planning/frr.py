@@ -19,6 +19,7 @@ from isn_controller.planning.traffic import Demand
 
 VERSION = 1
 _MAX_ENTRIES = 700
+_HEADING = "! ISN's policy routes for"
 _LAB_ADDRESSES = "The topology gives no link its ips, so next hops are the lab's own addresses."
 
 #: By port in: the link out for each match.
@@ -33,7 +34,7 @@ def export(solution: Solution, folder: Path) -> tuple[int, list[str]]:
     files = {}
     for switch, policies in _policies(solution).items():
         name = fabric.topology.switches[switch].name
-        heading = f"! ISN's policy routes for {name}, version {VERSION}."
+        heading = f"{_HEADING} {name}, version {VERSION}."
         adding, undoing = _commands(fabric, policies)
         remarks = [f"! {warning}" for warning in warnings]
         files[f"{name}.conf"] = [f"{heading} Load with: vtysh -f {name}.conf", *remarks, *adding]
@@ -93,11 +94,15 @@ def _commands(fabric: Fabric, policies: Policies) -> tuple[list[str], list[str]]
 def _write(files: dict[Path, str], folder: Path) -> None:
     try:
         for path in (*folder.glob("*.conf"), *folder.glob("undo/*.conf")):
-            if files.get(path, "").encode() != path.read_bytes():
+            if (found := path.read_bytes()) == files.get(path, "").encode():
+                continue
+            if found.startswith(_HEADING.encode()):
                 raise InputError(
                     f"{path} is from another plan, and its routes may be loaded; undo them and "
-                    f"remove {folder}, or give another --export-dir"
+                    "delete that plan's files, or give another --export-dir"
                 )
+            if path in files:
+                raise InputError(f"{path} is not ISN's to overwrite; give another --export-dir")
         (folder / "undo").mkdir(parents=True, exist_ok=True)
         for path, text in files.items():
             path.write_bytes(text.encode())

@@ -1,7 +1,7 @@
 """Flows from a user's file as standing intents."""
 
 from isn.v1 import flow_pb2
-from isn_controller.control.flows import MAX_FLOWS_PER_STANDING_JOB
+from isn_controller.control.flows import MAX_FLOWS_PER_AGENT
 from isn_controller.errors import InputError
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.planning.traffic import Traffic
@@ -9,8 +9,8 @@ from isn_controller.planning.traffic import Traffic
 
 def intents(traffic: Traffic, fabric: Fabric, job: str | None) -> list[flow_pb2.Intent]:
     """Return an intent for each flow. Ids count from 1, and sort in the file's order."""
-    if (count := len(traffic.flows)) > MAX_FLOWS_PER_STANDING_JOB:
-        raise InputError(f"{count:,} flows; submit up to {MAX_FLOWS_PER_STANDING_JOB:,} at a time")
+    if (count := len(traffic.flows)) > MAX_FLOWS_PER_AGENT:
+        raise InputError(f"{count:,} flows; submit up to {MAX_FLOWS_PER_AGENT:,} at a time")
     return [
         flow_pb2.Intent(
             id=str(number).zfill(len(str(count))),

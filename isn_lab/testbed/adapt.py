@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 
 from isn_controller.errors import InputError
 from isn_controller.fabric.addressing import numbered
@@ -13,6 +14,7 @@ from isn_lab.choices import Switching
 
 MAX_NICS, MAX_SWITCHES = 64, 64
 MANAGEMENT_NIC = "isn-mgmt"
+HASH_SEED = "ipv4/fib_multipath_hash_seed"
 #: What two cores forward with ease, summed over all switches, and the rate at which a fabric
 #: is taken to describe hardware.
 _FORWARDING_BUDGET_BPS, _HARDWARE_BPS = 600e6, 1e9
@@ -53,6 +55,8 @@ def adapt(
     if switching is Switching.ROUTED:
         switches = tuple(s._replace(dpid=None) for s in topology.switches)
         topology = numbered(topology)
+        if not Path("/proc/sys/net", HASH_SEED).exists():
+            notes.append("before Linux 6.11 all routers hash alike, whatever the seed")
     elif switches != topology.switches:
         notes.append("switches without a dpid were given one, since the lab programs them all")
 

@@ -84,11 +84,10 @@ def _widen_packet_sockets(pid: int, bridge: str) -> None:
     # That socket is opened by the first packet sent.
     first = f"in_port=controller packet={_INERT_FRAME} actions=all"
     run(["ovs-ofctl", "--protocols=OpenFlow13", "packet-out", bridge, first])
-    pidfd = os.pidfd_open(pid)
     try:
         for entry in Path(f"/proc/{pid}/fd").iterdir():
             if entry.is_socket():
-                with socket.socket(fileno=copy_descriptor(pidfd, int(entry.name))) as sock:
+                with socket.socket(fileno=copy_descriptor(pid, int(entry.name))) as sock:
                     if sock.family == socket.AF_PACKET:
                         sock.setsockopt(
                             socket.SOL_SOCKET, _SO_SNDBUFFORCE, struct.pack("i", 1 << 28)
@@ -98,5 +97,3 @@ def _widen_packet_sockets(pid: int, bridge: str) -> None:
                         )
     except OSError as error:
         raise UnavailableError(f"cannot size Open vSwitch's buffers: {error}") from None
-    finally:
-        os.close(pidfd)

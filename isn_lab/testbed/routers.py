@@ -10,9 +10,9 @@ from isn_controller.control.forwarding import Forwarding
 from isn_controller.errors import UnavailableError
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.topology import Port
+from isn_lab.testbed.adapt import HASH_SEED
 from isn_lab.testbed.linux import inside, run, set_network_settings
 
-_SEED = "ipv4/fib_multipath_hash_seed"
 _FIVE_TUPLE = 0x37
 _SETTINGS = {
     "ipv4/ip_forward": 1,
@@ -70,10 +70,10 @@ class Routers:
 
     def seed(self, seed: int) -> None:
         """Give each router a hash of its own, where the kernel can: from Linux 6.11."""
-        if Path("/proc/sys/net", _SEED).exists():
+        if Path("/proc/sys/net", HASH_SEED).exists():
             for name, pid in self.pids.items():
                 value = random.Random(f"{seed}/{name}").randrange(1, 1 << 31)
-                set_network_settings(pid, {_SEED: value})
+                set_network_settings(pid, {HASH_SEED: value})
 
     def start_frr(self) -> None:
         """Run zebra and pbrd in each router, on folders of its own, so that plain vtysh works."""

@@ -5,6 +5,7 @@ import pty
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -45,11 +46,34 @@ def test_signals_are_passed_on_and_a_death_by_signal_is_too():
         assert process.wait(10) == -signal.SIGTERM
 
 
-def test_the_job_has_the_terminal_and_hears_ctrl_c_once():
-    script = """
+def test_a_job_that_is_stopped_and_continued_gets_no_other_signal():
+    script = "echo set; read line; exit 5"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+    with started("isn-agent", "run", "--", "sh", "-c", script, **pipes) as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGSTOP)
+        time.sleep(0.6)
+        os.killpg(process.pid, signal.SIGCONT)
+        process.communicate("go\n", timeout=10)
+        assert process.returncode == 5
+
+
+def test_the_job_runs_once_even_if_the_agent_cannot_start(tmp_path):
+    (too_long := tmp_path / ("x" * 120)).mkdir()
+    command = ["run", "--", "sh", "-c", "echo ran $ISN_AGENT; grep SigBlk /proc/self/status"]
+    done = run("isn-agent", *command, env=os.environ | {"TMPDIR": str(too_long)})
+    assert done.stdout.split() == ["ran", "SigBlk:", "0" * 16] and "unplanned" in done.stderr
+    assert not os.listdir(too_long)
+
+
+@pytest.mark.parametrize("own_group", [False, True])
+def test_the_job_has_the_terminal_and_hears_ctrl_c_once(own_group):
+    script = f"""
 import os, signal
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-print("foreground", os.tcgetpgrp(0) == os.getpgrp(), flush=True)
+foreground = os.tcgetpgrp(0) == os.getpgrp()
+{own_group} and os.setpgrp()
+print("foreground", foreground, flush=True)
 signal.sigwait([signal.SIGINT])
 print("again", bool(signal.sigtimedwait([signal.SIGINT], 0.7)))"""
     ours, theirs = pty.openpty()

@@ -143,6 +143,21 @@ def test_no_socket_stays_throttled_when_a_part_stalls_or_dies(host, victim):
         assert "the job goes on unplanned" in job.finish()
 
 
+def test_workers_in_sessions_of_their_own_are_freed_when_the_group_is_killed(host):
+    command = [BIN / "isn-agent", "run", "--", "setsid", "--fork", "--wait", *SENDER, *host.two]
+    job = host.start("/usr/bin/setsid", *command)
+    eventually(lambda: job.caps() == PACED)
+    os.killpg(job.process.pid, signal.SIGKILL)
+    eventually(lambda: job.caps() == UNPACED)
+
+
+def test_of_nested_sidecars_the_inner_one_has_the_job(host):
+    inner = [BIN / "isn-agent", "run", "--job", "inner", "--", *SENDER, *host.two]
+    job = host.start("isn-agent", "run", "--job", "outer", "--", *inner)
+    eventually(lambda: job.caps() == PACED)
+    assert [flow["job"] for flow in host.flows()] == ["inner"] * 2
+
+
 def test_without_the_right_to_pace_flows_are_still_reported_and_it_says_so_once(host):
     job = host.run(*host.two, UNDUMPABLE="1")
     eventually(lambda: len(host.flows()) == 2)

@@ -170,7 +170,7 @@ def test_a_change_of_hash_is_learnt_again(build, declared):
     bench.hash = good_hash
     assert not all(map(bench.follows_plan, intents))
     for dpid in bench.controller.switches:
-        bench.controller.switch_port_flapped(dpid, bench.now)
+        bench.controller.switch_port_flapped(dpid, 5, bench.now)
     for _ in range(3):
         bench.settle(1)
     assert_steered(bench, intents)
@@ -180,7 +180,7 @@ def test_a_flow_keeps_a_port_that_still_fits():
     bench = HashingBench(clos(**TWO_TIERS))
     bench.announce(*(intents := crossing(bench)))
     before = list(map(bench.on_the_wire, intents))
-    bench.controller.switch_port_flapped(1, bench.now)
+    bench.controller.switch_port_flapped(1, 5, bench.now)
     bench.settle()
     assert list(map(bench.on_the_wire, intents)) == before
 
@@ -197,10 +197,45 @@ def test_a_declared_crc_is_checked_once_and_then_computed(build):
     assert 24 <= probed["right"] < 100 and probed["wrong"] == probed["none"] > 500
 
 
-def test_a_pin_for_all_ports_would_overrule_steering_so_the_flow_is_pinned():
+def test_a_crc_that_is_right_for_the_first_pair_by_chance_is_not_believed(build):
+    swapped = CRC16 | {"fields": ["dst_ip", "src_ip", "protocol", "src_port", "dst_port"]}
+    for first in range(1, 5):
+        bench = build(TWO_TIERS | {"spines": 2, "hash": swapped}, crc16)
+        fields = {"protocol": Protocol.UDP, "can_reconnect": True}
+        intents = [bench.intent(f"h{first}", "h5", 0, id=f"{i}", **fields) for i in range(40)]
+        intents += [bench.intent(f"h{i}", f"h{j}", **fields) for i in (1, 2, 3) for j in (6, 7, 8)]
+        bench.announce(*intents[:40])
+        for intent in intents[40:]:
+            bench.announce(intent)
+        assert_steered(bench, intents)
+
+
+def test_flows_wait_for_a_switch_that_is_slow_to_connect():
+    bench = HashingBench(clos(**TWO_TIERS))
+    bench.controller.switch_disconnected(101)
+    bench.announce(*(intents := crossing(bench)))
+    bench.settle(5)
+    assert bench.probed == [] and bench.assignment(intents[0]).state is State.PLANNED
+    bench.connect("spine1")
+    bench.settle()
+    assert_steered(bench, intents)
+
+
+def test_the_probes_of_a_withdrawn_job_are_not_sent(build):
+    bench = build({"leaves": 2, "spines": 16, "hosts_per_leaf": 32})
+    bench.controller.report("agent", Report(intents=crossing(bench)), bench.now)
+    bench.step()
+    bench.controller.report("agent", Report(keep=set()), bench.now)
+    bench.settle()
+    assert len(bench.probed) == probes.SWITCH_BURST
+
+
+@pytest.mark.parametrize("wide", [("h1", "h5", 0, 80), ("h1", "h5", 0, 0), ("h5", "h1", 0, 0)])
+def test_a_pin_for_all_ports_would_overrule_steering_so_the_flow_is_pinned(wide):
     bench = HashingBench(clos(**TWO_TIERS))
     bench.announce(intent := crossing(bench)[0])
-    bench.announce(bench.intent("h1", "h5", 0))
+    other = bench.intent(*wide[:3])
+    bench.announce(replace(other, header=other.header._replace(dst_port=wide[3])))
     assert_not_steered(bench, intent, False, "another intent covers all source ports")
 
 

@@ -42,7 +42,7 @@ def test_a_file_is_read_whole_and_survives_writing(load):
     topology = load(GOOD)
     assert [switch.dpid for switch in topology.switches] == [1, 2, None]
     assert topology.hosts[0].inventory == {"gpus": 8, "vendor": "acme"}
-    assert topology.links[4] == (("leaf1", "swp52"), ("spine1", "e1:2"), 400e9, True)
+    assert topology.links[4] == (("leaf1", "swp52"), ("spine1", "e1:2"), 400e9, True, None)
     assert load(dump_topology(topology)) == topology
     assert summarise(Fabric(topology)).oversubscription == 2.5
 
@@ -66,6 +66,39 @@ def test_a_file_is_read_whole_and_survives_writing(load):
 )
 def test_other_spellings_mean_the_same(load, old, new):
     assert load(GOOD.replace(old, new)) == load(GOOD)
+
+
+ROUTER = "{name: spine1, ip: 10.255.0.1, hash: {polynomial: 0x1021, seed: 0xFFFF}}"
+ROUTED = GOOD.replace("{name: spine1}", ROUTER).replace(
+    "50Gbps", "50Gbps, ips: [10.9.0.0/31, 10.9.0.1]"
+)
+
+
+def test_addresses_and_hashes_of_routers_are_read_and_survive_writing(load):
+    topology = load(ROUTED)
+    assert topology.switches[2].hash.of_bytes(b"123456789") == 0x29B1  # the catalogues' check value
+    assert [Fabric(topology).far_address(link) for link in (10, 11)] == ["10.9.0.1", "10.9.0.0"]
+    assert load(dump_topology(topology)) == topology
+    fields = "fields: [SRC-IP, dst ip, protocol, src_port, dst_port]"
+    assert (
+        load(ROUTED.replace("0x1021, seed: 0xFFFF", f"0x11021, seed: 65535, {fields}")) == topology
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("0x1021", "0x8408", ":5: polynomial 0x8408 is even"),
+        ("0xFFFF", "0x1FFFF", ":5: seed 0x1ffff has more than 16 bits"),
+        ("seed: 0xFFFF", "fields: [vlan]", ":5: cannot hash 'vlan'"),
+        (", 10.9.0.1]", "]", ":15: a link has two ips, not 1"),
+        ("10.9.0.1]", "10.255.0.1]", ":15: address 10.255.0.1 is already used on line 5"),
+        ("25Gbps", "25Gbps, ips: [10.8.0.0, 10.8.0.1]", ":12: only links between switches"),
+    ],
+)
+def test_mistakes_about_routers_are_named(load, old, new, message):
+    with pytest.raises(InputError, match=message):
+        load(ROUTED.replace(old, new))
 
 
 def test_a_file_saved_as_utf16_is_read(load):

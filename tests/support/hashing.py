@@ -65,7 +65,9 @@ class HashingBench(Bench):
         self.now += seconds
         quiet = 0
         for _ in range(2000):
-            quiet = 0 if self.step() or self.controller.steering.probes.busy else quiet + 1
+            probed = len(self.probed)
+            active = self.step() or self.controller.steering.busy or len(self.probed) > probed
+            quiet = 0 if active else quiet + 1
             if quiet == 2:
                 return
             self.renew(0.005)

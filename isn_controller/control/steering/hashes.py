@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from enum import Enum, auto
 
 import numpy as np
@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 #: Agreeing answers that it takes. A coin would pass once in 4,096 and once in 16 million tries.
 _REPEATS, _CRC_AGREEMENTS = 12, 24
 _MAX_ANSWERS = 4096
-#: A hash that is not repeatable is left alone for this long.
-_SHUN_SECONDS = 60.0
+#: A hash that is not repeatable, or changes this often in the time, is left alone for the time.
+_MAX_CHANGES, _SHUN_SECONDS = 5, 60.0
 
 
 class News(Enum):
@@ -35,7 +35,10 @@ class SwitchHash:
         self._name, self._declared, self._hops = hops.name(switch), declared, hops
         self._answers: OrderedDict[Question, int] = OrderedDict()
         self._crc, self._warned = declared, False
-        self._repeats = self._crc_agreements = 0
+        self._repeats = self._repeats_asked = self._crc_agreements = 0
+        #: A CRC with a field wrong can be right for all ports of one pair of NICs, by chance.
+        self._agreeing_pairs: set[tuple[int, int]] = set()
+        self._changed_at: deque[float] = deque(maxlen=_MAX_CHANGES)
         self._contradicted = False
         self._shunned_until = -math.inf
 
@@ -43,9 +46,16 @@ class SwitchHash:
     def computed(self) -> bool:
         return self._crc is not None and self._crc_agreements >= _CRC_AGREEMENTS
 
-    @property
-    def repeatable(self) -> bool:
-        return self._repeats >= _REPEATS or self.computed
+    def is_sure(self, header: Header) -> bool:
+        """Tell whether what is `known` of this header's pair needs no further probe."""
+        if not self.computed:
+            return self._repeats >= _REPEATS
+        return len(self._agreeing_pairs) >= _CRC_AGREEMENTS or header[:2] in self._agreeing_pairs
+
+    def take_repeat(self) -> bool:
+        """Tell whether to ask a question again, to see that the answer is the same."""
+        self._repeats_asked += 1
+        return self._repeats_asked <= _REPEATS and not self.computed
 
     def why_unusable(self, now: float) -> str:
         if now >= self._shunned_until:
@@ -55,7 +65,7 @@ class SwitchHash:
     def known(self, question: Question) -> int | None:
         return self._predicted(question) if self.computed else self._answers.get(question)
 
-    def sift(self, hop: Hop, header: Header, ports: NDArray[np.int32]) -> NDArray[np.int32]:
+    def sift(self, hop: Hop, header: Header, ports: NDArray[np.integer]) -> NDArray[np.integer]:
         """Return the ports that the trusted CRC sends over the hop's link."""
         assert self._crc
         fields = self._hops.fields(hop.question(header, 0).header)
@@ -66,31 +76,46 @@ class SwitchHash:
     def learn(self, question: Question, link: int, now: float) -> News:
         expected = self.known(question)
         if expected is not None and expected != link:
-            # Once may be a change of members. Again before it has proved steady, it is no hash.
-            if self._contradicted and not self.repeatable:
-                self._shunned_until = now + _SHUN_SECONDS
-            self.forget()
-            self._contradicted = True
+            self._take_change(now)
             return News.CHANGED
+        if self._crc and self._predicted(question) != link:
+            self._distrust_crc()
+        elif len(self._agreeing_pairs) < _CRC_AGREEMENTS:
+            self._agreeing_pairs.add(question.header[:2])
         if expected is not None:
             self._repeats += 1
             return News.NONE
         self._answers[question] = link
         if len(self._answers) > _MAX_ANSWERS:
             self._answers.popitem(last=False)
-        if self._crc and self._predicted(question) != link:
-            if not self._warned:
-                log.warning(
-                    "probes disagree with the declared hash of %s; not using it", self._name
-                )
-            self._crc, self._warned = None, True
         self._crc_agreements += 1
         return News.CRC_TRUSTED if self.computed else News.NONE
 
     def forget(self) -> None:
         self._answers.clear()
-        self._crc, self._repeats, self._crc_agreements = self._declared, 0, 0
+        self._agreeing_pairs.clear()
+        self._crc = self._declared
+        self._repeats = self._repeats_asked = self._crc_agreements = 0
         self._contradicted = False
+
+    def _take_change(self, now: float) -> None:
+        """Once may be a change of members. Again before it has proved steady, it is no hash."""
+        self._changed_at.append(now)
+        restless = (
+            len(self._changed_at) == _MAX_CHANGES and now - self._changed_at[0] < _SHUN_SECONDS
+        )
+        if restless or (self._contradicted and self._repeats < _REPEATS and not self.computed):
+            self._shunned_until = now + _SHUN_SECONDS
+        unproved = self._crc is None or len(self._agreeing_pairs) < _CRC_AGREEMENTS
+        self.forget()
+        self._contradicted = True
+        if self._crc and unproved:
+            self._distrust_crc()
+
+    def _distrust_crc(self) -> None:
+        if not self._warned:
+            log.warning("probes disagree with the declared hash of %s; not using it", self._name)
+        self._crc, self._warned = None, True
 
     def _predicted(self, question: Question) -> int:
         assert self._crc

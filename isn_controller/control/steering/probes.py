@@ -2,12 +2,13 @@
 
 import secrets
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 from isn_controller.control.steering.hops import Question
 
 LOST_AFTER_SECONDS = 0.5
-PORT_TAKEN = "their source port is in use"
+NO_ANSWER, PORT_TAKEN = "no answer came", "their source port is in use"
 #: Probes a second, and at once: about one switch, and in all.
 SWITCH_RATE, SWITCH_BURST = 1000, 200
 TOTAL_RATE, TOTAL_BURST = 4000, 800
@@ -30,7 +31,7 @@ class _Allowance:
 
 class Probes:
     def __init__(self) -> None:
-        self.sent = 0
+        self.sent, self._rationed = 0, False
         self._waiting: dict[int, deque[Question]] = {}
         self._flying: dict[int, tuple[Question, float]] = {}
         self._allowances: dict[int, _Allowance] = {}
@@ -38,26 +39,31 @@ class Probes:
 
     @property
     def busy(self) -> bool:
-        return bool(self._waiting or self._flying)
+        """Whether time alone will bring something to do."""
+        return self._rationed or bool(self._flying)
 
     def ask(self, question: Question) -> None:
         self._waiting.setdefault(question.switch, deque()).append(question)
 
-    def due(self, now: float) -> list[Probe]:
+    def due(
+        self, now: float, ready: Callable[[int], bool], wanted: Callable[[Question], bool]
+    ) -> list[Probe]:
         """Return the probes to send now. Switches take turns at the total."""
-        probes = []
+        probes, self._rationed = [], False
         self._total.refill(now)
-        for switch in list(self._waiting):
+        for switch in filter(ready, list(self._waiting)):
             if self._total.left < 1:
+                self._rationed = True
                 break
             queue = self._waiting.pop(switch)
             own = self._allowances.setdefault(switch, _Allowance(SWITCH_RATE, SWITCH_BURST))
             own.refill(now)
-            count = min(len(queue), int(own.left), int(self._total.left))
-            own.left, self._total.left = own.left - count, self._total.left - count
-            probes += [Probe(secrets.randbits(64), queue.popleft()) for _ in range(count)]
+            while queue and own.left >= 1 and self._total.left >= 1:
+                if wanted(question := queue.popleft()):
+                    own.left, self._total.left = own.left - 1, self._total.left - 1
+                    probes.append(Probe(secrets.randbits(64), question))
             if queue:
-                self._waiting[switch] = queue
+                self._waiting[switch], self._rationed = queue, True
         self._flying.update((p.id, (p.question, now + LOST_AFTER_SECONDS)) for p in probes)
         self.sent += len(probes)
         return probes

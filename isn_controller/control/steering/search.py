@@ -6,19 +6,18 @@ wrong turn, so most cost one probe, and a lost probe holds up no other.
 
 import math
 import zlib
-from collections import Counter
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from isn_controller.control.intents import FIRST_STEERED_PORT, Header
 from isn_controller.control.steering.hashes import SwitchHash
 from isn_controller.control.steering.hops import Hop, Hops, Question
-from isn_controller.control.steering.probes import PORT_TAKEN
+from isn_controller.control.steering.probes import NO_ANSWER, PORT_TAKEN
 
 MAX_PROBES = 2048
 #: ACKs are steered too, unless that makes fewer than one port in this many fit.
@@ -55,12 +54,11 @@ class _Tally:
     error: str = ""
 
 
-def _candidates(header: Header) -> NDArray[np.int32]:
+def _candidates(header: Header) -> tuple[range, range]:
     """Return the ports in an order that is the same each time, so that past answers serve again."""
     turn = zlib.crc32(repr(tuple(map(int, header._replace(src_port=0)))).encode())
-    unused = np.arange(_LAST_EPHEMERAL_PORT + 1, 1 << 16, dtype=np.int32)
-    others = np.arange(FIRST_STEERED_PORT, _LAST_EPHEMERAL_PORT + 1, dtype=np.int32)
-    return np.append(np.roll(unused, turn % len(unused)), others)
+    first = _LAST_EPHEMERAL_PORT + 1 + turn % ((1 << 16) - _LAST_EPHEMERAL_PORT - _WITNESSES)
+    return range(first, 1 << 16), range(first - 1, FIRST_STEERED_PORT - 1, -1)
 
 
 class Search:
@@ -71,13 +69,14 @@ class Search:
     ) -> None:
         self.header, self.hops = header, hops + ack_hops
         self.port, self.failure = 0, ""
+        self._data_hops, self._ack_hops = hops, ack_hops
         self._oracle, self._before, self._probes = oracle, before, 0
         self._live: dict[int, int] = {}
         self._tallies: list[_Tally] = []
         self._untried: Iterator[int] = iter(())
         self._window = 0
-        self._witnesses: list[int] = []
-        self._turns: Counter[int] = Counter()
+        self._witnesses: Sequence[int] = ()
+        self._turns: dict[int, int] = {}
 
     @property
     def done(self) -> bool:
@@ -85,33 +84,39 @@ class Search:
 
     def start(self) -> None:
         """Begin, or begin again. What has been learnt is not asked a second time."""
-        odds = math.prod(len(h.among) for h in self.hops if not self._hash(h).computed)
-        if odds > _MAX_ODDS and self._give_up_on_acks():
-            return
+        both = self._data_hops + self._ack_hops
+        self.hops = both if self._odds(both) <= _MAX_ODDS else self._data_hops
+        odds = self._odds(self.hops)
         self._live, self._tallies = {}, [_Tally() for _ in self.hops]
-        self._window = min(max(odds, _MIN_WINDOW), _MAX_WINDOW)
-        ports = _candidates(self.header)
-        for hop in (hop for hop in self.hops if self._hash(hop).computed):
-            if not len(ports := self._hash(hop).sift(hop, self.header, ports)):
-                link = self._oracle.hops.port(hop.link)
-                self._fail(hop, f"the declared hash is polarised: no port leaves by {link}")
-                return
-        self._witnesses = ports[:_WITNESSES].tolist()
-        self._untried = chain(filter(None, [self._before]), map(int, ports))
+        self._window = 1 if odds == 1 else min(max(odds, _MIN_WINDOW), _MAX_WINDOW)
+        parts: Sequence[Sequence[int]] = _candidates(self.header)
+        if computed := [hop for hop in self.hops if self._hash(hop).computed]:
+            ports = np.concatenate(
+                [np.arange(r.start, r.stop, r.step) for r in _candidates(self.header)]
+            )
+            for hop in computed:
+                if not len(ports := self._hash(hop).sift(hop, self.header, ports)):
+                    link = self._oracle.hops.port(hop.link)
+                    self._fail(hop, f"the declared hash is polarised: no port leaves by {link}")
+                    return
+            parts = [array("H", ports.astype(np.uint16).tobytes())]
+        self._witnesses = parts[0][:_WITNESSES]
+        self._untried = chain(filter(None, [self._before]), *parts)
         self._go_on()
 
-    def answer(self, port: int, question: Question, link: int | None, error: str) -> None:
+    def awaits(self, port: int, question: Question) -> bool:
         at = self._live.get(port)
-        if at is None or self.hops[at].question(self.header, port) != question:
-            return  # it was asked before a new start
-        del self._live[port]
+        return at is not None and self.hops[at].question(self.header, port) == question
+
+    def answer(self, port: int, question: Question, link: int | None, error: str) -> None:
+        at = self._live.pop(port)
         if link is None:
             # A taken port says nothing of the others. But all ACKs' probes start from the same one.
             self._tallies[at].lost += error != PORT_TAKEN or self.hops[at].backward
             self._tallies[at].error = error
-        elif self._passes(at, port, link):
+        elif self._passes(at, link):
             self._walk(port, at + 1)
-        elif not self._hash(self.hops[at]).repeatable:
+        elif self._hash(self.hops[at]).take_repeat():
             self._oracle.ask(question, None)
         self._go_on()
 
@@ -121,7 +126,7 @@ class Search:
         The port in use cannot be probed, so the first few candidates take turns.
         """
         for _ in self._witnesses:
-            self._turns[switch] += 1
+            self._turns[switch] = self._turns.get(switch, 0) + 1
             if (port := self._witnesses[self._turns[switch] % len(self._witnesses)]) == self.port:
                 continue
             for hop in self.hops:
@@ -135,12 +140,15 @@ class Search:
     def _hash(self, hop: Hop) -> SwitchHash:
         return self._oracle.hash_of(hop.switch)
 
+    def _odds(self, hops: list[Hop]) -> int:
+        """Return how many ports must be probed for one to fit, on average."""
+        return math.prod(len(hop.among) for hop in hops if not self._hash(hop).computed)
+
     def _go_on(self) -> None:
         while not self.done and self._before not in self._live and len(self._live) < self._window:
             hop, cause = self._hopeless()
             if not cause and (port := next(self._untried, 0)):
-                if self._oracle.is_free(self, port):
-                    self._walk(port, 0)
+                self._walk(port, 0)
             elif self._live:  # they may be slow only because their link is busy
                 return
             else:
@@ -148,30 +156,33 @@ class Search:
                 return
 
     def _walk(self, port: int, first: int) -> None:
-        """Take a candidate as far as what is known allows."""
+        """Take a candidate as far as what is known allows. A taken one only adds to the tallies."""
+        free = self._oracle.is_free(self, port)
         for at in range(first, len(self.hops)):
             question = self.hops[at].question(self.header, port)
             link = self._hash(self.hops[at]).known(question)
             # While a host is sending a probe from a port, no rank can connect from it.
-            if link is None or self._oracle.is_pending(question):
+            if free and (link is None or self._oracle.is_pending(question)):
                 self._ask(port, at)
                 return
-            if not self._passes(at, port, link):
+            if link is None or not self._passes(at, link):
                 return
-        for at, hop in enumerate(self.hops):
-            if not self._hash(hop).repeatable:
+        for at, hop in enumerate(self.hops if free else ()):
+            if not self._hash(hop).is_sure(hop.question(self.header, port).header):
                 self._ask(port, at)
                 return
-        if self._oracle.is_free(self, port):
+        if free:
             self.port, self._live, self._untried = port, {}, iter(())
 
     def _ask(self, port: int, at: int) -> None:
         if self._probes < MAX_PROBES:
-            self._probes += 1 + (not self._hash(self.hops[at]).repeatable)  # may be asked twice
+            question = self.hops[at].question(self.header, port)
+            # Until the switch has proved steady, it may be asked twice.
+            self._probes += 2 - self._hash(self.hops[at]).is_sure(question.header)
             self._live[port] = at
-            self._oracle.ask(self.hops[at].question(self.header, port), (self, port))
+            self._oracle.ask(question, (self, port))
 
-    def _passes(self, at: int, port: int, link: int) -> bool:
+    def _passes(self, at: int, link: int) -> bool:
         tally, hit = self._tallies[at], link == self.hops[at].link
         tally.hits, tally.misses = tally.hits + hit, tally.misses + (not hit)
         tally.links.add(link)
@@ -194,7 +205,8 @@ class Search:
     def _why_missed(self, hop: Hop, tally: _Tally) -> str:
         name, link = self._oracle.hops.name(hop.switch), self._oracle.hops.port(hop.link)
         if tally.lost > tally.misses / len(hop.among) / 2:
-            return f"probes of {link} failed: {tally.error}"
+            limit = ", as when routers limit ICMP" * (tally.error == NO_ANSWER and hop.ttl > 0)
+            return f"probes of {link} failed: {tally.error}{limit}"
         if hop is self.hops[0] and len(tally.links) == 1:
             return f"the hash of {name} ignores the source port"
         if hop is self.hops[0]:
@@ -205,12 +217,8 @@ class Search:
         )
 
     def _fail(self, hop: Hop, cause: str) -> None:
-        if not (hop.backward and self._give_up_on_acks()):
+        if hop.backward:  # the data's path matters fifty times more
+            self._ack_hops = []
+            self.start()
+        else:
             self.failure, self._live = cause, {}
-
-    def _give_up_on_acks(self) -> bool:
-        if not self.hops[-1].backward:
-            return False
-        self.hops = [hop for hop in self.hops if not hop.backward]
-        self.start()
-        return True

@@ -9,7 +9,7 @@ from isn_controller.control.forwarding import Forwarding, Links
 from isn_controller.control.intents import Header, Outcome, Protocol
 from isn_controller.control.steering.hashes import News, SwitchHash
 from isn_controller.control.steering.hops import Hops, Question
-from isn_controller.control.steering.probes import Probes
+from isn_controller.control.steering.probes import NO_ANSWER, Probe, Probes
 from isn_controller.control.steering.search import Search
 from isn_controller.fabric.fabric import Fabric
 
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 #: Routers do not say when a group's members change, so a few known answers are asked again.
 _CHECK_SECONDS, _CHECKS_PER_ROUTER = 1.0, 4
+_SEARCHES_PER_SWITCH, _STARTS_PER_STEP = 32, 128
 
 
 class Steering:
@@ -30,11 +31,14 @@ class Steering:
         self._searches: dict[Header, Search] = {}
         self._paths: dict[Header, tuple[Links, Callable[[int], bool]]] = {}
         self._through: dict[int, dict[Header, None]] = defaultdict(dict)
-        self._waiters: dict[Question, list[tuple[Search, int]]] = {}
+        self._waiters: dict[Question, list[tuple[Search, int] | None]] = {}
+        #: By the first switch that has a choice: the searches that are yet to start, and under way.
+        self._queued: dict[int, dict[Search, None]] = {}
+        self._running: dict[int, set[Search]] = defaultdict(set)
         #: The headers that connections have been given, and to whom; and the other way round.
         self._given: dict[Header, Header] = {}
         self._port_of: dict[Header, int] = {}
-        self._check_at = 0.0
+        self._check_at, self._more_to_start = 0.0, False
 
     def steer(self, header: Header, path: Links, taken: Callable[[int], bool], now: float) -> bool:
         """Start to move a connection to a path, and tell whether any switch has a say in that."""
@@ -58,8 +62,7 @@ class Steering:
         for hop in search.hops:
             self._through[hop.switch][header] = None
         self.outcomes[header] = Outcome(confirmed=False)
-        search.start()
-        self._report(search)
+        self._queued.setdefault(hops[0].switch, {})[search] = None
         return True
 
     def release(self, header: Header) -> None:
@@ -92,12 +95,38 @@ class Steering:
 
     def step(self, now: float) -> None:
         for probe_id in self.probes.overdue(now):
-            self.failed(probe_id, "no answer came", now)
+            self.failed(probe_id, NO_ANSWER, now)
         if now >= self._check_at:
             self._check_at = now + _CHECK_SECONDS
             for switch, headers in self._through.items():
                 if headers and self._switches[switch].dpid is None:
                     self._check(switch, headers)
+
+    def start_searches(self) -> None:
+        """Start a bounded number, so that a large job neither stalls a step nor fills memory."""
+        allowed = _STARTS_PER_STEP
+        for switch in list(self._queued):
+            if not allowed:
+                break
+            queue, running = self._queued.pop(switch), self._running[switch]
+            while allowed and queue and len(running) < _SEARCHES_PER_SWITCH:
+                del queue[search := next(iter(queue))]
+                running.add(search)
+                allowed -= 1
+                search.start()
+                self._report(search)
+            if queue:
+                self._queued[switch] = queue
+        self._more_to_start = not allowed
+
+    @property
+    def busy(self) -> bool:
+        """Whether another step is due soon, with or without events."""
+        return self._more_to_start or self.probes.busy
+
+    def due(self, now: float, ready: Callable[[int], bool]) -> list[Probe]:
+        """Return the probes to send now, about the switches that are ready for them."""
+        return self.probes.due(now, ready, self._is_wanted)
 
     def hash_of(self, switch: int) -> SwitchHash:
         if switch not in self._hashes:
@@ -108,8 +137,7 @@ class Steering:
         if question not in self._waiters:
             self._waiters[question] = []
             self.probes.ask(question)
-        if waiter:
-            self._waiters[question].append(waiter)
+        self._waiters[question].append(waiter)
 
     def is_pending(self, question: Question) -> bool:
         return question in self._waiters
@@ -123,7 +151,9 @@ class Steering:
         )
 
     def _end_search(self, header: Header) -> None:
-        if self._searches.pop(header, None):
+        if search := self._searches.pop(header, None):
+            self._queued.get(search.hops[0].switch, {}).pop(search, None)
+            self._running[search.hops[0].switch].discard(search)
             for link in self._paths.pop(header)[0]:
                 self._through.get(self.hops.head(link), {}).pop(header, None)
 
@@ -133,13 +163,26 @@ class Steering:
             self.release(header)
             self.outcomes[header] = Outcome(confirmed=False, refusal=search.failure)
         elif search.port:
+            self._running[search.hops[0].switch].discard(search)
             self._given.pop(header._replace(src_port=self._port_of.get(header, 0)), None)
             self._given[header._replace(src_port=search.port)] = header
             self._port_of[header] = search.port
             self.outcomes[header] = Outcome(confirmed=True, port=search.port)
 
     def _is_running(self, search: Search) -> bool:
-        return self._searches.get(search.header) is search and not search.done
+        return search in self._running[search.hops[0].switch]
+
+    def _awaits(self, waiter: tuple[Search, int], question: Question) -> bool:
+        return self._is_running(waiter[0]) and waiter[0].awaits(waiter[1], question)
+
+    def _is_wanted(self, question: Question) -> bool:
+        """Tell whether a question still needs asking. If not, it is forgotten."""
+        # A repeat has no waiter. It serves whichever connections depend on the switch.
+        waiters = self._waiters[question] if self._through[question.switch] else ()
+        if any(each is None or self._awaits(each, question) for each in waiters):
+            return True
+        del self._waiters[question]
+        return False
 
     def _answer(self, question: Question, link: int | None, error: str, now: float) -> None:
         switch, waiters = question.switch, self._waiters.pop(question)
@@ -153,8 +196,8 @@ class Steering:
                 if self._is_running(search):
                     search.start()
                     self._report(search)
-        for search, port in waiters:
-            if self._is_running(search):
+        for search, port in filter(None, waiters):
+            if self._awaits((search, port), question):
                 search.answer(port, question, link, error)
                 self._report(search)
 

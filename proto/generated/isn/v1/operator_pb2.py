@@ -16,13 +16,15 @@ _sym_db = _symbol_database.Default()
 from isn.v1 import flow_pb2 as isn_dot_v1_dot_flow__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15isn/v1/operator.proto\x12\x06isn.v1\x1a\x11isn/v1/flow.proto\"\x13\n\x11ListAgentsRequest\"3\n\x12ListAgentsResponse\x12\x1d\n\x06\x61gents\x18\x01 \x03(\x0b\x32\r.isn.v1.Agent\"$\n\x05\x41gent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66lows\x18\x02 \x01(\r\" \n\x10ListFlowsRequest\x12\x0c\n\x04jobs\x18\x01 \x03(\t\"0\n\x11ListFlowsResponse\x12\x1b\n\x05\x66lows\x18\x01 \x03(\x0b\x32\x0c.isn.v1.Flow\"\x81\x01\n\x04\x46low\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1e\n\x06intent\x18\x02 \x01(\x0b\x32\x0e.isn.v1.Intent\x12\"\n\x08\x61\x63tivity\x18\x03 \x01(\x0b\x32\x10.isn.v1.Activity\x12&\n\nassignment\x18\x04 \x01(\x0b\x32\x12.isn.v1.Assignment\"\x15\n\x13ListSwitchesRequest\"H\n\x14ListSwitchesResponse\x12 \n\x08switches\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Switch\x12\x0e\n\x06probes\x18\x02 \x01(\x04\"Y\n\x06Switch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64pid\x18\x02 \x01(\x04\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x12\n\nforwarding\x18\x04 \x01(\x08\x12\x0c\n\x04pins\x18\x05 \x01(\r\"\x11\n\x0fListNicsRequest\"?\n\x10ListNicsResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\x19\n\x04nics\x18\x02 \x03(\x0b\x32\x0b.isn.v1.Nic\"-\n\x03Nic\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\n\n\x02ip\x18\x03 \x01(\t\"0\n\rSubmitRequest\x12\x1f\n\x07intents\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Intent\"\x10\n\x0eSubmitResponse\"\x1e\n\x0fWithdrawRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"!\n\x10WithdrawResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r2\x9a\x03\n\x0fOperatorService\x12\x43\n\nListAgents\x12\x19.isn.v1.ListAgentsRequest\x1a\x1a.isn.v1.ListAgentsResponse\x12@\n\tListFlows\x12\x18.isn.v1.ListFlowsRequest\x1a\x19.isn.v1.ListFlowsResponse\x12I\n\x0cListSwitches\x12\x1b.isn.v1.ListSwitchesRequest\x1a\x1c.isn.v1.ListSwitchesResponse\x12=\n\x08ListNics\x12\x17.isn.v1.ListNicsRequest\x1a\x18.isn.v1.ListNicsResponse\x12\x37\n\x06Submit\x12\x15.isn.v1.SubmitRequest\x1a\x16.isn.v1.SubmitResponse\x12=\n\x08Withdraw\x12\x17.isn.v1.WithdrawRequest\x1a\x18.isn.v1.WithdrawResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15isn/v1/operator.proto\x12\x06isn.v1\x1a\x11isn/v1/flow.proto\"\x13\n\x11ListAgentsRequest\"3\n\x12ListAgentsResponse\x12\x1d\n\x06\x61gents\x18\x01 \x03(\x0b\x32\r.isn.v1.Agent\"$\n\x05\x41gent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66lows\x18\x02 \x01(\r\" \n\x10ListFlowsRequest\x12\x0c\n\x04jobs\x18\x01 \x03(\t\"0\n\x11ListFlowsResponse\x12\x1b\n\x05\x66lows\x18\x01 \x03(\x0b\x32\x0c.isn.v1.Flow\"\x81\x01\n\x04\x46low\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1e\n\x06intent\x18\x02 \x01(\x0b\x32\x0e.isn.v1.Intent\x12\"\n\x08\x61\x63tivity\x18\x03 \x01(\x0b\x32\x10.isn.v1.Activity\x12&\n\nassignment\x18\x04 \x01(\x0b\x32\x12.isn.v1.Assignment\"\x15\n\x13ListSwitchesRequest\"H\n\x14ListSwitchesResponse\x12 \n\x08switches\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Switch\x12\x0e\n\x06probes\x18\x02 \x01(\x04\"Y\n\x06Switch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64pid\x18\x02 \x01(\x04\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x12\n\nforwarding\x18\x04 \x01(\x08\x12\x0c\n\x04pins\x18\x05 \x01(\r\"\x11\n\x0fListNicsRequest\"?\n\x10ListNicsResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\x19\n\x04nics\x18\x02 \x03(\x0b\x32\x0b.isn.v1.Nic\"-\n\x03Nic\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\n\n\x02ip\x18\x03 \x01(\t\"0\n\rSubmitRequest\x12\x1f\n\x07intents\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Intent\"y\n\x0eSubmitResponse\x12\x36\n\x08replaced\x18\x01 \x03(\x0b\x32$.isn.v1.SubmitResponse.ReplacedEntry\x1a/\n\rReplacedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x1e\n\x0fWithdrawRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"!\n\x10WithdrawResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r2\x9a\x03\n\x0fOperatorService\x12\x43\n\nListAgents\x12\x19.isn.v1.ListAgentsRequest\x1a\x1a.isn.v1.ListAgentsResponse\x12@\n\tListFlows\x12\x18.isn.v1.ListFlowsRequest\x1a\x19.isn.v1.ListFlowsResponse\x12I\n\x0cListSwitches\x12\x1b.isn.v1.ListSwitchesRequest\x1a\x1c.isn.v1.ListSwitchesResponse\x12=\n\x08ListNics\x12\x17.isn.v1.ListNicsRequest\x1a\x18.isn.v1.ListNicsResponse\x12\x37\n\x06Submit\x12\x15.isn.v1.SubmitRequest\x1a\x16.isn.v1.SubmitResponse\x12=\n\x08Withdraw\x12\x17.isn.v1.WithdrawRequest\x1a\x18.isn.v1.WithdrawResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'isn.v1.operator_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._loaded_options = None
+  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_options = b'8\001'
   _globals['_LISTAGENTSREQUEST']._serialized_start=52
   _globals['_LISTAGENTSREQUEST']._serialized_end=71
   _globals['_LISTAGENTSRESPONSE']._serialized_start=73
@@ -50,11 +52,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SUBMITREQUEST']._serialized_start=699
   _globals['_SUBMITREQUEST']._serialized_end=747
   _globals['_SUBMITRESPONSE']._serialized_start=749
-  _globals['_SUBMITRESPONSE']._serialized_end=765
-  _globals['_WITHDRAWREQUEST']._serialized_start=767
-  _globals['_WITHDRAWREQUEST']._serialized_end=797
-  _globals['_WITHDRAWRESPONSE']._serialized_start=799
-  _globals['_WITHDRAWRESPONSE']._serialized_end=832
-  _globals['_OPERATORSERVICE']._serialized_start=835
-  _globals['_OPERATORSERVICE']._serialized_end=1245
+  _globals['_SUBMITRESPONSE']._serialized_end=870
+  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_start=823
+  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_end=870
+  _globals['_WITHDRAWREQUEST']._serialized_start=872
+  _globals['_WITHDRAWREQUEST']._serialized_end=902
+  _globals['_WITHDRAWRESPONSE']._serialized_start=904
+  _globals['_WITHDRAWRESPONSE']._serialized_end=937
+  _globals['_OPERATORSERVICE']._serialized_start=940
+  _globals['_OPERATORSERVICE']._serialized_end=1350
 # @@protoc_insertion_point(module_scope)

@@ -104,8 +104,17 @@ class SubmitRequest(_message.Message):
     def __init__(self, intents: _Optional[_Iterable[_Union[_flow_pb2.Intent, _Mapping]]] = ...) -> None: ...
 
 class SubmitResponse(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("replaced",)
+    class ReplacedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    REPLACED_FIELD_NUMBER: _ClassVar[int]
+    replaced: _containers.ScalarMap[str, int]
+    def __init__(self, replaced: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class WithdrawRequest(_message.Message):
     __slots__ = ("job",)

@@ -1,0 +1,95 @@
+"""`isn submit`, `isn withdraw` and `isn plan --export`. tests/lab follows their packets."""
+
+import json
+import time
+
+import pytest
+
+from isn_controller.api.client import list_flows
+from isn_controller.fabric.file import dump_topology
+from tests.support.fabrics import clos
+from tests.support.hashing import routed
+from tests.support.processes import daemon, free_port, run, run_json
+
+NCCL_LOG = """\
+h1:7:7 [0] NCCL INFO comm 0x1 rank 0 nranks 2 cudaDev 0 busId 1000 - Init COMPLETE
+h5:8:8 [0] NCCL INFO comm 0x2 rank 1 nranks 2 cudaDev 0 busId 1000 - Init COMPLETE
+h1:7:7 [0] NCCL INFO Channel 00 : 0[1000] -> 1[1000] [send] via NET/IB/0
+h5:8:8 [0] NCCL INFO Channel 00 : 0[1000] -> 1[1000] [receive] via NET/IB/0
+"""
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    """Without dpids, no flow waits for a switch."""
+    topology = tmp_path_factory.mktemp("fabric") / "routed.yaml"
+    topology.write_text(dump_topology(routed(clos(leaves=2, spines=4, hosts_per_leaf=4)).topology))
+    with daemon(topology, "--lease", "0.5") as process:
+        yield process.address
+
+
+@pytest.fixture
+def isn(address, monkeypatch, tmp_path):
+    monkeypatch.setenv("ISN_CONTROLLER", address)
+    monkeypatch.chdir(tmp_path)
+
+    def isn(*arguments, flows=None):
+        if flows is not None:
+            (tmp_path / "flows.csv").write_text(flows)
+        return run("isn", *arguments, *["--flows", "flows.csv"] * (flows is not None))
+
+    return isn
+
+
+def test_intents_stand_without_a_lease_and_a_job_is_replaced_whole(isn, address):
+    rows = "job,src,dst,protocol,dst_port\na,h1,h5,,\na,h2,h6,tcp,\na,h3,h7,,22\nb,h1,h2,udp,9"
+    done = isn("submit", flows=rows)
+    assert "a: holding 3 flows\n  3 left to ECMP: leaf1 chooses the path" in done.stdout
+    assert "(1) are taken to be RoCE" in done.stderr
+    time.sleep(0.8)
+    assert [(f["job"], f["agent"], f["protocol"], f["dst_port"]) for f in list_flows(address)] == [
+        ("a", "", "udp", 4791),
+        ("a", "", "tcp", None),
+        ("a", "", "tcp", 22),
+        ("b", "", "udp", 9),
+    ]
+    bad = isn("submit", flows="job,src,dst\na,h1,h5\na,h1,h55")
+    assert bad.returncode == 2 and "flows.csv:3: unknown host 'h55'" in bad.stderr
+    again = isn("submit", "--job", "a", flows="src,dst\nh4,h8")
+    assert "in place of its earlier 3" in again.stdout and len(list_flows(address)) == 2
+    unknown = isn("withdraw", "c")
+    assert unknown.returncode == 2 and "these have: a, b" in unknown.stderr
+    assert isn("withdraw", "a").stdout == "a: withdrew 1 flow\n"
+    assert json.loads(isn("withdraw", "b", "--json").stdout)["withdrawn"] == 1
+    assert list_flows(address) == []
+
+
+def test_an_nccl_log_is_submitted_as_roce(isn, tmp_path):
+    (tmp_path / "job.log").write_text(NCCL_LOG)
+    (flow,) = run_json("isn", "submit", "--nccl-log", "job.log")["flows"]
+    assert [flow[key] for key in ("job", "src", "dst", "protocol", "dst_port")] == [
+        *("nccl", "h1:eth0", "h5:eth0", "udp", 4791)
+    ]
+    assert isn("withdraw", "nccl").returncode == 0
+
+
+def test_with_no_controller_submit_says_where_it_looked(isn):
+    done = isn(
+        "submit", "--controller", place := f"127.0.0.1:{free_port()}", flows="src,dst\nh1,h5"
+    )
+    assert done.returncode == 1 and f"no answer from a controller at {place}" in done.stderr
+
+
+def test_an_export_uses_the_topologys_addresses_and_loses_no_undo_file(isn, tmp_path):
+    fabric = dump_topology(routed(clos(leaves=2, spines=3, hosts_per_leaf=4)).topology)
+    (tmp_path / "fabric.yaml").write_text(fabric.replace("100.64.", "172.16."))
+    export = ("plan", "--topology", "fabric.yaml", "--export", "frr")
+    done = isn(*export, "--json", flows="src,dst\nh1,h5\nh2,h6\nh3,h7\nh4,h8")
+    (left,) = [flow for flow in json.loads(done.stdout)["flows"] if not flow["path"]]
+    assert "would herd" in left["reason"] and "warning" not in done.stderr
+    routes = (tmp_path / "isn-frr/leaf1.conf").read_text()
+    assert routes.count(" match dst-port 4791") == routes.count(" nexthop 172.16.0.") == 3
+    undo = (tmp_path / "isn-frr/undo/leaf1.conf").read_text()
+    other = isn(*export, flows="src,dst\nh1,h5")
+    assert other.returncode == 2 and "is from another plan" in other.stderr
+    assert (tmp_path / "isn-frr/undo/leaf1.conf").read_text() == undo

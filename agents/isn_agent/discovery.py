@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from isn_agent.netlink import QUEUED, SENT, UNSENT, Reading
 
 #: Within a window, a bulk connection is given the first amount and has a queue of the second; or
-#: it is given the third, however easily that leaves.
+#: it is given the third, however easily that leaves; or it has unsent data at both its ends.
 _WINDOW_SECONDS = 1.0
 _BULK_BYTES, _QUEUE_BYTES, _STREAM_BYTES = 64 << 10, 32 << 10, 1 << 20
+_UNSENT_BYTES = 8 << 10
 
 _SHARE_SECONDS, _SHARE_MEMORY = 0.25, 0.95
 _SHARE_CHANGE, _MIN_SHARE = 1.8, 2**-10
@@ -18,6 +19,7 @@ _SHARE_CHANGE, _MIN_SHARE = 1.8, 2**-10
 class BulkFilter:
     def __init__(self) -> None:
         self._marks: dict[int, int] = {}
+        self._held_up: set[int] = set()
         self._window_end = 0.0
 
     def bulk(self, readings: dict[int, Reading], now: float) -> list[int]:
@@ -30,6 +32,9 @@ class BulkFilter:
         if now >= self._window_end:
             self._window_end = now + _WINDOW_SECONDS
             self._marks = {inode: reading[SENT] for inode, reading in readings.items()}
+            held_up = {inode for inode, each in readings.items() if each[UNSENT] >= _UNSENT_BYTES}
+            found += held_up & self._held_up
+            self._held_up = held_up
         return found
 
 

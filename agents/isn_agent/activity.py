@@ -58,6 +58,14 @@ class Watch:
             self._busy_at = now
         if waiting:
             self._waited_at = now
+            # A rank that has sent its part and waits for others does not limit itself. Counted so,
+            # it would begin its next operation unpaced.
+            if (
+                not backlog
+                and self._samples
+                and self._samples[-1][1].sent_bytes == sample.sent_bytes
+            ):
+                self._samples.clear()
         hold = min(self._waited_at - self._busy_at + HOLD_SECONDS, WAITING_HOLD_SECONDS)
         if now - self._busy_at > (0 if self._finished else max(hold, HOLD_SECONDS)):
             self._samples.clear()

@@ -72,7 +72,7 @@ class SocketFlow(Flow):
         (src, src_port), (dst, dst_port) = sock.getsockname()[:2], sock.getpeername()[:2]
         #: By port: the rank's own sockets, and the steered ones that are connected.
         self._socks = {each.getsockname()[1]: each for each in (sock, *spares)}
-        self._own_ports = set(self._socks)
+        self._own_ports, self._used_ports = set(self._socks), {src_port}
         super().__init__(
             common
             | {
@@ -112,7 +112,7 @@ class SocketFlow(Flow):
         return self._assigned != self._shares and self.connected
 
     def progress(self) -> tcp.Progress:
-        each = map(tcp.progress, self._socks.values())
+        each = (tcp.progress(self._socks[port]) for port in self._used_ports)
         return tcp.Progress(*map(sum, zip(self._retired, *each, strict=True)))
 
     def take(self, assignment: Message) -> None:
@@ -155,6 +155,7 @@ class SocketFlow(Flow):
             for port in self._shares.keys() - self._assigned.keys() - self._own_ports:
                 self._retire(port)
             self._shares = self._assigned
+            self._used_ports |= self._shares.keys()
         return {self._socks[port]: share for port, share in self._shares.items()}
 
     def pace(self, leased: bool) -> None:
@@ -195,6 +196,7 @@ class SocketFlow(Flow):
 
     def _retire(self, port: int) -> None:
         sock = self._socks.pop(port)
+        self._used_ports.remove(port)
         self._applied_bps.pop(port, None)
         with suppress(OSError):
             tcp.pace(sock, None)

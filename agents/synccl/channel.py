@@ -22,9 +22,6 @@ class Outbound:
     #: It closes once its queue has left.
     leaving: bool = False
 
-    def say(self, frame: bytes) -> None:
-        self.queue += (memoryview(frame), memoryview(b""))
-
     def take_back(self) -> list[tuple[memoryview, memoryview]]:
         """Remove and return the queued slices but the first, which may have begun to leave."""
         slices = []

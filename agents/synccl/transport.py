@@ -21,6 +21,7 @@ from synccl.wire import HEADER, HELLO, Kind, Signature
 #: A ring has one flow a rank, which is too few to balance on some fabrics unless it is striped.
 _SPARE_PORTS = 3
 _MAX_LOW_WATER_BYTES = 32 << 10
+_MOVED = HEADER.pack(*Signature(0, Kind.MOVED), 0, 0)
 
 
 class Receiver(NamedTuple):
@@ -168,16 +169,14 @@ class Transport:
         }
         peer, own = channel[0].peer, {*channel.homes, *channel.spares}
         for sock in shares.keys() - {outbound.sock for outbound in channel}:
-            if sock in own:
-                channel.append(self._connect(sock, peer, 0.0))
-            else:
-                channel.append(Outbound(sock, peer, 0.0))
-                channel[-1].say(self._hello)
+            channel.append(
+                self._connect(sock, peer, 0.0) if sock in own else self._adopt(sock, peer)
+            )
         channel.set_shares(shares)
         self._unflushed |= {outbound: None for outbound in channel if outbound.queue}
         for outbound in [out for out in channel if not out.share and out.sock not in own]:
             channel.remove(outbound)
-            outbound.say(HEADER.pack(*Signature(0, Kind.MOVED), 0, 0))
+            outbound.queue += (memoryview(_MOVED), memoryview(b""))
             outbound.leaving, self._unflushed[outbound] = True, None
 
     def _error(self, peer: int, what: str) -> CommunicationError:
@@ -195,6 +194,18 @@ class Transport:
             raise self._error(peer, f"could not be reached ({error})") from None
         sock.setblocking(False)
         return Outbound(sock, peer, share)
+
+    def _adopt(self, sock: socket.socket, peer: int) -> Outbound:
+        """Greet the peer on a steered connection. Linux does not pace a connection's first ten
+        segments, so the hello uses them up."""
+        try:
+            for start in range(0, HELLO.size, HELLO.size // 10):
+                piece = self._hello[start : start + HELLO.size // 10]
+                sock.send(piece, socket.MSG_EOR | socket.MSG_NOSIGNAL)
+        except OSError as error:
+            sock.close()
+            raise self._error(peer, f"went away ({error.strerror})") from None
+        return Outbound(sock, peer, 0.0)
 
     def _accept(self) -> None:
         with suppress(BlockingIOError, ConnectionAbortedError):

@@ -10,12 +10,13 @@ class Socket:
     def __init__(self):
         self.watch, self.now, self.sent, self.blocked_us = Watch(0.0), 0.0, 0, 0
 
-    def run(self, seconds, rate_bps=0, backlog=False, blocked=False):
+    def run(self, seconds, rate_bps=0, backlog=False, blocked=False, waiting=False):
         for _ in range(round(seconds / TICK)):
             self.now += TICK
             self.sent += round(rate_bps / 8 * TICK)
             self.blocked_us += blocked * round(TICK * 1e6)
-            self.watch.observe(self.now, Progress(0, 100_000 * backlog, self.blocked_us, self.sent))
+            sample = Progress(0, 100_000 * backlog, self.blocked_us, self.sent)
+            self.watch.observe(self.now, sample, waiting)
         return self.watch.activity
 
 
@@ -30,6 +31,14 @@ def test_a_short_gap_is_held_and_a_long_one_is_idle():
     assert sock.run(0.06).idle
     assert sock.run(1, 50e3).idle, "chatter does not wake a flow"
     assert not sock.run(0.02, 10e6).idle
+
+
+def test_waiting_for_other_ranks_is_not_taken_for_a_limit_of_the_application():
+    sock = Socket()
+    sock.run(1, 3e6, backlog=True, waiting=True)
+    assert sock.run(0.24, waiting=True) == (False, 0)
+    sock.watch.wake(sock.now)
+    assert sock.run(0.04, 3e6, backlog=True, waiting=True) == (False, 0)
 
 
 def test_a_finished_flow_is_idle_as_soon_as_its_data_has_left():

@@ -48,8 +48,9 @@ def judge_steering(case: str, modes: dict[str, list[Run]], targets: Targets) -> 
     unsteered = sum(n for run in isn for name, n in run.mechanisms.items() if name != "steer")
     targets.check(f"{case}: flows that were not steered", unsteered, "<=", 0)
     start = {mode: median(run.warmup_seconds or 0 for run in modes[mode]) for mode in modes}
-    targets.check(f"{case}: warm-up beyond ideal's, s", start["isn"] - start["ideal"], "<", 1)
-    probes = median((run.probes or 0) / sum(run.mechanisms.values()) for run in isn)
+    cold = "lb" if "lb" in modes else "isn"  # the first to be steered finds nothing in the cache
+    targets.check(f"{case}: warm-up beyond ideal's, s", start[cold] - start["ideal"], "<", 1)
+    probes = median((run.probes or 0) / sum(run.mechanisms.values()) for run in modes[cold])
     print(f"       probes a flow, later checks included: {probes:.0f}")
     print(f"       warm-up, s: { {mode: round(seconds, 2) for mode, seconds in start.items()} }")
 

@@ -2,7 +2,7 @@
 
 python -m benchmarks.roce
 
-Each sender fills its NIC and ignores loss. The figure is the slowest flow's delivered rate, times
+Each sender offers 95% of its NIC, and ignores loss. The figure is the slowest flow's rate, times
 sixteen, since a transfer over sixteen queue pairs ends with the slowest.
 """
 
@@ -37,13 +37,14 @@ def send(dst: str, seed: str, start: float) -> None:
     for port in chance.sample(range(0xC000, 0x10000), FLOWS):
         socks.append(socket.socket(type=socket.SOCK_DGRAM))
         socks[-1].bind(("", port))
-    gap, due = (PAYLOAD + 42) * 8 / WIRE_BPS / 0.99, start
+    gap, due = (PAYLOAD + 42) * 8 / WIRE_BPS / 0.95, start
     while due < start + SECONDS + 0.5:
         chance.shuffle(socks)  # in a fixed order, a full queue would always drop the same flows
         for sock in socks:
             time.sleep(max(0.0, due - time.monotonic()))
             sock.sendto(bytes(PAYLOAD), (dst, 4791))
-            due += gap
+            # With even gaps, two senders lock in phase at a full queue, and one loses everything.
+            due += chance.expovariate(1 / gap)
 
 
 def receive(start: float) -> None:

@@ -22,7 +22,7 @@ def read(text):
 
 def test_all_columns_are_read():
     assert read(CLEAN) == [
-        Demand(0, 3, "a", "a", 2e6, 1.5, 2.5e9, Protocol.UDP, 5001),
+        Demand(0, 3, "a", "a", 2e6, 1.5, 2.5e9, Protocol.UDP, 5001, protocol_stated=True),
         Demand(1, 2, "default", "default"),
     ]
 

@@ -82,6 +82,13 @@ def test_synccl_moves_when_a_group_changes_and_when_its_port_is_taken(lab):
         planned = {flow["path"][1] for flow in flows.values() if flow["mechanism"] == "steer"}
         return len(planned) == 2 and uplinks_in_use(lab) == planned and flows
 
+    def sends_from_its_first_and_its_steered_port_only():
+        (flow,) = [flow for flow in lab.flows() if flow["src"] == "h1:eth0"]
+        table = lab.output(
+            "h1", "ss", "-Htn", "state", "established", f"dport = {flow['dst_port']}"
+        )
+        return table.count("\n") == 2 and f"10.0.1.1:{flow['src_port']} " in table
+
     def set_links(spine, state):
         for port in (1, 2):
             lab.output(spine, "ip", "link", "set", "dev", port, state)
@@ -98,13 +105,10 @@ def test_synccl_moves_when_a_group_changes_and_when_its_port_is_taken(lab):
         used = {flow["path"][2].partition(":")[0] for flow in before.values()}
         set_links(spare := min({"spine1", "spine2", "spine3"} - used), "down")
         stack.callback(set_links, spare, "up")
-        after = eventually(
-            lambda: (now := steered()) and now["h1:eth0"]["src_port"] != port and now
-        )
-        assert after["h1:eth0"]["path"] == before["h1:eth0"]["path"]
-        eventually(
-            lambda: f":{port} " not in lab.output("h1", "ss", "-Htn", "state", "established")
-        )
+        log = lab.folder / "controller.log"
+        eventually(lambda: all(f"leaf{i} hashes differently" in log.read_text() for i in (1, 2)))
+        assert eventually(steered)["h1:eth0"]["path"] == before["h1:eth0"]["path"]
+        eventually(sends_from_its_first_and_its_steered_port_only)
         assert [rank.poll() for rank in ranks] == [None, None]
     eventually(lambda: not lab.flows())
 

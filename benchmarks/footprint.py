@@ -14,6 +14,7 @@ from pathlib import Path
 
 from benchmarks.live import LiveLab, next_line
 from benchmarks.targets import Targets
+from isn_agent import tcp
 
 CONNECTIONS, SETTLE_SECONDS, SECONDS = 1000, 15, 20
 PYTHON = [sys.executable, "-m", "benchmarks.footprint"]
@@ -45,6 +46,12 @@ def job(busy: int) -> None:
     socks = [socket.create_connection((f"10.0.2.{i % 4 + 1}", 7000)) for i in range(CONNECTIONS)]
     agent = os.getppid()
     supervisor = int(Path(f"/proc/{agent}/stat").read_text().rpartition(")")[2].split()[1])
+    for sock in socks[:busy]:  # unchecked, a thousand would overflow the host's queue and time out
+        tcp.pace(sock, 64e6 / busy)
+    for _ in range(10):  # a connection's first ten segments are not paced
+        for sock in socks:
+            sock.send(b"x")
+        time.sleep(0.3)
     marks, data = [], bytes(1 << 17)
     for seconds in (SETTLE_SECONDS, SECONDS):
         end = time.monotonic() + seconds
@@ -52,7 +59,7 @@ def job(busy: int) -> None:
             for i, sock in enumerate(socks):
                 try:
                     sock.send(data if i < busy else data[:20], socket.MSG_DONTWAIT)
-                except (BlockingIOError, TimeoutError, BrokenPipeError):
+                except BlockingIOError:
                     continue
             time.sleep(0.25)
         marks.append((time.monotonic(), *map(sum, zip(cost(agent), cost(supervisor), strict=True))))

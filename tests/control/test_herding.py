@@ -26,13 +26,14 @@ def pairs(bench, count, rows=1):
         ({"spines": 4}, 4, 4),
         ({"spines": 4}, 1, 1),
         ({"spines": 2}, 4, 4),
-        ({"spines": 3}, 4, 3),
+        ({"spines": 3}, 4, 0),
+        ({"spines": 15, "hosts_per_leaf": 16}, 16, 15),
         ({"spines": 4, "uplink_rate": "25Gbps"}, 1, 0),
         ({"spines": 4, "uplink_rate": "25Gbps"}, 4, 4),
     ],
 )
 def test_a_pair_is_pinned_only_where_its_link_can_carry_it(shape, count, pinned, rows):
-    bench = Bench(clos(leaves=2, hosts_per_leaf=4, **shape))
+    bench = Bench(clos(**{"leaves": 2, "hosts_per_leaf": 4} | shape))
     bench.announce(*(intents := pairs(bench, count, rows)))
     assignments = [bench.assignment(intent) for intent in intents]
     assert sum(a.mechanism is Mechanism.PIN for a in assignments) == pinned * rows

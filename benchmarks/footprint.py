@@ -5,7 +5,6 @@ python -m benchmarks.footprint
 
 import json
 import os
-import resource
 import selectors
 import socket
 import sys
@@ -15,6 +14,7 @@ from pathlib import Path
 from benchmarks.live import LiveLab, next_line
 from benchmarks.targets import Targets
 from isn_agent import tcp
+from isn_agent.processes import allow_more_descriptors
 
 CONNECTIONS, SETTLE_SECONDS, SECONDS = 1000, 15, 20
 PYTHON = [sys.executable, "-m", "benchmarks.footprint"]
@@ -85,7 +85,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    allow_more_descriptors()
     match sys.argv[1:]:
         case ["sink"]:
             sink()

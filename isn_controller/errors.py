@@ -24,3 +24,7 @@ def some(names: Sequence[str], most: int = 5) -> str:
     """Return a list for a message, cut short if it is long."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -2,7 +2,6 @@
 
 import socket
 import sys
-from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
@@ -60,7 +59,7 @@ class Client:
     def __init__(self, job: str | None = None, weight: float = 1.0) -> None:
         name = job or launcher_job() or Path(sys.argv[0]).name or "default"
         self._session = Session(name, weight)
-        self._number: Callable[[], int] = count().__next__
+        self._numbers = count()
 
     def announce(self, sock: socket.socket, *, collective: str = "", size_bytes: int = 0) -> None:
         """Have a connected TCP socket pinned and paced, until it or this client is closed."""
@@ -75,7 +74,7 @@ class Client:
             raise ValueError(f"protocol must be 'tcp' or 'udp', not {protocol!r}")
         if not 0 < dst_port < 65536:
             raise ValueError(f"dst_port must be from 1 to 65535, not {dst_port}")
-        intent = {"id": f"route-{self._number()}", "src": str(src), "dst": str(dst)}
+        intent = {"id": f"route-{next(self._numbers)}", "src": str(src), "dst": str(dst)}
         fields = {"protocol": protocol, "dst_port": int(dst_port), "immovable": True}
         return Route(self._session.hold(intent | fields), self._session)
 

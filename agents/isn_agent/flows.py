@@ -169,7 +169,7 @@ class SocketFlow(Flow):
         }
         if wanted != self._applied_bps:
             for port in wanted.keys() | self._applied_bps.keys():
-                least = min(filter(None, (wanted.get(port), self._own_bps)), default=None)
+                least = tcp.lowest(wanted.get(port), self._own_bps)
                 with suppress(OSError):  # closed; the next sample withdraws it
                     tcp.pace(self._socks[port], least)
             self._applied_bps = wanted

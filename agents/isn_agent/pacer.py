@@ -27,7 +27,7 @@ class _Cap:
         with borrowed(self.holder) as sock:
             if (found := tcp.pacing_bps(sock)) != self.set_bps:
                 self.own_bps = found  # the application has set it since
-            if (least := min(filter(None, (bps, self.own_bps)), default=None)) != found:
+            if (least := tcp.lowest(bps, self.own_bps)) != found:
                 tcp.pace(sock, least)
             self.wanted_bps, self.set_bps = bps, tcp.pacing_bps(sock)
 

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 PREFIX = "seen"
 MAX_FLOWS = 16_384
-#: A flow is forgotten after this long idle. One that is not ours is looked at again as late.
+#: How long an idle flow is kept, and how long a connection that is not ours is passed over.
 _FORGET_SECONDS, _RECHECK_SECONDS = 60.0, 10.0
 #: Looks grow rarer once the agent has used more than this part of a core, beyond a short burst.
 _CPU_SHARE, _CPU_BURST_SECONDS = 0.02, 0.05
@@ -180,10 +180,8 @@ class Sidecar:
         if activity != flow.reported:
             if activity.idle:
                 flow.payload_bps = None  # so that it wakes unpaced
-            flow.reported, wire_bps = (
-                activity,
-                activity.app_limited_bps / flow.framing.payload_share,
-            )
+            flow.reported = activity
+            wire_bps = activity.app_limited_bps / flow.framing.payload_share
             message = flow_pb2.Activity(id=flow.id, idle=activity.idle, app_limited_bps=wire_bps)
             self._upstream.set_activity(message)
 

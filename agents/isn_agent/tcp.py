@@ -34,6 +34,10 @@ def pacing_bps(sock: socket.socket) -> float | None:
     return None if rate == _UNLIMITED else rate * 8.0
 
 
+def lowest(*caps_bps: float | None) -> float | None:
+    return min(filter(None, caps_bps), default=None)
+
+
 def hang_up(sock: socket.socket) -> None:
     """Close a socket so that its peer is told, even if a forked child still holds a copy."""
     with sock, suppress(OSError):

@@ -28,7 +28,7 @@ from isn_controller.cli.sources import (
     read_traffic,
 )
 from isn_controller.defaults import DEFAULT_HEADROOM, MAX_STRIPES
-from isn_controller.errors import InputError
+from isn_controller.errors import InputError, counted
 from isn_controller.fabric.units import parse_size
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ def plan(
         for warning in warnings:
             warn(warning)
         err.print(
-            f"Policy routes for {routers} router{'s' * (routers != 1)}: {export_dir.resolve()}; "
+            f"Policy routes for {counted(routers, 'router')}: {export_dir.resolve()}; "
             "those in undo/ remove them",
             soft_wrap=True,
         )

@@ -17,7 +17,7 @@ from isn_controller.cli.sources import (
     read_traffic,
 )
 from isn_controller.defaults import DEFAULT_CONTROLLER
-from isn_controller.errors import InputError
+from isn_controller.errors import InputError, counted
 
 _CONFIRM_SECONDS = 3.0
 _MAX_REASONS = 5
@@ -57,10 +57,8 @@ def submit(
     deadline, pause = time.monotonic() + _CONFIRM_SECONDS, 0.05 + len(intents) / 10_000
     while True:
         time.sleep(pause)
-        rows, pause = (
-            [row for row in client.list_flows(controller, jobs) if not row["agent"]],
-            2 * pause,
-        )
+        pause *= 2
+        rows = [row for row in client.list_flows(controller, jobs) if not row["agent"]]
         settled = len(rows) == len(intents) and all(row["state"] != "planned" for row in rows)
         if settled or time.monotonic() > deadline:
             break
@@ -85,7 +83,7 @@ def withdraw(
     if as_json:
         print_json({"job": job, "withdrawn": count})
     else:
-        out.print(f"{job}: withdrew {count:,} flow{'s' * (count != 1)}", soft_wrap=True)
+        out.print(f"{job}: withdrew {counted(count, 'flow')}", soft_wrap=True)
 
 
 def _summarise(job: str, rows: list[dict[str, Any]], replaced: int) -> None:
@@ -97,7 +95,7 @@ def _summarise(job: str, rows: list[dict[str, Any]], replaced: int) -> None:
         return "pinned" if row["mechanism"] == "pin" else "with only one way to go"
 
     instead = f", in place of its earlier {replaced:,}" * bool(replaced)
-    out.print(f"{job}: holding {len(rows):,} flow{'s' * (len(rows) != 1)}{instead}", soft_wrap=True)
+    out.print(f"{job}: holding {counted(len(rows), 'flow')}{instead}", soft_wrap=True)
     fates = Counter(map(fate, rows)).most_common()
     for text, count in fates[:_MAX_REASONS]:
         out.print(f"  {count:,} {text}", soft_wrap=True)

@@ -216,9 +216,8 @@ class Controller:
         )
         reason = bundle.reason
         if bundle.why_not_steered:
-            reason = f"not steered: {bundle.why_not_steered}" + f"; not pinned: {reason}" * bool(
-                reason
-            )
+            not_pinned = f"; not pinned: {reason}" if reason else ""
+            reason = f"not steered: {bundle.why_not_steered}{not_pinned}"
         new = Assignment(generation, bundle.mechanism, bundle.state, reason, stripes, flow.paced)
         old = flow.assignment
         if old is None or old[1:] != new[1:]:

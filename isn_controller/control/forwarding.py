@@ -28,6 +28,10 @@ from isn_controller.fabric.routing import Routing
 Links = tuple[int, ...]
 
 
+def way_back(path: Links) -> Links:
+    return tuple(link ^ 1 for link in reversed(path))
+
+
 class Forwarding:
     """Where each switch sends each address, in links."""
 
@@ -45,6 +49,13 @@ class Forwarding:
         if leaf == switch:
             return (self._nic_link[nic] ^ 1,)
         return self.routing.next_links(switch, leaf) if leaf >= 0 else ()
+
+    def choices(self, path: Links, nic: int) -> Iterator[tuple[int, int, int, Links]]:
+        """Yield (switch, link in, link out, next hops) wherever a path to a NIC meets a choice."""
+        for ingress, link in pairwise(path[:-1]):
+            switch = int(self.graph.head[ingress])
+            if len(among := self.next_links(switch, nic)) > 1:
+                yield switch, ingress, link, among
 
     def routes(self, switch: int) -> Iterator[tuple[int, int, Links]]:
         """Yield (address, prefix length, next hops), merging neighbours that go the same way.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import NamedTuple
 
-from isn_controller.control.forwarding import Forwarding, Links
+from isn_controller.control.forwarding import Forwarding, Links, way_back
 from isn_controller.control.intents import Header, Outcome, Protocol
 from isn_controller.control.rules import ACK_PRIORITY, IPV4, PIN_PRIORITY, Match
 from isn_controller.control.switch import Choice, ProgrammedSwitch
@@ -35,7 +35,6 @@ class Pins:
     def __init__(self, forwarding: Forwarding, switches: dict[int, ProgrammedSwitch]) -> None:
         self.outcomes: dict[Header, Outcome] = {}
         self._forwarding, self._switches = forwarding, switches
-        self._tail = forwarding.graph.tail.tolist()
         self._rollouts: dict[Header, _Rollout] = {}
         self._waiting_on: dict[int, set[Header]] = defaultdict(set)
 
@@ -53,18 +52,14 @@ class Pins:
             src_port=header.src_port,
             dst_port=header.dst_port,
         )
-        return [
-            Hop(self._tail[link], match, Choice(link, among))
-            for link in reversed(path[1:-1])
-            if len(among := self._forwarding.next_links(self._tail[link], header.dst)) > 1
-        ]
+        choices = self._forwarding.choices(path, header.dst)
+        return [Hop(switch, match, Choice(link, among)) for switch, _, link, among in choices][::-1]
 
     def pin(self, header: Header, path: Links) -> bool:
         """Start to move a header to a path, and tell whether that takes any rule."""
         hops, acks = self._hops(header, path), []
         if header.protocol is Protocol.TCP:
-            back = tuple(link ^ 1 for link in reversed(path))
-            acks = self._hops(header.reversed(), back, ACK_PRIORITY)
+            acks = self._hops(header.reversed(), way_back(path), ACK_PRIORITY)
         rollout = self._rollouts.setdefault(header, _Rollout())
         rollout.stages = [
             [hop for hop in pair if hop and hop.switch in self._switches]

@@ -6,14 +6,13 @@ and packets fall through to the router's own routes.
 """
 
 from collections import defaultdict
-from itertools import pairwise
 from pathlib import Path
 
 from isn_controller.allocator.graph import NO_LINK
+from isn_controller.control.forwarding import Forwarding
 from isn_controller.errors import InputError
 from isn_controller.fabric.addressing import numbered
 from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.routing import Routing
 from isn_controller.planning.solution import Solution
 from isn_controller.planning.traffic import Demand
 
@@ -45,13 +44,11 @@ def export(solution: Solution, folder: Path) -> tuple[int, list[str]]:
 
 def _policies(solution: Solution) -> dict[int, Policies]:
     fabric, found = solution.fabric, defaultdict[int, Policies](lambda: defaultdict(dict))
-    routing, head = Routing(fabric.graph), fabric.graph.head.tolist()
-    paths = solution.allocation.paths.tolist()
+    forwarding, paths = Forwarding(fabric), solution.allocation.paths.tolist()
     for flow, row in zip(solution.traffic.flows, solution.bundle.tolist(), strict=True):
-        path = [link for link in paths[row] if link != NO_LINK]
-        for ingress, link in pairwise(path[:-1]):
-            if len(routing.next_links(head[ingress], head[path[-1] ^ 1])) > 1:
-                found[head[ingress]][ingress][_match(flow, fabric)] = link
+        path = tuple(link for link in paths[row] if link != NO_LINK)
+        for switch, ingress, link, _ in forwarding.choices(path, flow.dst):
+            found[switch][ingress][_match(flow, fabric)] = link
     return found
 
 

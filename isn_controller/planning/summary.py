@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from isn_controller.errors import some
+from isn_controller.errors import counted, some
 from isn_controller.fabric.units import format_rate
 from isn_controller.planning.findings import flow_name
 from isn_controller.planning.solution import Solution
@@ -44,19 +44,15 @@ def summarise(solution: Solution, found: dict[str, Any]) -> Summary:
         rows = [[flow_name(solution, f), solution.reason(f) or ""] for f in flows[:_MAX_UNPLACED]]
         shown = f", of which the first {len(rows)}" * (len(rows) < len(flows))
         sections.append(
-            Section(f"{title}: {_count(len(flows), 'flow')}{shown}", ["flow", "reason"], rows)
+            Section(f"{title}: {counted(len(flows), 'flow')}{shown}", ["flow", "reason"], rows)
         )
-    title = f"{_count(found['counts']['flows'], 'flow')} on {found['topology']}"
+    title = f"{counted(found['counts']['flows'], 'flow')} on {found['topology']}"
     simulated = (
         f"Figures are simulated: ECMP's are the median and range of {found['seeds']} random hashes."
     )
     return Summary(
         title, _verdict(found), [s for s in sections if s.rows], [simulated, *found["assumptions"]]
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _verdict(found: dict[str, Any]) -> str:

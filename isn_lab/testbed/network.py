@@ -65,8 +65,10 @@ class Network:
         self.switches = Routers(net, fabric) if routed else Bridges(net, fabric)
         #: By host or switch: a process in its network namespace.
         self.pids = self.host_pids | self.switches.pids
-        for name, pid in self.pids.items():
-            set_network_settings(pid, no_ipv6 | (_HOST_SETTINGS if name in hosts else {}))
+        for pid in self.host_pids.values():
+            set_network_settings(pid, no_ipv6 | _HOST_SETTINGS)
+        for pid in set(self.switches.pids.values()) - {1}:
+            set_network_settings(pid, no_ipv6)
         nodes = hosts | self.switches.nodes
         for link in topology.links:
             ends = {**self._end(link.a, 1), **self._end(link.b, 2)}

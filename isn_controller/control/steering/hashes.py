@@ -15,7 +15,8 @@ from isn_controller.control.steering.hops import Hop, Hops, Question
 
 log = logging.getLogger(__name__)
 
-#: Agreeing answers that it takes. A coin would pass once in 4,096 and once in 16 million tries.
+#: Agreeing answers that it takes: repeats, which a coin passes once in 4,096 tries; and for a
+#: declared CRC, both answers and pairs of NICs.
 _REPEATS, _CRC_AGREEMENTS = 12, 24
 _MAX_ANSWERS = 4096
 #: A hash that is not repeatable, or changes this often in the time, is left alone for the time.

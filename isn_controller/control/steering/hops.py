@@ -1,9 +1,8 @@
 """The places on a path where a hash chooses, and how a probe can see what it chose."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
-from isn_controller.control.forwarding import Forwarding, Links
+from isn_controller.control.forwarding import Forwarding, Links, way_back
 from isn_controller.control.intents import Header
 from isn_controller.fabric.fabric import Fabric
 
@@ -49,13 +48,12 @@ class Hops:
     def of_path(self, header: Header, path: Links, backward: bool = False) -> list[Hop]:
         """Return the hops at which the flow's data, or else its ACKs, meet a choice."""
         if backward:
-            header, path = header.reversed(), tuple(link ^ 1 for link in reversed(path))
-        hops, ttl = [], 1
-        for ingress, link in pairwise(path[:-1]):
-            switch = self._head[ingress]
-            ttl += self._routed[switch]
-            if len(among := self._forwarding.next_links(switch, header.dst)) > 1:
-                hops.append(Hop(switch, ingress, link, among, ttl * self._routed[switch], backward))
+            header, path = header.reversed(), way_back(path)
+        hops = []
+        for switch, ingress, link, among in self._forwarding.choices(path, header.dst):
+            routers = sum(self._routed[self._head[each]] for each in path[: path.index(link)])
+            ttl = routers + 1 if self._routed[switch] else 0
+            hops.append(Hop(switch, ingress, link, among, ttl, backward))
         return hops
 
     def why_unseen(self, hop: Hop) -> str:
@@ -72,8 +70,7 @@ class Hops:
     def link_to(self, question: Question, address: str) -> int | None:
         """Return the link that a probe took, given the address that reported its end."""
         switch, arriving = self._owners.get(address, (None, -1))
-        among = self._forwarding.next_links(question.switch, question.header.dst)
-        links = [link for link in among if self._head[link] == switch]
+        links = [link for link in self.members(question) if self._head[link] == switch]
         return links[0] if len(links) == 1 else arriving if arriving in links else None
 
     def members(self, question: Question) -> Links:

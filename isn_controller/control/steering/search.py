@@ -89,11 +89,10 @@ class Search:
         odds = self._odds(self.hops)
         self._live, self._tallies = {}, [_Tally() for _ in self.hops]
         self._window = 1 if odds == 1 else min(max(odds, _MIN_WINDOW), _MAX_WINDOW)
-        parts: Sequence[Sequence[int]] = _candidates(self.header)
+        ranges = _candidates(self.header)
+        parts: Sequence[Sequence[int]] = ranges
         if computed := [hop for hop in self.hops if self._hash(hop).computed]:
-            ports = np.concatenate(
-                [np.arange(r.start, r.stop, r.step) for r in _candidates(self.header)]
-            )
+            ports = np.concatenate([np.arange(r.start, r.stop, r.step) for r in ranges])
             for hop in computed:
                 if not len(ports := self._hash(hop).sift(hop, self.header, ports)):
                     link = self._oracle.hops.port(hop.link)

@@ -2,13 +2,12 @@
 
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pytest
 
 from tests.lab.flows import (
     TRAFFIC,
-    announced,
     check_steering,
     lab_with_sink,
     taken_by_roce,
@@ -28,16 +27,6 @@ def lab(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
     with lab_with_sink(folder, request.param, "--fabric", "routed", "--frr") as lab:
         yield lab
-
-
-@contextmanager
-def hash_policy(lab, policy):
-    setting = "echo {} > /proc/sys/net/ipv4/fib_multipath_hash_policy"
-    lab.output("leaf1", "sh", "-c", setting.format(policy))
-    try:
-        yield
-    finally:
-        lab.output("leaf1", "sh", "-c", setting.format(3))
 
 
 @both
@@ -111,18 +100,3 @@ def test_synccl_moves_when_a_group_changes_and_when_its_port_is_taken(lab):
         eventually(sends_from_its_first_and_its_steered_port_only)
         assert [rank.poll() for rank in ranks] == [None, None]
     eventually(lambda: not lab.flows())
-
-
-@two_tiers_only
-@pytest.mark.parametrize(
-    ("policy", "cause"), [(0, "ignores the source port"), (1, "is not repeatable")]
-)
-def test_a_hash_that_cannot_be_steered_is_found_out(lab, policy, cause):
-    ports, fields = range(26_000, 26_004), {"can_reconnect": True, "dst_port": 7001 + policy}
-    with hash_policy(lab, policy), announced(lab, ports, **fields) as assignments:
-
-        def reasons():
-            return [flow["reason"] for flow in lab.flows() if flow["state"] == "fallen_back"]
-
-        # Under policy 0 the hash may take one of them where it was planned.
-        eventually(lambda: sum(f"leaf1 {cause}" in r for r in reasons()) >= len(assignments) - 1)

@@ -1,9 +1,14 @@
 """A rank's connection to its agent, which never blocks and may come and go."""
 
 import json
+import select
 import socket
+from contextlib import suppress
 
 from isn_agent.protocol import MAX_LINE_BYTES, VERSION, Message, encode
+from isn_agent.settings import agent_path
+
+_GREETING_SECONDS = 0.5
 
 
 class AgentLink:
@@ -42,3 +47,14 @@ class AgentLink:
             return [json.loads(line) for line in lines]
         except ValueError as error:
             raise OSError(f"the agent sent a bad message: {error}") from None
+
+
+def fabric_nics() -> list[Message]:
+    """Return this host's NICs as the controller last described them to the agent, if it has."""
+    with suppress(OSError), (link := AgentLink(agent_path())).sock:
+        link.send()
+        poll = select.poll()
+        poll.register(link.sock, select.POLLIN)
+        poll.poll(_GREETING_SECONDS * 1000)
+        return [nic for message in link.receive() for nic in message.get("nics", ())]
+    return []

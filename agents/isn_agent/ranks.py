@@ -53,6 +53,7 @@ class Ranks:
         self._weight, self._overhead = weight, overhead
         self._ranks: dict[str, _Rank] = {}
         self._numbers = count(1)
+        self._nics: list[Message] = []
         self._ports: set[tuple[int, int]] | None = None
 
     def ports(self) -> set[tuple[int, int]]:
@@ -71,7 +72,7 @@ class Ranks:
             if hello := await reader.readline():
                 if (version := _parse(hello).get("version")) != VERSION:
                     raise ValueError(f"this agent speaks version {VERSION}, not {version!r:.20}")
-                rank.send({"version": VERSION})
+                rank.send({"version": VERSION, "nics": self._nics})
             while line := await reader.readline():
                 self._take(rank, _parse(line))
         except (ValueError, RecursionError) as error:
@@ -135,6 +136,11 @@ class Ranks:
 
     def relay(self, response: agent_pb2.SessionResponse) -> None:
         """Pass a response on. Every rank hears of it, because it renews their rates."""
+        if response.locations:
+            self._nics = [
+                {"ip": nic.ip, "rail": nic.rail, "place": list(nic.place)}
+                for nic in response.locations
+            ]
         news: dict[str, Message] = defaultdict(lambda: defaultdict(list))
         for assignment in response.assignments:
             prefix, _, flow_id = assignment.id.partition("/")

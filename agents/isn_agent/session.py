@@ -19,8 +19,8 @@ from isn_agent import tcp
 from isn_agent.activity import BUSY_TICK_SECONDS, IDLE_TICK_SECONDS
 from isn_agent.flows import Flow, SocketFlow
 from isn_agent.link import AgentLink
-from isn_agent.protocol import DEFAULT_SOCKET, MAX_ENTRIES, Message
-from isn_agent.settings import enforcement, may_steer
+from isn_agent.protocol import MAX_ENTRIES, Message
+from isn_agent.settings import agent_path, enforcement, may_steer
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Session:
             "can_pace": self._enforce.rates,
             "can_reconnect": self._enforce.paths and steers and reconnects,
         }
-        self._path = os.environ.get("ISN_AGENT") or DEFAULT_SOCKET
+        self._path = agent_path()
         self._flows: dict[str, Flow] = {}
         self._by_socket: dict[socket.socket, SocketFlow] = {}
         self._current: set[socket.socket] = set()

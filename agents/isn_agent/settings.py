@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from isn_agent.protocol import DEFAULT_SOCKET
+
 _JOB_VARIABLES = ("ISN_JOB", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "PBS_JOBID")
 
 
@@ -20,18 +22,22 @@ _ENFORCE = {
 }
 
 
-def _choice(variable: str, choices: list[str]) -> str:
+def choice(variable: str, choices: list[str]) -> str:
     if (value := os.environ.get(variable, "").strip().lower() or choices[0]) not in choices:
         raise ValueError(f"{variable} is {value!r}; use one of {', '.join(choices)}")
     return value
 
 
+def agent_path() -> str:
+    return os.environ.get("ISN_AGENT") or DEFAULT_SOCKET
+
+
 def enforcement() -> Enforce:
-    return _ENFORCE[_choice("ISN_ENFORCE", list(_ENFORCE))]
+    return _ENFORCE[choice("ISN_ENFORCE", list(_ENFORCE))]
 
 
 def may_steer() -> bool:
-    return _choice("ISN_PATHS", ["steer", "pin"]) == "steer"
+    return choice("ISN_PATHS", ["steer", "pin"]) == "steer"
 
 
 def launcher_job(environment: Mapping[str, str] = os.environ) -> str | None:

@@ -1,6 +1,8 @@
-"""SynCCL: collectives on NumPy arrays, over connections that ISN plans."""
+"""SynCCL: collectives across vendors' libraries, over connections that ISN plans."""
 
+from synccl.arrays import BFLOAT16
 from synccl.communicator import Communicator
 from synccl.errors import CommunicationError
+from synccl.islands.interface import Island, Members
 
-__all__ = ["CommunicationError", "Communicator"]
+__all__ = ["BFLOAT16", "CommunicationError", "Communicator", "Island", "Members"]

@@ -1,46 +1,45 @@
-"""A group of ranks, and the operations that they do together."""
+"""A group of ranks, and the operations that they do together on NumPy arrays."""
 
-import atexit
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import operator
+import socket
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from types import TracebackType
-from typing import NamedTuple
+from typing import NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from isn_agent.processes import allow_more_descriptors
-from isn_agent.session import Session
 from isn_agent.settings import launcher_job
-from synccl.algorithms import Array, exchange, ring_all_reduce
-from synccl.errors import CommunicationError
-from synccl.rendezvous import meet
-from synccl.transport import Transport
-from synccl.wire import Kind
+from synccl.arguments import check_root, output, parts_by_rank, row_ranges, writable, write_back
+from synccl.arrays import Array, flatten
+from synccl.engine import Engine
+from synccl.islands.choice import launched_island
+from synccl.net.wire import Kind
+from synccl.reductions import reduction
+from synccl.settings import MAX_RANKS, Settings, parse_address, required, whole_number
+from synccl.worker import chain
 
-#: An operation that sends less to each peer is over before a plan could help it.
-MIN_PLANNED_BYTES = 16 << 10
-MAX_CONNECTIONS = 64
-
-
-def _setting(name: str, argument: str) -> str:
-    if not (value := os.environ.get(name)):
-        raise ValueError(f"pass `{argument}` to Communicator, or set {name}")
-    return value
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Statistics(NamedTuple):
-    #: From all peers, SynCCL's own headers included.
+    #: From all peers over SynCCL's own connections, its headers included.
     received_bytes: int
     #: For each connection that ISN planned, the time from first use to its path being ready.
     confirm_seconds: list[float]
+    #: How many collectives each algorithm has served.
+    algorithms: dict[str, int]
 
 
 class Communicator:
-    """One rank's handle on its group. All ranks must call the same operations in the same order.
+    """One rank's handle on its group. All ranks must call the same collectives in the same order.
 
     With an `isn-agent` on the host its connections are planned and paced; without, it runs as it
-    is. Use it from one thread at a time.
+    is. Call collectives from one thread at a time.
     """
 
     def __init__(
@@ -50,6 +49,7 @@ class Communicator:
         rendezvous: str | None = None,
         *,
         address: str | None = None,
+        island: str | None = None,
         job: str | None = None,
         weight: float = 1.0,
         connections: int | None = None,
@@ -59,94 +59,168 @@ class Communicator:
         """Wait for all ranks to arrive at `rendezvous`, which is rank 0's `host:port`.
 
         The first three arguments default to RANK, WORLD_SIZE and MASTER_ADDR:MASTER_PORT.
-        `address` picks the local NIC, `connections` is the number to each peer, `ports` are local
+        `address` picks the local NICs, `connections` is the number to each peer, `ports` are local
         ports to use first, and `timeout` is how many seconds a peer may stay silent.
         """
-        self.rank = int(_setting("RANK", "rank")) if rank is None else rank
-        self.size = int(_setting("WORLD_SIZE", "size")) if size is None else size
+        given = required("WORLD_SIZE", "size") if size is None else size
+        size = whole_number("the number of ranks", given, 1, MAX_RANKS)
+        rank = whole_number("rank", required("RANK", "rank") if rank is None else rank, 0, size - 1)
         if rendezvous is None:
-            rendezvous = ":".join(_setting(f"MASTER_{x}", "rendezvous") for x in ("ADDR", "PORT"))
-        if connections is None:
-            connections = int(os.environ.get("SYNCCL_CONNECTIONS") or 1)
-        host, _, port = rendezvous.rpartition(":")
-        if not host or not port.isdecimal() or not 0 < int(port) < 65536:
-            raise ValueError(f"rendezvous {rendezvous!r} must be like 10.0.1.1:29500")
-        if not 0 <= self.rank < self.size:
-            raise ValueError(f"rank {self.rank} is not among {self.size} ranks")
-        if not 1 <= connections <= MAX_CONNECTIONS:
-            raise ValueError(f"connections must be from 1 to {MAX_CONNECTIONS}, not {connections}")
+            rendezvous = ":".join(required(f"MASTER_{x}", "rendezvous") for x in ("ADDR", "PORT"))
+        settings = Settings(job or launcher_job() or "", timeout, weight, ports)
+        settings = replace(
+            settings,
+            address=address or settings.address,
+            island=island or settings.island or launched_island(),
+            connections=settings.connections if connections is None else connections,
+        )
+        self._adopt(Engine(rank, size, parse_address(rendezvous), settings))
 
-        allow_more_descriptors()  # a steered connection stands beside the one that it replaces
-        self._name = rendezvous
-        self._agent = Session(job or launcher_job() or rendezvous, weight, reconnects=True)
-        try:
-            group = meet(self.rank, self.size, (host, int(port)), address, ports, timeout)
-        except BaseException:
-            self._agent.close()
-            raise
-        self._transport = Transport(self.rank, group, connections, timeout, self._agent)
-        self._announced_bytes: dict[Kind, int] = {}
-        self._closed, self._pid = False, os.getpid()
-        atexit.register(self.close)
+    def all_reduce(self, array: Array, op: str = "sum") -> Array:
+        """Replace `array` by the combination of all ranks' arrays, and return it."""
+        flat = writable(array)
+        self._run(self._engine.all_reduce, flat, reduction(op, flat.dtype))
+        return write_back(array, flat)
 
-    def all_reduce(self, array: Array) -> Array:
-        """Replace `array` by the sum of all ranks' arrays, and return it."""
-        flat = _flat(array)
-        if not array.flags.writeable:
-            raise ValueError("all_reduce works in place, and this array is read-only")
-        if self.size > 1:
-            sent_bytes = 2 * (self.size - 1) * flat.nbytes // self.size
-            with self._operation(Kind.ALL_REDUCE, flat, [(self.rank + 1) % self.size], sent_bytes):
-                ring_all_reduce(self._transport, self.rank, self.size, flat)
-        if not array.flags.c_contiguous:
-            array[...] = flat.reshape(array.shape)
-        return array
+    def reduce(self, array: Array, root: int = 0, op: str = "sum") -> Array | None:
+        """As `all_reduce` at `root`. Elsewhere, leave `array` as it is and return None."""
+        is_root = check_root(root, self.size) == self.rank
+        flat = writable(array) if is_root else flatten(array)
+        self._run(self._engine.reduce, flat, reduction(op, flat.dtype), root)
+        return write_back(array, flat) if is_root else None
 
-    def all_to_all(self, array: Array, *, out: Array | None = None) -> Array:
-        """Split `array` along its first axis, a part for each rank; return the parts sent here."""
-        flat = _flat(array)
-        if not array.ndim or len(array) % self.size:
-            raise ValueError(f"shape {array.shape} does not split into {self.size} equal parts")
-        parts = flat.reshape(self.size, flat.size // self.size)
-        out = _output(out, array.shape, array)
-        result = out.reshape(parts.shape)
-        result[self.rank] = parts[self.rank]
-        peers = self._others()
-        with self._operation(Kind.ALL_TO_ALL, flat, peers, parts[0].nbytes):
-            exchange(self._transport, {p: parts[p] for p in peers}, {p: result[p] for p in peers})
+    def broadcast(self, array: Array, root: int = 0) -> Array:
+        """Replace `array` by the root's, and return it."""
+        is_root = check_root(root, self.size) == self.rank
+        flat = flatten(array) if is_root else writable(array)
+        self._run(self._engine.broadcast, flat, root)
+        return array if is_root else write_back(array, flat)
+
+    def all_gather(self, array: Array, *, out: Array | None = None) -> Array:
+        """Return all ranks' arrays, stacked."""
+        flat = flatten(array)
+        out = output(out, (self.size, *array.shape), array, in_place_at=self.rank)
+        self._run(self._engine.all_gather, flatten(out), flat)
+        return out
+
+    def reduce_scatter(self, array: Array, op: str = "sum", *, out: Array | None = None) -> Array:
+        """Combine all ranks' arrays, and return this rank's equal part of the first axis."""
+        flat = flatten(array)
+        row_ranges(array.shape, self.size, None)
+        out = output(out, (len(array) // self.size, *array.shape[1:]), array, in_place_at=self.rank)
+        self._run(self._engine.reduce_scatter, flatten(out), flat, reduction(op, flat.dtype))
+        return out
+
+    def all_to_all(
+        self,
+        array: Array,
+        *,
+        send_counts: Sequence[int] | None = None,
+        receive_counts: Sequence[int] | None = None,
+        out: Array | None = None,
+    ) -> Array:
+        """Split `array` along its first axis, a part for each rank; return the parts sent here.
+
+        Parts are equal unless `send_counts` gives their rows. Without `receive_counts`, ranks then
+        first tell each other theirs.
+        """
+        outgoing = parts_by_rank(array, self.size, send_counts)
+        if send_counts is not None and receive_counts is None:
+            receive_counts = self.all_to_all(np.array(send_counts, np.int64)).tolist()
+        rows = len(array) if receive_counts is None else sum(receive_counts)
+        out = output(out, (rows, *array.shape[1:]), array)
+        incoming = parts_by_rank(out, self.size, receive_counts)
+        self._run(self._engine.exchange, Kind.ALL_TO_ALL, outgoing, incoming)
         return out
 
     def gather(self, array: Array, root: int = 0, *, out: Array | None = None) -> Array | None:
         """Return all ranks' arrays, stacked, at `root`; and None elsewhere."""
-        flat = _flat(array)
-        if not 0 <= root < self.size:
-            raise ValueError(f"root {root} is not among {self.size} ranks")
-        if self.rank != root:
-            with self._operation(Kind.GATHER, flat, [root], flat.nbytes, root):
-                exchange(self._transport, {root: flat}, {})
-            return None
-        out = _output(out, (self.size, *array.shape), array)
-        result = out.reshape(self.size, flat.size)
-        result[root] = flat
-        with self._operation(Kind.GATHER, flat, [], flat.nbytes, root):
-            exchange(self._transport, {}, {peer: result[peer] for peer in self._others()})
+        flat, is_root = flatten(array), check_root(root, self.size) == self.rank
+        out = output(out, (self.size, *array.shape), array) if is_root else None
+        incoming = {} if out is None else parts_by_rank(out, self.size)
+        self._run(self._engine.exchange, Kind.GATHER, {root: flat}, incoming, root)
         return out
+
+    def scatter(self, array: Array | None, root: int = 0, *, out: Array | None = None) -> Array:
+        """Return row `rank` of the root's `array`. Other ranks pass None for it, and give `out`."""
+        outgoing = {}
+        if check_root(root, self.size) == self.rank:
+            if array is None or np.shape(array)[:1] != (self.size,):
+                raise ValueError(f"the root's array needs a row for each of {self.size} ranks")
+            outgoing, out = parts_by_rank(array, self.size), output(out, array.shape[1:], array)
+        elif out is None:
+            raise ValueError("ranks other than the root must give `out`")
+        flat = writable(out)
+        self._run(self._engine.exchange, Kind.SCATTER, outgoing, {root: flat}, root)
+        return write_back(out, flat)
 
     def barrier(self) -> None:
         """Return once every rank has called this."""
-        nothing = np.empty(0, np.uint8)
-        for doubling in range((self.size - 1).bit_length()):
-            ahead, behind = ((self.rank + sign * 2**doubling) % self.size for sign in (1, -1))
-            with self._operation(Kind.BARRIER, nothing, [], 0):
-                exchange(self._transport, {ahead: nothing}, {behind: nothing})
+        self._run(self._engine.barrier)
+
+    def start(self, collective: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> "Future[T]":
+        """Run one of this communicator's collectives in the background, in its turn."""
+        if getattr(collective, "__name__", "") in ("send", "receive"):
+            raise ValueError("sends and receives take no turns; use start_send or start_receive")
+        return self._engine.worker.submit(partial(collective, *args, **kwargs))
+
+    def send(self, array: Array, to: int, tag: int = 0) -> None:
+        """Return once `array` may be changed, which can take until its receiver asks for it."""
+        self.start_send(array, to, tag).result()
+
+    def receive(self, array: Array, source: int | None = None, tag: int = 0) -> int:
+        """Fill `array` with the next message that has this tag, and return who sent it."""
+        return self.start_receive(array, source, tag).result()
+
+    def start_send(self, array: Array, to: int, tag: int = 0) -> "Future[int]":
+        return self._engine.post(True, flatten(array), operator.index(to), tag)
+
+    def start_receive(self, array: Array, source: int | None = None, tag: int = 0) -> "Future[int]":
+        flat = writable(array)
+        return chain(self._engine.post(False, flat, source, tag), lambda: write_back(array, flat))
+
+    def split(self, colour: int | None, key: int = 0) -> "Communicator | None":
+        """Return a group of the ranks that give the same colour, in order of `key`, then of rank.
+
+        Every rank must call this. One that gives None joins no group.
+        """
+        engine, own = self._engine, [colour is None, operator.index(colour or 0), key]
+        with ExitStack() as stack:
+            server = stack.enter_context(socket.create_server((engine.address, 0), backlog=4096))
+            table = self.all_gather(np.array([*own, server.getsockname()[1]], np.int64)).tolist()
+            if colour is None:
+                return None
+            mates = sorted((row[2], rank) for rank, row in enumerate(table) if row[:2] == own[:2])
+            first, rank = mates[0][1], mates.index((key, self.rank))
+            ends = engine.group.collectives
+            root = (ends.peers[first][0][0], table[first][3]) if rank else server
+            settings = replace(
+                engine.settings,
+                secret=ends.token.hex(),
+                ports=(),
+                address=",".join(host for host, _ in ends.peers[self.rank]),
+            )
+            group = Communicator.__new__(Communicator)
+            group._adopt(Engine(rank, len(mates), root, settings))
+            return group
+
+    def explain(self, size_bytes: int) -> str:
+        """Return which algorithm a buffer of this size gets, and why. Any one rank may ask."""
+        return self._engine.explain(size_bytes)
 
     def statistics(self) -> Statistics:
-        """Return this rank's figures so far. Any thread may ask, until the communicator closes."""
-        return Statistics(self._transport.received_bytes(), list(self._agent.confirm_seconds))
+        """Return this rank's figures so far. Any thread may ask."""
+        engine = self._engine
+        transports = [engine.transport, *([engine.mailbox.transport] if engine.mailbox else [])]
+        return Statistics(
+            sum(transport.received_bytes() for transport in transports),
+            [seconds for transport in transports for seconds in transport.isn.confirm_seconds],
+            dict(engine.algorithms),
+        )
 
     def close(self) -> None:
-        """Leave the group, and give up this rank's paths and rates."""
-        self._close(in_good_order=True)
+        """Finish what was started, leave the group, and give up this rank's paths and rates."""
+        self._engine.close()
 
     def __enter__(self) -> "Communicator":
         return self
@@ -154,59 +228,11 @@ class Communicator:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self._close(
-            in_good_order=error is None or (isinstance(error, SystemExit) and not error.code)
-        )
+        failed = error is not None and not (isinstance(error, SystemExit) and not error.code)
+        self._engine.close(f"rank {self.rank} failed: {error!r:.200}" if failed else "")
 
-    def _close(self, in_good_order: bool) -> None:
-        if not self._closed and self._pid == os.getpid():  # a forked child leaves it alone
-            self._closed = True
-            atexit.unregister(self.close)
-            self._agent.close()
-            self._transport.close(in_good_order)
+    def _adopt(self, engine: Engine) -> None:
+        self._engine, self.rank, self.size = engine, engine.rank, engine.size
 
-    def _others(self) -> list[int]:
-        return [(self.rank + step) % self.size for step in range(1, self.size)]
-
-    @contextmanager
-    def _operation(
-        self, kind: Kind, flat: Array, peers: list[int], bytes_each: int, root: int = 0
-    ) -> Iterator[None]:
-        if self._closed:
-            raise CommunicationError("this communicator is closed")
-        try:
-            self._transport.start(kind, flat.dtype.str, flat.size, root)
-            if bytes_each >= MIN_PLANNED_BYTES:
-                # Only the ratios within a collective matter, and here they are always 1. Keeping
-                # the first size spares the controller a new plan for every new buffer.
-                size = self._announced_bytes.setdefault(kind, bytes_each)
-                channels = [self._transport.channel(peer) for peer in peers]
-                name = f"{kind.name.lower()}@{self._name}"
-                sizes = {home: size // len(each.homes) for each in channels for home in each.homes}
-                self._agent.begin(name, kind.value, sizes, channels[0].spares if channels else ())
-            self._agent.in_operation = True
-            yield
-            self._agent.in_operation = False
-        except BaseException:
-            self._close(in_good_order=False)
-            raise
-
-
-def _output(out: Array | None, shape: tuple[int, ...], source: Array) -> Array:
-    if out is None:
-        return np.empty(shape, source.dtype)
-    if (out.shape, out.dtype) != (shape, source.dtype) or not out.flags.carray:
-        raise ValueError(
-            f"out must be a writable, contiguous {source.dtype} array of shape {shape}"
-        )
-    if np.may_share_memory(out, source):
-        raise ValueError("out must not overlap the input")
-    return out
-
-
-def _flat(array: Array) -> Array:
-    """Return the elements in C order: a view if the array is contiguous, otherwise a copy."""
-    if not isinstance(array, np.ndarray) or array.dtype.kind not in "biufc":
-        found = getattr(array, "dtype", type(array).__name__)
-        raise TypeError(f"expected a NumPy array of numbers, not {found}")
-    return np.ascontiguousarray(array).reshape(-1)
+    def _run(self, operation: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
+        self._engine.worker.call(partial(operation, *args, **kwargs))

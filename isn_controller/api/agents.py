@@ -34,6 +34,7 @@ class _Stream:
     changed: dict[str, None] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
     probes: deque[Probe] = field(default_factory=lambda: deque(maxlen=_ENTRIES_PER_RESPONSE))
+    locations: list[agent_pb2.Location] = field(default_factory=list)
     ready: asyncio.Event = field(default_factory=asyncio.Event)
     ended: bool = False
 
@@ -89,8 +90,13 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         stream.changed = dict.fromkeys(self._controller.flows.by_agent.get(first.agent, ()))
         self._apply(stream, first)
         addresses = self._probers.keys() & set(first.addresses)
+        fabric = self._controller.fabric
         for address in addresses:
             self._probers[address].append(stream)
+            if found := fabric.location(fabric.nic(address)):
+                stream.locations.append(
+                    agent_pb2.Location(ip=address, rail=found[0], place=found[1])
+                )
         reader = asyncio.create_task(self._read(stream, requests))
         try:
             while True:
@@ -156,6 +162,8 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
             response.rejections.add(id=flow_id, reason=stream.refused.pop(flow_id))
         response.probes.extend(write_probe(probe, controller.fabric) for probe in stream.probes)
         stream.probes.clear()
+        response.locations.extend(stream.locations)
+        stream.locations.clear()
         if not stream.changed and not stream.refused:
             stream.ready.clear()
         return response

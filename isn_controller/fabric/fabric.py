@@ -81,6 +81,13 @@ class Fabric:
             return f"no NIC in {self.topology.name} has the address {host}"
         return f"unknown host {host!r}{suggestion(host, self.host_nics)}"
 
+    def location(self, nic: int) -> tuple[int, list[int]] | None:
+        """Return a live NIC's rail, and labels of its pods from the widest, its leaf and host."""
+        graph, host = self.graph, self.host_nics[self.nics[nic].node]
+        if (link := graph.nic_link[nic]) < 0 or not graph.capacity_bps[link]:
+            return None
+        return host.index(nic), [*graph.pod[:0:-1, graph.head[link]].tolist(), host[0]]
+
     def path_names(self, links: Iterable[int]) -> list[str]:
         """Return the egress port at each hop of a path."""
         return [str(self.ports[link]) for link in links if link >= 0]

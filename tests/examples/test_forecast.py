@@ -20,7 +20,7 @@ from scoring import near_zero, score, split_by_time  # noqa: E402
 from series import generate, read_series  # noqa: E402
 from table import MAX_BYTES, InputError  # noqa: E402
 
-BACKEND = "gloo"
+BACKEND = "synccl"
 START = datetime(2024, 1, 11)
 START_S = 1_704_931_200
 LOADS = [980 + 7.25 * hour for hour in range(72)]

@@ -92,7 +92,7 @@ def test_nobody_leaves_a_barrier_before_all_have_come():
 def test_ranks_that_disagree_are_named():
     errors = ranks(2, lambda comm: comm.all_reduce(np.zeros(100 + comm.rank, np.float32)))
     assert all(isinstance(error, CommunicationError) for error in errors)
-    assert any("called all_reduce of 10" in str(error) for error in errors)
+    assert any("called all_reduce (sum) of 10" in str(error) for error in errors)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The sending side: the connections that carry one kind of operation to one peer."""
+"""The sending side: the connections that carry one pattern of traffic to one peer."""
 
 import math
 import socket
@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
+from synccl.net.wire import Pattern
+
 
 @dataclass(eq=False)
 class Outbound:
@@ -14,7 +16,8 @@ class Outbound:
 
     sock: socket.socket
     peer: int
-    share: float
+    pattern: Pattern
+    share: float = 0.0
     #: Headers and payloads, in turn.
     queue: deque[memoryview] = field(default_factory=deque)
     #: Bytes given to it so far, divided by its share.
@@ -51,6 +54,8 @@ class Channel(list[Outbound]):
 
     def __init__(self, first: Iterable[Outbound]) -> None:
         super().__init__(first)
+        for outbound in self:
+            outbound.share = 1 / len(self)
         #: The connections that it began with. Each is a flow to ISN, and stays open.
         self.homes = [outbound.sock for outbound in self]
         #: Bound sockets that ISN may ask for stripes on. They connect when first given a share.

@@ -1,0 +1,3 @@
+from synccl.cli.main import app
+
+app(prog_name="synccl")

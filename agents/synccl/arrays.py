@@ -1,0 +1,59 @@
+"""The element types that SynCCL moves, and flat views of arrays of them."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+
+#: NumPy has no bfloat16, so its bits travel under this type.
+BFLOAT16: DType = np.dtype([("bfloat16", np.uint16)])
+
+
+@cache
+def type_name(dtype: DType) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else str(dtype.name)
+
+
+def named_type(name: str) -> DType:
+    return BFLOAT16 if name == "bfloat16" else np.dtype(name)
+
+
+def widen(array: Array) -> Array:
+    """Return bfloat16 as float32, and any other type as it is."""
+    if array.dtype != BFLOAT16:
+        return array
+    return np.left_shift(array.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
+
+
+def narrow(array: Array, dtype: DType) -> Array:
+    """Return a copy in another type. Floats round to nearest, and ties to even."""
+    if dtype != BFLOAT16:
+        return array.astype(dtype)
+    bits = array.astype(np.float32).view(np.uint32)
+    bits += (bits >> 16 & 1) + 0x7FFF
+    return np.where(np.isnan(array), 0x7FC0, bits >> 16).astype(np.uint16).view(BFLOAT16)
+
+
+def flatten(array: Array) -> Array:
+    """Return the elements in C order: a view if the array is contiguous, otherwise a copy."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"expected a NumPy array of numbers, not {type(array).__name__}")
+    flat = np.ascontiguousarray(array).reshape(-1)
+    if type_name(array.dtype) == "bfloat16":  # ml_dtypes has one by this name
+        return flat.view(BFLOAT16)
+    if array.dtype.kind not in "biufc" or not array.dtype.isnative:
+        raise TypeError(f"expected a NumPy array of numbers in native order, not {array.dtype}")
+    return flat
+
+
+def as_bytes(flat: Array) -> memoryview:
+    return flat.view(np.uint8).data
+
+
+def split(flat: Array, count: int) -> list[Array]:
+    """Return views of nearly equal length."""
+    return [flat[len(flat) * i // count : len(flat) * (i + 1) // count] for i in range(count)]

@@ -1,0 +1,1 @@
+"""The `synccl` command."""

@@ -1,0 +1,1 @@
+"""Vendors' libraries, each behind the `Island` interface."""

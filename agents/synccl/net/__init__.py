@@ -1,0 +1,1 @@
+"""Connections between ranks: finding them, moving data over them, and noticing their end."""

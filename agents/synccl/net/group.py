@@ -1,0 +1,120 @@
+"""Forming a group: which NICs its ranks use, their order in a ring, and their islands."""
+
+import socket
+import time
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from isn_agent.link import fabric_nics
+from synccl.errors import CommunicationError
+from synccl.net import rendezvous
+from synccl.net.rendezvous import Caller, Card
+from synccl.net.sockets import Address, Sockets
+from synccl.net.transport import Ends
+from synccl.net.watch import Watch
+from synccl.settings import Settings
+
+#: The rail of the address that a rank falls back on.
+_DEFAULT = "default"
+
+
+class Group(NamedTuple):
+    collectives: Ends
+    mail: Ends
+    watch: Watch
+    #: The ranks, such that neighbours are near one another in the fabric.
+    ring: list[int]
+    #: By rank.
+    islands: list[str]
+    #: Rank 0's settings.
+    algorithm: str
+    chunk_kb: int
+    job: str
+
+
+def form(rank: int, size: int, root: Address | socket.socket, settings: Settings) -> Group:
+    """Return once all ranks have arrived at `root`. Rank 0 may give a socket that listens."""
+    deadline = time.monotonic() + settings.timeout
+    where = root.getsockname() if isinstance(root, socket.socket) else root
+    name, sockets = f"{where[0]}:{where[1]}", Sockets(settings.ports)
+    try:
+        with ExitStack() as stack:
+            if not isinstance(root, socket.socket):
+                root = rendezvous.dial(root, deadline) if rank else _serve(root, size)
+            stack.enter_context(root)
+            hosts, place = _own_nics(settings, root.getsockname()[0])
+            data, mail = (
+                {
+                    host: stack.enter_context(maker.listen(host))
+                    for host in dict.fromkeys(hosts.values())
+                }
+                for maker in (sockets, Sockets())
+            )
+            card = {
+                "data": {rail: data[host].getsockname() for rail, host in hosts.items()},
+                "mail": {rail: mail[host].getsockname() for rail, host in hosts.items()},
+                "place": place,
+                "island": settings.island.replace("{host}", hosts[_DEFAULT]),
+                "name": name,
+                "choices": [
+                    settings.algorithm,
+                    settings.chunk_kb,
+                    settings.ring,
+                    settings.job or name,
+                ],
+            }
+            own = Caller(rank, size, settings.job, settings.secret, card)
+            cards, token, lines = (
+                rendezvous.attend(root, own) if rank else rendezvous.host(root, own, deadline)
+            )
+            stack.pop_all()
+    except (OSError, CommunicationError) as error:
+        raise CommunicationError(
+            f"rank {rank} could not meet the others at {name}: {error}"
+        ) from None
+
+    rails = sorted(set.intersection(*(set(card["data"]) for card in cards)) - {_DEFAULT})
+    rails = rails or [_DEFAULT]
+
+    def ends(use: str, listeners: dict[str, socket.socket], sockets: Sockets) -> Ends:
+        used = {hosts[rail] for rail in rails}
+        for host in listeners.keys() - used:
+            listeners[host].close()
+        peers = [[tuple(card[use][rail]) for rail in rails] for card in cards]
+        return Ends(
+            cards[0]["name"], rank, token, sockets, [listeners[host] for host in used], peers
+        )
+
+    algorithm, chunk_kb, order, job = cards[0]["choices"]
+    return Group(
+        ends("data", data, sockets),
+        ends("mail", mail, Sockets()),
+        Watch(rank, size, lines),
+        _ring(cards, rails[0]) if order == "fabric" else list(range(size)),
+        [card["island"] for card in cards],
+        algorithm,
+        chunk_kb,
+        job,
+    )
+
+
+def _serve(address: Address, size: int) -> socket.socket:
+    return socket.create_server(address, backlog=max(size, 128))
+
+
+def _own_nics(
+    settings: Settings, reaching_root: str
+) -> tuple[dict[str, str], dict[str, list[int]]]:
+    """Return this rank's addresses by rail, and by address its place in the fabric."""
+    nics = fabric_nics()
+    hosts = {str(rail): host for rail, host in enumerate(settings.addresses)}
+    hosts = hosts or {str(nic["rail"]): nic["ip"] for nic in nics}
+    hosts[_DEFAULT] = next(iter(settings.addresses), reaching_root)
+    return hosts, {nic["ip"]: nic["place"] for nic in nics}
+
+
+def _ring(cards: list[Card], rail: str) -> list[int]:
+    """Return the ranks pod by pod, leaf by leaf and host by host, if all places are known."""
+    places = [card["place"].get(card["data"][rail][0]) for card in cards]
+    ranks = list(range(len(cards)))
+    return sorted(ranks, key=places.__getitem__) if all(places) else ranks

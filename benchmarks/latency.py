@@ -15,6 +15,7 @@ from benchmarks.targets import Targets
 from isn_agent.link import AgentLink
 
 LOAD = (
+    "import os; os.environ['SYNCCL_RING'] = 'rank'\n"
     "import numpy, synccl, sys; c = synccl.Communicator(int(sys.argv[1]), 8, '10.0.1.1:29500')\n"
     "sys.stderr = None  # its peers are killed at the end\n"
     "for _ in range(60): c.all_reduce(numpy.zeros(400_000, 'f')); print(flush=True)"

@@ -32,6 +32,15 @@ class Workload(str, Enum):
 class Ring(str, Enum):
     CROSSING = "crossing"
     LEAF = "leaf"
+    #: Ranks as in CROSSING, which SynCCL puts in order by what the controller tells it.
+    FABRIC = "fabric"
+
+
+class Interconnect(str, Enum):
+    """What an island's own library sends over."""
+
+    PRIVATE = "private"
+    FABRIC = "fabric"
 
 
 class Mode(NamedTuple):
@@ -39,6 +48,9 @@ class Mode(NamedTuple):
     #: Values of ISN_ENFORCE. With several, each is run and the best counts.
     enforce: tuple[str, ...]
     connections: int = 1
+
+    def environment(self, enforce: str) -> dict[str, str]:
+        return {"ISN_ENFORCE": enforce, "SYNCCL_CONNECTIONS": str(self.connections)}
 
 
 MODES = {

@@ -21,6 +21,7 @@ from isn_controller.fabric.units import parse_rate
 from isn_lab.choices import (
     DEFAULT_BUFFER_KB,
     DEFAULT_MTU,
+    Interconnect,
     Paths,
     Ring,
     Switching,
@@ -57,6 +58,7 @@ FabricOption = Annotated[
     ),
 ]
 ReportOption = Annotated[Path | None, typer.Option(help="Write an HTML report here.")]
+_INTERCONNECT = "Their libraries send over fast links of their own, or over the fabric."
 
 
 def _emulated(
@@ -109,12 +111,16 @@ def run(
     seeds: SeedsOption = 3,
     seconds: Annotated[float, typer.Option(help="About how long a run lasts at full speed.")] = 4,
     ring: Annotated[
-        Ring, typer.Option(help="Rank order: every hop crosses leaves, or leaf by leaf.")
+        Ring, typer.Option(help="Every hop crosses leaves; leaf by leaf; or as SynCCL orders it.")
     ] = Ring.CROSSING,
     paths: Annotated[
         Paths,
         typer.Option(case_sensitive=False, help="How SynCCL's flows are held to their paths."),
     ] = Paths.STEER,
+    islands: Annotated[
+        Interconnect | None,
+        typer.Option(case_sensitive=False, help=f"Make two islands, Gloo and MPI. {_INTERCONNECT}"),
+    ] = None,
     tcp: TcpOption = Tcp.CUBIC,
     link_rate: RateOption = None,
     buffer_kb: BufferOption = DEFAULT_BUFFER_KB,
@@ -134,6 +140,8 @@ def run(
         raise InputError("give --workload or a command of your own, not both")
     if command and not shutil.which(command[0]):
         raise InputError(f"cannot run {command[0]}: no such program")
+    if islands and workload not in (None, Workload.ALLREDUCE):
+        raise InputError("--islands goes with the allreduce workload, or a command of your own")
     experiment = Experiment(
         _emulated(topology, link_rate, strategy, switching),
         command or workload or Workload.ALLREDUCE,
@@ -144,6 +152,7 @@ def run(
         LinkSettings(tcp.value, buffer_kb * 1000, mtu, switching),
         strategy,
         paths,
+        islands,
     )
     conduct_and_show(experiment, as_json, report)
 

@@ -6,15 +6,16 @@ from itertools import product
 
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.topology import Topology
-from isn_lab.choices import MODES, Paths, Ring, Switching, Workload
+from isn_lab.choices import MODES, Interconnect, Paths, Ring, Switching, Workload
 from isn_lab.results.run import Run, balance, is_cpu_bound, link_loads
 from isn_lab.testbed.adapt import one_switch
 from isn_lab.testbed.counters import peak_memory_bytes
+from isn_lab.testbed.crew import require_islands
 from isn_lab.testbed.network import LinkSettings, Network
 from isn_lab.testbed.sandbox import sandboxed
 from isn_lab.testbed.services import Services
 from isn_lab.trial import Outcome, Trial
-from isn_lab.workloads.catalogue import Schedule, rails, schedule
+from isn_lab.workloads.catalogue import Schedule, libraries, rails, schedule
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,13 @@ class Experiment:
     links: LinkSettings = field(default_factory=LinkSettings)
     strategy: str | None = None
     paths: Paths = Paths.STEER
+    islands: Interconnect | None = None
 
     @property
     def title(self) -> str:
         name = self.workload.value if isinstance(self.workload, Workload) else self.workload[0]
         routed = "routed " * (self.links.switching is Switching.ROUTED)
+        name += f" across islands ({self.islands.value} interconnect)" if self.islands else ""
         return f"{name} on {routed}{self.topology.name}"
 
 
@@ -41,8 +44,13 @@ def conduct(experiment: Experiment, progress: Callable[[str, int], None]) -> lis
     """Return the runs, by seed and mode. `progress` hears what is next, and how many are done."""
     fabric = Fabric(experiment.topology)
     nics = rails(fabric, experiment.ring)[0]
+    if experiment.islands:
+        require_islands()
+        libraries(fabric)  # too few hosts show before the lab is built
     if isinstance(experiment.workload, Workload):
-        plan = schedule(fabric, experiment.workload, experiment.ring, experiment.seconds)
+        plan = schedule(
+            fabric, experiment.workload, experiment.ring, experiment.seconds, experiment.islands
+        )
     else:
         plan = Schedule([], 1, float(fabric.graph.capacity_bps[fabric.graph.nic_link[nics]].sum()))
     runs: list[Run] = []
@@ -77,9 +85,10 @@ def _measure(
         yield f"{mode}, seed {seed}"
         outcomes = []
         for enforce in MODES[mode].enforce:
-            settings = {"ISN_ENFORCE": enforce, "SYNCCL_CONNECTIONS": str(MODES[mode].connections)}
+            settings = MODES[mode].environment(enforce)
+            settings["SYNCCL_RING"] = "fabric" if experiment.ring is Ring.FABRIC else "rank"
             settings |= {"ISN_PATHS": experiment.paths.value, "ISN_LAB_MODE": mode}
-            trial = Trial(network, services, settings)
+            trial = Trial(network, services, settings, experiment.islands)
             if isinstance(experiment.workload, Workload):
                 outcomes.append(trial.run_schedule(plan, seed))
             else:
@@ -118,5 +127,5 @@ def _run(
         link_load=loads,
         shares_bps=outcome.shares_bps or {},
         warmup_seconds=outcome.warmup_seconds,
-        **outcome.control,
+        **(outcome.census._asdict() if outcome.census else {}),
     )

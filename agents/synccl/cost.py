@@ -11,9 +11,9 @@ from synccl.net.wire import MAX_SLICE_BYTES
 
 #: Doubling is not planned by ISN, and holds a second copy of the buffer.
 MAX_DOUBLING_BYTES = 64 << 10
-#: A rank holds up to six chunks at once, so a large buffer takes at least this many.
-_MIN_CHUNKS, _ALWAYS_ALLOWED_BYTES = 8, 1 << 20
-_MIN_CHUNK_BYTES, _MAX_CHUNK_BYTES = 16 << 10, 64 << 20
+#: A rank holds several chunks at once, so a large buffer takes at least this many.
+_MIN_CHUNKS, _ALWAYS_ALLOWED_BYTES = 16, 1 << 20
+_MIN_CHUNK_BYTES, _MAX_CHUNK_BYTES = 16 << 10, 16 << 20
 #: Measurements are noisy, and ISN plans all of a ring's traffic. Islands must clearly beat it.
 _ISLANDS_MARGIN = 1.1
 _SLICE_SECONDS, _MIN_SLICE_BYTES = 0.001, 4 << 10

@@ -1,11 +1,11 @@
 """Measuring the cost model when a group forms. All ranks get the same figures: the slowest's."""
 
+import math
 import time
 from collections.abc import Callable
 
 import numpy as np
 
-from synccl.algorithms.across import cross
 from synccl.algorithms.doubling import Doubling
 from synccl.algorithms.hierarchy import Hierarchy
 from synccl.algorithms.ring import Ring
@@ -17,10 +17,10 @@ from synccl.reductions import reduction
 
 _FLOAT = np.dtype(np.float32)
 _SUM = reduction("sum", _FLOAT)
-_SMALL_BYTES, _FIRST_BYTES, _MAX_BYTES = 256, 64 << 10, 16 << 20
+_SMALL_BYTES, _FIRST_BYTES, _MAX_BYTES = 256, 64 << 10, 4 << 20
 #: A size is large enough to tell the bandwidth once it takes this long, and so many latencies.
 _LONG_SECONDS, _LONG_LATENCIES = 0.01, 8
-_CHUNKS, _REPEATS = 4, 3
+_CHUNKS, _REPEATS, _PATIENCE_SECONDS = 4, 3, 0.03
 
 #: Given a size in bytes, returns what to time.
 _Trial = Callable[[int], Callable[[], object]]
@@ -58,22 +58,25 @@ class Fitting:
 
     def _line(self, trial: _Trial, most: int = _MAX_BYTES) -> tuple[Line, int]:
         """Return the line through a small size and a large one, and the large one."""
-        latency, size = self._seconds(trial(_SMALL_BYTES)), _FIRST_BYTES
+        # The first run is slow for another reason: it connects, and lines the ranks up.
+        latency, size = self._seconds(trial(_SMALL_BYTES), math.inf), _FIRST_BYTES
         enough = max(_LONG_SECONDS, _LONG_LATENCIES * latency)
         while (seconds := self._seconds(trial(size))) < enough and size < most:
             size *= 4
         return Line(latency, max(seconds - latency, seconds / 10) / size), size
 
-    def _seconds(self, run: Callable[[], object]) -> float:
-        """Return the best of a few runs. The first also connects, and lines the ranks up."""
-        times = np.empty(_REPEATS)
-        for repeat in range(_REPEATS):
-            began = time.perf_counter()
+    def _seconds(self, run: Callable[[], object], patience: float = _PATIENCE_SECONDS) -> float:
+        """Return the best of a few runs, or of fewer if they are slow."""
+        times: list[float] = []
+        pattern = self._steps.pattern
+        while len(times) < _REPEATS and sum(times) < patience:
+            self._steps.pattern, began = pattern, time.perf_counter()
             run()
-            times[repeat] = time.perf_counter() - began
-        self._steps.pattern = Pattern.SMALL
-        self._doubling.all_reduce(times, reduction("max", times.dtype))
-        return float(times.min())
+            slowest = np.array([time.perf_counter() - began])
+            self._steps.pattern = Pattern.SMALL
+            self._doubling.all_reduce(slowest, reduction("max", slowest.dtype))
+            times.append(slowest.item())
+        return min(times)
 
     def _flat(self, algorithm: Doubling | Ring) -> _Trial:
         """A buffer on a device has to be staged for these."""
@@ -105,7 +108,7 @@ class Fitting:
         sharding = by_range(self._hierarchy.islands, self._steps.rank, size // 4, None)
         shard = _zeros(4 * sharding.shard_length)
         self._steps.pattern = Pattern.ACROSS
-        return lambda: cross(self._steps, self._ranks, shard, sharding.pieces, _SUM, True)
+        return lambda: self._hierarchy.across.cross(shard, sharding.pieces, _SUM, True)
 
 
 def _zeros(size: int) -> np.typing.NDArray[np.float32]:

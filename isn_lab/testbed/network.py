@@ -34,6 +34,7 @@ _HOST_SETTINGS = {
     "ipv4/tcp_no_metrics_save": 1,
     "ipv4/tcp_max_tw_buckets": 0,
 }
+MANAGEMENT_BRIDGE = "mgmt"
 _NO_IPV6 = "ipv6/conf/default/disable_ipv6"
 
 
@@ -119,10 +120,11 @@ class Network:
         used = [IPv4Address(address) for address in self.fabric.addresses]
         subnets = IPv4Network("198.18.0.0/15").subnets(new_prefix=24)
         subnet = next(subnet for subnet in subnets if not any(a in subnet for a in used))
-        lines = ["link add mgmt up type bridge", f"address add {subnet[1]}/24 dev mgmt"]
+        bridge = MANAGEMENT_BRIDGE
+        lines = [f"link add {bridge} up type bridge", f"address add {subnet[1]}/24 dev {bridge}"]
         for i, pid in enumerate(self.host_pids.values()):
             lines.append(f"link add m{i} type veth peer name {MANAGEMENT_NIC} netns {pid}")
-            lines.append(f"link set m{i} master mgmt up")
+            lines.append(f"link set m{i} master {bridge} up")
         run(["ip", "-batch", "-"], lines)
         for i, host in enumerate(self.host_pids):
             lines = [f"address add {subnet[i + 2]}/24 dev {MANAGEMENT_NIC}"]

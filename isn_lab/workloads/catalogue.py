@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from isn_controller.errors import InputError
 from isn_controller.fabric.fabric import Fabric
-from isn_lab.choices import Ring, Workload
+from isn_lab.choices import Interconnect, Ring, Workload
 from isn_lab.workloads.programs import Step
 
 HEAVY_WEIGHT = 3.0
@@ -67,15 +67,32 @@ def rails(fabric: Fabric, ring: Ring) -> list[list[int]]:
     for nics in ordered:
         if apart := [nic for nic in nics if pods(nic)[-1] != pods(nics[0])[-1]]:
             raise InputError(fabric.why_unreachable(nics[0], apart[0]))
-    return [deal(nics) if ring is Ring.CROSSING else nics for nics in ordered]
+    return [nics if ring is Ring.LEAF else deal(nics) for nics in ordered]
 
 
-def schedule(fabric: Fabric, workload: Workload, ring: Ring, seconds: float) -> Schedule:
+def libraries(fabric: Fabric) -> dict[int, str]:
+    """Return each NIC's library in a job of two islands: half of the hosts each, leaf by leaf."""
+    by_rail = rails(fabric, Ring.LEAF)
+    if min(map(len, by_rail)) < 4:
+        raise InputError(f"two islands need four hosts, and {fabric.topology.name} has fewer")
+    return {
+        nic: "gloo" if 2 * i < len(nics) else "mpi"
+        for nics in by_rail
+        for i, nic in enumerate(nics)
+    }
+
+
+def schedule(
+    fabric: Fabric, workload: Workload, ring: Ring, seconds: float, islands: Interconnect | None
+) -> Schedule:
     teams, line_bps = [], 0.0
     for nics in (by_rail := rails(fabric, ring)):
         rates = fabric.graph.capacity_bps[fabric.graph.nic_link[nics]].tolist()
         to_one = workload in (Workload.INCAST, Workload.TWO_JOBS)
         rate_bps = rates[0] if to_one else min(rates)
+        if islands is Interconnect.PRIVATE:
+            # Each way, the buffer crosses once, on the smaller island's NICs.
+            rate_bps *= len(nics) // 2 * 2 * (len(nics) - 1) / len(nics)
         teams += _teams(workload, nics, rate_bps, seconds)
         line_bps += rate_bps * (1 if to_one else len(nics))
     collective = workload in (Workload.ALLREDUCE, Workload.ALLTOALL)

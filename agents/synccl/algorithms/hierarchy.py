@@ -9,17 +9,18 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from synccl.algorithms.across import cross, sent_elements
+from synccl.algorithms.across import Across, sent_elements
 from synccl.algorithms.shards import Islands, Sharding, by_block, by_range
 from synccl.arrays import Array, DType
 from synccl.islands.interface import Buffer, Island
 from synccl.net.steps import Steps
 from synccl.net.wire import Pattern
 from synccl.reductions import Reduction
+from synccl.scratch import Scratch
 from synccl.worker import Worker
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ class IslandError(Exception):
 
 
 class _Chunk(NamedTuple):
+    number: int
     #: Elements of the buffer; or where it has a block for each rank, of each block.
     part: slice
     sharding: Sharding
@@ -44,6 +46,7 @@ class Hierarchy:
         self._steps, self._rank, self._ranks = steps, steps.rank, sum(map(len, islands))
         self._members = islands[self._island_of(steps.rank)]
         self._worker = Worker("synccl-island")
+        self._scratch, self.across = Scratch(island.empty), Across(steps, self._ranks)
 
     def inside(self, function: Callable[[], T]) -> T:
         """Run calls to the library in its thread."""
@@ -80,13 +83,13 @@ class Hierarchy:
         dtype = self.dtype_of(flat)
 
         def before(chunk: _Chunk) -> Buffer:
-            length = chunk.sharding.shard_length
-            if root not in self._members:
-                return self.island.empty(length, dtype)
-            self.island.broadcast(whole := self._padded(flat, chunk), self._members.index(root))
-            if root != self._rank:
-                self._store(flat, chunk.part, whole)
-            return whole[self._members.index(self._rank) * length :][:length]
+            shard = self._shard(chunk, dtype)
+            if root in self._members:
+                self.island.broadcast(whole := self._padded(flat, chunk), self._members.index(root))
+                if root != self._rank:
+                    self._store(flat, chunk.part, whole)
+                shard[:] = whole[self._members.index(self._rank) * len(shard) :][: len(shard)]
+            return shard
 
         def after(chunk: _Chunk, shard: Buffer) -> None:
             if root not in self._members:
@@ -108,7 +111,7 @@ class Hierarchy:
 
     def all_gather(self, out: Buffer, own: Buffer) -> None:
         def before(chunk: _Chunk) -> Buffer:
-            shard = self.island.empty(chunk.sharding.shard_length, self.dtype_of(own))
+            shard = self._shard(chunk, self.dtype_of(own))
             shard[: chunk.part.stop - chunk.part.start] = self._own(own[chunk.part])
             return shard
 
@@ -145,15 +148,19 @@ class Hierarchy:
 
         coming = deque(self._submit(partial(stage_out, chunk)) for chunk in chunks[:_AHEAD])
         going: deque[Future[None]] = deque()
-        for number, chunk in enumerate(chunks):
-            shard, pieces = steps.wait(coming.popleft()), chunk.sharding.pieces
+        for chunk in chunks:
+            shard, pieces, number = (
+                steps.wait(coming.popleft()),
+                chunk.sharding.pieces,
+                chunk.number,
+            )
             for later in chunks[number + _AHEAD : number + _AHEAD + 1]:
                 coming.append(self._submit(partial(stage_out, later)))
             if number == 0:
                 sent = sent_elements(self._rank, pieces, bool(reduction), spread)
                 scale = shard.itemsize * len(chunks)
                 steps.use(Pattern.ACROSS, {peer: count * scale for peer, count in sent.items()})
-            cross(steps, self._ranks, shard, pieces, reduction, spread)
+            self.across.cross(shard, pieces, reduction, spread)
             going.append(self._submit(partial(stage_in, chunk, shard)))
             while going and (going[0].done() or number == len(chunks) - 1):
                 steps.wait(going.popleft())
@@ -180,14 +187,14 @@ class Hierarchy:
 
     def _ranges(self, flat: Buffer, owning: int | None) -> list[_Chunk]:
         return [
-            _Chunk(part, by_range(self.islands, self._rank, part.stop - part.start, owning))
-            for part in self._parts(flat, 1, math.lcm(*map(len, self.islands)))
+            _Chunk(number, part, by_range(self.islands, self._rank, part.stop - part.start, owning))
+            for number, part in enumerate(self._parts(flat, 1, math.lcm(*map(len, self.islands))))
         ]
 
     def _blocks(self, block: Buffer) -> list[_Chunk]:
         return [
-            _Chunk(part, by_block(self.islands, self._rank, part.stop - part.start))
-            for part in self._parts(block, self._ranks, 1)
+            _Chunk(number, part, by_block(self.islands, self._rank, part.stop - part.start))
+            for number, part in enumerate(self._parts(block, self._ranks, 1))
         ]
 
     def _block_parts(self, chunk: _Chunk, block_length: int) -> list[tuple[slice, slice]]:
@@ -206,8 +213,12 @@ class Hierarchy:
         source = source[: part.stop - part.start]
         target[part] = self.island.to_host(source) if isinstance(target, np.ndarray) else source
 
-    def _all_shards(self, shard_length: int, dtype: DType) -> Any:
-        return self.island.empty(shard_length * len(self._members), dtype)
+    def _shard(self, chunk: _Chunk, dtype: DType) -> Buffer:
+        """The library's thread is done with a chunk before it starts on the third after it."""
+        return self._scratch.take(chunk.number % (_AHEAD + 1), chunk.sharding.shard_length, dtype)
+
+    def _all_shards(self, shard_length: int, dtype: DType) -> Buffer:
+        return self._scratch.take("whole", shard_length * len(self._members), dtype)
 
     def _padded(self, flat: Buffer, chunk: _Chunk) -> Buffer:
         """Return a chunk as equal shards. What lies beyond its end is never sent or stored."""
@@ -219,7 +230,7 @@ class Hierarchy:
         return whole
 
     def _reduced(self, whole: Buffer, chunk: _Chunk, reduction: Reduction) -> Buffer:
-        shard = self.island.empty(chunk.sharding.shard_length, self.dtype_of(whole))
+        shard = self._shard(chunk, self.dtype_of(whole))
         self.island.reduce_scatter(shard, whole, reduction.op.replace("average", "sum"))
         return shard
 

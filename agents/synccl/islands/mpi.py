@@ -8,13 +8,13 @@ import threading
 import time
 from collections.abc import Callable
 
-import numpy as np
 from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
 from synccl.arrays import Array, as_bytes, split
 from synccl.islands.interface import Island, Members
 from synccl.reductions import reduction
+from synccl.scratch import Scratch
 
 _MAX_NAP_SECONDS = 0.001
 #: Groups take turns, so that MPI need not support calls from several threads at once.
@@ -38,10 +38,10 @@ class MpiIsland(Island):
         with _turn:
             self._comm = world.Create_group(world.group.Incl(ranks))
         self._request: MPI.Request | None = None
-        self._closed = False
+        self._closed, self._scratch = False, Scratch()
 
     def reduce_scatter(self, out: Array, buffer: Array, op: str) -> None:
-        parts = np.empty_like(buffer)
+        parts = self._scratch.take("parts", len(buffer), buffer.dtype)
         self._complete(lambda: self._comm.Ialltoall(as_bytes(buffer), as_bytes(parts)))
         reduction(op, out.dtype).fold(split(parts, self.members.size), out)
 

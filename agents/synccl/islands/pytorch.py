@@ -14,6 +14,7 @@ import torch.distributed as dist
 from synccl.arrays import Array, DType
 from synccl.islands.interface import Island, Members
 from synccl.pytorch.tensors import fold, to_array, to_tensor, torch_type
+from synccl.scratch import Scratch
 
 _OPS = {"sum": "SUM", "product": "PRODUCT", "min": "MIN", "max": "MAX"}
 
@@ -43,7 +44,7 @@ class TorchIsland(Island):
             kind = torch.accelerator.current_accelerator().type
             self._device = torch.device(kind, index % torch.accelerator.device_count())
         timeout = timedelta(seconds=members.timeout)
-        self._store = self._meet(timeout)
+        self._scratch, self._store = Scratch(self.empty), self._meet(timeout)
         self._backend = self._create(timeout)
 
     def empty(self, count: int, dtype: DType) -> torch.Tensor:
@@ -60,7 +61,8 @@ class TorchIsland(Island):
 
     def reduce_scatter(self, out: torch.Tensor, buffer: torch.Tensor, op: str) -> None:
         if self._name == "gloo":  # its own is an all-reduce, which sends twice as much
-            self._backend.alltoall_base(parts := torch.empty_like(buffer), buffer, [], []).wait()
+            parts = self._scratch.take("parts", len(buffer), to_array(buffer).dtype)
+            self._backend.alltoall_base(parts, buffer, [], []).wait()
             fold(parts.view(self.members.size, -1), op, out)
         else:
             options = dist.ReduceScatterOptions()
@@ -68,7 +70,16 @@ class TorchIsland(Island):
             self._backend._reduce_scatter_base(out, buffer, options).wait()
 
     def all_gather(self, out: torch.Tensor, buffer: torch.Tensor) -> None:
-        self._backend._allgather_base(out, buffer).wait()
+        if self._name == "gloo":  # its own gathers into fresh memory, and copies from there
+            parts, own, backend = out.view(self.members.size, -1), self.members.rank, self._backend
+            others = [(own + step) % len(parts) for step in range(1, len(parts))]
+            works = [backend.recv([parts[other]], other, 0) for other in others]
+            works += [backend.send([buffer], other, 0) for other in others]
+            parts[own] = buffer
+            for work in works:
+                work.wait()
+        else:
+            self._backend._allgather_base(out, buffer).wait()
 
     def broadcast(self, buffer: torch.Tensor, root: int) -> None:
         options = dist.BroadcastOptions()

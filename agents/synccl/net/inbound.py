@@ -10,7 +10,7 @@ import numpy as np
 from synccl.arrays import Array, DType, as_bytes
 from synccl.net.wire import HEADER, HELLO, Header
 
-_MAX_LOW_WATER_BYTES = 32 << 10
+_MAX_LOW_WATER_BYTES = 512 << 10
 
 
 class PeerError(Exception):

@@ -19,8 +19,8 @@ _SIGNATURE = Struct("!QBB10sIQ")
 #: A packed `Signature`, then the other fields of `Header`.
 HEADER = Struct(f"!{_SIGNATURE.size}sIqQQI")
 _OPS = ["", *OPS]
-#: Enough slices to keep a pipeline full and to divide among connections; and one fits a cache.
-_SLICES, MAX_SLICE_BYTES = 32, 512 << 10
+#: Enough slices to keep a pipeline full and to divide among connections.
+_SLICES, MAX_SLICE_BYTES = 32, 2 << 20
 
 
 class Kind(IntEnum):

@@ -1,7 +1,6 @@
 """An island of the ranks that one mpirun started, through mpi4py, on host memory.
 
-MPI has no 16-bit floats, and its blocking calls spin on a core and never time out. So this moves
-bytes with the nonblocking collectives, and combines them itself.
+MPI's blocking calls spin on a core and never time out, so this uses the nonblocking ones.
 """
 
 import threading
@@ -11,10 +10,10 @@ from collections.abc import Callable
 from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
-from synccl.arrays import Array, as_bytes, split
-from synccl.islands.interface import Island, Members
+from synccl.arrays import Array, as_bytes
+from synccl.islands.interface import Members
+from synccl.islands.neighbours import RingIsland
 from synccl.reductions import reduction
-from synccl.scratch import Scratch
 
 _MAX_NAP_SECONDS = 0.001
 #: Groups take turns, so that MPI need not support calls from several threads at once.
@@ -23,7 +22,7 @@ _turn = threading.Lock()
 _abandoned: list[MPI.Request] = []
 
 
-class MpiIsland(Island):
+class MpiIsland(RingIsland):
     def __init__(self, members: Members) -> None:
         super().__init__(members)
         world = MPI.COMM_WORLD
@@ -37,37 +36,41 @@ class MpiIsland(Island):
             raise ValueError("MPI must be initialised for threads, as mpi4py does by default")
         with _turn:
             self._comm = world.Create_group(world.group.Incl(ranks))
-        self._request: MPI.Request | None = None
-        self._closed, self._scratch = False, Scratch()
+        self._requests: list[MPI.Request] = []
+        self._closed = False
 
-    def reduce_scatter(self, out: Array, buffer: Array, op: str) -> None:
-        parts = self._scratch.take("parts", len(buffer), buffer.dtype)
-        self._complete(lambda: self._comm.Ialltoall(as_bytes(buffer), as_bytes(parts)))
-        reduction(op, out.dtype).fold(split(parts, self.members.size), out)
+    def pass_round(self, outgoing: Array, incoming: Array) -> None:
+        self._complete(
+            lambda: [
+                self._comm.Irecv(as_bytes(incoming), self.left),
+                self._comm.Isend(as_bytes(outgoing), self.right),
+            ]
+        )
 
-    def all_gather(self, out: Array, buffer: Array) -> None:
-        self._complete(lambda: self._comm.Iallgather(as_bytes(buffer), as_bytes(out)))
+    def combine(self, op: str, a: Array, b: Array, out: Array) -> None:
+        reduction(op, out.dtype).combine(a, b, out)
 
     def broadcast(self, buffer: Array, root: int) -> None:
-        self._complete(lambda: self._comm.Ibcast(as_bytes(buffer), root))
+        self._complete(lambda: [self._comm.Ibcast(as_bytes(buffer), root)])
 
     def close(self) -> None:
         with _turn:
             self._closed = True
-            if self._request:
-                _abandoned.append(self._request)
+            if self._requests:
+                _abandoned.extend(self._requests)
                 set_abort_status(1)  # MPI_Finalize would wait for the rank that is gone
             elif not MPI.Is_finalized():
                 self._comm.Free()
 
-    def _complete(self, start: Callable[[], MPI.Request]) -> None:
+    def _complete(self, start: Callable[[], list[MPI.Request]]) -> None:
         """Poll, less often the longer it takes."""
-        began, request = time.monotonic(), None
+        began = time.monotonic()
         while True:
             with _turn:
                 if self._closed:
                     raise RuntimeError("the island is closed")
-                self._request = request = start() if request is None else request
-                if request.Test():
+                self._requests = self._requests or start()
+                if MPI.Request.Testall(self._requests):
+                    self._requests = []
                     return
             time.sleep(min((time.monotonic() - began) / 20, _MAX_NAP_SECONDS))

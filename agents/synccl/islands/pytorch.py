@@ -13,8 +13,8 @@ import torch.distributed as dist
 
 from synccl.arrays import Array, DType
 from synccl.islands.interface import Island, Members
-from synccl.pytorch.tensors import fold, to_array, to_tensor, torch_type
-from synccl.scratch import Scratch
+from synccl.islands.neighbours import RingIsland
+from synccl.pytorch.tensors import FUNCTIONS, to_array, to_tensor, torch_type
 
 _OPS = {"sum": "SUM", "product": "PRODUCT", "min": "MIN", "max": "MAX"}
 
@@ -44,7 +44,7 @@ class TorchIsland(Island):
             kind = torch.accelerator.current_accelerator().type
             self._device = torch.device(kind, index % torch.accelerator.device_count())
         timeout = timedelta(seconds=members.timeout)
-        self._scratch, self._store = Scratch(self.empty), self._meet(timeout)
+        self._store = self._meet(timeout)
         self._backend = self._create(timeout)
 
     def empty(self, count: int, dtype: DType) -> torch.Tensor:
@@ -60,26 +60,12 @@ class TorchIsland(Island):
         return isinstance(tensor, torch.Tensor) and tensor.device == self._device
 
     def reduce_scatter(self, out: torch.Tensor, buffer: torch.Tensor, op: str) -> None:
-        if self._name == "gloo":  # its own is an all-reduce, which sends twice as much
-            parts = self._scratch.take("parts", len(buffer), to_array(buffer).dtype)
-            self._backend.alltoall_base(parts, buffer, [], []).wait()
-            fold(parts.view(self.members.size, -1), op, out)
-        else:
-            options = dist.ReduceScatterOptions()
-            options.reduceOp = getattr(dist.ReduceOp, _OPS[op])
-            self._backend._reduce_scatter_base(out, buffer, options).wait()
+        options = dist.ReduceScatterOptions()
+        options.reduceOp = getattr(dist.ReduceOp, _OPS[op])
+        self._backend._reduce_scatter_base(out, buffer, options).wait()
 
     def all_gather(self, out: torch.Tensor, buffer: torch.Tensor) -> None:
-        if self._name == "gloo":  # its own gathers into fresh memory, and copies from there
-            parts, own, backend = out.view(self.members.size, -1), self.members.rank, self._backend
-            others = [(own + step) % len(parts) for step in range(1, len(parts))]
-            works = [backend.recv([parts[other]], other, 0) for other in others]
-            works += [backend.send([buffer], other, 0) for other in others]
-            parts[own] = buffer
-            for work in works:
-                work.wait()
-        else:
-            self._backend._allgather_base(out, buffer).wait()
+        self._backend._allgather_base(out, buffer).wait()
 
     def broadcast(self, buffer: torch.Tensor, root: int) -> None:
         options = dist.BroadcastOptions()
@@ -112,15 +98,26 @@ class TorchIsland(Island):
             facts.store, facts.group_rank, facts.group_size = place
             facts.timeout, facts.group_id = timeout, "synccl-island"
             return plugin.creator_fn(facts, None)
-        if self._name == "gloo":
-            gloo, interface = dist.ProcessGroupGloo, os.environ.get("GLOO_SOCKET_IFNAME")
-            if interface:
-                return gloo(*place, timeout)
-            options = gloo._Options()
-            options._devices, options._timeout = [gloo.create_device(self.members.address)], timeout
-            return gloo(*place, options)
         if not (kind := getattr(dist, f"ProcessGroup{self._name.upper()}", None)):
             raise ValueError(f"this build of PyTorch has no {self.members.library}")
         options = kind.Options()
         options._timeout = timeout
         return kind(*place, options)
+
+
+class GlooIsland(RingIsland, TorchIsland):
+    def pass_round(self, outgoing: torch.Tensor, incoming: torch.Tensor) -> None:
+        receiving = self._backend.recv([incoming], self.left, 0)
+        self._backend.send([outgoing], self.right, 0).wait()
+        receiving.wait()
+
+    def combine(self, op: str, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
+        FUNCTIONS[op](a, b, out=out)
+
+    def _create(self, timeout: timedelta) -> Any:
+        gloo, place = dist.ProcessGroupGloo, (self._store, self.members.rank, self.members.size)
+        if os.environ.get("GLOO_SOCKET_IFNAME"):
+            return gloo(*place, timeout)
+        options = gloo._Options()
+        options._devices, options._timeout = [gloo.create_device(self.members.address)], timeout
+        return gloo(*place, options)

@@ -10,7 +10,7 @@ import torch
 from synccl.arrays import BFLOAT16, Array, DType, named_type, type_name
 from synccl.reductions import Reduction, reduction
 
-_FUNCTIONS = {
+FUNCTIONS = {
     "sum": torch.add,
     "average": torch.add,
     "product": torch.mul,
@@ -56,13 +56,6 @@ def _wrap(array: Array) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def fold(parts: torch.Tensor, op: str, out: torch.Tensor) -> None:
-    """Combine a tensor's rows, in their order."""
-    _FUNCTIONS[op](parts[0], parts[1], out=out)
-    for part in parts[2:]:
-        _FUNCTIONS[op](out, part, out=out)
-
-
 @cache
 def tensor_reduction(op: str, dtype: Any) -> Reduction:
     """Return the reduction, with PyTorch's kernels for 16-bit floats, where NumPy's are slow."""
@@ -71,4 +64,4 @@ def tensor_reduction(op: str, dtype: Any) -> Reduction:
     plain = reduction(op, host_type)
     if dtype not in (torch.float16, torch.bfloat16):
         return plain
-    return Reduction(op, lambda a, b, out: _FUNCTIONS[op](_wrap(a), _wrap(b), out=_wrap(out)))
+    return Reduction(op, lambda a, b, out: FUNCTIONS[op](_wrap(a), _wrap(b), out=_wrap(out)))

@@ -158,6 +158,48 @@ def run(
 
 
 @app.command()
+def train(
+    topology: TopologyOption = "leaf-spine-8",
+    switching: FabricOption = Switching.OVS,
+    modes: Annotated[
+        str, typer.Option(help="The last also runs with an even batch.")
+    ] = "ecmp,lb,cc,isn",
+    speeds: Annotated[
+        str, typer.Option(help="Of the MPI island, where the Gloo island's is 1.")
+    ] = "1,0.75,0.5",
+    seeds: SeedsOption = 3,
+    steps: Annotated[int, typer.Option(min=1, max=1000, help="Timed, in each run.")] = 3,
+    step_seconds: Annotated[float, typer.Option(help="A step's compute, which is a wait.")] = 2,
+    islands: Annotated[
+        Interconnect, typer.Option(case_sensitive=False, help=_INTERCONNECT)
+    ] = Interconnect.PRIVATE,
+    link_rate: RateOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train with DDP across two islands of unequal speed, under several modes."""
+    from isn_controller.control.intents import check_range
+    from isn_lab.testbed.network import LinkSettings
+    from isn_lab.training.experiment import Training
+    from isn_lab.training.terminal import conduct_and_show
+
+    check_range("--step-seconds", step_seconds, 0.1, 60)
+    if "ideal" in (names := parse_modes(modes)):
+        raise InputError("`ideal` is always run, for the communication efficiency; leave it out")
+    try:
+        pairings = list(dict.fromkeys(map(float, speeds.split(","))))
+    except ValueError:
+        raise InputError(f"--speeds takes numbers like 1,0.5, not {speeds!r}") from None
+    for speed in pairings:
+        check_range("a speed", speed, 0.1, 10)
+    fabric, links = (
+        _emulated(topology, link_rate, None, switching),
+        LinkSettings(switching=switching),
+    )
+    training = Training(fabric, names, pairings, seeds, steps, step_seconds, islands, links)
+    conduct_and_show(training, as_json)
+
+
+@app.command()
 def up(
     folder: DirOption,
     topology: TopologyOption = "leaf-spine-8",

@@ -123,12 +123,12 @@ class Engine:
         elements = 0 if kind is Kind.ALL_TO_ALL else len(like)
         with self.operation(kind, "", like.dtype, root, elements):
             if kind is not Kind.ALL_TO_ALL:
-                agree(self._steps, self.size)
+                agree(self._steps, range(self.size))
             exchange(self._steps, _PATTERNS[kind], outgoing, incoming)
 
     def barrier(self) -> None:
         with self.operation(Kind.BARRIER):
-            agree(self._steps, self.size)
+            agree(self._steps, range(self.size))
             self._steps.finish()
 
     def post(self, sending: bool, flat: Array, peer: int | None, tag: int) -> "Future[int]":
@@ -261,8 +261,10 @@ class Engine:
             )
             self.algorithms[algorithm] += 1
             # Only a rank whose result depends on all others' data learns that they agree with it.
-            if root is not None or algorithm == "islands":
-                agree(steps, self.size)
+            if root is not None or (algorithm == "islands" and not len(source)):
+                agree(steps, range(self.size))
+            elif algorithm == "islands":
+                agree(steps, hierarchy.members)
             if algorithm == "islands":
                 steps.finish()  # a vendor's library may hang or crash on ranks that disagree
                 hierarchy.chunk_bytes = chunk_bytes

@@ -56,17 +56,22 @@ def _conduct_with_progress(experiment: Experiment) -> list[Run]:
         )
 
 
-def _print_table(experiment: Experiment, runs: list[Run]) -> None:
-    header, *rows = summary.table(runs)
+def draw(cells: list[list[str]]) -> None:
+    """Print a header and its rows, which start with a mode."""
+    header, *rows = cells
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for title in header:
         table.add_column(title, justify="left" if title == "mode" else "right", overflow="fold")
     for row in rows:
         table.add_row(*row, style="bold" if row[0] == "isn" else None)
+    out.print(table)
+
+
+def _print_table(experiment: Experiment, runs: list[Run]) -> None:
     seeds = f"median of {experiment.seeds} seeds" if experiment.seeds > 1 else "one seed"
     out.print(
         f"{experiment.title}: emulated, {experiment.links.congestion_control.upper()}, {seeds}"
     )
-    out.print(table)
+    draw(summary.table(runs))
     if verdict := summary.verdict(runs):
         out.print(verdict)

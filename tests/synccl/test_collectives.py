@@ -1,80 +1,138 @@
-"""Ranks as threads, over real sockets on loopback, with no agent."""
+"""Every operation against NumPy, by every algorithm. Islands are real Gloo groups."""
 
-import socket
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from synccl import CommunicationError, Communicator
-from tests.support.processes import eventually, free_port, started
+from synccl import BFLOAT16
+from synccl.arrays import narrow, widen
+from tests.support.processes import eventually
+from tests.support.ranks import each, group, ranks
+
+UFUNCS = {"sum": np.add, "product": np.multiply, "min": np.minimum, "max": np.maximum}
+UFUNCS |= {"average": np.add, "xor": np.bitwise_xor}
+TYPES = ["float32", "float64", "float16", "int64", "int32", "int16", "int8", "uint8", "bool"]
+GROUPS = [
+    ("-", "auto"),
+    ("--", "auto"),
+    ("aab-b", "auto"),
+    *(("-" * size, name) for size in (2, 3, 4, 5) for name in ("ring", "doubling")),
+    *((islands, "islands") for islands in ("aa", "--", "aab", "abab", "ababb", "aa-bb", "aaaa-")),
+]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def no_agent(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ISN_AGENT", str(tmp_path_factory.mktemp("none") / "absent.sock"))
-        yield
+@pytest.fixture(scope="module", params=GROUPS, ids=" ".join)
+def comms(request):
+    islands, algorithm = request.param
+    options = {"chunk_kb": 24} if algorithm == "islands" else {}
+    with group(islands, algorithm=algorithm, connections=1 + len(islands) % 2, **options) as made:
+        yield made
+        used = made[0].statistics().algorithms
+    assert algorithm == "auto" or used[algorithm]
 
 
-def ranks(size, program, timeout=20, **options):
-    """Return each rank's result, or its CommunicationError."""
-    rendezvous = f"127.0.0.1:{free_port()}"
-
-    def main(rank):
-        try:
-            with Communicator(rank, size, rendezvous, timeout=timeout, **options) as comm:
-                return program(comm)
-        except CommunicationError as error:
-            return error
-
-    with ThreadPoolExecutor(size) as pool:
-        return list(pool.map(main, range(size)))
+def same(found, right):
+    return (found.shape, found.dtype) == (right.shape, right.dtype) and np.array_equal(
+        widen(np.ascontiguousarray(found)), widen(np.ascontiguousarray(right))
+    )
 
 
-@settings(max_examples=40)
+def copy(array, strided):
+    return np.repeat(array[..., None], 2, -1)[..., 0] if strided else array.copy()
+
+
+@settings(max_examples=12)
 @given(
-    st.integers(1, 5),
-    st.sampled_from([0, 1, 3, 1000, 40_001]),
-    st.sampled_from(["float32", "float64", "int64", "int16", "complex64"]),
-    st.sampled_from([1, 3]),
+    st.sampled_from([0, 1, 3, 1000, 7001]),
+    st.sampled_from([*map(np.dtype, [*TYPES, "complex64"]), BFLOAT16]),
+    st.sampled_from(list(UFUNCS)),
     st.booleans(),
+    st.integers(0, 4),
 )
-def test_operations_match_numpy(size, length, dtype, connections, strided):
-    data = np.random.default_rng(length).integers(-99, 99, (size, size, length, 2)).astype(dtype)
-    data = data[..., 0] if strided else data[..., 0].copy()
-    original = data.copy()
+def test_operations_match_numpy(comms, length, dtype, op, strided, root):
+    size, root = len(comms), root % len(comms)
+    if dtype.kind in {"average": "biu", "xor": "fcV", "min": "c", "max": "c"}.get(op, ""):
+        op = "sum"
+    low = 0 if dtype.kind in "bu" else -3  # products of five of these are exact in every type
+    data = narrow(np.random.default_rng(length).integers(low, 4, (size, size, length)), dtype)
+    total = reduce(UFUNCS[op], widen(data))
+    total = narrow(total / size if op == "average" else total, dtype)
 
     def program(comm):
-        mine = data[comm.rank]
-        moved = comm.all_to_all(mine), comm.gather(mine, root=size - 1)
+        own, is_root = data[comm.rank], comm.rank == root
+        given = copy(own, strided)
+        right = [
+            same(comm.all_gather(given), data),
+            same(comm.reduce_scatter(given, op), total[comm.rank, None]),
+            same(comm.all_to_all(given), data[:, comm.rank]),
+            same(comm.gather(given, root), data) if is_root else not comm.gather(given, root),
+            same(comm.scatter(given, root, out=own[0].copy()), data[root, comm.rank]),
+            same(given, own),
+            (comm.reduce(given, root, op) is given) == is_root,
+            same(given, total if is_root else own),
+            same(comm.broadcast(copy(own, strided), root), data[root]),
+            comm.all_reduce(given := copy(own, strided), op) is given and same(given, total),
+        ]
         comm.barrier()
-        assert comm.all_reduce(mine) is mine
-        return moved
+        return right
 
-    for rank, (exchanged, gathered) in enumerate(ranks(size, program, connections=connections)):
-        assert np.array_equal(exchanged, original[:, rank])
-        assert np.array_equal(gathered, original) if rank == size - 1 else gathered is None
-        assert np.array_equal(data[rank], original.sum(axis=0))
+    assert each(program, comms) == [[True] * 10] * size
 
 
-def test_large_sums_are_bit_identical_on_all_ranks():
-    data = np.random.default_rng(0).standard_normal((3, 6_000_001)).astype(np.float32)
-    results = ranks(3, lambda comm: comm.all_reduce(data[comm.rank].copy()), connections=2)
-    assert results[0].tobytes() == results[1].tobytes() == results[2].tobytes()
-    assert np.allclose(results[0], data.sum(axis=0), atol=1e-5)
+@settings(max_examples=3)
+@given(st.lists(st.sampled_from([0, 1, 5, 3000]), min_size=25, max_size=25), st.booleans())
+def test_an_uneven_all_to_all(comms, counts, told):
+    size = len(comms)
+    rows = np.reshape(counts, (5, 5))[:size, :size]
 
+    def part(sender, receiver):
+        return np.arange(rows[sender, receiver] * 2).reshape(-1, 2) * 100 + 10 * sender + receiver
 
-def test_a_rank_may_run_ahead_and_leave():
     def program(comm):
-        return [comm.gather(np.full(5000, turn + comm.rank)) for turn in range(20)]
+        outgoing = np.concatenate([part(comm.rank, other) for other in range(size)])
+        expected = rows[:, comm.rank] if told else None
+        return comm.all_to_all(outgoing, send_counts=rows[comm.rank], receive_counts=expected)
 
-    gathered = ranks(3, program, connections=4)[0]
-    assert [result[:, -1].tolist() for result in gathered] == [[t, t + 1, t + 2] for t in range(20)]
+    for rank, found in enumerate(each(program, comms)):
+        assert same(found, np.concatenate([part(other, rank) for other in range(size)]))
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("float32"), BFLOAT16], ids=["float32", "bfloat16"])
+def test_rounded_results_are_bit_identical_on_all_ranks(comms, dtype):
+    data = narrow(np.random.default_rng(0).standard_normal((len(comms), 100_003)), dtype)
+    results = each(lambda comm: comm.all_reduce(data[comm.rank].copy(), "average"), comms)
+    assert len({result.tobytes() for result in results}) == 1
+    error = np.abs(widen(results[0]) - widen(data).mean(axis=0)).max()
+    assert error < (0.03 if dtype == BFLOAT16 else 1e-6)
+
+
+def test_all_gather_and_reduce_scatter_work_in_place(comms):
+    data = np.random.default_rng(0).integers(0, 9, (len(comms), len(comms), 9001))
+
+    def program(comm):
+        whole = data[comm.rank].copy()
+        comm.reduce_scatter(whole, out=whole[comm.rank, None])
+        return comm.all_gather(whole[comm.rank], out=whole)
+
+    assert all(same(found, data.sum(axis=0)) for found in each(program, comms))
+
+
+def test_bfloat16_rounds_as_pytorch_does():
+    bits = np.random.default_rng(0).integers(0, 1 << 32, 100_000, np.uint32)
+    values = np.concatenate([bits, bits & 0xFFFF8000]).view(np.float32)  # the latter are ties
+    right = torch.from_numpy(values).bfloat16().float().numpy()
+    with np.errstate(invalid="ignore"):
+        assert np.array_equal(widen(narrow(values, BFLOAT16)), right, equal_nan=True)
+
+
+def test_buffers_larger_than_the_sockets_hold():
+    data = np.random.default_rng(0).integers(0, 99, (3, 6_000_001), np.int32)
+    results = ranks(3, lambda comm: comm.all_reduce(data[comm.rank].copy()), connections=2)
+    assert all(same(result, data.sum(axis=0, dtype=np.int32)) for result in results)
 
 
 def test_nobody_leaves_a_barrier_before_all_have_come():
@@ -89,73 +147,55 @@ def test_nobody_leaves_a_barrier_before_all_have_come():
     assert ranks(5, program) == [5] * 5
 
 
-def test_ranks_that_disagree_are_named():
-    errors = ranks(2, lambda comm: comm.all_reduce(np.zeros(100 + comm.rank, np.float32)))
-    assert all(isinstance(error, CommunicationError) for error in errors)
-    assert any("called all_reduce (sum) of 10" in str(error) for error in errors)
-
-
-@pytest.mark.parametrize(
-    ("how", "cause"), [("crash", "went away"), ("hang", "was silent for 0.5 s")]
-)
-def test_a_lost_peer_is_named(how, cause):
-    failed = threading.Event()
+def test_started_operations_keep_their_order_and_do_not_hold_the_caller():
+    started = []
 
     def program(comm):
-        comm.gather(np.zeros(10))
-        if comm.rank == 0:
-            try:
-                return comm.gather(np.zeros(10))
-            finally:
-                failed.set()
-        if how == "hang":
-            failed.wait(10)
-        raise CommunicationError("planted")
+        eventually(lambda: len(started) == comm.rank)  # rank 1 starts only after rank 0 returned
+        array = np.full(50_000, comm.rank + 1.0)
+        handles = [comm.start(comm.all_reduce, array), comm.start(comm.all_gather, array)]
+        assert comm.rank or not handles[0].done()
+        started.append(handles)
+        comm.all_reduce(array, "product")
+        return handles[1].result()[:, -1].tolist(), array[0]
 
-    assert f"rank 1 {cause}" in str(ranks(2, program, timeout=0.5)[0])
+    assert ranks(2, program) == [([3, 3], 9)] * 2
 
 
-def test_a_rank_that_never_comes_is_named():
-    with pytest.raises(CommunicationError, match=r"ranks \[1, 2\] did not arrive"):
-        Communicator(0, 3, f"127.0.0.1:{free_port()}", timeout=0.2)
-
-
-def test_a_stray_connection_is_not_taken_for_a_rank():
-    ports = [free_port(), free_port()]
-
+def test_sub_groups_keep_their_islands():
     def program(comm):
-        comm.barrier()
-        with socket.create_connection(("127.0.0.1", ports[0])) as stray:
-            stray.sendall(bytes(200))
-            return comm.all_reduce(np.ones(50_000)).tolist()
+        if not (part := comm.split(None if comm.rank == 1 else comm.rank // 4, -comm.rank)):
+            return None
+        with part:
+            members = part.all_gather(np.array(comm.rank)).tolist()
+            return part.rank, members, "island gloo:a: ranks 1, 2" in part.explain(8)
 
-    assert ranks(2, program, ports=ports) == [[2.0] * 50_000] * 2
+    whole = [3, 2, 0]
+    assert ranks("aaabb", program, algorithm="islands") == [
+        (2, whole, True),
+        None,
+        (1, whole, True),
+        (0, whole, True),
+        (0, [4], False),
+    ]
 
 
 def test_bad_arguments_are_refused_and_leave_the_group_usable():
     def program(comm):
-        with pytest.raises(TypeError, match="NumPy array of numbers"):
-            comm.all_reduce([1, 2])
-        with pytest.raises(ValueError, match="does not split into 2"):
-            comm.all_to_all(np.zeros(3))
-        with pytest.raises(ValueError, match="overlap"):
-            comm.all_to_all(same := np.zeros(4), out=same)
+        frozen = np.broadcast_to(1.0, 4)
+        for error, cause, call in [
+            (TypeError, "NumPy array of numbers", lambda: comm.all_reduce([1, 2])),
+            (TypeError, "no average of int64", lambda: comm.all_reduce(np.arange(2), "average")),
+            (ValueError, "unknown op 'mean'", lambda: comm.all_reduce(np.ones(2), "mean")),
+            (ValueError, "read-only", lambda: comm.all_reduce(frozen)),
+            (ValueError, "does not split into 2", lambda: comm.reduce_scatter(np.zeros(3))),
+            (ValueError, "do not divide", lambda: comm.all_to_all(frozen, send_counts=[1, 2])),
+            (ValueError, "overlap", lambda: comm.all_to_all(both := np.zeros(4), out=both)),
+            (ValueError, "root 2 is not", lambda: comm.broadcast(np.zeros(3), 2)),
+            (ValueError, "not another of these", lambda: comm.send(frozen, comm.rank)),
+        ]:
+            with pytest.raises(error, match=cause):
+                call()
         return comm.all_reduce(np.ones(1)).item()
 
     assert ranks(2, program) == [2, 2]
-
-
-@pytest.mark.parametrize("ending", ["", "with comm: sys.exit()"])
-def test_a_rank_that_is_done_may_exit_while_others_work(ending):
-    rendezvous = f"127.0.0.1:{free_port()}"
-    script = f"import numpy, synccl, sys\ncomm = synccl.Communicator(1, 3, '{rendezvous}')\n"
-    script += f"comm.gather(numpy.ones(5))\n{ending}"
-    with started("python", "-c", script) as early, ThreadPoolExecutor() as pool:
-
-        def gather(rank):
-            with Communicator(rank, 3, rendezvous, timeout=20) as comm:
-                assert early.wait(20) == 0
-                time.sleep(rank / 10)
-                return comm.gather(np.ones(5))
-
-        assert next(pool.map(gather, (0, 2))).sum() == 15

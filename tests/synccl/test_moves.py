@@ -20,7 +20,7 @@ class RestlessAgent:
         self.server = socket.socket(socket.AF_UNIX)
         self.server.bind(str(path))
         self.server.listen()
-        self.taken, self.squatter = set(), socket.create_server(("127.0.0.1", 0))
+        self.taken, self.squatter = set(), socket.create_server(("127.0.0.2", 0))
         threading.Thread(target=self.accept, daemon=True).start()
 
     def accept(self):
@@ -34,6 +34,7 @@ class RestlessAgent:
         rng, intents, unread = random.Random(0), {}, b""
         sock.settimeout(0.01)
         with sock, suppress(OSError):
+            sock.sendall(b'{"version": 1}\n')
             while True:
                 with suppress(TimeoutError):
                     *lines, unread = (unread + sock.recv(1 << 16)).split(b"\n")
@@ -53,7 +54,7 @@ class RestlessAgent:
             *rng.sample(range(61_000, 65_000), 6),
         ]
         ports = rng.sample(choices, rng.randint(1, 3))
-        if not self.taken:
+        if not self.taken and intent["src"] == "127.0.0.2":
             ports = [self.squatter.getsockname()[1]]
         stripes = [{"src_port": p, "share": 1 / len(ports), "payload_bps": None} for p in ports]
         return {"id": intent["id"], "state": "confirmed", "reason": "", "stripes": stripes}
@@ -66,13 +67,14 @@ def test_results_are_right_however_often_connections_move(tmp_path, monkeypatch,
     pattern = np.arange(600_000)
 
     def rank(number):
-        with Communicator(number, 3, meeting, connections=connections, timeout=30) as comm:
+        options = {"address": f"127.0.0.{2 + number}", "connections": connections, "timeout": 30}
+        with Communicator(number, 3, meeting, **options) as comm:
             ports, turn = set(), 0
             while comm.all_reduce(np.array([len(ports) < 30]).astype(int))[0]:
                 assert (comm.all_reduce(pattern + number + turn) == 3 * (pattern + turn + 1)).all()
                 parts = comm.all_to_all(pattern + number).reshape(3, -1)
                 assert (parts == pattern.reshape(3, -1)[number] + np.arange(3)[:, None]).all()
-                channels = comm._transport._channels.values()
+                channels = comm._engine.transport._channels.values()
                 ports |= {out.sock.getsockname()[1] for channel in channels for out in channel}
                 assert (turn := turn + 1) < 2000
             assert comm.statistics().received_bytes > turn * pattern.nbytes

@@ -12,19 +12,20 @@ from synccl.reductions import Reduction
 _NOTHING = np.empty(0, np.uint8)
 
 
-def agree(steps: Steps, size: int) -> None:
-    """Keep the next step from finishing until every rank has begun the same operation."""
+def agree(steps: Steps, ranks: Sequence[int]) -> None:
+    """Keep the next step from finishing until these ranks have begun the same operation."""
+    size, at = len(ranks), ranks.index(steps.rank)
     rounds, heard, told = (size - 1).bit_length(), set(), 0
 
     def go_on(heard_in: int, *_: object) -> None:
         nonlocal told
         heard.add(heard_in)
         while told < rounds and told - 1 in heard:
-            steps.send_signature((steps.rank + 2**told) % size, -1 - told)
+            steps.send_signature(ranks[(at + 2**told) % size], -1 - told)
             told += 1
 
     for turn in range(rounds):
-        behind = (steps.rank - 2**turn) % size
+        behind = ranks[(at - 2**turn) % size]
         steps.expect(behind, -1 - turn, _NOTHING, partial(go_on, turn))
     go_on(-1)
 

@@ -44,7 +44,7 @@ class Hierarchy:
     def __init__(self, steps: Steps, islands: Islands, island: Island) -> None:
         self.islands, self.island, self.chunk_bytes = islands, island, 0
         self._steps, self._rank, self._ranks = steps, steps.rank, sum(map(len, islands))
-        self._members = islands[self._island_of(steps.rank)]
+        self.members = islands[self._island_of(steps.rank)]
         self._worker = Worker("synccl-island")
         self._scratch, self.across = Scratch(island.empty), Across(steps, self._ranks)
 
@@ -66,7 +66,7 @@ class Hierarchy:
 
     def reduce(self, flat: Buffer, reduction: Reduction, root: int) -> None:
         def after(chunk: _Chunk, shard: Buffer) -> None:
-            if root in self._members:
+            if root in self.members:
                 whole = self._gathered(shard)
                 if root == self._rank:
                     self._store(flat, chunk.part, whole)
@@ -84,15 +84,15 @@ class Hierarchy:
 
         def before(chunk: _Chunk) -> Buffer:
             shard = self._shard(chunk, dtype)
-            if root in self._members:
-                self.island.broadcast(whole := self._padded(flat, chunk), self._members.index(root))
+            if root in self.members:
+                self.island.broadcast(whole := self._padded(flat, chunk), self.members.index(root))
                 if root != self._rank:
                     self._store(flat, chunk.part, whole)
-                shard[:] = whole[self._members.index(self._rank) * len(shard) :][: len(shard)]
+                shard[:] = whole[self.members.index(self._rank) * len(shard) :][: len(shard)]
             return shard
 
         def after(chunk: _Chunk, shard: Buffer) -> None:
-            if root not in self._members:
+            if root not in self.members:
                 self._store(flat, chunk.part, self._gathered(shard))
 
         self._pipeline(self._ranges(flat, self._island_of(root)), before, after, None)
@@ -218,12 +218,12 @@ class Hierarchy:
         return self._scratch.take(chunk.number % (_AHEAD + 1), chunk.sharding.shard_length, dtype)
 
     def _all_shards(self, shard_length: int, dtype: DType) -> Buffer:
-        return self._scratch.take("whole", shard_length * len(self._members), dtype)
+        return self._scratch.take("whole", shard_length * len(self.members), dtype)
 
     def _padded(self, flat: Buffer, chunk: _Chunk) -> Buffer:
         """Return a chunk as equal shards. What lies beyond its end is never sent or stored."""
         data = self._own(flat[chunk.part])
-        if len(data) % len(self._members) == 0:
+        if len(data) % len(self.members) == 0:
             return data
         whole = self._all_shards(chunk.sharding.shard_length, self.dtype_of(flat))
         whole[: len(data)] = data

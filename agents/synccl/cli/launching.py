@@ -25,15 +25,17 @@ _LAUNCHERS = (
 _LINGER_SECONDS = 10
 
 
-def joined(environment: Mapping[str, str], first: int, size: int, master: str) -> dict[str, str]:
+def joined(
+    environment: Mapping[str, str], first: int, size: int, rendezvous: str
+) -> dict[str, str]:
     """Return a launcher's environment, with its ranks numbered from `first` in a larger job."""
-    host, port = parse_address(master)
+    host, port = parse_address(rendezvous)
     whole_number("--world-size", size, 1, MAX_RANKS)
     own, local = next((pair for pair in _LAUNCHERS if pair[0] in environment), ("", ""))
     if (rank := first + whole_number(own, environment.get(own, 0), 0, MAX_RANKS)) >= size:
         raise ValueError(f"this process would be rank {rank}, and --world-size is {size}")
     return {
-        "ISN_JOB": master,
+        "ISN_JOB": rendezvous,
         **environment,
         "RANK": str(rank),
         "WORLD_SIZE": str(size),
@@ -48,18 +50,26 @@ def joined(environment: Mapping[str, str], first: int, size: int, master: str) -
 def run_here(ranks: int, island: str, launcher: str | None, arguments: list[str]) -> int:
     """Run `synccl ARGUMENTS` as each rank of a job on loopback, and return the worst status."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        master = f"127.0.0.1:{probe.getsockname()[1]}"
+        rendezvous = f"127.0.0.1:{probe.getsockname()[1]}"
     synccl = [sys.executable, "-m", "synccl"]
     launcher = launcher or ("mpirun --oversubscribe -n" if library_of(island) == "mpi" else "")
     if launcher:
         if not shutil.which((words := shlex.split(launcher))[0]):
             raise ValueError(f"cannot run {words[0]}: no such program")
-        join = ["join", "--first-rank=0", f"--world-size={ranks}", f"--master={master}", "--"]
+        join = [
+            "join",
+            "--first-rank=0",
+            f"--world-size={ranks}",
+            f"--rendezvous={rendezvous}",
+            "--",
+        ]
         return subprocess.call([*words, str(ranks), *synccl, *join, *synccl, *arguments])
     with ExitStack() as stack:
         processes = []
         for rank in map(str, range(ranks)):
-            environment = joined({**os.environ, "RANK": rank, "LOCAL_RANK": rank}, 0, ranks, master)
+            environment = joined(
+                {**os.environ, "RANK": rank, "LOCAL_RANK": rank}, 0, ranks, rendezvous
+            )
             processes.append(subprocess.Popen([*synccl, *arguments], env=environment))
             stack.enter_context(processes[-1])
             stack.callback(processes[-1].kill)

@@ -68,11 +68,11 @@ def join(
     command: Annotated[list[str], typer.Argument(help="A Python script, or any program.")],
     first_rank: Annotated[int, typer.Option(min=0, help="Of this launcher's processes.")],
     world_size: Annotated[int, typer.Option(help="All launchers' processes together.")],
-    master: Annotated[str, typer.Option(help="A free HOST:PORT on the host of rank 0.")],
+    rendezvous: Annotated[str, typer.Option(help="A free HOST:PORT on the host of rank 0.")],
 ) -> None:
     """Under torchrun, mpirun or srun: run a command as a rank of a job that they share."""
     with _errors():
-        environment = joined(os.environ, first_rank, world_size, master)
+        environment = joined(os.environ, first_rank, world_size, rendezvous)
         command = [sys.executable, *command] if command[0].endswith(".py") else command
         try:
             os.execvpe(command[0], command, environment)

@@ -81,7 +81,7 @@ class Watch:
         with self._lock:
             roll = self._tally() if self._rank == 0 else self._roll
             if roll is None:
-                return "rank 0 does not answer" if 0 in self._lines else ""
+                return "rank 0 did not answer" if 0 in self._lines else ""
         present = {rank for _, _, ranks in roll for rank in ranks}
         if mute := set(range(self._size)) - present - self.departures.keys():
             return f"{ranks_text(mute)} did not answer"

@@ -1,0 +1,1 @@
+"""`isn-lab train`: data-parallel training on two islands of unequal speed."""

@@ -1,0 +1,207 @@
+"""A rank of the mixed job in test_pytorch.py. It names SynCCL only as a backend, until `unequal`.
+
+Rank 0 prints each check's outcome on all ranks, as JSON.
+"""
+
+import copy
+import json
+import os
+import random
+import time
+import traceback
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+dist.init_process_group("synccl", timeout=timedelta(seconds=60))
+RANK, SIZE = dist.get_rank(), dist.get_world_size()
+GLOO = dist.new_group(backend="gloo", timeout=timedelta(seconds=60))
+torch.manual_seed(0)
+INPUTS, TARGETS = torch.randn(24 * SIZE + 2, 30), torch.randn(24 * SIZE + 2, 3)
+LAYERS = [torch.nn.Linear(30, 501), torch.nn.Tanh(), torch.nn.Linear(501, 3)]
+BATCHES = torch.arange(24 * SIZE).split(6 * SIZE)
+
+
+def new_model():
+    return copy.deepcopy(torch.nn.Sequential(*LAYERS))
+
+
+def loss(model, rows):
+    return torch.nn.functional.mse_loss(model(INPUTS[rows]), TARGETS[rows])
+
+
+def train(model, batches, optimiser=None):
+    optimiser = optimiser or torch.optim.SGD(model.parameters(), 0.02, momentum=0.9)
+    for rows in batches:
+        optimiser.zero_grad()
+        loss(model, rows).backward()
+        optimiser.step()
+    return list(model.parameters())
+
+
+def own(batches):
+    return [batch[RANK::SIZE] for batch in batches]
+
+
+def check(weights, batches=BATCHES):
+    for found, right, first in zip(
+        weights, train(new_model(), batches), new_model().parameters(), strict=True
+    ):
+        assert (found - right).abs().max() < 1e-6 < 1e-3 < (first - right).abs().max()
+        dist.all_gather(copies := [found.clone() for _ in range(SIZE)], found.detach(), GLOO)
+        assert all(torch.equal(each, found) for each in copies)
+
+
+def islands():
+    text = dist.group.WORLD.explain(1 << 20)
+    assert "island gloo:127.0.0.1: ranks 0, 1" in text and ": ranks 2, 3" in text, text
+    assert "island mpi" in text and "islands in chunks" in text
+
+
+def ddp():
+    model = new_model()
+    model[0].bias.data += RANK  # DDP starts from rank 0's
+    check(train(DistributedDataParallel(model, bucket_cap_mb=0.01), own(BATCHES)))
+
+
+def fsdp():
+    from torch.distributed.fsdp import fully_shard
+
+    model = new_model()
+    for module in (model[0], model[2], model):
+        fully_shard(module)
+    check([weights.full_tensor() for weights in train(model, own(BATCHES))])
+
+
+def zero():
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    model = DistributedDataParallel(new_model())
+    optimiser = ZeroRedundancyOptimizer(model.parameters(), torch.optim.SGD, lr=0.02, momentum=0.9)
+    check(train(model, own(BATCHES), optimiser))
+
+
+def unequal():
+    """Ranks draw batches ahead by different amounts, and the last batch is too short for all."""
+    from synccl.pytorch import BalancedSampler, weighted_hook
+
+    sampler = BalancedSampler(INPUTS, 4 * SIZE, shuffle=False, interval=2, limit=6)
+    model = DistributedDataParallel(new_model(), bucket_cap_mb=0.01)
+    model.register_comm_hook(sampler, weighted_hook)
+
+    def batches():
+        drawn = []
+        for rows in sampler:
+            drawn.append(rows)
+            while len(drawn) > RANK % 2:
+                time.sleep(0.03 * len(drawn[0]) * (RANK == 3))
+                yield drawn.pop(0)
+        yield from drawn
+
+    check(train(model, batches()), torch.arange(len(INPUTS)).split(4 * SIZE))
+    assert sampler.batch_sizes[3] <= 2 and max(sampler.batch_sizes) <= 6, sampler.batch_sizes
+
+
+def operations():
+    """Seeded cases, each run on both backends."""
+    rng = random.Random(0)
+    types = [torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int64, torch.int8]
+    ops = [dist.ReduceOp.SUM, dist.ReduceOp.PRODUCT, dist.ReduceOp.MIN, dist.ReduceOp.MAX]
+    for case in range(12):
+        length, root, op = rng.choice([0, 1, 7, 5003]), rng.randrange(SIZE), rng.choice(ops)
+        generator = torch.Generator().manual_seed(100 * case + RANK)
+        data = torch.randint(-3, 4, (SIZE, length), generator=generator).to(types[case % 6])
+        found = run_all(data, root, op, None, strided=case % 4 < 2, waited=case % 3 == 0)
+        for name, right in run_all(data, root, op, GLOO, strided=False, waited=True).items():
+            assert torch.equal(found[name], right), (name, case)
+
+
+def run_all(data, root, op, group, strided, waited):
+    def fresh(like):
+        return torch.stack([like, like], -1)[..., 0] if strided else like.clone()
+
+    def rows(whole):
+        return list(whole) if root == RANK else None
+
+    names = ["all_reduce", "reduce", "broadcast", "listed", "all_to_all", "gather"]
+    out = {name: fresh(data) for name in names} | {"all_gather": fresh(data.flatten())}
+    out |= {name: fresh(data[0]) for name in ("reduce_scatter", "scatter")}
+    how = {"group": group, "async_op": not waited}
+    works = [
+        dist.all_reduce(out["all_reduce"], op, **how),
+        dist.reduce(out["reduce"], root, op, **how),
+        dist.broadcast(out["broadcast"], root, **how),
+        dist.all_gather(list(out["listed"]), fresh(data[1]), **how),
+        dist.all_gather_single(out["all_gather"], fresh(data[1]), **how),
+        dist.reduce_scatter_single(out["reduce_scatter"], fresh(data.flatten()), op, **how),
+        dist.all_to_all_single(out["all_to_all"], fresh(data), **how),
+        dist.gather(fresh(data[1]), rows(out["gather"]), root, **how),
+        dist.scatter(out["scatter"], rows(fresh(data)), root, **how),
+    ]
+    for work in filter(None, works):
+        work.wait()
+    return {name: each for name, each in out.items() if name != "reduce" or root == RANK}
+
+
+def uneven_and_point_to_point():
+    sent = torch.cat([torch.full((RANK + other,), 10.0 * RANK + other) for other in range(SIZE)])
+    right = torch.cat([torch.full((RANK + other,), 10.0 * other + RANK) for other in range(SIZE)])
+    counts = [RANK + other for other in range(SIZE)]
+    dist.all_to_all_single(found := torch.zeros_like(right), sent, counts, counts)
+    assert torch.equal(found, right)
+    left, incoming = (RANK - 1) % SIZE, torch.zeros(2_000_000)
+    outgoing = dist.P2POp(dist.isend, incoming + RANK, (RANK + 1) % SIZE)
+    for work in dist.batch_isend_irecv([outgoing, dist.P2POp(dist.irecv, incoming, left)]):
+        work.wait()
+    assert incoming.min() == incoming.max() == left
+    dist.send(torch.tensor(RANK), (RANK + 1) % SIZE, tag=5)
+    assert dist.recv(number := torch.tensor(-1), tag=5) == left == number
+
+
+def sub_groups_and_a_backend_by_name():
+    made = []
+
+    def create(store, rank, size, timeout):
+        made.append(size)
+        return dist.ProcessGroupGloo(store, rank, size, timeout)
+
+    dist.Backend.register_backend("acme", create, devices=["cpu"])
+    os.environ["SYNCCL_ISLAND"] = "acme" if RANK < 3 else "none"
+    part = dist.new_group([1, 2, 3])
+    del os.environ["SYNCCL_ISLAND"]
+    if RANK:
+        dist.all_reduce(total := torch.full((9001,), float(RANK)), dist.ReduceOp.AVG, part)
+        assert total.min() == total.max() == 2 and made == [2] * (RANK < 3)
+
+
+def an_error_reaches_backward():
+    model = DistributedDataParallel(new_model(), process_group=(group := dist.new_group()))
+    try:
+        dist.barrier(group) if RANK == 1 else loss(model, [0]).backward()
+    except RuntimeError as error:
+        assert "rank 1 called barrier" in str(error) or "rank 1 was in barrier" in str(error), error
+    else:
+        raise AssertionError("no error")
+
+
+for function in (
+    islands,
+    operations,
+    uneven_and_point_to_point,
+    ddp,
+    fsdp,
+    zero,
+    unequal,
+    sub_groups_and_a_backend_by_name,
+    an_error_reaches_backward,
+):
+    try:
+        outcome = function()
+    except Exception:
+        outcome = traceback.format_exc()
+    dist.all_gather_object(everyones := [None] * SIZE, outcome)
+    if RANK == 0:
+        print(json.dumps([function.__name__, everyones]), flush=True)
+dist.destroy_process_group()

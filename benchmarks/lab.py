@@ -1,7 +1,7 @@
 """The lab's throughput, drop and fairness targets. Needs root, an idle machine and half an hour.
 
 python -m benchmarks.lab [allreduce] [bbr] [leaf-ring] [alltoall] [incast] [two-jobs] [phases]
-                         [routed] [fat-tree] [routed-fat-tree]
+                         [routed] [fat-tree] [routed-fat-tree] [private-islands] [fabric-islands]
 """
 
 import json
@@ -16,7 +16,8 @@ from isn_lab.results.summary import by_mode, table
 ALL_MODES, RIVALS = "ecmp,ecmp16,lb,cc,isn,ideal", ("ecmp", "ecmp16", "lb")
 #: At its own 8 Mbit/s, sixteen ranks and twenty switches fill two cores.
 FAT_TREE = "--topology fat-tree-4 --link-rate 5Mbps"
-STEERED = ("allreduce", "routed", "fat-tree", "routed-fat-tree")
+ISLANDS = ("private-islands", "fabric-islands")
+STEERED = ("allreduce", "routed", "fat-tree", "routed-fat-tree", *ISLANDS)
 CASES = {
     "allreduce": f"--modes {ALL_MODES}",
     "bbr": f"--modes {ALL_MODES} --tcp bbr",
@@ -24,6 +25,7 @@ CASES = {
     "routed": "--modes ecmp,ecmp16,isn,ideal --fabric routed",
     "fat-tree": f"--modes isn,ideal {FAT_TREE}",
     "routed-fat-tree": f"--modes isn,ideal {FAT_TREE} --fabric routed",
+    **{case: f"--modes ecmp,isn,ideal --islands {case.partition('-')[0]}" for case in ISLANDS},
     **{
         workload: f"--modes {','.join(RIVALS)},isn --workload {workload}"
         for workload in ("alltoall", "incast", "two-jobs", "phases")
@@ -68,6 +70,8 @@ def judge(case: str, runs: list[Run], targets: Targets) -> None:
         targets.check("share of the link", median(run.line_rate_share for run in isn), ">=", 0.9)
         targets.check("isn over ecmp", speed["isn"] / speed["ecmp"], ">=", 1.8)
         targets.check("isn over ecmp16", speed["isn"] / speed["ecmp16"], ">", 1)
+    if case in ISLANDS:
+        targets.check("share of the link", median(run.line_rate_share for run in isn), ">=", 0.85)
     if case == "incast":
         drops = {mode: sum(run.drops for run in modes[mode]) for mode in ("lb", "isn")}
         targets.check("drops of isn over lb's", drops["isn"] / drops["lb"], "<=", 0.01)

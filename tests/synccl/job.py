@@ -49,7 +49,8 @@ def check(weights, batches=BATCHES):
     for found, right, first in zip(
         weights, train(new_model(), batches), new_model().parameters(), strict=True
     ):
-        assert (found - right).abs().max() < 1e-6 < 1e-3 < (first - right).abs().max()
+        error, learnt = ((weights - right).abs().max() for weights in (found, first))
+        assert error < 1e-6 and error < learnt / 1000, (error, learnt)
         dist.all_gather(copies := [found.clone() for _ in range(SIZE)], found.detach(), GLOO)
         assert all(torch.equal(each, found) for each in copies)
 

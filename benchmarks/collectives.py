@@ -52,7 +52,8 @@ def speed() -> None:
 
     dist.init_process_group("synccl")
     groups = {"synccl": dist.group.WORLD, "gloo": dist.new_group(backend="gloo")}
-    os.environ.update(SYNCCL_ALGORITHM="islands", SYNCCL_ISLAND=f"gloo:{dist.get_rank() // 2}")
+    half = 2 * dist.get_rank() // dist.get_world_size()
+    os.environ.update(SYNCCL_ALGORITHM="islands", SYNCCL_ISLAND=f"gloo:{half}")
     groups["islands"] = dist.new_group()
 
     def seconds(tensor: torch.Tensor, name: str) -> float:
@@ -104,7 +105,7 @@ def main() -> None:
             bus_bytes = 2 * (ranks - 1) / ranks * size
             rates = [f"{8 * bus_bytes / seconds / 1e9:.2f}" for seconds in (own, *islands)]
             table.append([name, f"{own * 1e3:.3f}", f"{gloo * 1e3:.3f}", " and ".join(rates)])
-    header = ["", "SynCCL, ms", "Gloo, ms", "bus Gbit/s; and forced through islands of 2"]
+    header = ["", "SynCCL, ms", "Gloo, ms", "bus Gbit/s; and forced across two islands"]
     print_table("All-reduce over loopback (measured), medians", [header, *table])
     targets.exit()
 

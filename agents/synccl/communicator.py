@@ -198,6 +198,7 @@ class Communicator:
                 engine.settings,
                 secret=ends.token.hex(),
                 ports=(),
+                job_rank=engine.group.job_ranks[self.rank],
                 address=",".join(host for host, _ in ends.peers[self.rank]),
             )
             group = Communicator.__new__(Communicator)

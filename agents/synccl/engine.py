@@ -24,7 +24,7 @@ from synccl.algorithms.hierarchy import Hierarchy, IslandError
 from synccl.algorithms.ring import Ring
 from synccl.arrays import Array, DType, type_name
 from synccl.cost import CostModel
-from synccl.errors import CommunicationError, ranks_text
+from synccl.errors import CommunicationError, job_error, placed, ranks_text
 from synccl.fitting import Fitting
 from synccl.islands import interface
 from synccl.islands.choice import NONE, adapter, group_islands, library_of
@@ -141,13 +141,8 @@ class Engine:
             self._check_open()
             if not self.mailbox:
                 transport = Transport(self.group.mail, self.settings)
-                self.mailbox = Mailbox(
-                    self.rank,
-                    transport,
-                    self._watch,
-                    self.settings.timeout,
-                    self._steps.least_slice_bytes,
-                )
+                timeout, least = self.settings.timeout, self._steps.least_slice_bytes
+                self.mailbox = Mailbox(self.group, transport, timeout, least)
         return self.mailbox.post(Request(sending, flat, peer, tag))
 
     def explain(self, size_bytes: int) -> str:
@@ -190,7 +185,7 @@ class Engine:
             for listener in self.group.mail.listeners:
                 listener.close()
             if self._hierarchy:
-                self._hierarchy.close()
+                self._hierarchy.close(failed=bool(self._watch.failure))
 
     @contextmanager
     def operation(
@@ -210,7 +205,7 @@ class Engine:
                 watch.completed += 1
             except (PeerError, StalledError, IslandError, OSError) as error:
                 self.close(cause := self._blame(error, signature))
-                raise CommunicationError(cause) from error.__cause__
+                raise job_error(cause, self.group.job_ranks) from error.__cause__
             except BaseException as error:
                 self.close(f"rank {self.rank} failed in {signature}: {error!r:.200}")
                 raise
@@ -222,19 +217,15 @@ class Engine:
             if isinstance(error, IslandError):
                 cause = f"the library of its island failed ({cause})"
             cause = watch.failure or watch.doom(signature.sequence) or cause
-        # A cause that another rank passed on already says where that one was.
-        return (
-            cause
-            if ", while rank" in cause
-            else f"{cause}, while rank {self.rank} was in {signature}"
-        )
+        return placed(cause, self.rank, signature)
 
     def _check_open(self) -> None:
         if self._pid != os.getpid():
             raise CommunicationError("a forked child cannot use its parent's communicator")
         if self._closed:
             failure = self._watch.departures.get(self.rank)
-            raise CommunicationError((failure and failure.cause) or "this communicator is closed")
+            cause = (failure and failure.cause) or "this communicator is closed"
+            raise job_error(cause, self.group.job_ranks)
 
     def _at_exit(self) -> None:
         self.close("" if self.worker.idle else f"rank {self.rank} ended with operations under way")

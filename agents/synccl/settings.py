@@ -43,6 +43,8 @@ class Settings:
     timeout: float
     weight: float = 1.0
     ports: Iterable[int] = ()
+    #: In a sub-group: this rank's number in the whole job.
+    job_rank: int | None = None
     #: Local NICs, separated by commas.
     address: str = field(default_factory=lambda: os.environ.get("SYNCCL_ADDRESS", ""))
     island: str = field(default_factory=lambda: os.environ.get("SYNCCL_ISLAND", ""))

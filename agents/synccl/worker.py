@@ -7,11 +7,19 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+MAILBOX_THREAD = "synccl-mailbox"
+
+
+class _Future(Future[T]):
+    def result(self, timeout: float | None = None) -> T:
+        if not self.done() and threading.current_thread().name == MAILBOX_THREAD:
+            raise RuntimeError("the callback of a send or receive may start others, but not wait")
+        return super().result(timeout)
 
 
 def new_future() -> "Future[Any]":
     """Return a future that cannot be cancelled: other ranks count on what it stands for."""
-    future: Future[Any] = Future()
+    future: Future[Any] = _Future()
     future.set_running_or_notify_cancel()
     return future
 

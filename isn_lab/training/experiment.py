@@ -65,6 +65,8 @@ class _Timed(NamedTuple):
     samples_per_second: float
     batch_sizes: list[int]
     spent: Counters
+    #: The slowest rank's wait in a step.
+    compute_seconds: float
 
 
 class _Ideal(NamedTuple):
@@ -131,7 +133,9 @@ class _School:
         before = glance(self.network)
         reports = hear_all(lines)
         rate = batch_size * training.steps / max(report["seconds"] for report in reports)
-        return _Timed(rate, reports[0]["batch_sizes"], glance(self.network).since(before))
+        sizes, spent = reports[0]["batch_sizes"], glance(self.network).since(before)
+        longest = max(size / share for size, share in zip(sizes, shares, strict=True))
+        return _Timed(rate, sizes, spent, longest * training.step_seconds)
 
 
 def _on_one_switch(training: Training, ranks: dict[int, str], size: int) -> Iterator[str | _Ideal]:
@@ -182,7 +186,7 @@ def _on_the_fabric(
                                 timed.samples_per_second / both,
                                 training.step_seconds / step,
                                 exchange,
-                                exchange / (exchange + training.step_seconds),
+                                exchange / (exchange + timed.compute_seconds),
                                 EXCHANGE_SHARE * training.step_seconds / exchange,
                                 *balance(fabric, link_loads(fabric, timed.spent)),
                             )

@@ -3,6 +3,7 @@
 import math
 import queue
 import socket
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 
 import grpc
@@ -70,7 +71,11 @@ def test_an_intent_gets_a_path_and_a_rate_and_repeating_it_changes_nothing(contr
         )
         assert (stripe.path[0], stripe.path[-1]) == ("h1:eth0", "leaf2:1")
         assert not ask(intents=[GOOD]).assignments
-        (listed,) = run_json("isn", "flows", "--controller", controller.address)["flows"]
+        with ThreadPoolExecutor() as pool:
+            listing = pool.submit(run_json, "isn", "flows", "--controller", controller.address)
+            while not wait([listing], 0.2).done:
+                ask()  # renews the lease
+        (listed,) = listing.result()["flows"]
         assert (listed["dst"], listed["path"], listed["rate_bps"]) == ("h5:eth0", stripe.path, 25e6)
 
 

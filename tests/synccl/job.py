@@ -105,6 +105,27 @@ def unequal():
     assert sampler.batch_sizes[3] <= 2 and max(sampler.batch_sizes) <= 6, sampler.batch_sizes
 
 
+def resuming():
+    """One rank looks at a batch first; then all go on from the middle of a pass."""
+    from synccl.pytorch import BalancedSampler, weighted_hook
+
+    sampler = BalancedSampler(INPUTS, 6 * SIZE, drop_last=True, seed=5)
+    model = DistributedDataParallel(new_model())
+    model.register_comm_hook(sampler, weighted_hook)
+    sampler.set_epoch(1, start=2)
+    if RANK == 0:
+        next(iter(sampler))
+    order = torch.randperm(len(INPUTS), generator=torch.Generator().manual_seed(6))
+    check(train(model, sampler), order.split(6 * SIZE)[2:4])
+
+
+def uneven_inputs():
+    model = DistributedDataParallel(new_model())
+    with model.join(divide_by_initial_world_size=False):
+        weights = train(model, [BATCHES[0]] * (2 if RANK else 1))
+    check(weights, [BATCHES[0]] * 2)
+
+
 def operations():
     """Seeded cases, each run on both backends."""
     rng = random.Random(0)
@@ -195,6 +216,8 @@ for function in (
     fsdp,
     zero,
     unequal,
+    resuming,
+    uneven_inputs,
     sub_groups_and_a_backend_by_name,
     an_error_reaches_backward,
 ):

@@ -199,3 +199,10 @@ def test_bad_arguments_are_refused_and_leave_the_group_usable():
         return comm.all_reduce(np.ones(1)).item()
 
     assert ranks(2, program) == [2, 2]
+
+
+def test_ranks_agree_on_the_sign_of_a_nan():
+    def program(comm):
+        return comm.all_reduce(np.array([-np.nan if comm.rank else np.nan])).tobytes()
+
+    assert len(set(ranks(2, program, algorithm="doubling"))) == 1

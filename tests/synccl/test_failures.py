@@ -15,8 +15,8 @@ import pytest
 
 from synccl import CommunicationError, Communicator
 from synccl.islands.pytorch import GlooIsland
-from tests.support.processes import eventually, free_port, started
-from tests.support.ranks import each, group, ranks, settings
+from tests.support.processes import BIN, eventually, free_port, run, started
+from tests.support.ranks import MPI_ENVIRONMENT, each, group, ranks, settings
 
 ODD_CALLS = {
     "all_reduce (sum) of 101 × float32": lambda comm: comm.all_reduce(np.zeros(101, "f")),
@@ -106,7 +106,8 @@ def test_a_library_that_fails_or_hangs_does_not_hang_the_job(monkeypatch, hangs,
     options = {"timeout": 2, "algorithm": "islands", "chunk_kb": 64}
     errors = ranks("aa-", lambda comm: (comm.all_reduce(np.zeros(9)), comm.barrier()), **options)
     released.set()
-    assert all(cause in str(error) for error in errors), errors
+    assert all(cause in str(error) for error in errors[:2]), errors
+    assert cause in str(errors[2]) or "ranks 0, 1 did not call it" in str(errors[2])
 
 
 def test_a_rank_that_never_comes_is_named():
@@ -181,3 +182,20 @@ def test_a_failure_reaches_operations_that_were_started():
         return [str(handle.exception(20)) for handle in handles]
 
     assert all("rank 1 failed: CommunicationError('planted')" in e for e in ranks(2, program)[0])
+
+
+def test_a_sub_group_names_ranks_by_their_numbers_in_the_job():
+    def program(comm):
+        with comm.split(comm.rank // 2) as part:
+            return comm.rank == 3 or part.barrier()
+
+    assert str(ranks(4, program)[2]) == "rank 3 has left the group, while rank 2 was in barrier"
+
+
+def test_mpirun_ends_though_a_rank_is_stuck():
+    script = "import synccl, time\ncomm = synccl.Communicator(timeout=3)\n"
+    script += "time.sleep(600) if comm.rank else comm.barrier()"
+    join = f"join --first-rank 0 --world-size 2 --rendezvous 127.0.0.1:{free_port()} --".split()
+    mpirun = ["mpirun", "--oversubscribe", "-n", 2, BIN / "synccl", *join, BIN / "python"]
+    done = run("/usr/bin/env", *mpirun, "-c", script, env=os.environ | MPI_ENVIRONMENT, timeout=60)
+    assert done.returncode and "rank 1 did not call it" in done.stderr

@@ -1,9 +1,13 @@
 """Send and receive."""
 
+import time
+
 import numpy as np
 import pytest
 
-from tests.support.ranks import ranks
+from synccl import CommunicationError
+from tests.support.processes import eventually
+from tests.support.ranks import each, group, ranks
 
 
 @pytest.mark.parametrize("connections", [1, 3])
@@ -56,3 +60,36 @@ def test_a_wrong_or_missing_message_names_its_sender(sent, cause):
 def test_ranks_that_both_wait_time_out():
     errors = ranks(2, lambda comm: comm.receive(np.zeros(1), 1 - comm.rank), timeout=1)
     assert all("was not heard within 1 s" in str(error) for error in errors)
+
+
+def test_the_end_of_a_stalled_pipeline_is_named():
+    with group("---", timeout=1) as comms:
+        errors = each(lambda comm: comm.receive(np.zeros(1), comm.rank + 1), comms[:2])
+    assert all(str(error).startswith("rank 2 was not heard") for error in errors)
+    assert all(str(error).count("while") == 1 for error in errors)
+
+
+def test_a_receive_may_be_posted_long_before_it_is_due():
+    def program(comm):
+        stop = comm.start_receive(np.zeros(1), 1) if comm.rank == 0 else None
+        for _ in range(15):
+            time.sleep(0.1)
+            comm.barrier()
+        return stop.result() if stop else comm.send(np.ones(1), 0)
+
+    assert ranks(2, program, timeout=1) == [1, None]
+
+
+def test_a_send_to_a_rank_that_left_fails():
+    with group("--") as (first, second):
+        each(lambda c: c.receive(np.zeros(1)) if c.rank else c.send(np.ones(1), 1), [first, second])
+        second.close()
+        with pytest.raises(CommunicationError, match="rank 1 has left"):
+            first.send(np.ones(1), 1)
+
+
+def test_a_callback_that_would_wait_for_its_own_thread_is_told_so(caplog):
+    with group("--") as (first, second):
+        first.start_receive(np.zeros(1)).add_done_callback(lambda _: first.receive(np.zeros(1)))
+        second.send(np.ones(1), 0)
+        eventually(lambda: "may start others, but not wait" in caplog.text)

@@ -39,6 +39,8 @@ def outcomes():
         "fsdp",
         "zero",
         "unequal",
+        "resuming",
+        "uneven_inputs",
         "sub_groups_and_a_backend_by_name",
         "an_error_reaches_backward",
     ],

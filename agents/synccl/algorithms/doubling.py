@@ -50,8 +50,11 @@ class Doubling:
         for turn in range(core.bit_length() - 1):
             partner = at ^ 1 << turn if at < core else None
             self._swap(partner, flat, other)
-            if partner is not None:
-                reduction.combine(*((flat, other) if at < partner else (other, flat)), flat)
+            if partner is not None and at < partner:
+                reduction.combine(flat, other, flat)
+            elif partner is not None:  # which operand is overwritten decides a NaN's sign
+                reduction.combine(other, flat, other)
+                flat[:] = other
         if at < core:
             reduction.finish(flat, self._size)
         if core < self._size:

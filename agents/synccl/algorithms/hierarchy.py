@@ -52,9 +52,9 @@ class Hierarchy:
         """Run calls to the library in its thread."""
         return self._steps.wait(self._submit(function))
 
-    def close(self) -> None:
+    def close(self, failed: bool) -> None:
         self._worker.stop()
-        self.island.close()
+        self.island.abort() if failed else self.island.close()
 
     def all_reduce(self, flat: Buffer, reduction: Reduction) -> None:
         self._pipeline(

@@ -21,6 +21,8 @@ _LAUNCHERS = (
     ("PMI_RANK", "MPI_LOCALRANKID"),
     ("SLURM_PROCID", "SLURM_LOCALID"),
 )
+#: Where they put how many they started.
+_LAUNCHED = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 #: Ranks whose peer has failed end by themselves, with its name.
 _LINGER_SECONDS = 10
 
@@ -49,6 +51,8 @@ def joined(
 
 def run_here(ranks: int, island: str, launcher: str | None, arguments: list[str]) -> int:
     """Run `synccl ARGUMENTS` as each rank of a job on loopback, and return the worst status."""
+    if any(os.environ.get(name, "1") != "1" for name in _LAUNCHED):
+        raise ValueError("under mpirun or srun, start this through `synccl join`, as one job")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         rendezvous = f"127.0.0.1:{probe.getsockname()[1]}"
     synccl = [sys.executable, "-m", "synccl"]

@@ -3,6 +3,7 @@
 An island is named `LIBRARY` or `LIBRARY:NAME`, and ranks with equal names form one.
 """
 
+import multiprocessing
 import os
 from functools import cache
 from importlib.metadata import entry_points
@@ -21,6 +22,8 @@ def library_of(island: str) -> str:
 
 def launched_island() -> str:
     """Return the island of a rank that mpirun started, and otherwise nothing."""
+    if "TORCHELASTIC_RUN_ID" in os.environ or multiprocessing.parent_process():
+        return ""  # mpirun's variables are its parent's
     if {"OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS"} & os.environ.keys() and find_spec("mpi4py"):
         return f"mpi:{os.environ.get('PMIX_NAMESPACE', '')}"
     return ""

@@ -73,6 +73,10 @@ class Island(ABC):
     def close(self) -> None:  # noqa: B027
         """Free the library's resources, without waiting for others. A call may be under way."""
 
+    def abort(self) -> None:
+        """As `close`, after a failure: some member may never answer again."""
+        self.close()
+
 
 class Alone(Island):
     """An island of one rank, which needs no library."""

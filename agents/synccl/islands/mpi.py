@@ -3,6 +3,10 @@
 MPI's blocking calls spin on a core and never time out, so this uses the nonblocking ones.
 """
 
+import atexit
+import math
+import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -20,6 +24,13 @@ _MAX_NAP_SECONDS = 0.001
 _turn = threading.Lock()
 #: MPI may still write to the buffers of a request that was given up.
 _abandoned: list[MPI.Request] = []
+
+
+def _limit_finalize(timeout: float) -> None:
+    """MPI_Finalize waits for a rank that may be stuck. Have mpirun end both instead."""
+    if hasattr(sys, "last_value"):  # nothing caught the error
+        set_abort_status(1)
+    signal.alarm(math.ceil(timeout))
 
 
 class MpiIsland(RingIsland):
@@ -61,6 +72,10 @@ class MpiIsland(RingIsland):
                 set_abort_status(1)  # MPI_Finalize would wait for the rank that is gone
             elif not MPI.Is_finalized():
                 self._comm.Free()
+
+    def abort(self) -> None:
+        self.close()
+        atexit.register(_limit_finalize, self.members.timeout)
 
     def _complete(self, start: Callable[[], list[MPI.Request]]) -> None:
         """Poll, less often the longer it takes."""

@@ -26,6 +26,8 @@ def has_backend(name: str) -> bool:
 def accelerator_island() -> str:
     """Return the library of this process's accelerator, if it has one."""
     device = torch.accelerator.current_accelerator(check_available=True)
+    if device and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > torch.accelerator.device_count():
+        return ""  # vendors' libraries refuse two ranks on one device
     library = dist.Backend.default_device_backend_map.get(device.type, "") if device else ""
     if library == "nccl" and torch.version.hip:
         return "rccl"  # PyTorch calls it nccl too, and the two cannot talk
@@ -40,8 +42,12 @@ class TorchIsland(Island):
         if "cpu" not in dist.Backend.backend_capability[self._name]:
             if not torch.accelerator.is_available():
                 raise ValueError(f"{members.library} needs an accelerator, and PyTorch sees none")
-            index = torch.accelerator.current_device_index() or int(os.environ.get("LOCAL_RANK", 0))
-            kind = torch.accelerator.current_accelerator().type
+            kind, index = (
+                torch.accelerator.current_accelerator().type,
+                int(os.getenv("LOCAL_RANK", 0)),
+            )
+            if torch.get_device_module(kind).is_initialized():  # the script has chosen its device
+                index = torch.accelerator.current_device_index()
             self._device = torch.device(kind, index % torch.accelerator.device_count())
         timeout = timedelta(seconds=members.timeout)
         self._store = self._meet(timeout)
@@ -62,18 +68,23 @@ class TorchIsland(Island):
     def reduce_scatter(self, out: torch.Tensor, buffer: torch.Tensor, op: str) -> None:
         options = dist.ReduceScatterOptions()
         options.reduceOp = getattr(dist.ReduceOp, _OPS[op])
-        self._backend._reduce_scatter_base(out, buffer, options).wait()
+        self._finish(self._backend._reduce_scatter_base(out, buffer, options))
 
     def all_gather(self, out: torch.Tensor, buffer: torch.Tensor) -> None:
-        self._backend._allgather_base(out, buffer).wait()
+        self._finish(self._backend._allgather_base(out, buffer))
 
     def broadcast(self, buffer: torch.Tensor, root: int) -> None:
         options = dist.BroadcastOptions()
         options.rootRank = root
-        self._backend.broadcast([buffer], options).wait()
+        self._finish(self._backend.broadcast([buffer], options))
 
     def close(self) -> None:
         self._backend.abort()
+
+    def _finish(self, work: Any) -> None:
+        work.wait()
+        if self._device.type != "cpu":  # there, `wait` only orders the streams
+            torch.accelerator.current_stream(self._device).synchronize()
 
     def _meet(self, timeout: timedelta) -> Any:
         """Return a store that the first member serves, on its own address alone."""

@@ -2,7 +2,9 @@
 
 import socket
 import time
+import warnings
 from contextlib import ExitStack
+from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from isn_agent.link import fabric_nics
@@ -16,6 +18,7 @@ from synccl.settings import Settings
 
 #: The rail of the address that a rank falls back on.
 _DEFAULT = "default"
+_OPEN_TO_STRAYS = "a rank of another job could join this one; set ISN_JOB or SYNCCL_SECRET"
 
 
 class Group(NamedTuple):
@@ -26,6 +29,7 @@ class Group(NamedTuple):
     ring: list[int]
     #: By rank.
     islands: list[str]
+    job_ranks: list[int]
     #: Rank 0's settings.
     algorithm: str
     chunk_kb: int
@@ -37,12 +41,24 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
     deadline = time.monotonic() + settings.timeout
     where = root.getsockname() if isinstance(root, socket.socket) else root
     name, sockets = f"{where[0]}:{where[1]}", Sockets(settings.ports)
+    hint = ""
     try:
         with ExitStack() as stack:
             if not isinstance(root, socket.socket):
-                root = rendezvous.dial(root, deadline) if rank else _serve(root, size)
+                root = rendezvous.dial(root, settings.timeout) if rank else _serve(root, size)
             stack.enter_context(root)
-            hosts, place = _own_nics(settings, root.getsockname()[0])
+            local = root.getsockname()[0]
+            if (
+                rank == 0
+                and IPv4Address(local).is_loopback
+                and where[0] not in (local, "localhost")
+            ):
+                hint = f"; here {where[0]} is {local}, which other hosts cannot reach"
+            elif rank == 0 and not (
+                IPv4Address(local).is_loopback or settings.job or settings.secret
+            ):
+                warnings.warn(_OPEN_TO_STRAYS, stacklevel=4)
+            hosts, place = _own_nics(settings, local)
             data, mail = (
                 {
                     host: stack.enter_context(maker.listen(host))
@@ -56,6 +72,7 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
                 "place": place,
                 "island": settings.island.replace("{host}", hosts[_DEFAULT]),
                 "name": name,
+                "job_rank": rank if settings.job_rank is None else settings.job_rank,
                 "choices": [
                     settings.algorithm,
                     settings.chunk_kb,
@@ -70,7 +87,7 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
             stack.pop_all()
     except (OSError, CommunicationError) as error:
         raise CommunicationError(
-            f"rank {rank} could not meet the others at {name}: {error}"
+            f"rank {rank} could not meet the others at {name}: {error}{hint}"
         ) from None
 
     rails = sorted(set.intersection(*(set(card["data"]) for card in cards)) - {_DEFAULT})
@@ -92,6 +109,7 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
         Watch(rank, size, lines),
         _ring(cards, rails[0]) if order == "fabric" else list(range(size)),
         [card["island"] for card in cards],
+        [card["job_rank"] for card in cards],
         algorithm,
         chunk_kb,
         job,

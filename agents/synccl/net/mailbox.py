@@ -14,13 +14,14 @@ from queue import SimpleQueue
 import numpy as np
 
 from synccl.arrays import Array, as_bytes, named_type, type_name
-from synccl.errors import CommunicationError
+from synccl.errors import job_error, placed
+from synccl.net.group import Group
 from synccl.net.inbound import PeerError
 from synccl.net.steps import StalledError
 from synccl.net.transport import Transport
-from synccl.net.watch import GRACE_SECONDS, Watch
+from synccl.net.watch import GRACE_SECONDS
 from synccl.net.wire import HEADER, Header, Kind, Pattern, Signature, slices
-from synccl.worker import new_future
+from synccl.worker import MAILBOX_THREAD, new_future
 
 
 @dataclass(eq=False)
@@ -45,9 +46,12 @@ class _Letter:
 
 class Mailbox:
     def __init__(
-        self, rank: int, transport: Transport, watch: Watch, timeout: float, least_slice_bytes: int
+        self, group: Group, transport: Transport, timeout: float, least_slice_bytes: int
     ) -> None:
-        self._rank, self.transport, self._watch, self._timeout = rank, transport, watch, timeout
+        self._rank, self._watch, self._job_ranks = group.mail.rank, group.watch, group.job_ranks
+        self.transport, self._timeout = transport, timeout
+        #: When something last moved, the collectives done by then, and if the roll has been called.
+        self._since, self._completed, self._asked = time.monotonic(), 0, False
         self._least_slice_bytes = least_slice_bytes
         self._posted: SimpleQueue[Request] = SimpleQueue()
         self._pending: set[Request] = set()
@@ -59,14 +63,14 @@ class Mailbox:
         self._arriving: dict[tuple[int, bytes], _Letter] = {}
         self._unclaimed: list[_Letter] = []
         self._closing, self._error, self._lock = False, "", threading.Lock()
-        watch.on_news.append(transport.wake)
-        self._thread = threading.Thread(target=self._run, name="synccl-mailbox", daemon=True)
+        self._watch.on_news.append(transport.wake)
+        self._thread = threading.Thread(target=self._run, name=MAILBOX_THREAD, daemon=True)
         self._thread.start()
 
     def post(self, request: Request) -> "Future[int]":
         with self._lock:
             if self._error:
-                raise CommunicationError(self._error)
+                raise job_error(self._error, self._job_ranks)
             self._pending.add(request)
             self._posted.put(request)
         self.transport.wake()
@@ -123,6 +127,8 @@ class Mailbox:
     def _take(self, request: Request) -> None:
         if request.sending:
             assert request.peer is not None
+            if gone := self._watch.departures.get(request.peer):
+                raise StalledError(gone.cause or f"rank {request.peer} has left the group")
             self._sends[request.peer].append(request)
             if len(self._sends[request.peer]) == 1:
                 self._start(request.peer)
@@ -157,9 +163,10 @@ class Mailbox:
                     del self._sends[peer]
                 self._settle(request, peer)
 
-    def _patience(self, quiet: float) -> float | None:
+    def _patience(self) -> float | None:
         """Return how long to wait for the sockets, or raise why there is no use in it."""
         watch, pending = self._watch, list(self._pending)
+        watch.awaited = min((each.peer for each in pending if each.peer is not None), default=None)
         if self._rank in watch.departures:
             raise StalledError(watch.failure)
         if not pending:
@@ -170,32 +177,40 @@ class Mailbox:
                 unread = gone.letters.get(str(self._rank), 0) - self._opened[peer]
                 if unread <= 0:
                     raise StalledError(gone.cause or f"rank {peer} has left the group")
+        if watch.completed != self._completed:  # a receive may be posted long before it is due
+            self._moved()
+        notice = min(GRACE_SECONDS, self._timeout / 2)
         limit = min(GRACE_SECONDS, self._timeout) if watch.failure else self._timeout
-        if quiet >= limit:
-            peers = [request.peer for request in pending if request.peer is not None]
-            who = f"rank {min(peers)} was not" if peers else "no rank was"
+        if (left := self._since + limit - time.monotonic()) <= 0:
+            who = "no rank was" if watch.awaited is None else f"rank {watch.last_awaited()} was not"
             raise StalledError(watch.failure or f"{who} heard within {limit:g} s")
-        return limit - quiet
+        if left <= notice and not self._asked:
+            watch.call_roll(notice)
+            self._asked = True
+        return left if self._asked else min(left - notice, notice)
+
+    def _moved(self) -> None:
+        self._since, self._completed, self._asked = time.monotonic(), self._watch.completed, False
 
     def _run(self) -> None:
-        error, since = "this communicator is closed", time.monotonic()
+        error = "this communicator is closed"
         try:
             while True:
                 while not self._posted.empty():
                     self._take(self._posted.get())
-                    since = time.monotonic()
+                    self._moved()
                 self.transport.resume(self)
                 self._flush()
                 if self._closing and not self._sends and self._posted.empty():
                     return
-                if self.transport.wait(self, self._patience(time.monotonic() - since)):
-                    since = time.monotonic()
+                if self.transport.wait(self, self._patience()):
+                    self._moved()
         except Exception as cause:
-            error = f"{cause}, while rank {self._rank} was in send or receive"
+            error = placed(str(cause), self._rank, "send or receive")
             self._watch.leave(self._watch.failure or error)
         finally:
             with self._lock:
                 self._error = error
             self.transport.close()
             for request in self._pending:
-                request.future.set_exception(CommunicationError(error))
+                request.future.set_exception(job_error(error, self._job_ranks))

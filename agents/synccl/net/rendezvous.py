@@ -80,10 +80,11 @@ def attend(sock: socket.socket, own: Caller) -> Meeting:
     return Meeting(cards, _token(own.secret, nonce), {0: socket.socket(fileno=sock.detach())})
 
 
-def dial(root: Address, deadline: float) -> socket.socket:
+def dial(root: Address, timeout: float) -> socket.socket:
+    deadline = time.monotonic() + timeout
     while True:
         sock = socket.socket()
-        sock.settimeout(max(deadline - time.monotonic(), 0) + 1)  # outlasts rank 0's own wait
+        sock.settimeout(max(deadline - time.monotonic(), 0) + 1)
         try:
             sock.connect(root)
         except OSError as error:
@@ -92,6 +93,9 @@ def dial(root: Address, deadline: float) -> socket.socket:
                 raise OSError(f"rank 0 does not answer ({error})") from None
             time.sleep(0.02)
         else:
+            sock.settimeout(
+                timeout + 1
+            )  # outlasts rank 0's own wait, so that it can say who is late
             return sock
 
 

@@ -35,6 +35,10 @@ class Watch:
     def __init__(self, rank: int, size: int, lines: dict[int, socket.socket]) -> None:
         self.entered, self.completed = Signature(0, Kind.JOIN), 0
         self.letters: Counter[int] = Counter()
+        #: The rank that this one's sends or receives wait for, if any.
+        self.awaited: int | None = None
+        #: The same of other ranks, by the last roll call.
+        self._awaited_by: dict[str, int | None] = {}
         #: By rank, in the order heard. It is replaced, never changed, so any thread may read it.
         self.departures: dict[int, Departure] = {}
         #: Called from the watch's thread after each departure.
@@ -92,6 +96,14 @@ class Watch:
                 return f"{ranks_text(ranks)} called {name}"
         return ""
 
+    def last_awaited(self) -> int | None:
+        """Return the rank at the end of the chain of ranks that wait for one another's messages."""
+        chain = {self._rank: None}
+        rank = self.awaited
+        while rank is not None and rank not in chain:
+            chain[rank], rank = None, self._awaited_by.get(str(rank))
+        return list(chain)[-1]
+
     def leave(self, cause: str = "") -> None:
         """Tell the others, once. Operations of this rank's that are under way fail."""
         with self._lock:
@@ -131,7 +143,8 @@ class Watch:
                     self._hung_up(rank)
             with self._lock:
                 if self._askers and time.monotonic() >= self._roll_ends:
-                    self._tell({"roll": self._tally()}, *self._askers)
+                    awaited = self._awaited_by | {"0": self.awaited}
+                    self._tell({"roll": self._tally(), "awaited": awaited}, *self._askers)
                     self._askers = set()
 
     def _hung_up(self, rank: int) -> None:
@@ -148,14 +161,15 @@ class Watch:
                 case {"ask": seconds}:
                     if time.monotonic() >= self._roll_ends:
                         self._answers, self._roll_ends = {}, time.monotonic() + seconds
+                        self._awaited_by = {}
                         self._tell({"where": True}, *self._lines)
                     self._askers |= {sender} - {0}
                 case {"where": _}:
-                    self._tell({"at": [self.entered.sequence, str(self.entered)]}, 0)
-                case {"at": [sequence, name]}:
-                    self._answers[sender] = sequence, name
-                case {"roll": roll}:
-                    self._roll = roll
+                    self._tell({"at": [self.entered.sequence, str(self.entered), self.awaited]}, 0)
+                case {"at": [sequence, name, awaited]}:
+                    self._answers[sender], self._awaited_by[str(sender)] = (sequence, name), awaited
+                case {"roll": roll, "awaited": awaited}:
+                    self._roll, self._awaited_by = roll, awaited
 
     def _tally(self) -> list[tuple[int, str, list[int]]]:
         ranks = defaultdict(list)

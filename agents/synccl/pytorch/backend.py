@@ -41,12 +41,17 @@ class ProcessGroup(dist.ProcessGroup):
         """Return which algorithm a buffer of this size gets, and why."""
         return self._engine.explain(size_bytes)
 
-    def allreduce(self, tensors: Tensors | torch.Tensor, opts: Any = None) -> Work:
+    def allreduce(self, tensors: Tensors | torch.Tensor, opts: Any = None) -> Any:
         tensors = [tensors] if isinstance(tensors, torch.Tensor) else tensors
         how = _reduction(opts, tensors[0])
-        return self._start(
+        work = self._start(
             opts, tensors, [], lambda s: self._engine.all_reduce(s.write(*tensors), how)
         )
+        if tensors[0].shape == (1,) and getattr(opts, "asyncOp", False):
+            # DDP's `join` counts the ranks so, and then reads the result from C++, which cannot
+            # reach a Work written in Python.
+            return torch._C._distributed_c10d._create_work_from_future(work.get_future())
+        return work
 
     def reduce(self, tensors: Tensors, opts: Any) -> Work:
         how, root = _reduction(opts, tensors[0]), check_root(opts.rootRank, self.size())

@@ -11,6 +11,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence, Sized
+from itertools import pairwise
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -65,11 +66,17 @@ class BalancedSampler(torch.utils.data.Sampler[list[int]]):
             )
         steps = self._length / (batch_size * accumulate)
         self._steps = math.floor(steps) if whole else math.ceil(steps)
+        if not self._steps:
+            raise ValueError(
+                f"{self._length} samples make no whole step of {batch_size * accumulate}"
+            )
         #: The speeds that batches are divided by, and those to come, from a numbered step on.
         self._speeds: Sequence[float] = [1.0] * len(table)
         self._coming: deque[tuple[int, Sequence[float]]] = deque()
         self._queued: deque[_Step] = deque()
-        self._drawn = self._trained = 0
+        self._drawn = self._trained = self._trained_before_pass = self._start = 0
+        #: At the last comparisons of this pass: how many steps were drawn and not yet trained.
+        self._leads: deque[int] = deque(maxlen=4)
         self._began: float | None = None
         self._own_speeds: list[float] = []
 
@@ -79,22 +86,31 @@ class BalancedSampler(torch.utils.data.Sampler[list[int]]):
         speeds = self._coming[-1][1] if self._coming else self._speeds
         return divide(self._batch_size, speeds, self._limits)
 
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's order. Without this, each pass takes the next epoch."""
-        self._epoch = epoch
+    def set_epoch(self, epoch: int, start: int = 0) -> None:
+        """Choose the next pass's order, and the step of it to resume from.
+
+        Without this, a pass takes the next epoch if the one before was trained on.
+        """
+        if not 0 <= start <= self._steps:
+            raise ValueError(f"start must be a step from 0 to {self._steps}, not {start}")
+        self._epoch, self._start, self._trained_before_pass = epoch, start, self._trained
 
     def __len__(self) -> int:
         return self._steps * self._accumulate
 
     def __iter__(self) -> Iterator[list[int]]:
+        if self._trained > self._trained_before_pass:
+            self._epoch, self._start, self._trained_before_pass = self._epoch + 1, 0, self._trained
         order = torch.arange(self._length, device="cpu")
         if self._shuffle:
             generator = torch.Generator().manual_seed(self._seed + self._epoch)
             order = torch.randperm(self._length, generator=generator, device="cpu")
-        self._epoch += 1
+        while self._coming:  # after a `break`, only some ranks may have reached these
+            self._speeds = self._coming.popleft()[1]
         self._queued.clear()
+        self._leads.clear()
         self._drawn, self._began = self._trained, None
-        for number in range(len(self)):
+        for number in range(self._start * self._accumulate, len(self)):
             batch = order[number * self._batch_size : (number + 1) * self._batch_size]
             if number % self._accumulate == 0:
                 counts = self._draw_step(len(batch))
@@ -114,7 +130,7 @@ class BalancedSampler(torch.utils.data.Sampler[list[int]]):
         if not self._queued:
             raise RuntimeError(
                 "more steps than batches: give this sampler to the DataLoader as batch_sampler, "
-                "and tell it `accumulate` if a step takes several"
+                "and with `accumulate` run all but a step's last batch under no_sync"
             )
         return self._queued[0].weight
 
@@ -127,6 +143,9 @@ class BalancedSampler(torch.utils.data.Sampler[list[int]]):
         if began is not None and step.samples:
             self._own_speeds.append(step.samples / (ended - began))
         if self._trained % self._interval == 0:
+            self._leads.append(len(self._queued))
+            if sum(b - a >= self._interval for a, b in pairwise(self._leads)) == 3:
+                raise RuntimeError("more batches than steps: tell the sampler `accumulate`")
             own, self._own_speeds = median(self._own_speeds or [0.0]), []
             speeds, drawn = zip(*self._share([own, self._drawn]), strict=True)
             if all(speeds):

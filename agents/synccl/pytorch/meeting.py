@@ -4,7 +4,9 @@ import json
 import os
 import secrets
 import socket
-from contextlib import ExitStack
+import threading
+import time
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
 from ipaddress import IPv4Address
@@ -23,20 +25,47 @@ from synccl.settings import Settings
 
 def meet(store: Any, rank: int, size: int, timeout: float) -> Engine:
     settings, (host, port) = Settings("", timeout), _store_address(store)
-    # torchrun's store outlives a group, and the workers too.
-    attempt = f"synccl/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
-    store = dist.PrefixStore(f"{attempt}/{store.add(f'{attempt}/{rank}', 1)}", store)
-    store.set(f"host/{rank}", _resolve(host))
+    # torchrun's store outlives a group and its workers, so each rank is answered under a nonce.
+    store, nonce = dist.PrefixStore("synccl", store), secrets.token_hex(8)
+    store.set(f"hello/{rank}", f"{nonce} {_resolve(host)}")
     with ExitStack() as stack:
         if rank == 0:
-            own = next(iter(settings.addresses), "") or _own_address(store, size, timeout)
+            keys = {each: f"hello/{each}" for each in range(size)}
+            known = [hello.split()[1] for hello in _get(store, keys, timeout)]
+            own = next(iter(settings.addresses), "") or _own_address(known)
             server = stack.enter_context(socket.create_server((own, 0), backlog=socket.SOMAXCONN))
-            job = launcher_job() or f"{host}:{port}"
-            store.set("root", json.dumps([server.getsockname(), secrets.token_hex(16), job]))
-        root, key, job = json.loads(_get(store, {0: "root"}, timeout)[0])
-        island = settings.island or accelerator_island() or launched_island() or "gloo:{host}"
-        settings = replace(settings, job=job, island=island, secret=key + settings.secret)
-        return Engine(rank, size, tuple(root) if rank else server, settings)
+            facts = [
+                server.getsockname(),
+                secrets.token_hex(16),
+                launcher_job() or f"{host}:{port}",
+            ]
+            answering = store, [*keys.values()], json.dumps(facts), server
+            threading.Thread(target=_answer, args=answering, daemon=True).start()
+        else:
+            facts = json.loads(_get(store, {0: nonce}, timeout)[0])
+        (own, own_port), key, job = facts
+        settings = replace(
+            settings,
+            job=job,
+            island=settings.island or accelerator_island() or launched_island() or "gloo:{host}",
+            secret=key + settings.secret,
+            job_rank=dist.get_rank() if dist.is_initialized() else None,
+        )
+        return Engine(rank, size, (own, own_port) if rank else server, settings)
+
+
+def _answer(store: Any, keys: list[str], facts: str, server: socket.socket) -> None:
+    """Tell each rank where rank 0 listens, for as long as it does."""
+    answered: set[str] = set()
+    with suppress(dist.DistError):
+        while True:
+            nonces = {hello.decode().split()[0] for hello in store.multi_get(keys)}
+            if server.fileno() < 0:
+                return
+            for nonce in nonces - answered:
+                store.set(nonce, facts)
+            answered |= nonces
+            time.sleep(0.05)
 
 
 def _store_address(store: Any) -> tuple[str, object]:
@@ -54,12 +83,11 @@ def _resolve(host: str) -> str:
         return "127.0.0.1"
 
 
-def _own_address(store: Any, size: int, timeout: float) -> str:
+def _own_address(known: list[str]) -> str:
     """Return the address that reaches the store's host, as the other hosts know that one.
 
     On that host itself, its name often stands for a loopback address.
     """
-    known = _get(store, {rank: f"host/{rank}" for rank in range(size)}, timeout)
     return address_towards(next((ip for ip in known if not IPv4Address(ip).is_loopback), known[0]))
 
 

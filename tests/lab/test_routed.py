@@ -71,12 +71,13 @@ def test_synccl_moves_when_a_group_changes_and_when_its_port_is_taken(lab):
         planned = {flow["path"][1] for flow in flows.values() if flow["mechanism"] == "steer"}
         return len(planned) == 2 and uplinks_in_use(lab) == planned and flows
 
-    def sends_from_its_first_and_its_steered_port_only():
+    def keeps_no_connection_from_an_earlier_steered_port():
         (flow,) = [flow for flow in lab.flows() if flow["src"] == "h1:eth0"]
         table = lab.output(
             "h1", "ss", "-Htn", "state", "established", f"dport = {flow['dst_port']}"
         )
-        return table.count("\n") == 2 and f"10.0.1.1:{flow['src_port']} " in table
+        # The other two are the first one that it made, and that of small messages.
+        return table.count("\n") == 3 and f"10.0.1.1:{flow['src_port']} " in table
 
     def set_links(spine, state):
         for port in (1, 2):
@@ -97,6 +98,6 @@ def test_synccl_moves_when_a_group_changes_and_when_its_port_is_taken(lab):
         log = lab.folder / "controller.log"
         eventually(lambda: all(f"leaf{i} hashes differently" in log.read_text() for i in (1, 2)))
         assert eventually(steered)["h1:eth0"]["path"] == before["h1:eth0"]["path"]
-        eventually(sends_from_its_first_and_its_steered_port_only)
+        eventually(keeps_no_connection_from_an_earlier_steered_port)
         assert [rank.poll() for rank in ranks] == [None, None]
     eventually(lambda: not lab.flows())

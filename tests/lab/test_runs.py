@@ -2,11 +2,11 @@
 
 import json
 import re
-import sys
 
 import pytest
 
-from tests.support.processes import ROOT, run, run_json
+from tests.lab.flows import TRAFFIC
+from tests.support.processes import run, run_json
 
 pytestmark = pytest.mark.lab
 
@@ -77,11 +77,11 @@ def test_links_too_fast_for_the_cpu_bring_a_warning():
 
 
 def test_a_users_own_command_is_measured():
-    example = [sys.executable, ROOT / "examples/all_reduce.py"]
-    done = run("isn-lab", "run", "--modes", "isn", "--seeds", 1, "--json", "--", *example)
-    assert "sum 28 from 8 ranks" in done.stderr
+    command = [*TRAFFIC, "gather", 500_000]
+    done = run("isn-lab", "run", "--modes", "ecmp", "--seeds", 1, "--json", "--", *command)
+    assert "3500000 bytes from 7 ranks" in done.stderr
     (measured,) = json.loads(done.stdout)["runs"]
-    assert measured["busbw_bps"] * measured["seconds"] / 8 == pytest.approx(14 * 2e6, rel=0.05)
+    assert measured["busbw_bps"] * measured["seconds"] / 8 == pytest.approx(3.5e6, rel=0.1)
 
 
 def test_a_failing_command_fails_the_run():

@@ -30,6 +30,24 @@ def send(src, dst, port, size):
         sock.recv(1)
 
 
+def gather(size):
+    """Send from every other rank to rank 0, one at a time, so that nothing is sent twice."""
+    others = int(os.environ["WORLD_SIZE"]) - 1
+    master = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    if os.environ["RANK"] == "0":
+        server, total = socket.create_server(master), 0
+        for _ in range(others):
+            with server.accept()[0] as sock:
+                sock.sendall(b"!")
+                total += len(sock.makefile("rb").read())
+        print(f"{total} bytes from {others} ranks")
+        return
+    while (sock := socket.socket()).connect_ex(master):
+        time.sleep(0.05)
+    sock.recv(1)
+    sock.sendall(bytes(int(size)))
+
+
 def spray(dst, count):
     """Send one 500-byte UDP packet from each of many ports."""
     for port in random.Random(0).sample(range(10_000, 30_000), int(count)):

@@ -8,7 +8,7 @@ import pytest
 
 from synccl.cli.bench import Bench, Collective
 from synccl.cli.launching import joined
-from tests.support.processes import run
+from tests.support.processes import ROOT, free_port, run
 from tests.support.ranks import MPI_ENVIRONMENT, each, group
 
 #: An outside package's adapter, on shared files; and ways to get it wrong.
@@ -119,3 +119,13 @@ def test_a_launchers_ranks_are_numbered_on_from_the_first():
     launcher = {"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_LOCAL_RANK": "1", "SLURM_PROCID": "0"}
     found = joined(launcher, 8, 16, "a:7")
     assert [found[name] for name in ("RANK", "LOCAL_RANK", "ISN_JOB")] == ["11", "1", "a:7"]
+
+
+def test_the_example_sums_across_ranks():
+    shared = {"WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+
+    def rank(number):
+        environment = os.environ | shared | {"RANK": str(number), "ISN_AGENT": os.devnull}
+        return run("python", ROOT / "examples/all_reduce.py", env=environment)
+
+    assert each(rank, range(3))[0].stdout.startswith("sum 3 from 3 ranks")

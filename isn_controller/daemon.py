@@ -1,116 +1,124 @@
-"""The controller as a process: one event loop, which owns the state and drives both edges."""
+"""The controller as a process: one event loop, which owns the state and drives the edges."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
+from contextlib import suppress
 from typing import NamedTuple
 
-import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
-
-from isn.v1 import agent_pb2_grpc, operator_pb2_grpc
+from isn_agent.processes import allow_more_descriptors
+from isn_agent.tls import Credentials
+from isn_controller.addresses import Address
 from isn_controller.api.agents import AgentService
-from isn_controller.api.operators import OperatorService
-from isn_controller.control.controller import Controller
+from isn_controller.api.server import ApiServer
+from isn_controller.control.links.polling import ROUND_SECONDS
 from isn_controller.control.warmup import compile_allocator
 from isn_controller.errors import InputError
 from isn_controller.openflow.server import OpenFlowServer
+from isn_controller.seat import Seat
 
 log = logging.getLogger(__name__)
 
-MAX_MESSAGE_BYTES = 16 << 20
-_TICK_SECONDS, _PROBING_TICK_SECONDS = 0.25, 0.02
-_SERVICES = ("isn.v1.AgentService", "isn.v1.OperatorService")
+_TICK_SECONDS, _PROBING_TICK_SECONDS, _LONG_STEP_SECONDS = ROUND_SECONDS, 0.02, 0.005
+#: How long to wait for a role before serving as a standby, as when etcd is down.
+_ELECTION_SECONDS = 3.0
 
 
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    @classmethod
-    def parse(cls, text: str) -> "Address":
-        host, _, port = text.rpartition(":")
-        if not port.isdecimal() or int(port) > 65535:
-            raise InputError(f"{text!r} is not an address; write it like 127.0.0.1:6653")
-        return cls(host.strip("[]") or "127.0.0.1", int(port))
+class Edges(NamedTuple):
+    listen: Address
+    switch_listener: socket.socket
+    tls: Credentials | None
+    switch_timeout: float
 
 
-def _listen(address: Address, flag: str) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        return socket.create_server(address, family=family, backlog=1024)
-    except OSError as error:
-        raise InputError(f"cannot listen on {address}: {error.strerror}; change {flag}") from None
-
-
-def run(controller: Controller, listen: Address, openflow: Address) -> None:
+def run(seat: Seat, edges: Edges) -> None:
     """Serve until SIGINT or SIGTERM. The switches keep their rules."""
-    _listen(listen, "--listen").close()  # fails now, not after compiling
-    switch_listener = _listen(openflow, "--openflow")
+    allow_more_descriptors()
     log.info("preparing the allocator; the first start after installing takes half a minute")
     compile_allocator()
-    asyncio.run(_serve(controller, listen, switch_listener))
+    gc.freeze()
+    gc.set_threshold(100_000)  # by default, a burst of intents spends a fifth of its time there
+    asyncio.run(_serve(seat, edges))
 
 
-async def _serve(controller: Controller, listen: Address, switch_listener: socket.socket) -> None:
-    loop = asyncio.get_running_loop()
-    woken = asyncio.Event()
-    agents = AgentService(controller, woken.set)
-    switches = OpenFlowServer(controller, woken.set)
+async def _serve(seat: Seat, edges: Edges) -> None:
+    loop, api = asyncio.get_running_loop(), ApiServer(seat, edges.listen, edges.tls)
+    switches = OpenFlowServer(seat, edges.switch_timeout)
+    stop, hung_up, stepped = asyncio.Event(), asyncio.Event(), asyncio.Event()
+    for number, event in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, hung_up)):
+        loop.add_signal_handler(number, event.set)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
 
-    options = [("grpc.max_receive_message_length", MAX_MESSAGE_BYTES), ("grpc.so_reuseport", 0)]
-    server = grpc.aio.server(options=options)
-    agent_pb2_grpc.add_AgentServiceServicer_to_server(agents, server)
-    operator_pb2_grpc.add_OperatorServiceServicer_to_server(
-        OperatorService(controller, woken.set), server
-    )
-    checks = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    for service in _SERVICES:
-        await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
-    listed = (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
-    reflection.enable_server_reflection(listed, server)
-    try:
-        listen = listen._replace(port=server.add_insecure_port(str(listen)))
-    except RuntimeError:
-        raise InputError(f"cannot listen on {listen}; change --listen") from None
-
-    async def decide() -> None:
-        while True:
-            probing = controller.steering.busy
-            tick = loop.call_later(_PROBING_TICK_SECONDS if probing else _TICK_SECONDS, woken.set)
-            await woken.wait()
-            woken.clear()
-            tick.cancel()
-            began = loop.time()
-            changes = controller.step(began)
-            for dpid, batch in changes.batches.items():
-                switches.send(dpid, batch)
-            agents.publish(changes.flows)
-            switches.send_probes(probe for probe in changes.probes if not probe.question.ttl)
-            agents.send_probes(probe for probe in changes.probes if probe.question.ttl)
-            # After a long step, gather events for as long again: one re-plan then serves them all.
-            spent = loop.time() - began
-            await asyncio.sleep(min(spent, _TICK_SECONDS) if spent > 0.005 else 0)
-
-    deciding = asyncio.create_task(decide())
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, deciding.cancel)
-    switches.start(switch_listener)
-    await server.start()
-    openflow = Address(*switch_listener.getsockname()[:2])
-    log.info(
-        "serving %s: gRPC on %s, OpenFlow on %s", controller.fabric.topology.name, listen, openflow
-    )
-    try:
-        await deciding
-    except asyncio.CancelledError:
+    async def listen() -> None:
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(seat.seated.wait(), _ELECTION_SECONDS)
+        switches.start(edges.switch_listener, edges.tls and edges.tls.context(server=True))
+        await api.start()
+        openflow = Address(*edges.switch_listener.getsockname()[:2])
+        doing = "observing" if seat.settings.observe else "serving"
+        name = seat.fabric.topology.name
+        log.info("%s %s: gRPC on %s, OpenFlow on %s", doing, name, api.address, openflow)
+        await stop.wait()
         log.info("stopping; the switches keep forwarding")
+
+    everywhere = api.address.host in ("0.0.0.0", "::")
+    known_as = api.address._replace(host=socket.gethostname()) if everywhere else api.address
+    duties = [seat.follow_election(str(known_as)), listen(), _reload(seat, hung_up)]
+    duties += [_decide(seat, switches, api.agents, stepped), _publish(seat, api.agents, stepped)]
+    tasks = list(map(asyncio.create_task, duties))
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        ended.pop().result()
     finally:
-        await checks.enter_graceful_shutdown()
-        await server.stop(None)
+        for task in tasks:
+            task.cancel()
+        await api.stop()
+        await seat.keeper.close()
+
+
+async def _decide(
+    seat: Seat, switches: OpenFlowServer, agents: AgentService, stepped: asyncio.Event
+) -> None:
+    loop = asyncio.get_running_loop()
+    began = loop.time()
+    while True:
+        probing = seat.controller and seat.controller.steering.busy
+        tick = loop.call_later(_PROBING_TICK_SECONDS if probing else _TICK_SECONDS, seat.wake)
+        await seat.woken.wait()
+        seat.woken.clear()
+        tick.cancel()
+        last, began = began, loop.time()
+        if not (controller := seat.controller):
+            continue
+        if began - last > 2 * _TICK_SECONDS:  # agents are not to blame for renewals that lay unread
+            controller.flows.prolong(began - last)
+        changes = controller.step(began)
+        switches.send(controller, changes)
+        agents.take(controller, changes)
+        seat.note(controller, changes)
+        stepped.set()
+        if controller.has_work:
+            seat.wake()
+        # After a long plan, gather events for as long again: one more then serves them all.
+        spent = (loop.time() - began) * changes.replanned
+        await asyncio.sleep(min(spent, _TICK_SECONDS) if spent > _LONG_STEP_SECONDS else 0)
+        if spent > _TICK_SECONDS:  # hosts hear of a large one before its pins take the core
+            await seat.keeper.flush()
+
+
+async def _publish(seat: Seat, agents: AgentService, stepped: asyncio.Event) -> None:
+    """Tell hosts of their assignments once those are stored. Repairs do not wait for this."""
+    while await stepped.wait():
+        stepped.clear()
+        news = agents.take_news()
+        await seat.keeper.flush()
+        agents.publish(news)
+
+
+async def _reload(seat: Seat, hung_up: asyncio.Event) -> None:
+    while await hung_up.wait():
+        hung_up.clear()
+        with suppress(InputError):  # it has been logged
+            await seat.reload()

@@ -17,6 +17,11 @@ def compiled():
     compile_allocator()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_stays_out_of_home(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 def pytest_runtest_setup(item):
     cannot_run = pytest.fail if os.environ.get("CI") else pytest.skip
     if item.get_closest_marker("root") and os.geteuid():

@@ -12,11 +12,13 @@ from isn_agent.prober import Prober
 from isn_agent.processes import allow_more_descriptors
 from isn_agent.protocol import MAX_LINE_BYTES
 from isn_agent.ranks import Ranks
+from isn_agent.tls import Credentials
 from isn_agent.upstream import Upstream
 
 
 class Settings(NamedTuple):
     controller: str
+    tls: Credentials | None
     weight: float | None
     frame_overhead: int
 
@@ -46,7 +48,7 @@ async def serve(
 
     allow_more_descriptors()
     name = f"{socket.gethostname()}/{secrets.token_hex(4)}"
-    upstream = Upstream(settings.controller, name, on_response)
+    upstream = Upstream(settings.controller, settings.tls, name, on_response)
     prober = Prober(upstream.report_probe)
     framing = settings.weight, settings.frame_overhead
     ranks = Ranks(upstream, *framing)

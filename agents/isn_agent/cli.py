@@ -18,6 +18,7 @@ from isn_agent.framing import ETHERNET_OVERHEAD_BYTES
 from isn_agent.pacer import Pacer
 from isn_agent.protocol import DEFAULT_SOCKET
 from isn_agent.settings import Enforce, enforcement
+from isn_agent.tls import Credentials
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -36,7 +37,14 @@ def _check_job(job: str | None) -> str | None:
 
 DEFAULT_CONTROLLER = "127.0.0.1:50051"
 ControllerOption = Annotated[
-    str, typer.Option(envvar="ISN_CONTROLLER", help="The controller's address.")
+    str,
+    typer.Option(
+        envvar="ISN_CONTROLLER", help="The controller's address; or several, with commas."
+    ),
+]
+TlsOption = Annotated[
+    str | None,
+    typer.Option(envvar="ISN_TLS", metavar="FOLDER", help="Holds ca.pem, cert.pem and key.pem."),
 ]
 WeightOption = Annotated[
     float | None, typer.Option(callback=_check_weight, help="Sets every flow's weight.")
@@ -63,6 +71,7 @@ def run(
     ] = None,
     weight: WeightOption = None,
     controller: ControllerOption = DEFAULT_CONTROLLER,
+    tls: TlsOption = None,
     frame_overhead: OverheadOption = ETHERNET_OVERHEAD_BYTES,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Say which connections are left alone, and why.")
@@ -73,6 +82,11 @@ def run(
         launch.become(command)
     if job:
         os.environ["ISN_JOB"] = job
+    try:
+        credentials = Credentials.read(tls) if tls else None
+    except ValueError as error:
+        print(f"isn-agent: {error}; running the job without an agent of its own", file=sys.stderr)
+        launch.become(command)
 
     async def look_after(launched: launch.Launched) -> None:
         from isn_agent import agent, sidecar
@@ -89,7 +103,7 @@ def run(
         options = sidecar.Options(
             scope.own_descendants, Pacer(launched.guard_channel), enforce, job
         )
-        settings = agent.Settings(controller, weight, frame_overhead)
+        settings = agent.Settings(controller, credentials, weight, frame_overhead)
         await agent.serve(settings, launched.listener, options, stop)
 
     logging.basicConfig(format="isn-agent: %(message)s", level="INFO" if verbose else "WARNING")
@@ -99,6 +113,7 @@ def run(
 @app.command()
 def serve(
     controller: ControllerOption = DEFAULT_CONTROLLER,
+    tls: TlsOption = None,
     path: Annotated[
         Path, typer.Option("--socket", envvar="ISN_AGENT", help="Where ranks connect.")
     ] = Path(DEFAULT_SOCKET),
@@ -118,6 +133,10 @@ def serve(
     uids, enforce = set(map(_uid, users or ())), _enforcement()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
     try:
+        credentials = Credentials.read(tls) if tls else None
+    except ValueError as error:
+        _refuse(str(error))
+    try:
         listener = _listen(path)
     except OSError as error:
         _refuse(
@@ -133,7 +152,7 @@ def serve(
             if not any(options.scope()):
                 logging.info("no process is in --user or --cgroup yet")
         await agent.serve(
-            agent.Settings(controller, weight, frame_overhead), listener, options, stop
+            agent.Settings(controller, credentials, weight, frame_overhead), listener, options, stop
         )
 
     try:

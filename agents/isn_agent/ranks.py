@@ -1,21 +1,24 @@
 """The ranks that announce their own flows, on a local socket.
 
 A flow's id is private to its rank's connection, so no rank can touch another's flows, and they all
-go when that connection does.
+go when that connection does. Nor may another user's connections be named in an intent.
 """
 
 import asyncio
 import json
 import logging
+import os
 import socket
 import struct
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
 from isn.v1 import agent_pb2, flow_pb2
 from isn_agent.framing import USUAL_MSS, Framing
+from isn_agent.owners import Owners
 from isn_agent.protocol import MAX_LINE_BYTES, VERSION, Message, encode
 from isn_agent.upstream import Upstream
 
@@ -37,6 +40,7 @@ class _Flow(NamedTuple):
 @dataclass(eq=False)
 class _Rank:
     prefix: str
+    uid: int
     writer: asyncio.StreamWriter
     flows: dict[str, _Flow] = field(default_factory=dict)
 
@@ -66,7 +70,7 @@ class Ranks:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         pid, uid, _ = struct.unpack("3i", peer)
-        rank = _Rank(f"{pid}.{next(self._numbers)}", writer)
+        rank = _Rank(f"{pid}.{next(self._numbers)}", uid, writer)
         self._ranks[rank.prefix] = rank
         try:
             if hello := await reader.readline():
@@ -92,7 +96,8 @@ class Ranks:
                 self._ports = None
                 self._upstream.withdraw(f"{rank.prefix}/{flow_id}")
         rejections = []
-        for key, apply in (("intents", self._put), ("activity", self._set_activity)):
+        put = partial(self._put, None if rank.uid in (0, os.geteuid()) else Owners(rank.uid))
+        for key, apply in (("intents", put), ("activity", self._set_activity)):
             for fields in _entries(message, key, dict):
                 flow_id = fields.pop("id", None)
                 try:
@@ -104,7 +109,7 @@ class Ranks:
         if rejections:
             rank.send({"rejections": rejections})
 
-    def _put(self, rank: _Rank, flow_id: str, fields: Message) -> None:
+    def _put(self, owners: Owners | None, rank: _Rank, flow_id: str, fields: Message) -> None:
         if flow_id not in rank.flows and len(rank.flows) >= MAX_FLOWS_PER_RANK:
             raise ValueError(f"a rank may hold {MAX_FLOWS_PER_RANK:,} flows, and this one does")
         mss = fields.pop("mss", USUAL_MSS)
@@ -117,6 +122,8 @@ class Ranks:
         intent.id = f"{rank.prefix}/{flow_id}"
         if intent.ByteSize() > MAX_INTENT_BYTES:
             raise ValueError(f"the intent is larger than {MAX_INTENT_BYTES} bytes")
+        if owners:
+            owners.check(intent)
         if intent.protocol != flow_pb2.PROTOCOL_UDP and not intent.HasField("ack_ratio"):
             intent.ack_ratio = framing.ack_ratio
         if self._weight is not None:

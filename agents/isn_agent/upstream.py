@@ -3,32 +3,37 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import grpc
 
 from isn.v1 import agent_pb2, agent_pb2_grpc, flow_pb2
+from isn_agent.channels import cause_of, open_channel, split_addresses
 from isn_agent.netlink import local_addresses
+from isn_agent.tls import Credentials
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.2
 _REQUEST_BYTES = 15 << 20
-_CHANNEL_OPTIONS = [
-    ("grpc.initial_reconnect_backoff_ms", 200),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.enable_http_proxy", 0),
-]
+_REQUEST_ENTRIES = 65_536
+_MUTE = "it does not answer"
 
 
 class Upstream:
     """Holds this host's flows as they stand. Changes made during a write join the next batch."""
 
     def __init__(
-        self, controller: str, name: str, on_response: Callable[[agent_pb2.SessionResponse], None]
+        self,
+        controllers: str,
+        tls: Credentials | None,
+        name: str,
+        on_response: Callable[[agent_pb2.SessionResponse], None],
     ) -> None:
-        self._controller, self._name, self._on_response = controller, name, on_response
+        self._addresses, self._tls = split_addresses(controllers), tls
+        self._has_standby, self._shunned_until = len(self._addresses) > 1, dict[str, float]()
+        self._name, self._on_response = name, on_response
         self._intents: dict[str, flow_pb2.Intent] = {}
         self._activity: dict[str, flow_pb2.Activity] = {}
         #: By flow: whether its intent must be sent, and not just its activity.
@@ -38,7 +43,7 @@ class Upstream:
         self._news = asyncio.Event()
         self._lease_seconds = 3.0
         self._closing = self._streaming = False
-        self._connected: bool | None = None
+        self._connected = False
 
     def put(self, intent: flow_pb2.Intent) -> None:
         self._intents[intent.id] = intent
@@ -68,41 +73,58 @@ class Upstream:
         self._news.set()
 
     async def run(self) -> None:
-        async with grpc.aio.insecure_channel(self._controller, _CHANNEL_OPTIONS) as channel:
-            stub = agent_pb2_grpc.AgentServiceStub(channel)
+        """Try the controllers in turn, and stay with the one that answers, which is the leader."""
+        async with AsyncExitStack() as stack:
+            stubs, warned = {}, False
+            for address in self._addresses:
+                channel = open_channel(grpc.aio, address, self._tls, self._has_standby)
+                await stack.enter_async_context(channel)
+                stubs[address] = agent_pb2_grpc.AgentServiceStub(channel)
             while not self._closing:
-                cause = await self._session(stub)
-                if self._connected is not False and not self._closing:
-                    log.warning(
-                        "no controller at %s (%s); flows run on ECMP", self._controller, cause
-                    )
-                self._connected = False
+                if (causes := await self._try_each(stubs)) and not warned:
+                    log.warning("no controller at %s; flows run on ECMP", " or ".join(causes))
+                warned = bool(causes)
                 await asyncio.sleep(0 if self._closing else _RETRY_SECONDS)
+
+    async def _try_each(self, stubs: dict[str, Any]) -> list[str]:
+        """Return why none would serve; or nothing, once one has served and stopped."""
+        causes, clock = [], asyncio.get_running_loop().time
+        for address, stub in stubs.items():
+            self._connected, cause = False, _MUTE
+            if clock() >= self._shunned_until.get(address, 0):
+                cause = await self._session(address, stub)
+                if cause is _MUTE and self._has_standby:  # waiting on it again would miss the next
+                    self._shunned_until[address] = clock() + self._lease_seconds
+            if self._connected or self._closing:
+                return []
+            causes.append(f"{address} ({cause})")
+        return causes
 
     def _note(self, flow_id: str, intent_changed: bool) -> None:
         if self._streaming:  # otherwise the next snapshot will tell
             self._unsent[flow_id] = intent_changed or self._unsent.get(flow_id, False)
             self._news.set()
 
-    async def _session(self, stub: Any) -> str:
+    async def _session(self, address: str, stub: Any) -> str:
         """Hold one stream, and return why it ended."""
+        leases = 1 if self._has_standby else 2
         call = stub.Session()
         writer = asyncio.create_task(self._write(call))
         try:
             while True:
-                response = await asyncio.wait_for(call.read(), 2 * self._lease_seconds)
+                response = await asyncio.wait_for(call.read(), leases * self._lease_seconds)
                 if response is grpc.aio.EOF:
                     return "it ended the stream"
                 if not self._connected:
-                    log.info("connected to the controller at %s", self._controller)
+                    log.info("connected to the controller at %s", address)
                 if response.lease_seconds < self._lease_seconds:
                     self._news.set()
                 self._connected, self._lease_seconds = True, response.lease_seconds
                 self._on_response(response)
         except grpc.aio.AioRpcError as error:
-            return str(error.code().name.lower())
+            return cause_of(error)
         except asyncio.TimeoutError:
-            return "it does not answer"
+            return _MUTE
         finally:
             self._streaming = False
             writer.cancel()
@@ -117,7 +139,7 @@ class Upstream:
     def _fill(self, request: agent_pb2.SessionRequest) -> None:
         request.probe_results.extend(self._probe_results)
         size, self._probe_results = request.ByteSize(), []
-        for flow_id in list(self._unsent):
+        for flow_id in list(self._unsent)[:_REQUEST_ENTRIES]:
             intent_changed = self._unsent.pop(flow_id)
             if flow_id in self._withdrawn:
                 self._withdrawn.remove(flow_id)

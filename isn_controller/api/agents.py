@@ -6,8 +6,8 @@ slowly gets the latest assignments late, and costs neither memory nor anyone els
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -15,21 +15,27 @@ from typing import Any
 import grpc
 
 from isn.v1 import agent_pb2, agent_pb2_grpc
+from isn_controller.api.access import REQUESTS_PER_SECOND, Caller, Gate, LimitError, Pace
 from isn_controller.api.convert import read_request, write_assignment, write_probe
-from isn_controller.control.controller import Controller
+from isn_controller.control.assigning import unenforced
+from isn_controller.control.controller import Changes, Controller, Report
 from isn_controller.control.flows import MAX_FLOWS_PER_AGENT, Flow
 from isn_controller.control.intents import check_name
 from isn_controller.control.steering.probes import PORT_TAKEN, Probe
-from isn_controller.errors import InputError
+from isn_controller.orders import DeniedError
+from isn_controller.seat import Seat
 
 log = logging.getLogger(__name__)
 
+MAX_AGENTS, MAX_AGENTS_PER_HOST = 65_536, 256
 _ENTRIES_PER_RESPONSE = 1024
 
 
 @dataclass(eq=False)
 class _Stream:
     agent: str
+    caller: Caller
+    controller: Controller
     acknowledged: int = 0
     changed: dict[str, None] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
@@ -37,73 +43,80 @@ class _Stream:
     locations: list[agent_pb2.Location] = field(default_factory=list)
     ready: asyncio.Event = field(default_factory=asyncio.Event)
     ended: bool = False
+    failure: tuple[grpc.StatusCode, str] | None = None
+
+    def fail(self, code: grpc.StatusCode, why: str) -> None:
+        self.failure = code, why
+        self.ready.set()
+
+
+@dataclass
+class News:
+    """What agents are yet to hear: changed flows, answers, and the end of their streams."""
+
+    flows: list[Flow] = field(default_factory=list)
+    owed: dict[_Stream, int] = field(default_factory=dict)
+    ending: list[_Stream] = field(default_factory=list)
 
 
 class AgentService(agent_pb2_grpc.AgentServiceServicer):
-    def __init__(self, controller: Controller, wake: Callable[[], None]) -> None:
-        self._controller, self._wake = controller, wake
+    def __init__(self, seat: Seat, gate: Gate) -> None:
+        self._seat, self._gate = seat, gate
         self._streams: dict[str, _Stream] = {}
-        self._owed: dict[_Stream, int] = {}
-        self._ending: list[_Stream] = []
+        #: Before a step has covered it, and after.
+        self._heard, self._decided = News(), News()
         #: By NIC's address: the streams whose agents can send from it, the newest last.
-        self._probers: dict[str, list[_Stream]] = {ip: [] for ip in controller.fabric.addresses}
+        self._probers: dict[str, list[_Stream]] = defaultdict(list)
+        #: By host, with TLS: its agents, some of which may have gone.
+        self._agents_of: dict[str, set[str]] = defaultdict(set)
+        seat.on_change.append(self.end_streams)
 
-    def publish(self, flows: Iterable[Flow]) -> None:
-        """After a step: send these flows' assignments, and answer the requests that it covered."""
-        for flow in flows:
-            if stream := self._streams.get(flow.agent):
-                stream.changed[flow.intent.id] = None
-                stream.ready.set()
-        for stream, sequence in self._owed.items():
-            stream.acknowledged = sequence
-            stream.ready.set()
-        for stream in self._ending:
-            stream.ended = True
-            stream.ready.set()
-        self._owed, self._ending = {}, []
-
-    def send_probes(self, probes: Iterable[Probe]) -> None:
-        """Hand each probe to an agent on the host that it starts from."""
-        fabric, now = self._controller.fabric, asyncio.get_running_loop().time()
-        for probe in probes:
+    def take(self, controller: Controller, changes: Changes) -> None:
+        """After a step. Each probe goes at once to an agent on the host that it starts from."""
+        heard, self._heard = self._heard, News()
+        self._decided.flows += changes.flows
+        self._decided.owed |= heard.owed
+        self._decided.ending += heard.ending
+        fabric, now = controller.fabric, asyncio.get_running_loop().time()
+        for probe in (probe for probe in changes.probes if probe.question.ttl):
             nic = probe.question.header.src
             if streams := self._probers[fabric.addresses[nic]]:
                 streams[-1].probes.append(probe)
                 streams[-1].ready.set()
             else:
-                self._controller.steering.failed(probe.id, f"{fabric.nics[nic]} has no agent", now)
-                self._wake()
+                controller.steering.failed(probe.id, f"{fabric.nics[nic]} has no agent", now)
+                self._seat.wake()
+
+    def take_news(self) -> News:
+        news, self._decided = self._decided, News()
+        return news
+
+    def publish(self, news: News) -> None:
+        for flow in news.flows:
+            if stream := self._streams.get(flow.agent):
+                stream.changed[flow.intent.id] = None
+                stream.ready.set()
+        for stream, sequence in news.owed.items():
+            stream.acknowledged = sequence
+            stream.ready.set()
+        for stream in news.ending:
+            stream.ended = True
+            stream.ready.set()
 
     async def Session(
         self, requests: AsyncIterator[agent_pb2.SessionRequest], context: Any
     ) -> AsyncIterator[agent_pb2.SessionResponse]:
-        requests = aiter(requests)
-        if (first := await anext(requests, None)) is None:
-            return
-        try:
-            check_name("agent", first.agent)
-        except InputError as error:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"first request: {error}")
-        if old := self._streams.get(first.agent):
-            old.ready.set()
-        stream = self._streams[first.agent] = _Stream(first.agent)
-        stream.changed = dict.fromkeys(self._controller.flows.by_agent.get(first.agent, ()))
-        self._apply(stream, first)
-        addresses = self._probers.keys() & set(first.addresses)
-        fabric = self._controller.fabric
-        for address in addresses:
-            self._probers[address].append(stream)
-            if found := fabric.location(fabric.nic(address)):
-                stream.locations.append(
-                    agent_pb2.Location(ip=address, rail=found[0], place=found[1])
-                )
+        async with self._gate.entered(context) as caller:
+            self._seat.leading()
+            if (first := await anext(requests := aiter(requests), None)) is None:
+                return
+            stream, addresses = self._open(first, caller)
         reader = asyncio.create_task(self._read(stream, requests))
         try:
-            while True:
-                await stream.ready.wait()
-                if self._streams.get(stream.agent) is not stream:
-                    await context.abort(grpc.StatusCode.ABORTED, "a newer stream has this name")
-                response = self._next_response(stream)
+            while await stream.ready.wait():
+                if stream.failure:
+                    await context.abort(*stream.failure)
+                response = _next_response(stream)
                 last = stream.ended and not stream.ready.is_set()
                 yield response
                 if last:
@@ -115,55 +128,123 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
             if self._streams.get(stream.agent) is stream:
                 del self._streams[stream.agent]
 
+    def end_streams(self) -> None:
+        for stream in self._streams.values():
+            stream.fail(
+                grpc.StatusCode.UNAVAILABLE, "the controller has reloaded, stepped down or stopped"
+            )
+        self._streams, self._heard, self._decided = {}, News(), News()
+
+    def _open(self, first: agent_pb2.SessionRequest, caller: Caller) -> tuple[_Stream, list[str]]:
+        """Return a new stream, and the addresses that it sends probes from."""
+        controller, name = self._seat.leading(), first.agent
+        fabric, by_agent = controller.fabric, controller.flows.by_agent
+        check_name("first request: agent", name)
+        _check_size(first)
+        nics = {fabric.nic_at[ip] for ip in first.addresses if ip in fabric.nic_at}
+        own = [nic for nic in nics if not caller.why_not_from(nic, fabric)]
+        if nics and not own:
+            raise DeniedError(caller.why_not_from(min(nics), fabric))
+        if caller.host:  # so that no host can take over another's agent
+            name = f"{caller.host}/{name.removeprefix(f'{caller.host}/')}"
+            agents = {name, *filter(by_agent.__contains__, self._agents_of[caller.host])}
+            if len(agents) > MAX_AGENTS_PER_HOST:
+                raise LimitError(f"a host may run {MAX_AGENTS_PER_HOST} agents, and this one does")
+            self._agents_of[caller.host] = agents
+        if name not in by_agent and max(len(by_agent), len(self._streams)) >= MAX_AGENTS:
+            raise LimitError(f"the controller may hold {MAX_AGENTS:,} agents, and it does")
+
+        if old := self._streams.get(name):
+            old.fail(grpc.StatusCode.ABORTED, "a newer stream has this name")
+        stream = self._streams[name] = _Stream(name, caller, controller)
+        stream.changed = dict.fromkeys(by_agent.get(name, ()))
+        self._apply(stream, first)
+        for nic in own:
+            self._probers[ip := fabric.addresses[nic]].append(stream)
+            if found := fabric.location(nic):
+                stream.locations.append(agent_pb2.Location(ip=ip, rail=found[0], place=found[1]))
+        return stream, [fabric.addresses[nic] for nic in own]
+
     async def _read(
         self, stream: _Stream, requests: AsyncIterator[agent_pb2.SessionRequest]
     ) -> None:
+        pace = Pace(REQUESTS_PER_SECOND)
         try:
             async for request in requests:
-                if stream.agent not in self._controller.flows.by_agent:
-                    break  # its lease ran out; on a new stream it will send everything again
-                if self._streams.get(stream.agent) is stream:
-                    self._apply(stream, request)
+                while seconds := pace.wait():
+                    await asyncio.sleep(seconds)
+                if stream.failure or stream.agent not in stream.controller.flows.by_agent:
+                    break  # if its lease ran out, it will send everything again on a new stream
+                _check_size(request)
+                self._apply(stream, request)
         except Exception as error:
             log.warning("closing the stream of agent %r: %r", stream.agent, error)
-        self._ending.append(stream)
-        self._wake()
+            codes, too_large = grpc.StatusCode, isinstance(error, LimitError)
+            stream.fail(codes.RESOURCE_EXHAUSTED if too_large else codes.INTERNAL, str(error))
+        self._heard.ending.append(stream)
+        self._seat.wake()
 
     def _apply(self, stream: _Stream, request: agent_pb2.SessionRequest) -> None:
-        report, refused = read_request(request, self._controller.fabric)
-        now, steering = asyncio.get_running_loop().time(), self._controller.steering
-        refused |= self._controller.report(stream.agent, report, now)
+        controller, now = stream.controller, asyncio.get_running_loop().time()
+        report, refused = read_request(request, controller.fabric)
+        if stream.caller.host and report.intents:
+            refused |= self._take_out_forbidden(stream, report)
+        refused |= controller.report(stream.agent, report, now)
         for result in request.probe_results:
             if result.router:
-                steering.expired(result.id, f"{result.router!r:.48}".strip("'"), now)
+                controller.steering.expired(result.id, f"{result.router!r:.48}".strip("'"), now)
             elif result.port_taken:
-                steering.failed(result.id, PORT_TAKEN, now)
+                controller.steering.failed(result.id, PORT_TAKEN, now)
             else:
-                steering.failed(result.id, f"{result.error!r:.200}".strip("'"), now)
+                controller.steering.failed(result.id, f"{result.error!r:.200}".strip("'"), now)
         room = max(0, MAX_FLOWS_PER_AGENT - len(stream.refused))
         stream.refused.update(islice(refused.items(), room))
         for flow_id in report.withdrawn:
             stream.changed.pop(flow_id, None)
-        self._owed[stream] = request.sequence
-        self._wake()
+        self._heard.owed[stream] = request.sequence
+        self._seat.wake()
 
-    def _next_response(self, stream: _Stream) -> agent_pb2.SessionResponse:
-        controller = self._controller
-        flows = controller.flows.by_agent.get(stream.agent, {})
-        response = agent_pb2.SessionResponse(
-            acknowledged=stream.acknowledged, lease_seconds=controller.settings.lease_seconds
+    def _take_out_forbidden(self, stream: _Stream, report: Report) -> dict[str, str]:
+        """A host speaks for its own NICs, and all its agents share one agent's limit."""
+        caller, by_agent = stream.caller, stream.controller.flows.by_agent
+        held, refused = by_agent.get(stream.agent, {}), {}
+        room = MAX_FLOWS_PER_AGENT - sum(
+            len(by_agent.get(a, ())) for a in self._agents_of[caller.host]
         )
-        for flow_id in list(islice(stream.changed, _ENTRIES_PER_RESPONSE)):
-            del stream.changed[flow_id]
-            if (flow := flows.get(flow_id)) and flow.assignment:
-                message = write_assignment(flow, flow.assignment, controller.fabric)
-                response.assignments.append(message)
-        for flow_id in list(islice(stream.refused, _ENTRIES_PER_RESPONSE)):
-            response.rejections.add(id=flow_id, reason=stream.refused.pop(flow_id))
-        response.probes.extend(write_probe(probe, controller.fabric) for probe in stream.probes)
-        stream.probes.clear()
-        response.locations.extend(stream.locations)
-        stream.locations.clear()
-        if not stream.changed and not stream.refused:
-            stream.ready.clear()
-        return response
+        for intent in report.intents:
+            if why := caller.why_not_from(intent.header.src, stream.controller.fabric):
+                refused[intent.id] = why
+            elif intent.id not in held and (room := room - 1) < 0:
+                refused[intent.id] = f"a host may hold {MAX_FLOWS_PER_AGENT:,} flows, and this does"
+        report.intents = [intent for intent in report.intents if intent.id not in refused]
+        return refused
+
+
+def _check_size(request: agent_pb2.SessionRequest) -> None:
+    for name in ("withdrawn", "intents", "activity", "addresses", "probe_results"):
+        if (count := len(getattr(request, name))) > MAX_FLOWS_PER_AGENT:
+            raise LimitError(
+                f"a request has {count:,} {name}; the limit is {MAX_FLOWS_PER_AGENT:,}"
+            )
+
+
+def _next_response(stream: _Stream) -> agent_pb2.SessionResponse:
+    fabric, settings = stream.controller.fabric, stream.controller.settings
+    flows = stream.controller.flows.by_agent.get(stream.agent, {})
+    response = agent_pb2.SessionResponse(
+        acknowledged=stream.acknowledged, lease_seconds=settings.lease_seconds
+    )
+    for flow_id in list(islice(stream.changed, _ENTRIES_PER_RESPONSE)):
+        del stream.changed[flow_id]
+        if (flow := flows.get(flow_id)) and (assignment := flow.assignment):
+            told = unenforced(flow, assignment) if settings.observe else assignment
+            write_assignment(flow, told, fabric, response.assignments.add())
+    for flow_id in list(islice(stream.refused, _ENTRIES_PER_RESPONSE)):
+        response.rejections.add(id=flow_id, reason=stream.refused.pop(flow_id))
+    response.probes.extend(write_probe(probe, fabric) for probe in stream.probes)
+    stream.probes.clear()
+    response.locations.extend(stream.locations)
+    stream.locations.clear()
+    if not stream.changed and not stream.refused:
+        stream.ready.clear()
+    return response

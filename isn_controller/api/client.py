@@ -1,13 +1,14 @@
 """Asking a running controller."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
 import grpc
 
 from isn.v1 import flow_pb2, operator_pb2, operator_pb2_grpc
+from isn_agent.channels import cause_of, open_channel, split_addresses
+from isn_agent.tls import Credentials
 from isn_controller.errors import InputError, UnavailableError
 from isn_controller.fabric.topology import Host, Nic, Topology
 
@@ -15,52 +16,103 @@ TIMEOUT_SECONDS = 30.0
 _REFUSALS = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.NOT_FOUND,
+    grpc.StatusCode.PERMISSION_DENIED,
     grpc.StatusCode.RESOURCE_EXHAUSTED,
 )
 
 
-@contextmanager
-def operator(address: str) -> Iterator[operator_pb2_grpc.OperatorServiceStub]:
-    options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
-    with grpc.insecure_channel(address, options) as channel:
+class _NoAnswerError(Exception):
+    pass
+
+
+def read_credentials(folder: str | None) -> Credentials | None:
+    try:
+        return Credentials.read(folder) if folder else None
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+class Client:
+    def __init__(self, addresses: str, tls: str | None = None) -> None:
+        """`addresses` may list several controllers, of which the leader answers."""
+        self._addresses, self._tls = split_addresses(addresses), read_credentials(tls)
+
+    def call(self, method: str, **fields: object) -> Any:
+        causes = []
+        for address in self._addresses:
+            try:
+                reply = self._call(address, method, fields)
+            except _NoAnswerError as error:
+                causes.append(str(error))
+            else:
+                self._addresses.sort(key=address.__ne__)
+                return reply
+        raise _unavailable(causes)
+
+    def call_each(self, method: str) -> dict[str, Any]:
+        """Call standbys too. All are tried, even if one fails."""
+        replies, causes = {}, []
+        for address in self._addresses:
+            try:
+                replies[address] = self._call(address, method, {})
+            except _NoAnswerError as error:
+                causes.append(str(error))
+        if causes:
+            raise _unavailable(causes, f"done at {', '.join(replies)}, but " * bool(replies))
+        return replies
+
+    def flows(self, jobs: Iterable[str] = ()) -> list[dict[str, Any]]:
+        """Return the controller's flows in the form of `isn flows --json`."""
+        return [_describe(flow) for flow in self.call("ListFlows", jobs=jobs).flows]
+
+    def links(self) -> dict[str, Any]:
+        """Return the document of `isn links --json`."""
+        reply = self.call("ListLinks")
+        return {
+            "links": [
+                {
+                    "endpoints": list(link.endpoints),
+                    "state": link.state,
+                    "rate_bps": link.rate_bps,
+                    "measured_bps": list(link.measured_bps),
+                    "unmanaged_bps": list(link.unmanaged_bps),
+                }
+                for link in reply.links
+            ],
+            "drained": list(reply.drained),
+            "all_disabled": reply.all_disabled,
+            "disabled_jobs": list(reply.disabled_jobs),
+        }
+
+    def hosts(self) -> Topology:
+        """Return the topology without switches or links, which is enough to name NICs."""
+        reply = self.call("ListNics")
+        by_host = groupby(reply.nics, lambda nic: nic.host)
+        hosts = (Host(host, tuple(Nic(nic.name, nic.ip) for nic in nics)) for host, nics in by_host)
+        return Topology(reply.topology, (), tuple(hosts), ())
+
+    def _call(self, address: str, method: str, fields: dict[str, object]) -> Any:
         try:
-            yield operator_pb2_grpc.OperatorServiceStub(channel)
-        except grpc.RpcError as error:
-            if error.code() in _REFUSALS:
-                raise InputError(error.details()) from None
-            raise UnavailableError(
-                f"no answer from a controller at {address} ({error.code().name.lower()}); start "
-                "`isn controller`, or give its address with --controller or ISN_CONTROLLER"
-            ) from None
+            request = getattr(operator_pb2, f"{method}Request")(**fields)
+        except UnicodeError:
+            raise InputError("a name holds bytes that are not UTF-8") from None
+        with open_channel(grpc, address, self._tls, len(self._addresses) > 1) as channel:
+            try:
+                stub = operator_pb2_grpc.OperatorServiceStub(channel)
+                return getattr(stub, method)(request, timeout=TIMEOUT_SECONDS)
+            except grpc.RpcError as error:
+                if error.code() in _REFUSALS:
+                    raise InputError(error.details()) from None
+                if error.code() is grpc.StatusCode.ABORTED:
+                    raise UnavailableError(error.details()) from None
+                raise _NoAnswerError(f"{address} ({cause_of(error)})") from None
 
 
-def list_flows(address: str, jobs: Iterable[str] = ()) -> list[dict[str, Any]]:
-    """Return the controller's flows in the form of `isn flows --json`."""
-    with operator(address) as stub:
-        reply = stub.ListFlows(operator_pb2.ListFlowsRequest(jobs=jobs), timeout=TIMEOUT_SECONDS)
-    return [_describe(flow) for flow in reply.flows]
-
-
-def list_hosts(address: str) -> Topology:
-    """Return the controller's topology without switches or links, which is enough to name NICs."""
-    with operator(address) as stub:
-        reply = stub.ListNics(operator_pb2.ListNicsRequest(), timeout=TIMEOUT_SECONDS)
-    by_host = groupby(reply.nics, lambda nic: nic.host)
-    hosts = (Host(host, tuple(Nic(nic.name, nic.ip) for nic in nics)) for host, nics in by_host)
-    return Topology(reply.topology, (), tuple(hosts), ())
-
-
-def submit(address: str, intents: list[flow_pb2.Intent]) -> dict[str, int]:
-    """Return, by job, how many intents these replace."""
-    with operator(address) as stub:
-        reply = stub.Submit(operator_pb2.SubmitRequest(intents=intents), timeout=TIMEOUT_SECONDS)
-    return dict(reply.replaced)
-
-
-def withdraw(address: str, job: str) -> int:
-    with operator(address) as stub:
-        reply = stub.Withdraw(operator_pb2.WithdrawRequest(job=job), timeout=TIMEOUT_SECONDS)
-    return int(reply.flows)
+def _unavailable(causes: list[str], lead: str = "") -> UnavailableError:
+    return UnavailableError(
+        f"{lead}no answer from a controller at {' or '.join(causes)}; start `isn controller`, or "
+        "give its address with --controller or ISN_CONTROLLER"
+    )
 
 
 def _word(enum_name: str) -> str:

@@ -1,5 +1,7 @@
 """Between the API's messages and the controller's values."""
 
+from collections.abc import Iterator
+
 from isn.v1 import agent_pb2, flow_pb2, operator_pb2
 from isn_controller.control.controller import Report
 from isn_controller.control.flows import STANDING, Flow
@@ -10,10 +12,13 @@ from isn_controller.control.intents import (
     Assignment,
     Header,
     Intent,
+    Mechanism,
     Protocol,
+    State,
     check_name,
     flow_label,
 )
+from isn_controller.control.network import Network
 from isn_controller.control.steering.probes import Probe
 from isn_controller.errors import InputError
 from isn_controller.fabric.fabric import Fabric
@@ -23,6 +28,8 @@ _PROTOCOLS = {
     flow_pb2.PROTOCOL_TCP: Protocol.TCP,
     flow_pb2.PROTOCOL_UDP: Protocol.UDP,
 }
+_MECHANISMS = {each: getattr(flow_pb2, f"MECHANISM_{each.name}") for each in Mechanism}
+_STATES = {each: getattr(flow_pb2, f"STATE_{each.name}") for each in State}
 
 
 def read_request(
@@ -48,16 +55,17 @@ def read_request(
 def read_intent(message: flow_pb2.Intent, fabric: Fabric) -> Intent:
     if (protocol := _PROTOCOLS.get(message.protocol)) is None:
         raise InputError(f"protocol {message.protocol} is neither TCP nor UDP")
-    check_name("src", message.src)
-    check_name("dst", message.dst)
-    src, dst = fabric.nic(message.src), fabric.nic(message.dst)
+    check_name("src", src := message.src)
+    check_name("dst", dst := message.dst)
     job = message.job or "default"
     usual_acks = TCP_ACK_RATIO if protocol is Protocol.TCP else 0.0
     return Intent(
         id=message.id,
         job=job,
         collective=message.collective or job,
-        header=Header(src, dst, protocol, message.src_port, message.dst_port),
+        header=Header(
+            fabric.nic(src), fabric.nic(dst), protocol, message.src_port, message.dst_port
+        ),
         phase=message.phase,
         size_bytes=message.size_bytes,
         weight=message.weight if message.HasField("weight") else 1.0,
@@ -87,31 +95,24 @@ def write_probe(probe: Probe, fabric: Fabric) -> agent_pb2.Probe:
     )
 
 
-def write_assignment(flow: Flow, assignment: Assignment, fabric: Fabric) -> flow_pb2.Assignment:
-    own_ports = (flow.intent.header.src_port, *flow.intent.stripe_ports)
-    return flow_pb2.Assignment(
-        id=flow.intent.id,
-        generation=assignment.generation,
-        mechanism=f"MECHANISM_{assignment.mechanism.name}",
-        state=f"STATE_{assignment.state.name}",
-        reason=assignment.reason,
-        stripes=[
-            flow_pb2.Stripe(
-                path=fabric.path_names(stripe.path),
-                src_port=stripe.src_port,
-                share=stripe.share,
-                rate_bps=stripe.rate_bps,
-                flow_label=0 if stripe.src_port in own_ports else flow_label(stripe.src_port),
-            )
-            for stripe in assignment.stripes
-        ],
-        paced=assignment.paced,
-    )
+def write_assignment(
+    flow: Flow, assignment: Assignment, fabric: Fabric, into: flow_pb2.Assignment
+) -> None:
+    """Fill a message in place, which takes half the time of making and copying one."""
+    intent = flow.intent
+    into.id, into.generation, into.paced = intent.id, assignment.generation, assignment.paced
+    into.mechanism, into.state = _MECHANISMS[assignment.mechanism], _STATES[assignment.state]
+    into.reason = assignment.reason
+    for path, port, share, rate_bps in assignment.stripes:
+        stripe = into.stripes.add(src_port=port, share=share, rate_bps=rate_bps)
+        stripe.path.extend(fabric.path_names(path))
+        if port != intent.header.src_port and port not in intent.stripe_ports:
+            stripe.flow_label = flow_label(port)
 
 
 def write_flow(flow: Flow, fabric: Fabric) -> operator_pb2.Flow:
     intent, header = flow.intent, flow.intent.header
-    return operator_pb2.Flow(
+    message = operator_pb2.Flow(
         agent="" if flow.agent.startswith(STANDING) else flow.agent,
         intent=flow_pb2.Intent(
             id=intent.id,
@@ -139,5 +140,22 @@ def write_flow(flow: Flow, fabric: Fabric) -> operator_pb2.Flow:
         activity=flow_pb2.Activity(
             id=intent.id, idle=flow.activity.idle, app_limited_bps=flow.activity.app_limited_bps
         ),
-        assignment=write_assignment(flow, flow.assignment, fabric) if flow.assignment else None,
     )
+    if flow.assignment:
+        write_assignment(flow, flow.assignment, fabric, message.assignment)
+    return message
+
+
+def write_links(network: Network) -> Iterator[operator_pb2.Link]:
+    unmanaged, out = network.polling.unmanaged, network.health.out
+    measured, taken = (
+        a.reshape(-1, 2).tolist() for a in (unmanaged.measured_bps, unmanaged.rate_bps)
+    )
+    for cable, link in enumerate(network.fabric.topology.links):
+        yield operator_pb2.Link(
+            endpoints=[str(link.a), str(link.b)],
+            state="down" if link.down else out[cable].value if cable in out else "up",
+            rate_bps=link.rate_bps,
+            measured_bps=measured[cable],
+            unmanaged_bps=taken[cable],
+        )

@@ -1,18 +1,20 @@
-"""OperatorService: a view of the controller, and standing intents."""
+"""OperatorService: a view of the controller, and orders for it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import grpc
-
-from isn.v1 import operator_pb2, operator_pb2_grpc
-from isn_controller.api.convert import read_intent, write_flow
-from isn_controller.control.controller import Controller
-from isn_controller.control.flows import STANDING
-from isn_controller.control.intents import Intent
-from isn_controller.errors import InputError, some, suggestion
+from isn.v1 import operator_pb2 as pb
+from isn.v1 import operator_pb2_grpc
+from isn_controller.api.access import Caller, Gate, LimitError
+from isn_controller.api.convert import read_intent, write_flow, write_links
+from isn_controller.control.flows import ALL_JOBS, MAX_FLOWS, STANDING
+from isn_controller.control.intents import Intent, check_name
+from isn_controller.errors import InputError
+from isn_controller.orders import DeniedError, Orders
+from isn_controller.seat import Seat
 
 _Item = TypeVar("_Item")
 
@@ -26,99 +28,143 @@ async def _in_turns(items: Iterable[_Item]) -> AsyncIterator[_Item]:
 
 
 class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
-    def __init__(self, controller: Controller, wake: Callable[[], None]) -> None:
-        self._controller, self._wake = controller, wake
+    """Orders are shielded: a caller that hangs up must not leave one stored and not in force."""
+
+    def __init__(self, seat: Seat, gate: Gate) -> None:
+        self._seat, self._gate, self._orders = seat, gate, Orders(seat)
 
     async def ListAgents(
-        self, request: operator_pb2.ListAgentsRequest, context: Any
-    ) -> operator_pb2.ListAgentsResponse:
-        by_agent = sorted(self._controller.flows.by_agent.items())
-        return operator_pb2.ListAgentsResponse(
+        self, request: pb.ListAgentsRequest, context: Any
+    ) -> pb.ListAgentsResponse:
+        async with self._gate.entered(context):
+            by_agent = sorted(self._seat.leading().flows.by_agent.items())
+        return pb.ListAgentsResponse(
             agents=[
-                operator_pb2.Agent(name=name, flows=len(flows))
+                pb.Agent(name=name, flows=len(flows))
                 for name, flows in by_agent
                 if not name.startswith(STANDING)
             ]
         )
 
-    async def ListFlows(
-        self, request: operator_pb2.ListFlowsRequest, context: Any
-    ) -> operator_pb2.ListFlowsResponse:
-        jobs = set(request.jobs)
+    async def ListFlows(self, request: pb.ListFlowsRequest, context: Any) -> pb.ListFlowsResponse:
+        async with self._gate.entered(context):
+            controller, jobs = self._seat.leading(), set(request.jobs)
         flows = sorted(
-            (
-                f
-                for f in self._controller.flows
-                if f.assignment and (not jobs or f.intent.job in jobs)
-            ),
+            (f for f in controller.flows if f.assignment and (not jobs or f.intent.job in jobs)),
             key=lambda flow: (flow.intent.job, flow.intent.id, flow.agent),
         )
-        fabric = self._controller.fabric
-        return operator_pb2.ListFlowsResponse(
-            flows=[write_flow(flow, fabric) async for flow in _in_turns(flows)]
+        return pb.ListFlowsResponse(
+            flows=[write_flow(flow, controller.fabric) async for flow in _in_turns(flows)]
         )
 
     async def ListSwitches(
-        self, request: operator_pb2.ListSwitchesRequest, context: Any
-    ) -> operator_pb2.ListSwitchesResponse:
-        return operator_pb2.ListSwitchesResponse(
+        self, request: pb.ListSwitchesRequest, context: Any
+    ) -> pb.ListSwitchesResponse:
+        async with self._gate.entered(context):
+            controller = self._seat.leading()
+        return pb.ListSwitchesResponse(
             switches=[
-                operator_pb2.Switch(
+                pb.Switch(
                     name=switch.name,
                     dpid=switch.dpid,
                     connected=switch.sync is not None,
                     forwarding=switch.forwarding,
                     pins=len(switch.pins),
                 )
-                for switch in self._controller.switches.values()
+                for switch in controller.switches.values()
             ],
-            probes=self._controller.steering.probes.sent,
+            probes=controller.steering.probes.sent,
         )
 
-    async def ListNics(
-        self, request: operator_pb2.ListNicsRequest, context: Any
-    ) -> operator_pb2.ListNicsResponse:
-        fabric = self._controller.fabric
+    async def ListNics(self, request: pb.ListNicsRequest, context: Any) -> pb.ListNicsResponse:
+        async with self._gate.entered(context):
+            fabric = self._seat.leading().fabric
         nics = [
-            operator_pb2.Nic(host=nic.node, name=nic.name, ip=ip)
+            pb.Nic(host=nic.node, name=nic.name, ip=ip)
             for nic, ip in zip(fabric.nics, fabric.addresses, strict=True)
         ]
-        return operator_pb2.ListNicsResponse(topology=fabric.topology.name, nics=nics)
+        return pb.ListNicsResponse(topology=fabric.topology.name, nics=nics)
 
-    async def Submit(
-        self, request: operator_pb2.SubmitRequest, context: Any
-    ) -> operator_pb2.SubmitResponse:
-        try:
-            jobs, flows = await self._by_job(request), self._controller.flows
-            replaced = {job: len(flows.by_agent.get(STANDING + job, ())) for job in jobs}
-            flows.stand(jobs)
-        except InputError as error:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-        self._wake()
-        return operator_pb2.SubmitResponse(replaced=replaced)
+    async def ListLinks(self, request: pb.ListLinksRequest, context: Any) -> pb.ListLinksResponse:
+        async with self._gate.entered(context):
+            network, disabled = self._seat.leading().network, self._orders.disabled
+        return pb.ListLinksResponse(
+            links=[link async for link in _in_turns(write_links(network))],
+            drained=self._orders.drained,
+            all_disabled=ALL_JOBS in disabled,
+            disabled_jobs=[job for job in disabled if job != ALL_JOBS],
+        )
 
-    async def Withdraw(
-        self, request: operator_pb2.WithdrawRequest, context: Any
-    ) -> operator_pb2.WithdrawResponse:
-        flows = self._controller.flows
-        if not (count := len(flows.by_agent.get(STANDING + request.job, ()))):
-            jobs = sorted(name[1:] for name in flows.by_agent if name.startswith(STANDING))
-            hint = suggestion(request.job, jobs) or f"; these have: {some(jobs)}" * bool(jobs)
-            cause = f"job {request.job!r:.300} has no standing intents{hint}"
-            await context.abort(grpc.StatusCode.NOT_FOUND, cause)
-        flows.stand({request.job: []})
-        self._wake()
-        return operator_pb2.WithdrawResponse(flows=count)
+    async def Submit(self, request: pb.SubmitRequest, context: Any) -> pb.SubmitResponse:
+        async def submit(caller: Caller) -> dict[str, int]:
+            return await self._orders.submit(await self._by_job(request, caller), caller.host)
 
-    async def _by_job(self, request: operator_pb2.SubmitRequest) -> dict[str, list[Intent]]:
+        async with self._gate.entered(context) as caller:
+            return pb.SubmitResponse(replaced=await self._carry_out(submit(caller)))
+
+    async def Withdraw(self, request: pb.WithdrawRequest, context: Any) -> pb.WithdrawResponse:
+        async with self._gate.entered(context) as caller:
+            withdrawing = self._orders.withdraw(request.job, caller.host)
+            return pb.WithdrawResponse(flows=await self._carry_out(withdrawing))
+
+    async def Drain(self, request: pb.DrainRequest, context: Any) -> pb.DrainResponse:
+        async with self._for_operators(context):
+            return pb.DrainResponse(
+                target=await self._carry_out(self._orders.drain(request.target))
+            )
+
+    async def Undrain(self, request: pb.UndrainRequest, context: Any) -> pb.UndrainResponse:
+        async with self._for_operators(context):
+            target = await self._carry_out(self._orders.undrain(request.target))
+            return pb.UndrainResponse(target=target)
+
+    async def Disable(self, request: pb.DisableRequest, context: Any) -> pb.DisableResponse:
+        async with self._for_operators(context):
+            if request.job != ALL_JOBS:
+                check_name("job", request.job)
+            await self._carry_out(self._orders.disable(request.job))
+            return pb.DisableResponse(flows=self._count_flows(request.job))
+
+    async def Enable(self, request: pb.EnableRequest, context: Any) -> pb.EnableResponse:
+        async with self._for_operators(context):
+            await self._carry_out(self._orders.enable(request.job))
+            return pb.EnableResponse(flows=self._count_flows(request.job))
+
+    async def Reload(self, request: pb.ReloadRequest, context: Any) -> pb.ReloadResponse:
+        async with self._for_operators(context):
+            notes = await self._seat.reload()
+        return pb.ReloadResponse(topology=self._seat.fabric.topology.name, notes=notes)
+
+    @asynccontextmanager
+    async def _for_operators(self, context: Any) -> AsyncIterator[None]:
+        async with self._gate.entered(context) as caller:
+            caller.must_be_operator()
+            yield
+
+    async def _carry_out(self, order: Awaitable[_Item]) -> _Item:
+        async def alone() -> _Item:
+            async with self._seat.lock:
+                return await order
+
+        return await asyncio.shield(alone())
+
+    def _count_flows(self, job: str) -> int:
+        return sum(job in (ALL_JOBS, flow.intent.job) for flow in self._seat.leading().flows)
+
+    async def _by_job(self, request: pb.SubmitRequest, caller: Caller) -> dict[str, list[Intent]]:
+        if len(request.intents) > MAX_FLOWS:
+            raise LimitError(f"the controller may hold {MAX_FLOWS:,} flows")
+        fabric = self._seat.leading().fabric
         jobs: dict[str, dict[str, Intent]] = {}
         async for message in _in_turns(request.intents):
             try:
-                intent = read_intent(message, self._controller.fabric)
+                intent = read_intent(message, fabric)
                 if intent.id in jobs.setdefault(intent.job, {}):
                     raise InputError("its job has another with this id")
             except InputError as error:
                 raise InputError(f"intent {message.id!r:.60}: {error}") from None
+            if why := caller.why_not_from(intent.header.src, fabric):
+                raise DeniedError(why)
             hostless = replace(intent, can_pace=False, can_reconnect=False, stripe_ports=())
             jobs[intent.job][intent.id] = hostless
         return {job: list(intents.values()) for job, intents in jobs.items()}

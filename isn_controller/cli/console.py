@@ -3,12 +3,15 @@
 import io
 import json
 import sys
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
 
 from isn_controller.errors import InputError, UnavailableError
+
+if TYPE_CHECKING:
+    from isn_controller.api.client import Client
 
 JSON_VERSION = 1
 
@@ -20,7 +23,14 @@ TopologyOption = Annotated[
     str, typer.Option("--topology", help="A topology file, or the name of a shipped fabric.")
 ]
 ControllerOption = Annotated[
-    str, typer.Option(envvar="ISN_CONTROLLER", help="The controller's address.")
+    str,
+    typer.Option(
+        envvar="ISN_CONTROLLER", help="The controller's address; or several, with commas."
+    ),
+]
+TlsOption = Annotated[
+    str | None,
+    typer.Option(envvar="ISN_TLS", metavar="FOLDER", help="Holds ca.pem, cert.pem and key.pem."),
 ]
 HeadroomOption = Annotated[
     float, typer.Option(help="The fraction of each link's rate to hold back, up to 0.9.")
@@ -35,6 +45,12 @@ def new_app(help_text: str) -> typer.Typer:
     return typer.Typer(
         help=help_text, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
     )
+
+
+def connect(controller: str, tls: str | None) -> "Client":
+    from isn_controller.api.client import Client
+
+    return Client(controller, tls)
 
 
 def print_json(document: dict[str, Any]) -> None:

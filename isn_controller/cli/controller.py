@@ -1,22 +1,59 @@
 """`isn controller`."""
 
 import logging
-from typing import Annotated
+import os
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 import typer
 
-from isn_controller.cli.console import HeadroomOption, StrategyOption, TopologyOption
-from isn_controller.defaults import DEFAULT_CONTROLLER, DEFAULT_HEADROOM, DEFAULT_LEASE_SECONDS
+from isn_controller.cli.console import HeadroomOption, StrategyOption, TlsOption, TopologyOption
+from isn_controller.defaults import (
+    DEFAULT_CONTROLLER,
+    DEFAULT_HEADROOM,
+    DEFAULT_LEASE_SECONDS,
+    DEFAULT_RECONCILE_SECONDS,
+    DEFAULT_SWITCH_TIMEOUT_SECONDS,
+)
+from isn_controller.errors import InputError
+
+if TYPE_CHECKING:
+    from isn_controller.store.interface import Store
 
 
 def controller(
     topology: TopologyOption,
     listen: Annotated[str, typer.Option(help="Where agents connect.")] = DEFAULT_CONTROLLER,
     openflow: Annotated[str, typer.Option(help="Where switches connect.")] = "127.0.0.1:6653",
+    state: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE|etcd://H:P,…",
+            help="Where to keep state; etcd allows standbys. Default: in ~/.local/state/isn.",
+        ),
+    ] = None,
+    tls: TlsOption = None,
+    etcd_tls: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Like --tls, for reaching etcd.")
+    ] = None,
+    insecure: Annotated[
+        bool, typer.Option("--insecure", help="Allow listening beyond loopback with no TLS.")
+    ] = False,
+    observe: Annotated[
+        bool, typer.Option("--observe", help="Plan and report, and change nothing anywhere.")
+    ] = False,
     headroom: HeadroomOption = DEFAULT_HEADROOM,
     lease: Annotated[
         float, typer.Option(help="Seconds that intents and rates last without renewal.")
     ] = DEFAULT_LEASE_SECONDS,
+    reconcile: Annotated[
+        float, typer.Option(help="Seconds between readings of each switch's tables.")
+    ] = DEFAULT_RECONCILE_SECONDS,
+    switch_timeout: Annotated[
+        float, typer.Option(help="Seconds that a switch may take to answer before it is dropped.")
+    ] = DEFAULT_SWITCH_TIMEOUT_SECONDS,
     hash_seed: Annotated[int, typer.Option(help="Varies Open vSwitch's ECMP hash.")] = 0,
     standard_groups: Annotated[
         bool, typer.Option("--standard-groups", help="Use select groups on Open vSwitch too.")
@@ -24,17 +61,56 @@ def controller(
     strategy: StrategyOption = None,
 ) -> None:
     """Run the daemon: program the switches, and plan the flows that agents report."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # a reload waits for the start
     from isn_controller import daemon
-    from isn_controller.control.controller import Controller, Settings
+    from isn_controller.addresses import Address
+    from isn_controller.api.client import read_credentials
+    from isn_controller.control.controller import Settings
     from isn_controller.control.intents import check_range
     from isn_controller.fabric.fabric import Fabric
     from isn_controller.fabric.file import load_topology
+    from isn_controller.fabric.strategy import load_planner
+    from isn_controller.seat import Seat
+    from isn_controller.store.sqlite import MEMORY
 
     check_range("--headroom", headroom, 0, 0.9)
     check_range("--lease", lease, 0.5, 3600)
-    addresses = daemon.Address.parse(listen), daemon.Address.parse(openflow)
-    fabric = Fabric(load_topology(topology))
+    check_range("--reconcile", reconcile, 0.5, 86_400)
+    check_range("--switch-timeout", switch_timeout, 0.5, 3600)
+    if observe and state:
+        raise InputError("--observe writes nothing, so it takes no --state")
+    api_address, switch_address = Address.parse(listen), Address.parse(openflow)
+    fabric, credentials = Fabric(load_topology(topology)), read_credentials(tls)
+    load_planner(fabric, strategy)
+    may_be_remote = bool(credentials or insecure)
+    api_address.listen("--listen", may_be_remote).close()  # fails now, not after compiling
+    switch_listener = switch_address.listen("--openflow", may_be_remote)
+    if not state:
+        passing = observe or not api_address.port
+        state = MEMORY if passing else _default_state(fabric.topology.name, api_address.port)
+    store = _open_store(state, etcd_tls)
+
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("isn_controller").setLevel(logging.INFO)
-    settings = Settings(headroom, lease, hash_seed, standard_groups, strategy)
-    daemon.run(Controller(fabric, settings), *addresses)
+    settings = Settings(headroom, lease, hash_seed, standard_groups, strategy, observe, reconcile)
+    edges = daemon.Edges(api_address, switch_listener, credentials, switch_timeout)
+    daemon.run(Seat(topology, fabric, settings, store), edges)
+
+
+def _default_state(topology: str, port: int) -> str:
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return str(Path(home, "isn", f"{quote(topology, safe='')[:200]}-{port}.db"))
+
+
+def _open_store(state: str, etcd_tls: str | None) -> "Store":
+    from isn_controller.api.client import read_credentials
+    from isn_controller.store.etcd import EtcdStore
+    from isn_controller.store.gateway import SCHEME
+    from isn_controller.store.sqlite import SqliteStore
+
+    if state.lower().startswith(SCHEME):
+        credentials = read_credentials(etcd_tls)
+        return EtcdStore(state, credentials and credentials.context(server=False))
+    if "://" in state or etcd_tls:
+        raise InputError(f"--state {state!r:.200} is not like etcd://host:2379")
+    return SqliteStore(state)

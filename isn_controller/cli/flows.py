@@ -2,19 +2,25 @@
 
 from rich.table import Table
 
-from isn_controller.cli.console import ControllerOption, JsonOption, out, print_json
+from isn_controller.cli.console import (
+    ControllerOption,
+    JsonOption,
+    TlsOption,
+    connect,
+    out,
+    print_json,
+)
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.fabric.units import format_rate
 
 
 def flows(
     controller: ControllerOption = DEFAULT_CONTROLLER,
+    tls: TlsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the flows that a running controller holds."""
-    from isn_controller.api.client import list_flows
-
-    rows = list_flows(controller)
+    rows = connect(controller, tls).flows()
     if as_json:
         print_json({"flows": rows})
         return

@@ -1,6 +1,6 @@
 """The `isn` command. Subcommands import their heavy parts late, so that each starts quickly."""
 
-from isn_controller.cli import controller, flows, plan, standing, topology
+from isn_controller.cli import controller, flows, links, orders, plan, standing, topology
 from isn_controller.cli.console import new_app, run_app
 
 app = new_app("ISN gives the flows of AI training conflict-free paths and pacing rates.")
@@ -9,6 +9,9 @@ app.command("plan")(plan.plan)
 app.command("submit")(standing.submit)
 app.command("withdraw")(standing.withdraw)
 app.command("flows")(flows.flows)
+app.command("links")(links.links)
+for command in (orders.drain, orders.undrain, orders.disable, orders.enable, orders.reload):
+    app.command()(command)
 app.add_typer(topology.app, name="topology")
 
 

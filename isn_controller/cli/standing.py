@@ -6,7 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from isn_controller.cli.console import ControllerOption, JsonOption, err, out, print_json
+from isn_controller.cli.console import (
+    ControllerOption,
+    JsonOption,
+    TlsOption,
+    connect,
+    err,
+    out,
+    print_json,
+)
 from isn_controller.cli.sources import (
     ALL_USES,
     FlowsOption,
@@ -33,10 +41,10 @@ def submit(
     maps: MapOption = None,
     nccl_use: NcclUseOption = ALL_USES,
     controller: ControllerOption = DEFAULT_CONTROLLER,
+    tls: TlsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Pin the flows of a job that has no agent, such as NCCL over RoCE, until it is withdrawn."""
-    from isn_controller.api import client
     from isn_controller.control.intents import check_name
     from isn_controller.fabric.fabric import Fabric
     from isn_controller.planning import standing
@@ -45,12 +53,13 @@ def submit(
         raise InputError("give the flows by one of --flows FILE or --nccl-log LOG…")
     if job is not None:
         check_name("--job", job)
-    fabric = Fabric(client.list_hosts(controller))
+    client = connect(controller, tls)
+    fabric = Fabric(client.hosts())
     traffic = read_traffic(fabric, flows, [*(nccl_log or ()), *(more_logs or ())], maps, nccl_use)
     traffic.assume_roce()
     intents = standing.intents(traffic, fabric, job)
     jobs = list(dict.fromkeys(intent.job for intent in intents))
-    replaced = client.submit(controller, intents)
+    replaced = client.call("Submit", intents=intents).replaced
     for note in traffic.notes:
         err.print(f"note: {note}", soft_wrap=True)
 
@@ -58,7 +67,7 @@ def submit(
     while True:
         time.sleep(pause)
         pause *= 2
-        rows = [row for row in client.list_flows(controller, jobs) if not row["agent"]]
+        rows = [row for row in client.flows(jobs) if not row["agent"]]
         settled = len(rows) == len(intents) and all(row["state"] != "planned" for row in rows)
         if settled or time.monotonic() > deadline:
             break
@@ -72,14 +81,14 @@ def submit(
 def withdraw(
     job: Annotated[str, typer.Argument(help="A job that was submitted.")],
     controller: ControllerOption = DEFAULT_CONTROLLER,
+    tls: TlsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Drop a job's standing intents, and with them its pins."""
-    from isn_controller.api import client
     from isn_controller.control.intents import check_name
 
     check_name("job", job)
-    count = client.withdraw(controller, job)
+    count = connect(controller, tls).call("Withdraw", job=job).flows
     if as_json:
         print_json({"job": job, "withdrawn": count})
     else:

@@ -6,28 +6,32 @@ plan, desired tables, and the differences to send. The caller supplies the time 
 
 import logging
 import math
-from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from isn_controller.control.assigning import assignment_of, orders, ways
+from isn_controller.control.dialect import Dialect
 from isn_controller.control.enforcement import RETRY_SECONDS, Enforcement
-from isn_controller.control.flows import Flow, FlowTable, Leg
-from isn_controller.control.forwarding import Dialect, Forwarding
-from isn_controller.control.intents import Activity, Assignment, Intent, Stripe
+from isn_controller.control.flows import Flow, FlowTable
+from isn_controller.control.intents import Activity, Intent
+from isn_controller.control.links.polling import Poll
+from isn_controller.control.network import Network
 from isn_controller.control.planner import Plan
-from isn_controller.control.rules import Batch, Refusals, SwitchView
+from isn_controller.control.rules import Batch, Ports, Refusals, SwitchView, Tables
 from isn_controller.control.settling import Settling
 from isn_controller.control.steering.probes import Probe
 from isn_controller.control.switch import ProgrammedSwitch
-from isn_controller.defaults import DEFAULT_HEADROOM, DEFAULT_LEASE_SECONDS
+from isn_controller.defaults import (
+    DEFAULT_HEADROOM,
+    DEFAULT_LEASE_SECONDS,
+    DEFAULT_RECONCILE_SECONDS,
+)
 from isn_controller.errors import InputError
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.strategy import load_planner
 
 log = logging.getLogger(__name__)
-
-#: Open vSwitch waits up to 8 s between attempts to connect.
-_CONNECT_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Settings:
     hash_seed: int = 0
     standard_groups: bool = False
     strategy: str | None = None
+    observe: bool = False
+    reconcile_seconds: float = DEFAULT_RECONCILE_SECONDS
 
 
 @dataclass
@@ -52,40 +58,29 @@ class Report:
 class Changes(NamedTuple):
     #: The flows whose hosts must be told.
     flows: list[Flow]
-    #: By dpid.
+    #: Both by dpid.
     batches: dict[int, Batch]
+    polls: dict[int, Poll]
     probes: list[Probe]
-
-
-def _orders(assignment: Assignment) -> tuple[object, ...]:
-    """Return what a host acts on. The rate of an unpaced flow is not part of that."""
-    stripes = (
-        assignment.stripes if assignment.paced else [stripe[:3] for stripe in assignment.stripes]
-    )
-    return assignment.mechanism, assignment.state, assignment.reason, stripes
+    links_changed: bool
+    replanned: bool
 
 
 class Controller:
     def __init__(self, fabric: Fabric, settings: Settings) -> None:
-        self.fabric, self.settings = fabric, settings
-        self.flows = FlowTable()
-        forwarding = Forwarding(fabric)
-        port_names: dict[str, dict[int, str]] = defaultdict(dict)
-        for link, port in enumerate(fabric.ports):
-            port_names[port.node][link] = port.name
-        self.switches = {
-            dpid: ProgrammedSwitch(index, name, dpid, port_names[name], forwarding)
-            for index, (name, dpid, *_) in enumerate(fabric.topology.switches)
-            if dpid is not None
-        }
-        self._started_at = math.inf
-        self._by_index = {switch.index: switch for switch in self.switches.values()}
-        self._enforcement = Enforcement(fabric, forwarding, self._by_index, self.flows.bundles)
+        self.network = network = Network(fabric, settings.reconcile_seconds)
+        self.fabric, self.settings, self.flows = network.fabric, settings, FlowTable()
+        self.switches = {switch.dpid: switch for switch in network.switches.values()}
+        self._enforcement = Enforcement(network, self.flows.bundles, settings.observe)
         self._pins, self.steering = self._enforcement.pins, self._enforcement.steering
+        self._unmanaged = network.polling.unmanaged
         self._planner = load_planner(fabric, settings.strategy)
         self._settling = Settling()
+        self._disabled: frozenset[str] = frozenset()
         self._plan: Plan | None = None
-        self._retry_at = math.inf
+        self._retry_at, self._sample_at = math.inf, -math.inf
+        #: By dpid: when pins that the switch held on connecting, and that nobody claims, may go.
+        self._inherited_until: dict[int, float] = {}
         self._generation = 0
 
     def report(self, agent: str, report: Report, now: float) -> dict[str, str]:
@@ -104,23 +99,31 @@ class Controller:
             self.flows.set_activity(agent, flow_id, activity)
         return refused
 
+    def set_disabled(self, jobs: Iterable[str]) -> None:
+        """Leave these jobs to plain ECMP, unpaced. `ALL_JOBS` stands for every one."""
+        self._disabled, self.flows.intents_changed = frozenset(jobs), True
+
     def switch_connected(self, dpid: int, view: SwitchView, now: float) -> None:
         settings, switch = self.settings, self.switches[dpid]
         bundles = view.open_vswitch and not settings.standard_groups
-        switch.connect(
-            view, Dialect(dpid, bundles, settings.hash_seed), now + settings.lease_seconds
-        )
+        switch.connect(view, Dialect(dpid, bundles, settings.hash_seed))
+        self._inherited_until[dpid] = now + settings.lease_seconds
+        self.network.polling.connected(switch.index, now)
+        self.network.take_ports(switch, view.ports, now)
         self._ports_resolved(switch, now)
 
-    def switch_ports_changed(self, dpid: int, ports: dict[int, str], now: float) -> None:
-        self.switches[dpid].set_ports(ports)
-        self._ports_resolved(self.switches[dpid], now)
+    def switch_ports_changed(self, dpid: int, ports: Ports, now: float) -> None:
+        renumbered = (switch := self.switches[dpid]).set_ports(ports)
+        self.network.take_ports(switch, ports, now)
+        if renumbered:
+            self._ports_resolved(switch, now)
 
-    def switch_port_flapped(self, dpid: int, port: int, now: float) -> None:
-        """A port went down or came up, and so left or joined the switch's groups."""
-        link = self.switches[dpid].link_of(port)
-        if link is not None and self.fabric.graph.cut[link] >= 0:
-            self.steering.forget(self.switches[dpid].index, now)
+    def switch_read(self, dpid: int, tables: Tables) -> None:
+        """Take the answer to a poll for a switch's tables."""
+        switch = self.switches[dpid]
+        if switch.sync and (count := switch.sync.end_audit(tables)):
+            log.warning("%s differed in %d rules or groups; mending them", switch.name, count)
+            self._pins.switch_changed(switch.index)
 
     def probe_caught(self, dpid: int, port: int, probe_id: int, now: float) -> None:
         if (link := self.switches[dpid].link_of(port)) is not None:
@@ -128,6 +131,7 @@ class Controller:
 
     def switch_disconnected(self, dpid: int) -> None:
         self.switches[dpid].sync = None
+        self.network.polling.disconnected(self.switches[dpid].index)
 
     def switch_answered(self, dpid: int, refusals: Refusals, now: float) -> None:
         switch = self.switches[dpid]
@@ -140,63 +144,103 @@ class Controller:
             self._retry_at = min(self._retry_at, now + RETRY_SECONDS)
         self._pins.switch_answered(switch.index)
 
+    @property
+    def has_work(self) -> bool:
+        """Whether the next step should not wait for an event."""
+        return self._pins.busy
+
     def step(self, now: float) -> Changes:
         """Bring plan and tables up to date, and return what must be sent."""
-        self._started_at = min(self._started_at, now)
+        network, enforcement = self.network, self._enforcement
         self.flows.expire(now)
         if now >= self._retry_at:
             self._retry_at, self.flows.intents_changed = math.inf, True
             for switch in self.switches.values():
                 if switch.sync:
                     switch.sync.retry_refused()
-        enforcement = self._enforcement
         while self.flows.emptied:
-            enforcement.release(self.flows.emptied.pop())
+            enforcement.release(bundle := self.flows.emptied.pop())
+            self._unmanaged.moved(bundle.header.src)
         self.steering.step(now)
-        self.steering.start_searches()
-        self.flows.intents_changed |= enforcement.take_outcomes(now)
-        while self.flows.intents_changed:
-            self._replan(now)
-            self.steering.start_searches()
-            self.flows.activity_changed = True
-            self.flows.intents_changed = enforcement.take_outcomes(now)
-        woken, self.flows.woken = self.flows.woken, []
-        if (self._settling.update(woken, now) or self.flows.activity_changed) and self._plan:
-            self.flows.activity_changed = False
-            changed = self._plan.update_rates(self.settings.headroom, self._settling.until)
-            enforcement.touched |= dict.fromkeys(changed)
+        plan, links_changed = self._plan, self._settle_paths(now)
+        tidings = links_changed, self._plan is not plan
+        self._update_rates(now)
         touched, enforcement.touched = enforcement.touched, {}
-        batches = {
+        flows = [flow for flow in touched if self._assign(flow)]
+        probes = self.steering.due(now, lambda switch: network.may_probe(switch, now))
+        polls = network.polling.due(now, network.all_awaited(now))
+        if self.settings.observe:
+            polls = {dpid: poll._replace(beacons=[]) for dpid, poll in polls.items()}
+            return Changes(flows, {}, polls, [], *tidings)
+        return Changes(flows, self._batches(now), polls, probes, *tidings)
+
+    def _settle_paths(self, now: float) -> bool:
+        """Plan until neither links nor refusals call for more. Tell whether links changed."""
+        enforcement, links_changed = self._enforcement, False
+        while True:
+            self.flows.intents_changed |= enforcement.take_outcomes(now)
+            if (rerouted := self.network.update(now)) is not None:
+                enforcement.reroute(rerouted)
+                self.flows.intents_changed = links_changed = True
+            if replan := self.flows.intents_changed:
+                self.flows.intents_changed, self.flows.activity_changed = False, True
+                self._replan(now)
+            self.steering.start_searches(now)
+            self._pins.start_rollouts(replan)
+            if not enforcement.take_outcomes(now):
+                return links_changed
+            self.flows.intents_changed = True
+
+    def _update_rates(self, now: float) -> None:
+        unmanaged, plan = self._unmanaged, self._plan
+        if now >= self._sample_at:
+            self._sample_at = now + self.network.polling.sample_seconds
+            bundles, observing = self.flows.bundles.values(), self.settings.observe
+            astray = (b.header.src for b in bundles if b.unconfirmed or observing)
+            unmanaged.sample(plan.routes if plan else None, astray)
+        woken, self.flows.woken = self.flows.woken, []
+        for intent in woken:
+            unmanaged.awoke(intent.header.src)
+        settled = self._settling.update(woken, now)
+        if plan and (settled or self.flows.activity_changed or unmanaged.changed):
+            self.flows.activity_changed = unmanaged.changed = False
+            changed = plan.update_rates(
+                self.settings.headroom, self._settling.until, unmanaged.rate_bps
+            )
+            self._enforcement.touched |= dict.fromkeys(changed)
+
+    def _batches(self, now: float) -> dict[int, Batch]:
+        # A pin is claimed only once those downstream of it are, so late switches are waited for.
+        claiming = self._pins.busy and not self._disabled
+        if (
+            self._inherited_until
+            and not claiming
+            and (
+                self._disabled
+                or self.network.all_awaited(now)
+                or all(switch.sync for switch in self.switches.values())
+            )
+        ):
+            for dpid, until in list(self._inherited_until.items()):
+                if now >= until or self._disabled:
+                    del self._inherited_until[dpid]
+                    if sync := self.switches[dpid].sync:
+                        sync.disown_inherited()
+        return {
             dpid: batch
             for dpid, switch in self.switches.items()
-            if switch.sync and (batch := switch.sync.next_batch(now))
+            if switch.sync and (batch := switch.sync.next_batch())
         }
-        flows = [flow for flow in touched if self._assign(flow)]
-        return Changes(
-            flows, batches, self.steering.due(now, lambda switch: self._may_probe(switch, now))
-        )
-
-    def _may_probe(self, index: int, now: float) -> bool:
-        """Tell whether a switch has its rules. After a start, its next hops are waited for."""
-        if (switch := self._by_index.get(index)) is None:
-            return True
-        if now > self._started_at + _CONNECT_SECONDS:
-            return switch.forwarding
-        return switch.forwarding and all(
-            self._by_index[other].forwarding
-            for other in switch.neighbours
-            if other in self._by_index
-        )
 
     def _ports_resolved(self, switch: ProgrammedSwitch, now: float) -> None:
-        if switch.sync and (missing := switch.missing_ports):
+        if missing := switch.missing_ports:
             log.warning("%s lacks ports that the topology names: %s", switch.name, missing)
         self._pins.switch_changed(switch.index)
         self.steering.forget(switch.index, now)
 
     def _replan(self, now: float) -> None:
         bundles, enforcement = list(self.flows.bundles.values()), self._enforcement
-        self._plan = Plan(self.fabric, self._planner, bundles, now)
+        self._plan = Plan(self.fabric, self._planner, bundles, self._disabled, now)
         self._settling.keep_only(self._plan.jobs)
         for bundle, reason in self._plan.unplaced():
             enforcement.fall_back(bundle, reason)
@@ -204,22 +248,15 @@ class Controller:
                 if retry_at > now:
                     self._retry_at = min(self._retry_at, retry_at)
         enforcement.place(list(self._plan.placed()), now)
-        for bundle in bundles:
-            enforcement.touched.update((flow, None) for flow in bundle.flows if not flow.assignment)
+        enforcement.touched.update((flow, None) for flow in self.flows.take_new())
 
     def _assign(self, flow: Flow) -> bool:
         """Give the flow its assignment, and tell whether its host must hear of it."""
-        bundle, generation = flow.bundle, self._generation + 1
-        stripes = tuple(
-            Stripe(path, bundle.ports.get(header, header.src_port), share, share * flow.rate_bps)
-            for header, path, share in bundle.legs or [Leg(bundle.header, (), 1.0)]
-        )
-        reason = bundle.reason
-        if bundle.why_not_steered:
-            not_pinned = f"; not pinned: {reason}" if reason else ""
-            reason = f"not steered: {bundle.why_not_steered}{not_pinned}"
-        new = Assignment(generation, bundle.mechanism, bundle.state, reason, stripes, flow.paced)
-        old = flow.assignment
-        if old is None or old[1:] != new[1:]:
-            flow.assignment, self._generation = new, generation
-        return old is None or _orders(old) != _orders(new)
+        old, new = flow.assignment, assignment_of(flow, self._generation + 1, self.settings.observe)
+        if old and old[1:] == new[1:]:
+            return False
+        flow.assignment, self._generation = new, new.generation
+        if moved := not old or ways(old) != ways(new):
+            self.flows.unsaved.add(flow.agent)
+            self._unmanaged.moved(flow.bundle.header.src)
+        return not old or moved or orders(old) != orders(new)

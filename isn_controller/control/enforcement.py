@@ -2,15 +2,14 @@
 
 import logging
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from isn_controller.control.flows import Bundle, Flow, Leg
-from isn_controller.control.forwarding import Forwarding, Links
 from isn_controller.control.intents import Header, Mechanism, Outcome
+from isn_controller.control.network import Network
 from isn_controller.control.pins import Pins
 from isn_controller.control.steering.steering import Steering
-from isn_controller.control.switch import ProgrammedSwitch
-from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.routing import Links
 
 log = logging.getLogger(__name__)
 
@@ -21,17 +20,11 @@ _MAX_STEER_RETRY_SECONDS = 600.0
 class Enforcement:
     """The flows whose assignments may have changed gather in `touched`."""
 
-    def __init__(
-        self,
-        fabric: Fabric,
-        forwarding: Forwarding,
-        switches: dict[int, ProgrammedSwitch],
-        bundles: Container[Header],
-    ) -> None:
+    def __init__(self, network: Network, bundles: Mapping[Header, Bundle], observing: bool) -> None:
         self.touched: dict[Flow, None] = {}
-        self.pins = Pins(forwarding, switches)
-        self.steering = Steering(fabric, forwarding, self)
-        self._bundles = bundles
+        self.pins = Pins(network.forwarding, network.switches)
+        self.steering = Steering(network.fabric, network.forwarding, network.health, self)
+        self._bundles, self._forwarding, self._observing = bundles, network.forwarding, observing
         self._owner: dict[Header, Bundle] = {}
         self._warned_at = -math.inf
 
@@ -44,7 +37,8 @@ class Enforcement:
         for bundle, _, legs, steered in placed:  # first, since a header may pass to another bundle
             self.release(bundle, {leg.header for leg in legs if steered == bundle.steered})
         for bundle, home, legs, steered in placed:
-            held = {(leg.header, leg.path) for leg in bundle.legs}
+            held = () if bundle.stale else [leg[:2] for leg in bundle.legs]
+            bundle.stale = False
             bundle.home, bundle.legs, bundle.steered, bundle.reason = home, legs, steered, ""
             if steered:
                 bundle.why_not_steered = ""
@@ -52,20 +46,34 @@ class Enforcement:
                 if (header, path) in held and not bundle.has_lost_port(header):
                     continue
                 self._owner[header] = bundle
+                if self._observing:
+                    continue
                 if steered:
-                    chosen = self.steering.steer(header, path, bundle.is_taken, now)
+                    port = bundle.ports.get(header, 0)
+                    chosen = self.steering.steer(header, path, bundle.is_taken, now, port)
                     bundle.mechanism = Mechanism.STEER if chosen else Mechanism.ECMP
                 else:
                     chosen = self.pins.pin(header, path)
                     bundle.mechanism = Mechanism.PIN if chosen else Mechanism.ECMP
             self.touched |= dict.fromkeys(bundle.flows)
 
+    def reroute(self, changed: dict[int, set[int]]) -> None:
+        """Links have changed, and with them these switches' next hops for these targets."""
+        self.steering.reroute(changed)
+        target, head = self._forwarding.target, self._forwarding.graph.head.tolist()
+        for bundle in self._bundles.values():
+            ends = target[bundle.header.src], target[bundle.header.dst]
+            on_path = (head[link] for leg in bundle.legs for link in leg.path)
+            bundle.stale |= any(not changed[at].isdisjoint(ends) for at in on_path if at in changed)
+            if bundle.failed_searches and not bundle.legs:  # another path may do better
+                bundle.steer_again_at = 0.0
+
     def release(self, bundle: Bundle, keep: Container[Header] = ()) -> None:
         for header in (leg.header for leg in bundle.legs if leg.header not in keep):
             (self.steering.release if bundle.steered else self.pins.unpin)(header)
             bundle.unconfirmed.discard(header)
-            bundle.ports.pop(header, None)
             del self._owner[header]
+        bundle.ports = {header: port for header, port in bundle.ports.items() if header in keep}
         bundle.legs = tuple(leg for leg in bundle.legs if leg.header in keep)
 
     def fall_back(self, bundle: Bundle, reason: str) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from isn_controller.control.forwarding import Links
 from isn_controller.control.intents import (
     FIRST_STEERED_PORT,
     Activity,
@@ -15,11 +14,14 @@ from isn_controller.control.intents import (
     State,
 )
 from isn_controller.errors import InputError
+from isn_controller.fabric.routing import Links
 
 MAX_FLOWS_PER_AGENT = 65_536
 MAX_FLOWS = 1 << 20
 #: A job's standing intents are held under its name behind this, which no agent's name can have.
 STANDING = "\0"
+#: No job has this name.
+ALL_JOBS = ""
 
 
 class Leg(NamedTuple):
@@ -35,6 +37,8 @@ class Bundle:
     """The flows that share a header. No match can tell them apart, so they take one path."""
 
     header: Header
+    #: Counts bundles as they are made.
+    serial: int
     flows: list["Flow"] = field(default_factory=list)
     #: Its path when whole, which the next plan starts from; and the connections that it has now.
     home: Links = ()
@@ -44,6 +48,8 @@ class Bundle:
     ports: dict[Header, int] = field(default_factory=dict)
     #: Its legs are in the hands of steering, and not of pins.
     steered: bool = False
+    #: Some switch on its path has other next hops than when it was held to the path.
+    stale: bool = False
     mechanism: Mechanism = Mechanism.ECMP
     reason: str = ""
     #: Switches would not hold the path; it is not planned again before this time.
@@ -101,16 +107,29 @@ class FlowTable:
         self.activity_changed = False
         self.emptied: list[Bundle] = []
         self.woken: list[Intent] = []
+        #: The agents whose flows differ from what was last stored.
+        self.unsaved: set[str] = set()
+        self._new: list[Flow] = []
         self._lease_end: dict[str, float] = {}
-        self._count = self._last_port = 0
+        self._count = self._last_port = self._serial = 0
 
     def __iter__(self) -> Iterator[Flow]:
         return (flow for bundle in self.bundles.values() for flow in bundle.flows)
 
-    def renew(self, agent: str, until: float) -> None:
-        self._lease_end.pop(agent, None)  # keeps the agents in order of expiry
-        self._lease_end[agent] = until
+    def take_new(self) -> list[Flow]:
+        new, self._new = self._new, []
+        return [
+            flow for flow in new if self.by_agent.get(flow.agent, {}).get(flow.intent.id) is flow
+        ]
+
+    def renew(self, agent: str, until: float | None) -> None:
+        if until is not None:
+            self._lease_end.pop(agent, None)  # keeps the agents in order of expiry
+            self._lease_end[agent] = until
         self.by_agent.setdefault(agent, {})
+
+    def prolong(self, seconds: float) -> None:
+        self._lease_end = {agent: until + seconds for agent, until in self._lease_end.items()}
 
     def expire(self, now: float) -> None:
         while self._lease_end:
@@ -121,28 +140,35 @@ class FlowTable:
                 self.withdraw(agent, flow_id)
             del self._lease_end[agent], self.by_agent[agent]
 
-    def put(self, agent: str, intent: Intent) -> None:
+    def put(self, agent: str, intent: Intent, port: int = 0) -> Flow:
+        """`port` is the one that an unconnected intent was given before, if any."""
         flows = self.by_agent[agent]
         flow = flows.get(intent.id)
         if flow and flow.intent.header == intent.header and not _needs_port(intent, flow):
-            self.intents_changed |= flow.intent != intent
-            flow.intent = intent
-            return
+            if flow.intent != intent:
+                flow.intent, self.intents_changed = intent, True
+                self.unsaved.add(agent)
+            return flow
         self.withdraw(agent, intent.id)
         if len(flows) >= MAX_FLOWS_PER_AGENT:
             raise InputError(f"an agent may hold {MAX_FLOWS_PER_AGENT:,} flows, and this one does")
         if self._count >= MAX_FLOWS:
             raise InputError(f"the controller may hold {MAX_FLOWS:,} flows, and it does")
-        header = self._unused_header(intent) if _is_unconnected(intent) else intent.header
-        bundle = self.bundles.setdefault(header, Bundle(header))
-        flows[intent.id] = Flow(agent, intent, bundle)
-        bundle.flows.append(flows[intent.id])
+        header = intent.header
+        if _is_unconnected(intent):
+            header = header._replace(src_port=port) if port else self._unused_header(intent)
+        if not (bundle := self.bundles.get(header)):
+            self._serial += 1
+            bundle = self.bundles[header] = Bundle(header, self._serial)
+        flow = flows[intent.id] = Flow(agent, intent, bundle)
+        bundle.flows.append(flow)
+        self._new.append(flow)
         self.woken.append(intent)
         self._count += 1
         self.intents_changed = True
+        return flow
 
-    def stand(self, jobs: dict[str, list[Intent]]) -> None:
-        """Replace these jobs' standing intents: all of them, or on an error none."""
+    def check_room(self, jobs: dict[str, list[Intent]]) -> None:
         for job, intents in jobs.items():
             if len(intents) > MAX_FLOWS_PER_AGENT:
                 raise InputError(
@@ -151,6 +177,9 @@ class FlowTable:
         growth = sum(len(new) - len(self.by_agent.get(STANDING + j, ())) for j, new in jobs.items())
         if self._count + growth > MAX_FLOWS:
             raise InputError(f"the controller may hold {MAX_FLOWS:,} flows, and would hold more")
+
+    def stand(self, jobs: dict[str, list[Intent]]) -> None:
+        """Replace these jobs' standing intents."""
         for job, intents in jobs.items():
             flows = self.by_agent.setdefault(STANDING + job, {})
             for flow_id in flows.keys() - {intent.id for intent in intents}:
@@ -177,6 +206,7 @@ class FlowTable:
             if not flow.bundle.flows:
                 self.emptied.append(self.bundles.pop(flow.bundle.header))
             self._count -= 1
+            self.unsaved.add(agent)
             self.intents_changed = True
 
     def set_activity(self, agent: str, flow_id: str, activity: Activity) -> None:

@@ -39,7 +39,8 @@ class Header(NamedTuple):
         return Header(self.dst, self.src, self.protocol, self.dst_port, self.src_port)
 
 
-@dataclass(frozen=True, slots=True)
+# Never changed, but a frozen one takes three times as long to make.
+@dataclass(slots=True, unsafe_hash=True)
 class Intent:
     """A checked request for one flow. Sizes and demands of 0 are unknown and unlimited."""
 
@@ -99,6 +100,8 @@ class Activity:
 
 
 def check_name(field: str, value: str) -> None:
+    if 0 < len(value) <= MAX_NAME and value.isprintable():
+        return
     if not value:
         raise InputError(f"{field} is empty")
     if len(value) > MAX_NAME:
@@ -108,9 +111,9 @@ def check_name(field: str, value: str) -> None:
 
 
 def check_range(field: str, value: float, low: float, high: float) -> None:
-    if math.isnan(value):
-        raise InputError(f"{field} is NaN; it must be a number")
     if not low <= value <= high:
+        if math.isnan(value):
+            raise InputError(f"{field} is NaN; it must be a number")
         cause = "is negative" if value < 0 else "is out of range"
         raise InputError(f"{field} {value:g} {cause}; it must be from {low:g} to {high:g}")
 

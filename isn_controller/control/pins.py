@@ -5,28 +5,29 @@ can land on one full link and slow the flow that owns it by a few percent each.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
-from itertools import zip_longest
-from typing import NamedTuple
+from dataclasses import dataclass
+from itertools import islice, zip_longest
 
-from isn_controller.control.forwarding import Forwarding, Links, way_back
+from isn_controller.control.forwarding import Forwarding, way_back
 from isn_controller.control.intents import Header, Outcome, Protocol
 from isn_controller.control.rules import ACK_PRIORITY, IPV4, PIN_PRIORITY, Match
 from isn_controller.control.switch import Choice, ProgrammedSwitch
+from isn_controller.fabric.routing import Links
 
-
-class Hop(NamedTuple):
-    switch: int
-    match: Match
-    choice: Choice
+#: A switch, the rule that it is to hold, and what that chooses.
+_Hop = tuple[ProgrammedSwitch, Match, Choice]
+_PLANNED, _CONFIRMED = Outcome(confirmed=False), Outcome(confirmed=True)
+#: Starting more in one step would keep failures waiting; and after a plan, hosts.
+_STARTS_PER_STEP, _STARTS_AFTER_PLAN = 1024, 128
 
 
 @dataclass(slots=True)
 class _Rollout:
-    stages: list[list[Hop]] = field(default_factory=list)
-    stage: int = 0
+    stages: list[list[_Hop]]
     #: Every rule desired for the header, those of an earlier path included.
-    placed: set[tuple[int, Match]] = field(default_factory=set)
+    placed: set[tuple[ProgrammedSwitch, Match]]
+    #: The stage that is under way.
+    stage: int = -1
 
 
 class Pins:
@@ -36,80 +37,94 @@ class Pins:
         self.outcomes: dict[Header, Outcome] = {}
         self._forwarding, self._switches = forwarding, switches
         self._rollouts: dict[Header, _Rollout] = {}
+        #: The rollouts to start: along a new path, or with None the same.
+        self._queued: dict[Header, Links | None] = {}
         self._waiting_on: dict[int, set[Header]] = defaultdict(set)
 
-    def _hops(self, header: Header, path: Links, priority: int = PIN_PRIORITY) -> list[Hop]:
-        """Return the hops of a path at which ECMP has a choice, downstream first."""
-        address = self._forwarding.address
-        match = Match(
-            table=0,
-            priority=priority + 2 * bool(header.src_port) + bool(header.dst_port),
-            eth_type=IPV4,
-            dst=address[header.dst],
-            dst_bits=32,
-            src=address[header.src],
-            protocol=int(header.protocol),
-            src_port=header.src_port,
-            dst_port=header.dst_port,
-        )
-        choices = self._forwarding.choices(path, header.dst)
-        return [Hop(switch, match, Choice(link, among)) for switch, _, link, among in choices][::-1]
+    @property
+    def busy(self) -> bool:
+        return bool(self._queued)
 
     def pin(self, header: Header, path: Links) -> bool:
-        """Start to move a header to a path, and tell whether that takes any rule."""
-        hops, acks = self._hops(header, path), []
-        if header.protocol is Protocol.TCP:
-            acks = self._hops(header.reversed(), way_back(path), ACK_PRIORITY)
-        rollout = self._rollouts.setdefault(header, _Rollout())
-        rollout.stages = [
-            [hop for hop in pair if hop and hop.switch in self._switches]
-            for pair in zip_longest(hops, acks)
-        ]
-        self._restart(header)
-        return bool(hops)
+        """Have a header moved to a path, and tell whether that takes any rule."""
+        self._queued[header], self.outcomes[header] = path, _PLANNED
+        return any(self._forwarding.choices(path, header.dst))
 
     def unpin(self, header: Header) -> None:
         self.outcomes.pop(header, None)
-        for switch, match in self._rollouts.pop(header, _Rollout()).placed:
-            self._switches[switch].unpin(match)
-            self._waiting_on[switch].discard(header)
+        self._queued.pop(header, None)
+        if rollout := self._rollouts.pop(header, None):
+            for switch, match in rollout.placed:
+                switch.unpin(match)
+                self._waiting_on[switch.index].discard(header)
+
+    def start_rollouts(self, after_plan: bool) -> None:
+        most = _STARTS_AFTER_PLAN if after_plan else _STARTS_PER_STEP
+        for header in list(islice(self._queued, most)):
+            path, old = self._queued.pop(header), self._rollouts.get(header)
+            stages = old.stages if old and path is None else self._stages(header, path or ())
+            rollout = self._rollouts[header] = _Rollout(stages, old.placed if old else set())
+            self._advance(header, rollout)
 
     def switch_answered(self, switch: int) -> None:
         for header in self._waiting_on.pop(switch, ()):
-            if header in self._rollouts:
-                self._advance(header)
+            if header not in self._queued and (rollout := self._rollouts.get(header)):
+                self._check(header, rollout)
 
-    def switch_changed(self, switch: int) -> None:
+    def switch_changed(self, index: int) -> None:
         """Check again every path through a switch that has connected, or has other ports."""
-        for header, rollout in list(self._rollouts.items()):
-            if any(at == switch for at, _ in rollout.placed):
-                self._restart(header)
+        switch = self._switches[index]
+        for header, rollout in self._rollouts.items() if switch.pins else ():
+            if any(at is switch for at, _ in rollout.placed):
+                self._queued.setdefault(header, None)
+                self.outcomes[header] = _PLANNED
 
-    def _restart(self, header: Header) -> None:
-        self._rollouts[header].stage = 0
-        self.outcomes[header] = Outcome(confirmed=False)
-        self._advance(header)
+    def _stages(self, header: Header, path: Links) -> list[list[_Hop]]:
+        hops, acks = self._hops(header, path, PIN_PRIORITY), []
+        if header.protocol is Protocol.TCP:
+            acks = self._hops(header.reversed(), way_back(path), ACK_PRIORITY)
+        return [[hop for hop in pair if hop] for pair in zip_longest(hops, acks)]
 
-    def _advance(self, header: Header) -> None:
-        rollout = self._rollouts[header]
-        while rollout.stage < len(rollout.stages):
-            done = True
-            for at, match, choice in rollout.stages[rollout.stage]:
-                switch = self._switches[at]
-                switch.pin(match, choice)
-                rollout.placed.add((at, match))
-                if refusal := switch.refusal(match):
-                    self.unpin(header)
-                    self.outcomes[header] = Outcome(confirmed=False, refusal=refusal)
-                    return
-                if not switch.holds(match):
-                    self._waiting_on[at].add(header)
-                    done = False
-            if not done:
+    def _hops(self, header: Header, path: Links, priority: int) -> list[_Hop]:
+        """Return the programmed hops of a path at which ECMP has a choice, downstream first."""
+        forwarding, (src, dst, protocol, src_port, dst_port) = self._forwarding, header
+        priority += 2 * (src_port > 0) + (dst_port > 0)
+        ends = forwarding.address[dst], 32, forwarding.address[src]
+        match, hops = Match(0, priority, IPV4, *ends, int(protocol), src_port, dst_port), []
+        for index, ingress, link, among in forwarding.choices(path, dst):
+            if switch := self._switches.get(index):
+                only_from = ingress ^ 1 if forwarding.is_detour(index, link, dst) else -1
+                hops.append((switch, match, Choice(link, among, only_from)))
+        return hops[::-1]
+
+    def _check(self, header: Header, rollout: _Rollout) -> None:
+        """Go on if every switch has confirmed the present stage."""
+        if rollout.stage == len(rollout.stages):
+            return
+        done = True
+        for switch, match, _ in rollout.stages[rollout.stage]:
+            if switch.holds(match):
+                continue
+            if refusal := switch.refusal(match):
+                self.unpin(header)
+                self.outcomes[header] = Outcome(confirmed=False, refusal=refusal)
                 return
-            rollout.stage += 1
-        current = {(hop.switch, hop.match) for stage in rollout.stages for hop in stage}
-        for at, match in rollout.placed - current:
-            self._switches[at].unpin(match)
-        rollout.placed = current
-        self.outcomes[header] = Outcome(confirmed=True)
+            self._waiting_on[switch.index].add(header)
+            done = False
+        if done:
+            self._advance(header, rollout)
+
+    def _advance(self, header: Header, rollout: _Rollout) -> None:
+        rollout.stage += 1
+        if rollout.stage < len(rollout.stages):
+            for switch, match, choice in rollout.stages[rollout.stage]:
+                switch.pin(match, choice)
+                rollout.placed.add((switch, match))
+            self._check(header, rollout)
+            return
+        if len(rollout.placed) > sum(map(len, rollout.stages)):
+            current = {hop[:2] for stage in rollout.stages for hop in stage}
+            for switch, match in rollout.placed - current:
+                switch.unpin(match)
+            rollout.placed = current
+        self.outcomes[header] = _CONFIRMED

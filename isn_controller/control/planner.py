@@ -16,10 +16,12 @@ from isn_controller.allocator.graph import (
 from isn_controller.allocator.herding import WHY_NOT_HERDED
 from isn_controller.allocator.pacing import Pacing, flow_weights, plan_rates
 from isn_controller.allocator.paths import no_paths, path_weights
-from isn_controller.control.flows import Bundle, Flow, Leg
-from isn_controller.control.forwarding import Links
+from isn_controller.control.flows import ALL_JOBS, Bundle, Flow, Leg
 from isn_controller.control.intents import Header, Protocol
 from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.routing import Links
+
+WHY_DISABLED = "ISN is disabled for this job"
 
 
 def _links(path: IntArray) -> Links:
@@ -65,7 +67,12 @@ class Plan:
     """Paths for one set of intents. Rates can be worked out again as activity changes."""
 
     def __init__(
-        self, fabric: Fabric, planner: PathPlanner, bundles: Sequence[Bundle], now: float
+        self,
+        fabric: Fabric,
+        planner: PathPlanner,
+        bundles: Sequence[Bundle],
+        disabled: Container[str],
+        now: float,
     ) -> None:
         self._fabric, self._bundles, graph = fabric, bundles, fabric.graph
         self._flows = [flow for bundle in bundles for flow in bundle.flows]
@@ -81,13 +88,16 @@ class Plan:
         self._demand_bps = np.array([intent.demand_bps or np.inf for intent in intents])
         self._ack_ratio = np.array([intent.ack_ratio for intent in intents])
         self._can_pace = np.array([intent.can_pace for intent in intents], np.bool_)
+        off = np.array([ALL_JOBS in disabled or job in disabled for job in self.jobs], np.bool_)
+        self._can_pace &= ~off[self._job]
         self._rate_bps = np.array([flow.rate_bps for flow in self._flows])
         self._paced = np.array([flow.paced for flow in self._flows], np.bool_)
 
-        def any_flow(holds: list[bool]) -> BoolArray:
+        def any_flow(holds: list[bool] | BoolArray) -> BoolArray:
             return np.bincount(bundle_of, holds, len(bundles)) > 0
 
-        self._steered = _steerable(bundles, now)
+        self._disabled = any_flow(off[self._job])
+        self._steered = _steerable(bundles, now) & ~self._disabled
         self._unwilling = any_flow([not intent.can_pin for intent in intents])
         refused = np.array([bundle.refused_until > now for bundle in bundles], np.bool_)
         self._headers = _stripe_headers(bundles)
@@ -101,7 +111,7 @@ class Plan:
             src=src,
             dst=np.array([bundle.header.dst for bundle in bundles], np.int32),
             weight=np.bincount(bundle_of, load, len(bundles)).astype(np.float64),
-            placeable=self._steered | ~(self._unwilling | refused),
+            placeable=self._steered | ~(self._unwilling | refused | self._disabled),
             immovable=any_flow([intent.immovable for intent in intents]),
             max_stripes=np.array(list(map(len, self._headers)), np.int32),
             has_acks=np.array([b.header.protocol is Protocol.TCP for b in bundles], np.bool_),
@@ -113,7 +123,7 @@ class Plan:
         )
         self._allocation = allocate(graph, flows, fabric.rule_room, self._before, planner)
         self._left_to_nic: BoolArray | None = None
-        self._routes = self._allocation.routes.take(bundle_of)
+        self.routes = self._allocation.routes.take(bundle_of)
 
     def placed(self) -> Iterator[tuple[Bundle, Links, tuple[Leg, ...], bool]]:
         """Yield each bundle that has a path and may have changed.
@@ -127,6 +137,7 @@ class Plan:
             row
             for row, bundle in enumerate(self._bundles)
             if len(bundle.legs) != 1
+            or bundle.stale
             or bundle.steered != steered[row]
             or (bundle.steered and bundle.flows[0].intent.taken_ports)
         }
@@ -144,7 +155,9 @@ class Plan:
         reachable = np.diff(allocation.routes.start) > 0
         for row in np.flatnonzero(allocation.paths[:, 0] == NO_LINK).tolist():
             bundle = self._bundles[row]
-            if not reachable[row]:
+            if self._disabled[row]:
+                yield bundle, WHY_DISABLED
+            elif not reachable[row]:
                 yield bundle, self._fabric.why_unreachable(bundle.header.src, bundle.header.dst)
             elif self._unwilling[row]:
                 yield bundle, "its intent does not allow pinning"
@@ -155,15 +168,18 @@ class Plan:
             else:
                 yield bundle, bundle.refusal
 
-    def update_rates(self, headroom: float, settling: Container[str]) -> list[Flow]:
+    def update_rates(
+        self, headroom: float, settling: Container[str], unmanaged_bps: FloatArray
+    ) -> list[Flow]:
         """Set each flow's rate from its activity, and return the flows that changed."""
         busy = np.array([not flow.activity.idle for flow in self._flows], np.bool_)
         used_bps = np.array([flow.activity.app_limited_bps or np.inf for flow in self._flows])
 
+        capacity_bps = np.maximum(self._fabric.graph.capacity_bps - unmanaged_bps, 0)
+
         def rates(weight: FloatArray, demand_bps: FloatArray) -> Pacing:
-            capacity_bps = self._fabric.graph.capacity_bps
             return plan_rates(
-                self._routes, capacity_bps, weight, demand_bps, self._ack_ratio, self._job, headroom
+                self.routes, capacity_bps, weight, demand_bps, self._ack_ratio, self._job, headroom
             )
 
         # An all-to-all that needs no pacing in full flow is not paced through its ragged ends.

@@ -1,10 +1,9 @@
 """Switch rules and groups as plain values.
 
 A rule's cookie and a group's id are digests of what they do, under a mark that says they are ours.
-So a switch's tables can be compared with the desired ones without reading any action back.
+So a switch's tables are compared with the desired ones as numbers.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
@@ -14,14 +13,16 @@ OWNER_COOKIE_MASK = 0xFFFF << 48
 OWNER_GROUP = 0xA << 28
 OWNER_GROUP_MASK = 0xF << 28
 
-IPV4, ARP = 0x0800, 0x0806
+IPV4, ARP, BEACON = 0x0800, 0x0806, 0x88B5
 ROUTE_PRIORITY, ACK_PRIORITY, PIN_PRIORITY, PROBE_PRIORITY = 100, 200, 300, 400
-#: The port that stands for the controller.
-CONTROLLER = 0xFFFFFFFD
+#: The ports that stand for the controller, and for the one that a packet came in by.
+CONTROLLER, IN_PORT = 0xFFFFFFFD, 0xFFFFFFF8
+#: In place of a cookie: the rule is ours, and does not do what its cookie says.
+UNKNOWN_COOKIE = 0
 
 
 def probe_mark(tier: int) -> int:
-    """Return the Ethernet destination of the probes that a switch of this tier catches.
+    """Return the Ethernet destination of the probes and beacons that a switch of this tier catches.
 
     Neighbours are a tier apart, so a switch hashes the probes that are meant for the next one.
     """
@@ -41,46 +42,50 @@ class Match(NamedTuple):
     src_port: int = 0
     dst_port: int = 0
     eth_dst: int = 0
+    in_port: int = 0
 
     @property
     def is_pin(self) -> bool:
         return ACK_PRIORITY <= self.priority < PROBE_PRIORITY
 
 
-@dataclass(frozen=True, slots=True)
-class Output:
+# Actions are tuples, for speed. `kind` keeps those of different classes unequal.
+
+
+class Output(NamedTuple):
     port: int
+    kind: str = "output"
 
 
-@dataclass(frozen=True, slots=True)
-class Lookup:
+class Lookup(NamedTuple):
     """Go on to another table."""
 
     table: int
+    kind: str = "lookup"
 
 
-@dataclass(frozen=True, slots=True)
-class Hash:
+class Hash(NamedTuple):
     """Open vSwitch's `bundle` action: one of the live ports, by a hash of the 5-tuple."""
 
     ports: tuple[int, ...]
     basis: int
+    kind: str = "hash"
 
 
-@dataclass(frozen=True, slots=True)
-class Select:
+class Select(NamedTuple):
     """A select group whose buckets watch their ports."""
 
     ports: tuple[int, ...]
+    kind: str = "select"
 
 
-@dataclass(frozen=True, slots=True)
-class Failover:
+class Failover(NamedTuple):
     """A fast-failover group: `port` while it is up, then `backup` while any of `ecmp` is."""
 
     port: int
     ecmp: Select
     backup: Select | Lookup
+    kind: str = "failover"
 
 
 Group = Select | Failover
@@ -105,11 +110,16 @@ def groups_of(action: Action) -> tuple[Group, ...]:
 
 
 class Batch(NamedTuple):
-    """Changes to one switch, to be applied in the order of these fields."""
+    """Changes to one switch, to be applied in the order of these fields.
+
+    Pins go first to make room, and old routes last, so that no packet finds none.
+    """
 
     add_groups: list[Group]
-    delete_rules: list[Match]
+    mend_groups: list[Group]
+    delete_pins: list[Match]
     add_rules: list[tuple[Match, Action]]
+    delete_routes: list[Match]
     delete_groups: list[int]
 
 
@@ -120,12 +130,24 @@ class Refusals(NamedTuple):
     rules: dict[Match, str]
 
 
+class Tables(NamedTuple):
+    """What a switch holds of ours."""
+
+    #: Each rule's cookie.
+    rules: dict[Match, int]
+    #: By id: whether the group does what its id says.
+    groups: dict[int, bool]
+
+
+class Ports(NamedTuple):
+    #: By number.
+    names: dict[int, str]
+    down: set[int]
+
+
 class SwitchView(NamedTuple):
     """What a switch says about itself on connecting."""
 
-    #: Port names by number.
-    ports: dict[int, str]
+    ports: Ports
     open_vswitch: bool
-    #: Our rules' cookies, and our groups.
-    rules: dict[Match, int]
-    groups: set[int]
+    tables: Tables

@@ -2,17 +2,23 @@
 
 from typing import NamedTuple
 
-from isn_controller.control.forwarding import Dialect, Forwarding, Links
+from isn_controller.control.dialect import Dialect, Route
+from isn_controller.control.forwarding import Forwarding
 from isn_controller.control.rules import (
+    BEACON,
     CONTROLLER,
+    IN_PORT,
     IPV4,
     PROBE_PRIORITY,
+    Action,
     Match,
     Output,
+    Ports,
     SwitchView,
     probe_mark,
 )
 from isn_controller.control.sync import TableSync
+from isn_controller.fabric.routing import Links
 
 
 class Choice(NamedTuple):
@@ -20,6 +26,8 @@ class Choice(NamedTuple):
 
     link: int
     among: Links
+    #: On a detour: the link back to the switch below, from which alone it may be taken.
+    only_from: int = -1
 
 
 class ProgrammedSwitch:
@@ -31,59 +39,83 @@ class ProgrammedSwitch:
         self.index, self.name, self.dpid = index, name, dpid
         self.pins: dict[Match, Choice] = {}
         self.sync: TableSync | None = None
+        self.links = list(port_names)
         self._port_names = port_names
         self._forwarding = forwarding
         self._dialect = Dialect(dpid, False, 0)
         self._number: dict[int, int] = {}
         self._numbered: dict[Links, tuple[int, ...]] = {}
-        self._base: list[Match] = []
+        self._base: dict[Match, Action] = {}
         self._link: dict[int, int] = {}
-        tier = int(forwarding.graph.tier[index])
+        #: The pins whose rules also match the port that a packet came in by.
+        self._narrowed: dict[Match, Match] = {}
+        tier, head = int(forwarding.graph.tier[index]), forwarding.graph.head
+        self.neighbours = set(head[self.links].tolist())
+        self._downlinks = [
+            link
+            for link in self.links
+            if head[link] < 0 or forwarding.graph.tier[head[link]] < tier
+        ]
         self._catcher = Match(0, PROBE_PRIORITY, IPV4, eth_dst=probe_mark(tier))
+        self._beacon_rules: dict[Match, Action] = {
+            Match(0, PROBE_PRIORITY, BEACON, eth_dst=probe_mark(tier)): Output(CONTROLLER),
+            Match(0, PROBE_PRIORITY, BEACON, eth_dst=probe_mark(tier + 1)): Output(IN_PORT),
+        }
 
-    def connect(self, view: SwitchView, dialect: Dialect, keep_pins_until: float) -> None:
-        self.sync = TableSync(view.rules, view.groups, keep_pins_until)
-        self._dialect = dialect
-        self._base = []
-        self.set_ports(view.ports)
+    def connect(self, view: SwitchView, dialect: Dialect) -> None:
+        self.sync = TableSync(view.tables)
+        self._dialect, self._base = dialect, {}
+        self.set_ports(view.ports, anew=True)
 
-    def set_ports(self, ports: dict[int, str]) -> None:
-        """Resolve the topology's port names against the switch's, and desire all rules anew."""
-        if self.sync is None:
-            return
-        by_name = {name.partition("-")[2]: number for number, name in ports.items()}
-        by_name |= {name: number for number, name in ports.items()}
+    def set_ports(self, ports: Ports, anew: bool = False) -> bool:
+        """Resolve the topology's port names against the switch's, and tell if that changed."""
+        by_name = {name.partition("-")[2]: number for number, name in ports.names.items()}
+        by_name |= {name: number for number, name in ports.names.items()}
         found = {
             link: int(name) if name.isdecimal() else by_name.get(name, -1)
             for link, name in self._port_names.items()
         }
-        self._number = {link: number for link, number in found.items() if number in ports}
-        self._link = {number: link for link, number in self._number.items()}
+        found = {link: number for link, number in found.items() if number in ports.names}
+        if found == self._number and not anew:
+            return False
+        self._number, self._link = found, {number: link for link, number in found.items()}
         self._numbered.clear()
-        routes = [
-            (address, bits, numbers)
-            for address, bits, links in self._forwarding.routes(self.index)
-            if (numbers := self._numbers(links))
-        ]
-        base = self._dialect.base_rules(routes)
-        for match in (*self._base, *base):
-            self.sync.want(match, base.get(match))
-        self._base = list(base)
-        self.sync.want(self._catcher, Output(CONTROLLER))
+        self.reroute()
         for match, choice in self.pins.items():
             self._want(match, choice)
+        return True
+
+    def reroute(self) -> None:
+        """Desire the base rules as they should be now."""
+        if self.sync is None:
+            return
+        routes = [
+            Route(address, bits, self._numbers(links))
+            for address, bits, links in self._forwarding.routes(self.index)
+        ]
+        routes += [
+            Route(address, bits, self._numbers(links), port)
+            for address, bits, links in self._forwarding.detours(self.index)
+            for port in self._numbers(tuple(self._downlinks))
+        ]
+        base = self._dialect.base_rules([route for route in routes if route.ports])
+        base |= self._beacon_rules | {self._catcher: Output(CONTROLLER)}
+        for match in (*self._base, *base):
+            if base.get(match) != self._base.get(match):
+                self.sync.want(match, base.get(match))
+        self._base = base
 
     @property
     def missing_ports(self) -> list[str]:
         return [name for link, name in self._port_names.items() if link not in self._number]
 
     @property
-    def neighbours(self) -> set[int]:
-        return set(self._forwarding.graph.head[list(self._port_names)].tolist())
-
-    @property
     def forwarding(self) -> bool:
         return self.sync is not None and all(map(self.sync.holds, self._base))
+
+    @property
+    def returns_beacons(self) -> bool:
+        return self.sync is not None and all(map(self.sync.holds, self._beacon_rules))
 
     def link_of(self, port: int) -> int | None:
         """Return the link that leaves by a port."""
@@ -99,26 +131,34 @@ class ProgrammedSwitch:
 
     def unpin(self, match: Match) -> None:
         del self.pins[match]
+        rule = self._narrowed.pop(match, match)
         if self.sync:
-            self.sync.want(match, None)
+            self.sync.want(rule, None)
 
     def holds(self, match: Match) -> bool:
-        return self.sync is not None and self.sync.holds(match)
+        return self.sync is not None and self.sync.holds(self._narrowed.get(match, match))
 
     def refusal(self, match: Match) -> str | None:
         """Return why a desired pin cannot be had, if it cannot."""
-        if self.sync is None:
+        if self.sync is None or not self.sync.refused:
             return None
-        if (link := self.pins[match].link) not in self._number:
-            return f"{self.name} has no port {self._port_names[link]}"
-        cause = self.sync.refused.get(match)
+        cause = self.sync.refused.get(self._narrowed.get(match, match))
         return cause and f"{self.name} refused the rule: {cause}"
 
     def _want(self, match: Match, choice: Choice) -> None:
-        if self.sync:
-            port = self._number.get(choice.link)
-            action = None if port is None else self._dialect.pin(port, self._numbers(choice.among))
-            self.sync.want(match, action)
+        if not self.sync:
+            return
+        rule, port = match, self._number.get(choice.link)
+        if choice.only_from >= 0 or self._narrowed:
+            before = self._narrowed.pop(match, match)
+            if choice.only_from >= 0:
+                in_port = self._number.get(choice.only_from, 0)
+                rule = self._narrowed[match] = match._replace(in_port=in_port)
+                port = port if in_port else None
+            if before != rule:
+                self.sync.want(before, None)
+        action = None if port is None else self._dialect.pin(port, self._numbers(choice.among))
+        self.sync.want(rule, action)
 
     def _numbers(self, links: Links) -> tuple[int, ...]:
         if (numbers := self._numbered.get(links)) is None:

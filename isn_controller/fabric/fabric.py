@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from isn_controller.allocator.graph import NO_SWITCH, UNLIMITED, UNPROGRAMMED, Graph, build_graph
-from isn_controller.errors import InputError, suggestion
+from isn_controller.errors import InputError, some, suggestion
 from isn_controller.fabric.topology import Port, Switch, Topology
 
 
@@ -44,10 +44,22 @@ class Fabric:
         return by_host
 
     @cached_property
+    def port_names(self) -> list[str]:
+        return list(map(str, self.ports))
+
+    @cached_property
+    def nic_names(self) -> list[str]:
+        return list(map(str, self.nics))
+
+    @cached_property
+    def nic_at(self) -> dict[str, int]:
+        return {address: i for i, address in enumerate(self.addresses)}
+
+    @cached_property
     def _nic_by_name(self) -> dict[str, int]:
         names = {str(nic): i for i, nic in enumerate(self.nics)}
         names |= {host: nics[0] for host, nics in self.host_nics.items() if len(nics) == 1}
-        return names | {address: i for i, address in enumerate(self.addresses)}
+        return names | self.nic_at
 
     @cached_property
     def _hosts_by_fold(self) -> dict[str, list[str]]:
@@ -90,7 +102,24 @@ class Fabric:
 
     def path_names(self, links: Iterable[int]) -> list[str]:
         """Return the egress port at each hop of a path."""
-        return [str(self.ports[link]) for link in links if link >= 0]
+        names = self.port_names
+        return [names[link] for link in links if link >= 0]
+
+    def fabric_links_at(self, target: str) -> tuple[str, list[int]]:
+        """Return the proper name of a switch or a `switch:port`, and its links to switches."""
+        node, _, port = (part.strip() for part in target.partition(":"))
+        alike = [name for name in self.switch_index if name.casefold() == node.casefold()]
+        if node not in self.switch_index and len(alike) != 1:
+            raise InputError(f"unknown switch {node!r:.80}{suggestion(node, self.switch_index)}")
+        node = node if node in self.switch_index else alike[0]
+        graph = self.graph
+        links = np.flatnonzero((graph.tail == self.switch_index[node]) & (graph.cut >= 0)).tolist()
+        if not port:
+            return node, links
+        if found := [link for link in links if self.ports[link].name.casefold() == port.casefold()]:
+            return str(self.ports[found[0]]), found[:1]
+        choices = some([self.ports[link].name for link in links])
+        raise InputError(f"{node} has no port {port!r:.80} to another switch; it has {choices}")
 
     def far_address(self, link: int) -> str | None:
         """Return the address of the port that a link arrives at, if the topology gives it."""

@@ -2,48 +2,50 @@
 
 import numpy as np
 
-from isn_controller.allocator.graph import Graph, IntArray
+from isn_controller.allocator.graph import BoolArray, Graph, IntArray
 
-FAR = 1 << 20
+Links = tuple[int, ...]
+_FAR = 100
 
 
 class Routing:
-    """The next hops of every switch, worked out for a destination when it is first asked for."""
+    """The next hops of every switch towards each of some target switches, over live links."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        tail = graph.tail
+    def __init__(self, graph: Graph, targets: IntArray) -> None:
+        self._graph, self._target_tier = graph, graph.tier[targets]
         up = graph.uplinks[graph.capacity_bps[graph.uplinks] > 0]
-        by_tier = (up[graph.tier[tail[up]] == level] for level in range(1, graph.tiers))
-        self._cables = [(tail[links], graph.head[links]) for links in by_tier]
-        live = np.sort(np.concatenate([up, up ^ 1]))
+        live, tail = np.sort(np.concatenate([up, up ^ 1])), graph.tail
         live = live[np.argsort(tail[live], kind="stable")]
         self._out = np.split(live, np.searchsorted(tail[live], np.arange(1, len(graph.tier))))
-        self._hops: dict[int, IntArray] = {}
-        self._next: dict[tuple[int, int], tuple[int, ...]] = {}
-        self._distinct: dict[tuple[int, ...], tuple[int, ...]] = {}
+        #: By switch and target.
+        self._hops = hops = np.full((len(graph.tier), len(targets)), _FAR, np.int8)
+        hops[targets, np.arange(len(targets))] = 0
+        rising = np.argsort(graph.tier, kind="stable").tolist()
+        for order, side in ((rising, -1), (rising[::-1], 1)):
+            for switch in order:
+                ends = graph.head[self._out[switch]]
+                if len(ends := ends[graph.tier[ends] == graph.tier[switch] + side]):
+                    np.minimum(hops[switch], hops[ends].min(axis=0) + 1, out=hops[switch])
 
-    def hops_to(self, target: int) -> IntArray:
-        """Return each switch's distance to the target switch, or FAR."""
-        if (hops := self._hops.get(target)) is None:
-            hops = self._hops[target] = np.full(len(self._graph.tier), FAR, np.int32)
-            hops[target] = 0
-            for lower, upper in self._cables:
-                np.minimum.at(hops, upper, hops[lower] + 1)
-            for lower, upper in reversed(self._cables):
-                np.minimum.at(hops, lower, hops[upper] + 1)
-        return hops
+    def reaches(self, switches: IntArray) -> BoolArray:
+        """Return, by switch and target, whether there is a path."""
+        return self._hops[switches] < _FAR
 
-    def next_links(self, switch: int, target: int) -> tuple[int, ...]:
-        """Return the links by which `switch` may forward towards another switch."""
-        if (links := self._next.get((switch, target))) is None:
-            links = self._closer(switch, target)
-            links = self._next[switch, target] = self._distinct.setdefault(links, links)
-        return links
+    def exits(self, switch: int) -> Links:
+        return tuple(self._out[switch].tolist())
 
-    def _closer(self, switch: int, target: int) -> tuple[int, ...]:
-        graph, hops, out = self._graph, self.hops_to(target), self._out[switch]
-        below = hops[switch] == graph.tier[switch] - graph.tier[target]
-        far_end = graph.head[out]
-        right_way = (graph.tier[far_end] < graph.tier[switch]) == below
-        return tuple(out[right_way & (hops[far_end] == hops[switch] - 1)].tolist())
+    def is_above(self, switch: int) -> BoolArray:
+        """Return, by target, whether the switch can reach it by going down alone."""
+        above: BoolArray = self._hops[switch] == self._graph.tier[switch] - self._target_tier
+        return above
+
+    def next_links(self, switch: int) -> list[Links]:
+        """Return, by target, the links by which `switch` may forward. Equal ones are one object."""
+        graph, out = self._graph, self._out[switch]
+        ends = graph.head[out]
+        right_way = (graph.tier[ends] < graph.tier[switch])[:, None] == self.is_above(switch)
+        usable = (right_way & (self._hops[ends] == self._hops[switch] - 1)).T
+        keys = list(map(bytes, np.ascontiguousarray(np.packbits(usable, axis=1))))
+        some_target = {key: target for target, key in enumerate(keys)}
+        links = {key: tuple(out[usable[target]].tolist()) for key, target in some_target.items()}
+        return [links[key] for key in keys]

@@ -1,15 +1,24 @@
-"""Probes as Ethernet frames."""
+"""Probes and beacons as Ethernet frames."""
 
 from ipaddress import IPv4Address
 from struct import pack
+from typing import NamedTuple
 
 from isn_controller.control.intents import Protocol
-from isn_controller.control.rules import IPV4, probe_mark
+from isn_controller.control.links.polling import Beacon
+from isn_controller.control.rules import BEACON, IPV4, probe_mark
 from isn_controller.control.steering.probes import Probe
 from isn_controller.fabric.fabric import Fabric
 
 _ID_AT, _FRAME_BYTES = 54, 62
 _TCP_ACK = 5 << 12 | 0x10
+
+
+class Caught(NamedTuple):
+    port: int
+    is_beacon: bool
+    #: A probe's id, or a beacon's number.
+    number: int
 
 
 def of_probe(probe: Probe, fabric: Fabric) -> bytes:
@@ -32,6 +41,13 @@ def of_probe(probe: Probe, fabric: Fabric) -> bytes:
     return ethernet + start + pack("!H", checksum) + ends + transport + identity
 
 
-def probe_id(frame: bytes) -> int | None:
-    is_probe = int.from_bytes(frame[:6], "big") in (probe_mark(0), probe_mark(1))
-    return int.from_bytes(frame[_ID_AT:_FRAME_BYTES], "big") if is_probe else None
+def of_beacon(beacon: Beacon) -> bytes:
+    ethernet = probe_mark(beacon.tier).to_bytes(6, "big") + b"\2\0\0\0\0\1" + pack("!H", BEACON)
+    return ethernet.ljust(_ID_AT, b"\0") + beacon.number.to_bytes(8, "big")
+
+
+def caught(port: int, frame: bytes) -> Caught | None:
+    if int.from_bytes(frame[:6], "big") not in (probe_mark(0), probe_mark(1)):
+        return None
+    number = int.from_bytes(frame[_ID_AT:_FRAME_BYTES], "big")
+    return Caught(port, frame[12:14] == pack("!H", BEACON), number)

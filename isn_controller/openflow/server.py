@@ -1,126 +1,222 @@
-"""Switch connections, as the event loop sees them."""
+"""Switch connections, as the event loop sees them.
+
+Every request ends in a numbered barrier, and what the switch says up to its reply is the answer.
+"""
 
 import asyncio
 import logging
+import math
 import socket
-import threading
-import time
+import ssl
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
-from os_ken.base.app_manager import AppManager, OSKenApp
-from os_ken.controller.ofp_handler import OFPHandler
-
-from isn_controller.control.controller import Controller
-from isn_controller.control.rules import Batch, SwitchView
+from isn_controller.control.controller import Changes, Controller
+from isn_controller.control.links.polling import Poll
+from isn_controller.control.rules import Batch, Ports, SwitchView
 from isn_controller.control.steering.probes import Probe
 from isn_controller.openflow import frames, wire
-from isn_controller.openflow.app import (
-    Answer,
-    Caught,
-    Closed,
-    Connection,
-    Event,
-    Flapped,
-    IsnApp,
-    Ports,
-)
+from isn_controller.openflow.app import Change, Event, ports_of
+from isn_controller.openflow.connection import Answer, Connection
+from isn_controller.openflow.listener import Listener
+from isn_controller.seat import Seat
 
 log = logging.getLogger(__name__)
 
-#: A switch that takes longer over a batch is dropped, and read afresh when it returns.
-ANSWER_SECONDS = 30.0
+#: When a dpid connects twice, the older connection has this long to show that it is alive.
+RIVAL_SECONDS = 1.0
+_REPEAT_WARNING_SECONDS = 60.0
+_Then = Callable[[Answer], None]
 
 
 class OpenFlowServer:
-    """Feeds switch events to the controller, and sends its batches. One per process."""
+    """Feeds switches' events to the seat's controller, and sends what that decides."""
 
-    def __init__(self, controller: Controller, wake: Callable[[], None]) -> None:
-        self._controller, self._wake = controller, wake
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, seat: Seat, timeout: float) -> None:
+        """A switch that takes longer than `timeout` to answer is dropped, and read afresh."""
+        self._seat, self._timeout, self._loop = seat, timeout, asyncio.get_running_loop()
+        #: By dpid, those that are not in the topology included.
         self._connections: dict[int, Connection] = {}
-        self._sent: dict[Connection, tuple[Batch, asyncio.TimerHandle]] = {}
-        self._strangers: set[int] = set()
+        #: For each open connection, by xid: what to do with the answer.
+        self._asked: dict[Connection, dict[int, tuple[_Then, asyncio.TimerHandle]]] = {}
+        #: The dpids that the present controller has been told of.
+        self._adopted: set[int] = set()
+        self._warned_at: dict[str, float] = {}
+        self._xid = 0
+        seat.on_change.append(self._start_over)
 
-    def start(self, listener: socket.socket) -> None:
-        # os-ken's threads inherit this one's daemon flag, and so do not hold up an exit.
-        threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+    def start(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+        Listener(listener, tls, self._post)
 
-    def send(self, dpid: int, batch: Batch) -> None:
-        connection = self._connections[dpid]
-        self._sent[connection] = batch, self._loop.call_later(ANSWER_SECONDS, connection.drop)
-        connection.send(wire.encode(batch))
+    def send(self, controller: Controller, changes: Changes) -> None:
+        for dpid, batch in changes.batches.items():
+            then = partial(self._written, controller, dpid, batch)
+            self._ask(self._connections[dpid], wire.encode(batch), self._in_term(then))
+        for dpid, poll in changes.polls.items():
+            parts = [wire.packet_out(frames.of_beacon(b), port=b.port) for b in poll.beacons]
+            parts += [wire.counters_request()] * poll.counters + [
+                wire.tables_request()
+            ] * poll.tables
+            then = partial(self._polled, controller, dpid, poll)
+            self._ask(self._connections[dpid], b"".join(parts), self._in_term(then))
+        self._send_probes(controller, (p for p in changes.probes if not p.question.ttl))
 
-    def send_probes(self, probes: Iterable[Probe]) -> None:
+    def _send_probes(self, controller: Controller, probes: Iterable[Probe]) -> None:
         """Put each probe through its switch's tables. A rule at the next one returns it."""
-        controller, fabric = self._controller, self._controller.fabric
         messages: dict[Connection, list[bytes]] = {}
         for probe in probes:
-            dpid = fabric.topology.switches[probe.question.switch].dpid
-            assert dpid is not None
-            connection = self._connections.get(dpid)
-            port = controller.switches[dpid].port_of(probe.question.ingress ^ 1)
-            if connection and port is not None and not connection.is_backed_up:
-                frame = frames.of_probe(probe, fabric)
-                messages.setdefault(connection, []).append(wire.packet_out(port, frame))
+            switch = controller.network.switches[probe.question.switch]
+            connection = self._connections.get(switch.dpid)
+            port = switch.port_of(probe.question.ingress ^ 1)
+            if switch.sync and connection and port is not None and not connection.is_backed_up:
+                frame = frames.of_probe(probe, controller.fabric)
+                messages.setdefault(connection, []).append(wire.packet_out(frame, port))
         for connection, parts in messages.items():
             connection.send(b"".join(parts))
 
-    def _accept(self, listener: socket.socket) -> None:
-        apps = AppManager.get_instance()
-        # OFPHandler's own `start` would open a second listening port.
-        OSKenApp.start(apps.instantiate(OFPHandler))
-        apps.instantiate(IsnApp, self._post).start()
-        while True:
-            try:
-                sock, address = listener.accept()
-                sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-                threading.Thread(target=Connection(sock, address).serve).start()
-            except OSError as error:
-                log.warning("could not accept a switch: %s", error)
-                time.sleep(0.1)
+    def _written(self, controller: Controller, dpid: int, batch: Batch, answer: Answer) -> None:
+        controller.switch_answered(dpid, wire.refusals(batch, answer.errors), self._loop.time())
+        self._seat.wake()
+
+    def _polled(self, controller: Controller, dpid: int, poll: Poll, answer: Answer) -> None:
+        polling, index = controller.network.polling, controller.switches[dpid].index
+        polling.answered(index)
+        polling.counted(index, answer.lists.counters, self._loop.time())
+        if poll.tables:
+            controller.switch_read(dpid, answer.lists.tables())
+
+    def _ask(self, connection: Connection, request: bytes, then: _Then) -> None:
+        self._xid = self._xid % (1 << 31) + 1
+        why = f"no answer in {self._timeout:g} s"
+        timer = self._loop.call_later(self._timeout, connection.drop, why)
+        self._asked[connection][self._xid] = then, timer
+        connection.send(request + wire.barrier(self._xid))
+
+    def _in_term(self, then: _Then) -> _Then:
+        """Let go of an answer that comes after a reload, or after another has taken the lead."""
+        term = self._seat.term
+        return lambda answer: then(answer) if self._seat.term == term else None
 
     def _post(self, connection: Connection, event: Event) -> None:
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._handle, connection, event)
 
     def _handle(self, connection: Connection, event: Event) -> None:
-        controller, dpid, now = self._controller, connection.id, self._loop.time()
-        if isinstance(event, SwitchView):
-            self._adopt(connection, event, now)
-        elif self._connections.get(dpid) is not connection:
-            self._forget_batch(connection)
-        elif isinstance(event, Answer) and (batch := self._forget_batch(connection)):
-            controller.switch_answered(dpid, wire.refusals(batch, event), now)
+        if event is Change.OPENED:
+            self._asked[connection] = {}
+            self._admit(connection)
+        elif event is Change.CLOSED:
+            self._forget(connection)
+        elif isinstance(event, Answer):
+            if asked := self._asked.get(connection, {}).pop(event.xid, None):
+                asked[1].cancel()
+                asked[0](event)
+        elif (controller := self._seat.controller) and self._is_current(connection):
+            self._tell(controller, connection.id, event)
+
+    def _tell(self, controller: Controller, dpid: int, event: Event) -> None:
+        now = self._loop.time()
+        if event is Change.DEPOSED:
+            self._seat.depose(f"{controller.switches[dpid].name} obeys another controller")
+        elif dpid not in self._adopted:
+            return
         elif isinstance(event, Ports):
             controller.switch_ports_changed(dpid, event, now)
-        elif isinstance(event, Flapped):
-            controller.switch_port_flapped(dpid, event.port, now)
-        elif isinstance(event, Caught):
-            controller.probe_caught(dpid, *event, now)
-        elif isinstance(event, Closed):
-            log.warning("%s disconnected", controller.switches[dpid].name)
-            self._forget_batch(self._connections.pop(dpid))
-            controller.switch_disconnected(dpid)
-        self._wake()
+            self._seat.wake()
+        elif isinstance(event, frames.Caught) and event.is_beacon:
+            index = controller.switches[dpid].index
+            controller.network.polling.beacon_caught(index, event.port, event.number, now)
+        elif isinstance(event, frames.Caught):
+            controller.probe_caught(dpid, event.port, event.number, now)
+            self._seat.wake()
 
-    def _adopt(self, connection: Connection, view: SwitchView, now: float) -> None:
-        dpid = connection.id
-        if dpid not in self._controller.switches:
-            if dpid not in self._strangers:
-                self._strangers.add(dpid)
-                log.warning("dpid %d (%#x) is not in the topology; leaving it alone", dpid, dpid)
+    def _is_current(self, connection: Connection) -> bool:
+        return self._connections.get(connection.id) is connection
+
+    def _admit(self, connection: Connection) -> None:
+        if connection not in self._asked or not self._is_entitled(connection):
             return
-        if old := self._connections.get(dpid):
-            old.drop()
-        self._connections[dpid] = connection
-        log.info(
-            "%s connected from %s", self._controller.switches[dpid].name, connection.address[0]
-        )
-        self._controller.switch_connected(dpid, view, now)
+        if (old := self._connections.setdefault(connection.id, connection)) is connection:
+            self._claim(connection)
+            return
 
-    def _forget_batch(self, connection: Connection) -> Batch | None:
-        batch, timer = self._sent.pop(connection, (None, None))
-        if timer:
+        def replace() -> None:
+            if connection in self._asked:
+                old.drop()
+                self._forget(old)
+                self._admit(connection)
+
+        def turn_away(_: Answer) -> None:
             timer.cancel()
-        return batch
+            first, second = old.address[0], connection.address[0]
+            self._warn(f"switches at {first} and {second} share dpid {old.id}; keeping the first")
+            connection.drop()
+
+        timer = self._loop.call_later(RIVAL_SECONDS, replace)
+        self._ask(old, b"", turn_away)
+
+    def _is_entitled(self, connection: Connection) -> bool:
+        name = self._seat.switch_names.get(connection.id, "*")
+        if connection.common_name in (None, "switch:*", f"switch:{name}"):
+            return True
+        if name == "*" and str(connection.common_name).startswith("switch:"):
+            return True  # it is left alone until a reload names it, and then checked
+        self._warn(
+            f"refused dpid {connection.id} at {connection.address[0]}: its certificate is for "
+            f"{connection.common_name!r}, not 'switch:{name}'"
+        )
+        connection.drop()
+        self._forget(connection)
+        return False
+
+    def _start_over(self) -> None:
+        self._adopted.clear()
+        for connection in list(self._connections.values()):
+            if self._is_entitled(connection):
+                self._claim(connection)
+
+    def _claim(self, connection: Connection) -> None:
+        """Take up our role. A leader then reads the switch, and so writes nothing before it has."""
+        seat, dpid = self._seat, connection.id
+        if dpid not in seat.switch_names:
+            self._warn(f"dpid {dpid} ({dpid:#x}) is not in the topology; leaving it alone")
+            return
+        role = wire.role_request(bool(seat.controller), seat.generation) if seat.generation else b""
+        if controller := seat.controller:
+            request = role + wire.description_request() + wire.tables_request()
+            self._ask(
+                connection, request, self._in_term(partial(self._adopt, controller, connection))
+            )
+        else:
+            self._ask(connection, role, lambda _: None)
+
+    def _adopt(self, controller: Controller, connection: Connection, answer: Answer) -> None:
+        name = controller.switches[connection.id].name
+        if cause := answer.errors.get(wire.TABLES_XID):
+            log.warning("%s would not list its tables: %s", name, cause)
+        if cause := answer.errors.get(wire.ROLE_XID):
+            log.warning("%s takes no roles (%s), so it would obey a stale leader", name, cause)
+        log.info("%s connected from %s", name, connection.address[0])
+        self._adopted.add(connection.id)
+        view = SwitchView(ports_of(connection), answer.open_vswitch, answer.lists.tables())
+        controller.switch_connected(connection.id, view, self._loop.time())
+        self._seat.wake()
+
+    def _forget(self, connection: Connection) -> None:
+        for _, timer in self._asked.pop(connection, {}).values():
+            timer.cancel()
+        if self._is_current(connection):
+            del self._connections[dpid := connection.id]
+            if dpid in self._adopted and (controller := self._seat.controller):
+                log.warning("%s disconnected", controller.switches[dpid].name)
+                controller.switch_disconnected(dpid)
+            self._adopted.discard(dpid)
+
+    def _warn(self, message: str) -> None:
+        """Switches retry every few seconds, and need not fill the log."""
+        now, since = self._loop.time(), self._loop.time() - _REPEAT_WARNING_SECONDS
+        if self._warned_at.get(message, -math.inf) < since:
+            self._warned_at = {old: at for old, at in self._warned_at.items() if at >= since}
+            self._warned_at[message] = now
+            log.warning("%s", message)

@@ -1,4 +1,4 @@
-"""Batches as OpenFlow 1.3 bytes.
+"""Batches and requests as OpenFlow 1.3 bytes.
 
 Building os-ken message objects is some thirty times slower than a switch takes them, so rules are
 packed directly. A message's xid is its place in the batch, which is how errors find their rule.
@@ -28,12 +28,12 @@ from isn_controller.control.rules import (
     group_id,
 )
 
-#: The xid of the barrier that ends a batch. Barriers that only order its parts have xid 0.
-END_OF_BATCH = 0xFFFFFFFF
+#: The xids of requests, which lie beyond those of any batch.
+TABLES_XID, ROLE_XID = 0xFFFFFFFF, 0xFFFFFFFE
 
-_HEADER = Struct("!BBHI")
+HEADER = Struct("!BBHI")
 _FLOW_MOD = Struct("!BBHIQQBBHHHIIIH2x")
-_NICIRA, _NX_BUNDLE, _NX_RESUBMIT_TABLE = 0x2320, 12, 14
+NICIRA, NX_BUNDLE, NX_RESUBMIT_TABLE = 0x2320, 12, 14
 _NX_HIGHEST_RANDOM_WEIGHT, _NX_HASH_L3L4_UDP, _NXM_IN_PORT, _NX_SAME_PORT = 1, 3, 2, 0xFFF8
 _CAUGHT_BYTES = 128
 _PORT_FIELDS = {
@@ -43,36 +43,28 @@ _PORT_FIELDS = {
 
 
 def encode(batch: Batch) -> bytes:
-    """Return the batch's messages. Switches may reorder messages, so barriers fence the groups."""
-    parts = []
-    for xid, group in enumerate(batch.add_groups, 1):
-        if isinstance(group, Failover) and group.ecmp in batch.add_groups[max(xid - 2, 0) : xid]:
-            parts.append(_barrier(0))
-        parts.append(_add_group(group, xid))
-    if batch.add_groups:
-        parts.append(_barrier(0))
-    for match in batch.delete_rules:
-        parts.append(_flow_mod(0, ofp.OFPFC_DELETE_STRICT, match, OWNER_COOKIE, b""))
-    for xid, (match, action) in enumerate(batch.add_rules, len(batch.add_groups) + 1):
+    """Return the batch's messages. Switches may reorder messages, so barriers fence its parts."""
+    parts, groups = [], [*batch.add_groups, *batch.mend_groups]
+    for xid, group in enumerate(groups, 1):
+        if isinstance(group, Failover) and group.ecmp in groups[max(xid - 2, 0) : xid]:
+            parts.append(barrier(0))
+        command = ofp.OFPGC_ADD if xid <= len(batch.add_groups) else ofp.OFPGC_MODIFY
+        parts.append(_group_mod(xid, command, group))
+    parts += map(_delete, batch.delete_pins)
+    parts += [barrier(0)] * bool(parts)
+    for xid, (match, action) in enumerate(batch.add_rules, len(groups) + 1):
         parts.append(_flow_mod(xid, ofp.OFPFC_ADD, match, cookie(action), _instructions(action)))
-    if batch.delete_groups:
-        parts.append(_barrier(0))
+    parts += [barrier(0)] * bool(batch.delete_routes)
+    parts += map(_delete, batch.delete_routes)
+    parts += [barrier(0)] * bool(batch.delete_groups)
     for number in batch.delete_groups:
         parts.append(_message(ofp.OFPT_GROUP_MOD, 0, pack("!HBxI", ofp.OFPGC_DELETE, 0, number)))
-    parts.append(_barrier(END_OF_BATCH))
     return b"".join(parts)
-
-
-def packet_out(in_port: int, frame: bytes) -> bytes:
-    """Return the message that has a switch treat a frame as if it had come in by a port."""
-    action = _action(Output(ofp.OFPP_TABLE))
-    body = pack("!IIH6x", ofp.OFP_NO_BUFFER, in_port, len(action)) + action + frame
-    return _message(ofp.OFPT_PACKET_OUT, 0, body)
 
 
 def refusals(batch: Batch, errors: dict[int, str]) -> Refusals:
     """Return the additions that errors, by xid, belong to."""
-    groups = dict(enumerate(batch.add_groups, 1))
+    groups = dict(enumerate((*batch.add_groups, *batch.mend_groups), 1))
     rules = dict(enumerate(batch.add_rules, len(groups) + 1)) if errors else {}
     return Refusals(
         {groups[xid]: cause for xid, cause in errors.items() if xid in groups},
@@ -80,12 +72,48 @@ def refusals(batch: Batch, errors: dict[int, str]) -> Refusals:
     )
 
 
-def _message(kind: int, xid: int, body: bytes) -> bytes:
-    return _HEADER.pack(ofp.OFP_VERSION, kind, _HEADER.size + len(body), xid) + body
+def packet_out(frame: bytes, in_port: int = CONTROLLER, port: int = ofp.OFPP_TABLE) -> bytes:
+    """Have a switch send a frame by a port, or treat it as if it had come in by one."""
+    action = _action(Output(port))
+    body = pack("!IIH6x", ofp.OFP_NO_BUFFER, in_port, len(action)) + action + frame
+    return _message(ofp.OFPT_PACKET_OUT, 0, body)
 
 
-def _barrier(xid: int) -> bytes:
+def barrier(xid: int) -> bytes:
+    """Those that only order a batch's parts have xid 0."""
     return _message(ofp.OFPT_BARRIER_REQUEST, xid, b"")
+
+
+def role_request(master: bool, generation: int) -> bytes:
+    role = ofp.OFPCR_ROLE_MASTER if master else ofp.OFPCR_ROLE_SLAVE
+    return _message(ofp.OFPT_ROLE_REQUEST, ROLE_XID, pack("!I4xQ", role, generation))
+
+
+def description_request() -> bytes:
+    return _multipart(ofp.OFPMP_DESC, 0)
+
+
+def counters_request() -> bytes:
+    return _multipart(ofp.OFPMP_PORT_STATS, 0, pack("!I4x", ofp.OFPP_ANY))
+
+
+def tables_request() -> bytes:
+    """Ask for our rules, and for all groups."""
+    ours = (ofp.OFPTT_ALL, ofp.OFPP_ANY, ofp.OFPG_ANY, OWNER_COOKIE, OWNER_COOKIE_MASK)
+    rules = _multipart(ofp.OFPMP_FLOW, TABLES_XID, pack("!B3xII4xQQ", *ours) + _fields(Match(0, 0)))
+    return rules + _multipart(ofp.OFPMP_GROUP_DESC, TABLES_XID)
+
+
+def _delete(match: Match) -> bytes:
+    return _flow_mod(0, ofp.OFPFC_DELETE_STRICT, match, OWNER_COOKIE, b"")
+
+
+def _message(kind: int, xid: int, body: bytes) -> bytes:
+    return HEADER.pack(ofp.OFP_VERSION, kind, HEADER.size + len(body), xid) + body
+
+
+def _multipart(kind: int, xid: int, body: bytes = b"") -> bytes:
+    return _message(ofp.OFPT_MULTIPART_REQUEST, xid, pack("!HH4x", kind, 0) + body)
 
 
 def _padded(data: bytes) -> bytes:
@@ -103,6 +131,8 @@ def _flow_mod(xid: int, command: int, match: Match, mark: int, instructions: byt
 def _fields(match: Match) -> bytes:
     arp = match.eth_type == ARP
     fields = pack("!IH", ofp.OXM_OF_ETH_TYPE, match.eth_type) if match.eth_type else b""
+    if match.in_port:
+        fields += pack("!II", ofp.OXM_OF_IN_PORT, match.in_port)
     if match.eth_dst:
         fields += pack("!I", ofp.OXM_OF_ETH_DST) + match.eth_dst.to_bytes(6, "big")
     if match.dst_bits == 32:
@@ -134,17 +164,17 @@ def _action(action: Action) -> bytes:
         case Output(port):
             return pack("!HHIH6x", ofp.OFPAT_OUTPUT, 16, port, _CAUGHT_BYTES * (port == CONTROLLER))
         case Lookup(table):
-            return _nicira(_NX_RESUBMIT_TABLE, pack("!HB3x", _NX_SAME_PORT, table))
+            return _nicira(NX_RESUBMIT_TABLE, pack("!HB3x", _NX_SAME_PORT, table))
         case Hash(ports, basis):
             choice = (_NX_HIGHEST_RANDOM_WEIGHT, _NX_HASH_L3L4_UDP, basis, _NXM_IN_PORT, len(ports))
             members = _padded(pack(f"!{len(ports)}H", *ports))
-            return _nicira(_NX_BUNDLE, pack("!HHHIH10x", *choice) + members)
+            return _nicira(NX_BUNDLE, pack("!HHHIH10x", *choice) + members)
         case Select() | Failover():
             return pack("!HHI", ofp.OFPAT_GROUP, 8, group_id(action))
 
 
 def _nicira(subtype: int, body: bytes) -> bytes:
-    return pack("!HHIH", ofp.OFPAT_EXPERIMENTER, 10 + len(body), _NICIRA, subtype) + body
+    return pack("!HHIH", ofp.OFPAT_EXPERIMENTER, 10 + len(body), NICIRA, subtype) + body
 
 
 def _bucket(weight: int, watch_port: int, watch_group: int, action: Action) -> bytes:
@@ -152,7 +182,7 @@ def _bucket(weight: int, watch_port: int, watch_group: int, action: Action) -> b
     return pack("!HHII4x", 16 + len(body), weight, watch_port, watch_group) + body
 
 
-def _add_group(group: Group, xid: int) -> bytes:
+def _group_mod(xid: int, command: int, group: Group) -> bytes:
     if isinstance(group, Select):
         kind = ofp.OFPGT_SELECT
         buckets = b"".join(_bucket(1, port, ofp.OFPG_ANY, Output(port)) for port in group.ports)
@@ -160,5 +190,5 @@ def _add_group(group: Group, xid: int) -> bytes:
         kind = ofp.OFPGT_FF
         buckets = _bucket(0, group.port, ofp.OFPG_ANY, Output(group.port))
         buckets += _bucket(0, ofp.OFPP_ANY, group_id(group.ecmp), group.backup)
-    body = pack("!HBxI", ofp.OFPGC_ADD, kind, group_id(group)) + buckets
+    body = pack("!HBxI", command, kind, group_id(group)) + buckets
     return _message(ofp.OFPT_GROUP_MOD, xid, body)

@@ -62,7 +62,7 @@ class Routers:
                 else:  # hosts take one another to be on-link
                     settings[f"ipv4/conf/{port.name}/proxy_arp"] = 1
                     settings[f"ipv4/neigh/{port.name}/proxy_delay"] = 0
-            for address, bits, links in forwarding.routes(index):
+            for address, bits, links in (*forwarding.routes(index), *forwarding.detours(index)):
                 hops = " ".join(map(self._next_hop, links))
                 lines.append(f"route add {IPv4Address(address)}/{bits} {hops}")
             set_network_settings(pid, settings)

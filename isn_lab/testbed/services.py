@@ -9,8 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from isn.v1 import operator_pb2
-from isn_controller.api.client import list_flows, operator
+from isn_controller.api.client import Client
 from isn_controller.errors import UnavailableError
 from isn_controller.fabric.file import dump_topology
 from isn_lab.testbed.linux import FAVOURED
@@ -18,7 +17,7 @@ from isn_lab.testbed.network import FRAME_OVERHEAD_BYTES, Network
 from isn_lab.testbed.openvswitch import OPENFLOW_PORT
 from isn_lab.testbed.sandbox import RUN_DIR
 
-TOPOLOGY_FILE = RUN_DIR / "topology.yaml"
+TOPOLOGY_FILE, STATE_FILE = RUN_DIR / "topology.yaml", RUN_DIR / "state.db"
 _START_SECONDS = 300
 
 
@@ -34,6 +33,7 @@ class Services:
         self._strategy = [f"--strategy={strategy}"] if strategy else []
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self.address = f"{network.management_address}:50051"
+        self._client = Client(self.address)
         TOPOLOGY_FILE.write_text(dump_topology(network.fabric.topology))
 
     @property
@@ -53,9 +53,11 @@ class Services:
         if old := self._processes.pop("controller", None):
             old.terminate()
             old.wait()
+            STATE_FILE.unlink()
         self._network.switches.seed(seed)
         options = [f"--topology={TOPOLOGY_FILE}", f"--listen={self.address}", f"--hash-seed={seed}"]
         options += [f"--openflow=127.0.0.1:{OPENFLOW_PORT}", *self._strategy]
+        options += ["--insecure", f"--state={STATE_FILE}"]
         self._spawn(
             "controller", [sys.executable, "-m", "isn_controller", "controller", *options], {}
         )
@@ -64,20 +66,17 @@ class Services:
             if f"agent-{host}" not in self._processes:
                 command = self._network.on_host(host, [sys.executable, "-m", "isn_agent", "serve"])
                 self._spawn(f"agent-{host}", command, self.environment(host))
-        self._wait("switches to forward", lambda stub: all(s.forwarding for s in _switches(stub)))
-        self._wait("agents to connect", lambda stub: len(_agents(stub)) == len(hosts))
+        self._wait("switches to forward", lambda: all(s.forwarding for s in self._switches()))
+        self._wait("agents to connect", lambda: len(self._agents()) == len(hosts))
 
     def census(self) -> Census:
         """Return what the controller holds now, and the probes that it has sent."""
-        with operator(self.address) as stub:
-            reply = stub.ListSwitches(operator_pb2.ListSwitchesRequest(), timeout=5)
-        mechanisms = Counter(flow["mechanism"] for flow in list_flows(self.address))
+        reply = self._client.call("ListSwitches")
+        mechanisms = Counter(flow["mechanism"] for flow in self._client.flows())
         return Census(dict(mechanisms), sum(s.pins for s in reply.switches), reply.probes)
 
     def wait_until_unused(self) -> None:
-        self._wait(
-            "the last run's flows to go", lambda stub: not any(a.flows for a in _agents(stub))
-        )
+        self._wait("the last run's flows to go", lambda: not any(a.flows for a in self._agents()))
 
     def _spawn(self, name: str, command: list[str], environment: dict[str, str]) -> None:
         with (self._log_dir / f"{name}.log").open("wb") as log:
@@ -85,16 +84,15 @@ class Services:
                 [*FAVOURED, *command], stdout=log, stderr=log, env=os.environ | environment
             )
 
-    def _wait(self, what: str, condition: Callable[[Any], bool]) -> None:
+    def _wait(self, what: str, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while True:
             for name, process in self._processes.items():
                 if process.poll() is not None:
                     raise UnavailableError(f"the {name} stopped:\n{self._tail(name)}")
             try:
-                with operator(self.address) as stub:
-                    if condition(stub):
-                        return
+                if condition():
+                    return
                 deadline = min(deadline, time.monotonic() + 60)  # it has finished compiling
             except UnavailableError:
                 pass
@@ -105,10 +103,8 @@ class Services:
     def _tail(self, name: str) -> str:
         return (self._log_dir / f"{name}.log").read_text(errors="replace")[-3000:]
 
+    def _switches(self) -> Any:
+        return self._client.call("ListSwitches").switches
 
-def _switches(stub: Any) -> Any:
-    return stub.ListSwitches(operator_pb2.ListSwitchesRequest(), timeout=5).switches
-
-
-def _agents(stub: Any) -> Any:
-    return stub.ListAgents(operator_pb2.ListAgentsRequest(), timeout=5).agents
+    def _agents(self) -> Any:
+        return self._client.call("ListAgents").agents

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from isn_controller.api.client import list_flows
+from isn_controller.api.client import Client
 from tests.support.loopback import write_topology
 from tests.support.processes import BIN, ORDINARY_USER, agent, daemon, eventually, started
 
@@ -81,7 +81,7 @@ class Host:
         return self.start(*command, **environment)
 
     def flows(self):
-        return list_flows(self.controller.address)
+        return Client(self.controller.address).flows()
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from isn_controller.api.client import list_flows
+from isn_controller.api.client import Client
 from isn_controller.fabric.file import dump_topology
 from tests.support.fabrics import clos
 from tests.support.hashing import routed
@@ -47,7 +47,9 @@ def test_intents_stand_without_a_lease_and_a_job_is_replaced_whole(isn, address)
     assert "a: holding 3 flows\n  3 left to ECMP: leaf1 chooses the path" in done.stdout
     assert "(1) are taken to be RoCE" in done.stderr
     time.sleep(0.8)
-    assert [(f["job"], f["agent"], f["protocol"], f["dst_port"]) for f in list_flows(address)] == [
+    assert [
+        (f["job"], f["agent"], f["protocol"], f["dst_port"]) for f in Client(address).flows()
+    ] == [
         ("a", "", "udp", 4791),
         ("a", "", "tcp", None),
         ("a", "", "tcp", 22),
@@ -56,12 +58,12 @@ def test_intents_stand_without_a_lease_and_a_job_is_replaced_whole(isn, address)
     bad = isn("submit", flows="job,src,dst\na,h1,h5\na,h1,h55")
     assert bad.returncode == 2 and "flows.csv:3: unknown host 'h55'" in bad.stderr
     again = isn("submit", "--job", "a", flows="src,dst\nh4,h8")
-    assert "in place of its earlier 3" in again.stdout and len(list_flows(address)) == 2
+    assert "in place of its earlier 3" in again.stdout and len(Client(address).flows()) == 2
     unknown = isn("withdraw", "c")
     assert unknown.returncode == 2 and "these have: a, b" in unknown.stderr
     assert isn("withdraw", "a").stdout == "a: withdrew 1 flow\n"
     assert json.loads(isn("withdraw", "b", "--json").stdout)["withdrawn"] == 1
-    assert list_flows(address) == []
+    assert Client(address).flows() == []
 
 
 def test_an_nccl_log_is_submitted_as_roce(isn, tmp_path):

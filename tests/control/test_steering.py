@@ -170,7 +170,7 @@ def test_a_change_of_hash_is_learnt_again(build, declared):
     bench.hash = good_hash
     assert not all(map(bench.follows_plan, intents))
     for dpid in bench.controller.switches:
-        bench.controller.switch_port_flapped(dpid, 5, bench.now)
+        bench.connect(bench.controller.switches[dpid].name)
     for _ in range(3):
         bench.settle(1)
     assert_steered(bench, intents)
@@ -180,7 +180,7 @@ def test_a_flow_keeps_a_port_that_still_fits():
     bench = HashingBench(clos(**TWO_TIERS))
     bench.announce(*(intents := crossing(bench)))
     before = list(map(bench.on_the_wire, intents))
-    bench.controller.switch_port_flapped(1, 5, bench.now)
+    bench.connect("leaf1")
     bench.settle()
     assert list(map(bench.on_the_wire, intents)) == before
 

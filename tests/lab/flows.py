@@ -20,19 +20,19 @@ def lab_with_sink(folder, topology, *arguments):
         lab.topology = topology
         lab.addresses = {host.name: host.nics[0].ip for host in load_topology(topology).hosts}
         lab.last = list(lab.addresses)[-1]
-        with lab.start(lab.last, *TRAFFIC, "sink", stdout=subprocess.PIPE) as sink:
+        with lab.spawn(lab.last, *TRAFFIC, "sink", stdout=subprocess.PIPE) as sink:
             sink.stdout.readline()
             yield lab
 
 
 @contextmanager
-def announced(lab, ports, **fields):
-    """Hold intents, and give their assignments."""
+def announced(lab, ports, wait=True, **fields):
+    """Hold intents. With `wait`, give their assignments, and see them gone at the end."""
     common = {"src": "h1", "dst": lab.last, "dst_port": 7000, **fields}
     intents = json.dumps([{"id": str(port), "src_port": port, **common} for port in ports])
-    with lab.start("h1", *TRAFFIC, "hold", intents, stdout=subprocess.PIPE) as holder:
-        yield json.loads(holder.stdout.readline())
-    eventually(lambda: not lab.flows())
+    with lab.spawn("h1", *TRAFFIC, "hold", intents, stdout=subprocess.PIPE) as holder:
+        yield wait and json.loads(holder.stdout.readline())
+    eventually(lambda: not wait or not lab.flows())
 
 
 def carriers(sent, size=SIZE):

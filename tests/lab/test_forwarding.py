@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.lab.faults import set_link
 from tests.lab.flows import (
     TRAFFIC,
     announced,
@@ -14,13 +15,16 @@ from tests.lab.flows import (
     taken,
     taken_by_roce,
 )
-from tests.support.processes import BIN, eventually
+from tests.support.processes import eventually
 
 pytestmark = pytest.mark.lab
 
 
 @pytest.fixture(scope="module", params=["leaf-spine-8", "fat-tree-4"])
 def lab(request, tmp_path_factory):
+    if request.param == "leaf-spine-8":
+        yield request.getfixturevalue("leaf_spine")
+        return
     with lab_with_sink(tmp_path_factory.mktemp("lab"), request.param) as lab:
         yield lab
 
@@ -74,28 +78,30 @@ def test_a_submitted_pair_has_all_its_queue_pairs_pinned_until_it_is_withdrawn(l
 
 def test_a_pinned_flow_leaves_a_dead_port_without_the_controllers_help(lab):
     with announced(lab, [22_000], protocol="udp", dst_port=0) as assignments:
-        uplink = assignments["22000"]["stripes"][0]["path"][1]
-        device = f"s0-{uplink.partition(':')[2]}"
+        path = assignments["22000"]["stripes"][0]["path"]
         send = f"""import socket, time
 s = socket.socket(type=socket.SOCK_DGRAM); s.bind(("", 22000))
 for _ in range(50): s.sendto(bytes(1000), ("{lab.addresses[lab.last]}", 9)); time.sleep(0.005)"""
         lab.output("h1", "ping", "-qc1", lab.addresses[lab.last])
-        lab.output("leaf1", "ip", "link", "set", device, "down")
+        lab.signal_controller("STOP")
         try:
+            set_link(lab, path[1], "down")
             eventually(
                 lambda: "LINK_DOWN" in lab.ofctl("leaf1", "dump-ports-desc").split("LOCAL")[0]
             )
             with lab.counting() as sent:
                 lab.output("h1", sys.executable, "-c", send)
         finally:
-            lab.output("leaf1", "ip", "link", "set", device, "up")
+            set_link(lab, path[1], "up")
+            lab.signal_controller("CONT")
     carried = {port for port, count in sent.items() if count >= 50_000}
-    assert uplink not in carried and assignments["22000"]["stripes"][0]["path"][-1] in carried
+    assert path[1] not in carried and path[-1] in carried
+    eventually(lambda: all(link["state"] == "up" for link in lab.links()))
 
 
 def test_a_full_table_is_reported_and_the_flow_runs_on_ecmp(lab):
     eventually(lambda: lab.pins() == 0)
-    limit = "-- --id=@t create Flow_Table flow_limit=4 overflow_policy=refuse"
+    limit = "-- --id=@t create Flow_Table flow_limit=6 overflow_policy=refuse"
     lab.output("leaf1", "ovs-vsctl", *f"{limit} -- set Bridge s0 flow_tables:0=@t".split())
     try:
         with announced(lab, [23_000, 23_001]) as assignments:
@@ -108,12 +114,14 @@ def test_a_full_table_is_reported_and_the_flow_runs_on_ecmp(lab):
 
 def test_forwarding_outlives_the_controller_and_standard_groups_work_too(lab):
     lab.ofctl("leaf1", "add-flow", "cookie=7,priority=999,udp,tp_dst=53,actions=drop")
-    lab.output("leaf1", "sh", "-c", f"kill -9 {lab.state['controller_pid']}")
+    eventually(lambda: all(link["state"] == "up" for link in lab.links()))
+    lab.kill_controller()
     ping_all(lab, "h2")
-    listen = lab.state["nodes"]["h1"]["environment"]["ISN_CONTROLLER"]
-    options = ["--topology", "/run/isn-lab/topology.yaml", "--listen", listen, "--standard-groups"]
     with ExitStack() as stack:
-        stack.enter_context(lab.start("leaf1", BIN / "isn", "controller", *options))
+        lab.start_controller("--standard-groups")
+        if lab.topology == "leaf-spine-8":  # others will use it
+            stack.callback(lab.start_controller)
+            stack.callback(lab.kill_controller)
         eventually(lambda: "bundle" not in lab.ofctl("leaf1", "dump-flows"), 30)
         # These groups choose alike at every switch, so on three tiers no port takes some paths.
         assignments = stack.enter_context(announced(lab, range(24_000, 24_004), can_reconnect=True))

@@ -85,12 +85,12 @@ def test_synccl_moves_when_a_group_changes_and_when_its_port_is_taken(lab):
 
     with ExitStack() as stack:
         ranks = [
-            stack.enter_context(lab.start(host, *TRAFFIC, "rank", rank))
+            stack.enter_context(lab.spawn(host, *TRAFFIC, "rank", rank))
             for rank, host in enumerate(("h1", lab.last))
         ]
         before = eventually(steered)
         port = before["h1:eth0"]["src_port"]
-        squatter = lab.start("h1", *TRAFFIC, "squat", port, stdout=subprocess.PIPE)
+        squatter = lab.spawn("h1", *TRAFFIC, "squat", port, stdout=subprocess.PIPE)
         stack.enter_context(squatter).stdout.readline()
         used = {flow["path"][2].partition(":")[0] for flow in before.values()}
         set_links(spare := min({"spine1", "spine2", "spine3"} - used), "down")

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 import pytest
 
 from tests.lab.flows import uplinks_in_use
-from tests.support.live_lab import live_lab
 from tests.support.processes import BIN, ORDINARY_USER, ROOT, eventually
 
 pytestmark = pytest.mark.lab
@@ -16,10 +15,9 @@ pytestmark = pytest.mark.lab
 SIDECAR = [*ORDINARY_USER, BIN / "isn-agent", "run", "--"]
 
 
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    with live_lab(tmp_path_factory.mktemp("lab"), "leaf-spine-8") as lab:
-        yield lab
+@pytest.fixture
+def lab(leaf_spine):
+    return leaf_spine
 
 
 def uplinks_of_pinned(lab, count):
@@ -52,6 +50,7 @@ def test_a_gloo_ring_under_torchrun_is_pinned_apart_and_outlives_the_controller(
         planned = eventually(lambda: uplinks_of_pinned(lab, 4), 120)
         assert len(planned) == 4 and uplinks_in_use(lab) == planned
         assert {flow["job"] for flow in lab.flows()} == {"ring"}
-        lab.output("leaf1", "sh", "-c", f"kill -9 {lab.state['controller_pid']}")
+        lab.kill_controller()
+        stack.callback(lab.start_controller)
         assert len(json.loads(jobs[0].stdout.readline())["rounds"]) == 10
         assert [job.wait(60) for job in jobs] == [0] * 4

@@ -12,6 +12,8 @@ from contextlib import suppress
 
 from isn_agent.link import AgentLink
 
+RING_BYTES = 800_000
+
 
 def sink():
     """Swallow TCP on port 7000."""
@@ -91,6 +93,51 @@ def rank(number):
         for turn in itertools.count():
             total = comm.all_reduce(np.arange(50_000) + turn)
             assert (total == 2 * (np.arange(50_000) + turn)).all()
+
+
+def ring(number):
+    """All-reduce among the lab's eight hosts till killed. Print when each round ends."""
+    import numpy as np
+
+    os.environ["SYNCCL_RING"] = "rank"
+    import synccl
+
+    with synccl.Communicator(int(number), 8, "10.0.1.1:29501") as comm:
+        sys.stderr = None  # the other ranks are killed too
+        for turn in itertools.count():
+            values = np.arange(RING_BYTES // 4, dtype=np.int32) + turn
+            if (comm.all_reduce(values.copy()) != 8 * values).any():
+                print("wrong sum", flush=True)
+            elif comm.rank == 0:
+                print(time.monotonic(), flush=True)
+
+
+def tick(dst, port, dst_port):
+    """Send a numbered packet each millisecond, and take the other end's, until stdin closes.
+
+    Then print the time and the number of each that came, bar the first few, which need ARP.
+    """
+    sock, arrivals = socket.socket(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK), []
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
+    sock.bind(("", int(port)))
+    for number in itertools.count():
+        sock.sendto(b"%d" % number, (dst, int(dst_port)))
+        with suppress(BlockingIOError):
+            while data := sock.recv(64):
+                arrivals.append((time.monotonic(), int(data)))
+                if len(arrivals) == 50:
+                    print("flowing", flush=True)
+        if select.select([sys.stdin], [], [], 0.001 - time.monotonic() % 0.001)[0]:
+            print(json.dumps(arrivals[50:]))
+            return
+
+
+def blast(dst, rate_bps):
+    """Send UDP that nobody has announced."""
+    sock, began = socket.socket(type=socket.SOCK_DGRAM), time.monotonic()
+    for count in itertools.count():
+        sock.sendto(bytes(3958), (dst, 9))
+        time.sleep(max(0, began + count * 32_000 / float(rate_bps) - time.monotonic()))
 
 
 def hold(intents):

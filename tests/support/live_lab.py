@@ -4,38 +4,94 @@ import json
 import os
 import re
 import subprocess
-from contextlib import contextmanager
+import time
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 
-from tests.support.processes import BIN, run, started
+from isn_lab.testbed.services import STATE_FILE, TOPOLOGY_FILE
+from tests.support.processes import BIN, eventually, run, started
 
 
-class LiveLab:
+class LiveLab(ExitStack):
     def __init__(self, folder, process):
+        super().__init__()
         self.folder, self.process = folder, process
         self.state = json.loads((folder / "lab.json").read_text())
+        self._address = next(iter(self.state["nodes"].values()))["environment"]["ISN_CONTROLLER"]
+        self.controller_pid = self.state["controller_pid"]
 
     def run(self, node, *command, **options):
         return run("isn-lab", "exec", "--dir", self.folder, node, "--", *command, **options)
 
-    def output(self, node, *command):
-        """Return a command's output. nsenter starts a hundred times faster than `exec`."""
+    def _entering(self, node):
+        """nsenter starts a hundred times faster than `exec`."""
         place = self.state["nodes"][node]
         folder = f"/proc/{self.state['pid']}/root/proc/{place['pid']}/ns"
         enter = [f"--net={folder}/net", f"--pid={folder}/pid", f"--mount={folder}/mnt"]
-        done = run("/usr/bin/nsenter", *enter, *command, env=os.environ | place["environment"])
+        return ["/usr/bin/nsenter", *enter], os.environ | place["environment"]
+
+    def output(self, node, *command):
+        enter, environment = self._entering(node)
+        done = run(*enter, *command, env=environment)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
     def start(self, node, *command, **options):
         return started("isn-lab", "exec", "--dir", self.folder, node, "--", *command, **options)
 
+    def spawn(self, node, *command, **options):
+        """Like `start`, but quick. The only signal that reaches the command is its end."""
+        enter, environment = self._entering(node)
+        return started(*enter, "setpriv", "--pdeathsig=KILL", *command, env=environment, **options)
+
+    def bridge(self, switch):
+        return self.state["nodes"][switch]["environment"]["ISN_BRIDGE"]
+
     def ofctl(self, switch, command, *arguments):
-        script = f'ovs-ofctl -O OpenFlow13 {command} "$ISN_BRIDGE" "$@"'
-        return self.output(switch, "sh", "-c", script, "sh", *arguments)
+        return self.output(
+            switch, "ovs-ofctl", "-OOpenFlow13", command, self.bridge(switch), *arguments
+        )
+
+    @cached_property
+    def _asker(self):
+        script, pipe = Path(__file__).with_name("asker.py"), subprocess.PIPE
+        node = next(iter(self.state["nodes"]))
+        return self.enter_context(self.spawn(node, BIN / "python", script, stdin=pipe, stdout=pipe))
+
+    def ask(self, question):
+        print(question, file=self._asker.stdin, flush=True)
+        time.sleep(0.03)  # those who ask in a loop leave the lab some CPU
+        return json.loads(self._asker.stdout.readline())
 
     def flows(self):
-        return json.loads(self.output("h1", BIN / "isn", "flows", "--json"))["flows"]
+        flows = self.ask("flows")
+        assert flows is not None
+        return flows
+
+    def links(self):
+        return self.ask("links")
+
+    def signal_controller(self, name):
+        self.output("leaf1", "sh", "-c", f"kill -{name} {self.controller_pid}")
+
+    def kill_controller(self):
+        self.signal_controller("KILL")
+        return time.monotonic()
+
+    def start_controller(self, *options):
+        """Start one in place of the lab's own, on the same state."""
+        command = [
+            BIN / "isn",
+            "controller",
+            f"--topology={TOPOLOGY_FILE}",
+            f"--state={STATE_FILE}",
+        ]
+        command += ["--insecure", f"--listen={self._address}", *options]
+        script = f'echo $$; exec nice -n -10 "$@" 2>>{self.folder}/controller.log'
+        process = self.spawn("leaf1", "sh", "-c", script, "sh", *command, stdout=subprocess.PIPE)
+        self.controller_pid = int(self.enter_context(process).stdout.readline())
+        eventually(lambda: self.ask("forwarding"), 60)
 
     def _inside(self, name):
         return Path(f"/proc/{self.state['pid']}/root/proc/{name}").read_text()
@@ -47,7 +103,7 @@ class LiveLab:
             if not {"ISN_BRIDGE", "ISN_AGENT"} & node["environment"].keys()
         }
 
-    def _dump_all(self, command):
+    def dump_all(self, command):
         bridges = {
             name: node["environment"]["ISN_BRIDGE"]
             for name, node in self.state["nodes"].items()
@@ -70,7 +126,7 @@ class LiveLab:
             return {f"{name}:{row[0][:-1]}": int(row[9]) for name, row in rows}
         return {
             f"{switch}:{port}": int(sent)
-            for switch, dump in self._dump_all("dump-ports").items()
+            for switch, dump in self.dump_all("dump-ports").items()
             for port, sent in re.findall(
                 r"port +(\d+):.*?tx pkts=\d+, bytes=(\d+)", dump, re.DOTALL
             )
@@ -86,7 +142,7 @@ class LiveLab:
     def pins(self):
         if self._routers():  # Linux has three rules of its own
             return self.output("leaf1", "ip", "rule").count("\n") - 3
-        return sum(dump.count("nw_src=") for dump in self._dump_all("dump-flows").values())
+        return sum(dump.count("nw_src=") for dump in self.dump_all("dump-flows").values())
 
 
 @contextmanager
@@ -94,4 +150,5 @@ def live_lab(folder, topology, *arguments):
     command = ["up", "--topology", topology, "--dir", folder, *arguments]
     with started("isn-lab", *command, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == "ready\n"
-        yield LiveLab(folder, process)
+        with LiveLab(folder, process) as lab:
+            yield lab

@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,14 +55,20 @@ def free_port():
 
 
 @contextmanager
-def daemon(topology, *arguments, port=0):
-    """Run a controller on loopback. The process gains `address` and `openflow`."""
-    listen = ["--listen", f"127.0.0.1:{port}", "--openflow", "127.0.0.1:0"]
-    command = ["controller", "--topology", topology, *listen, *arguments]
-    with started("isn", *command, stderr=subprocess.PIPE) as process:
-        lines = (re.search(r"gRPC on (\S+), OpenFlow on (\S+)", line) for line in process.stderr)
-        process.address, process.openflow = next(filter(None, lines)).groups()
+def daemon(topology, *arguments, port=0, openflow=0, within=()):
+    """Run a controller on loopback. The process gains `address`, `openflow` and `said()`."""
+    listen = ["--listen", f"127.0.0.1:{port}", "--openflow", f"127.0.0.1:{openflow}"]
+    command = [*within, BIN / "isn", "controller", "--topology", topology, *listen, *arguments]
+    with tempfile.NamedTemporaryFile() as log, started(*command, stderr=log) as process:
+        process.said = Path(log.name).read_text
+
+        def ready():
+            assert process.poll() is None, process.said()
+            return re.search(r"gRPC on (\S+), OpenFlow on (\S+)\n", process.said())
+
+        process.address, process.openflow = eventually(ready, 120).groups()
         yield process
+        assert "Traceback" not in process.said(), process.said()
 
 
 @contextmanager

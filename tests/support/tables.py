@@ -1,19 +1,26 @@
 """A model of switches' tables, and a controller wired to it. tests/lab checks the real thing."""
 
+import json
 from ipaddress import IPv4Address
 
+from isn_controller.control import records
 from isn_controller.control.controller import Controller, Report, Settings
 from isn_controller.control.intents import Activity, Header, Intent, Protocol
 from isn_controller.control.rules import (
+    BEACON,
+    IN_PORT,
     IPV4,
     Failover,
     Lookup,
     Output,
+    Ports,
     Refusals,
     SwitchView,
+    Tables,
     cookie,
     group_id,
     groups_of,
+    probe_mark,
 )
 
 
@@ -21,27 +28,47 @@ class ModelSwitch:
     def __init__(self, ports):
         self.ports, self.rules, self.groups = ports, {}, set()
         self.pin_limit, self.writes = None, 0
+        #: By port: the bytes sent and received.
+        self.counters = {}
 
     def apply(self, batch):
         self.writes += sum(map(len, batch))
         self.groups |= set(map(group_id, batch.add_groups))
-        for match in batch.delete_rules:
+        for match in batch.delete_pins:
             self.rules.pop(match, None)
         refused = {}
         for match, action in batch.add_rules:
-            assert set(map(group_id, groups_of(action))) <= self.groups
-            if match.is_pin and match not in self.rules and len(self.pins) == self.pin_limit:
+            full = self.pin_limit is not None and len(self.pins) >= self.pin_limit
+            if not set(map(group_id, groups_of(action))) <= self.groups:
+                refused[match] = "bad out group"
+            elif full and match.is_pin and match not in self.rules:
                 refused[match] = "table full"
             else:
                 self.rules[match] = action
-        self.groups -= set(batch.delete_groups)
-        for action in self.rules.values():
-            assert set(map(group_id, groups_of(action))) <= self.groups, "deleted a group in use"
+        for match in batch.delete_routes:
+            self.rules.pop(match, None)
+        if gone := set(batch.delete_groups):
+            self.groups -= gone
+            used = {
+                group_id(group) for action in self.rules.values() for group in groups_of(action)
+            }
+            assert not used & gone, "deleted a group in use"
         return Refusals({}, refused)
 
     @property
     def pins(self):
         return [match for match in self.rules if match.is_pin]
+
+    def tables(self):
+        rules = {match: cookie(action) for match, action in self.rules.items()}
+        return Tables(rules, dict.fromkeys(self.groups, True))
+
+    def returns(self, beacon):
+        return any(
+            (match.eth_type, match.eth_dst, action)
+            == (BEACON, probe_mark(beacon.tier), Output(IN_PORT))
+            for match, action in self.rules.items()
+        )
 
     def out_ports(self, packet, dead=(), table=0):
         """Return every port by which the packet might leave."""
@@ -50,10 +77,10 @@ class ModelSwitch:
             for match in self.rules
             if match.table == table
             and not match.eth_dst
-            and match.dst >> (32 - match.dst_bits) == packet["dst"] >> (32 - match.dst_bits)
+            and not (match.dst ^ packet["dst"]) >> (32 - match.dst_bits)
             and all(
                 getattr(match, name) in (0, packet[name])
-                for name in ("eth_type", "src", "protocol", "src_port", "dst_port")
+                for name in ("eth_type", "src", "protocol", "src_port", "dst_port", "in_port")
             )
         ]
         if not hits:
@@ -76,37 +103,86 @@ class Bench:
             )
             for switch in fabric.topology.switches
         }
+        self.dpid = {switch.name: switch.dpid for switch in fabric.topology.switches}
+        names = fabric.port_names
+        self.far = {port: names[link ^ 1] for link, port in enumerate(names)}
+        #: Ports that are down, and those whose cables drop everything. Both ends are listed.
+        self.down, self.mute = set(), set()
         self.start_controller(**settings)
 
-    def start_controller(self, **settings):
+    def start_controller(self, stored=None, **settings):
         self.controller = Controller(self.fabric, Settings(**settings))
+        if stored:
+            records.restore(self.controller, stored, self.now)
         for switch in self.controller.switches.values():
             self.connect(switch.name)
         self.settle()
 
+    def stored(self):
+        """Return the controller's records, as they would come back from a store."""
+        flows = records.of_agents(self.controller, self.controller.flows.by_agent)
+        return json.loads(json.dumps(flows | records.of_links(self.controller)))
+
+    def ports(self, name):
+        numbers = self.switches[name].ports
+        return Ports(numbers, {number for number in numbers if f"{name}:{number}" in self.down})
+
     def connect(self, name):
-        model = self.switches[name]
-        rules = {match: cookie(action) for match, action in model.rules.items()}
-        view = SwitchView(model.ports, self.open_vswitch, rules, set(model.groups))
-        dpid = self.fabric.topology.switches[self.fabric.switch_index[name]].dpid
-        self.controller.switch_connected(dpid, view, self.now)
+        view = SwitchView(self.ports(name), self.open_vswitch, self.switches[name].tables())
+        self.controller.switch_connected(self.dpid[name], view, self.now)
+
+    def set_link(self, port, up):
+        ends = {port, self.far[port]}
+        self.down = self.down - ends if up else self.down | ends
+        for name in sorted(end.partition(":")[0] for end in ends):
+            if (switch := self.controller.switches.get(self.dpid.get(name))) and switch.sync:
+                self.controller.switch_ports_changed(switch.dpid, self.ports(name), self.now)
 
     def step(self):
         """Run one step, let the switches answer, and return the names of those written to."""
-        names, changes = [], self.controller.step(self.now)
+        changes = self.controller.step(self.now)
         for probe in changes.probes:
             self.answer(probe)
         for dpid, batch in changes.batches.items():
-            names.append(self.controller.switches[dpid].name)
-            self.controller.switch_answered(dpid, self.switches[names[-1]].apply(batch), self.now)
-        return names
+            self.write(dpid, batch)
+        for dpid, poll in changes.polls.items():
+            self.poll(dpid, poll)
+        return [self.controller.switches[dpid].name for dpid in changes.batches]
+
+    def write(self, dpid, batch):
+        model = self.switches[self.controller.switches[dpid].name]
+        self.controller.switch_answered(dpid, model.apply(batch), self.now)
+
+    def poll(self, dpid, poll):
+        switch, polling = self.controller.switches[dpid], self.controller.network.polling
+        for beacon in poll.beacons:
+            far = self.switches[self.far[port := f"{switch.name}:{beacon.port}"].partition(":")[0]]
+            if self.carries(port) and far.returns(beacon):
+                polling.beacon_caught(switch.index, beacon.port, beacon.number, self.now)
+        polling.answered(switch.index)
+        if poll.counters:
+            polling.counted(switch.index, self.switches[switch.name].counters, self.now)
+        if poll.tables:
+            self.controller.switch_read(dpid, self.switches[switch.name].tables())
+
+    def carries(self, port):
+        return port not in self.down and port not in self.mute
+
+    def run(self, seconds):
+        """Let time pass as it does in the daemon, with the agents alive."""
+        for _ in range(round(seconds / 0.25)):
+            for agent in list(self.controller.flows.by_agent):
+                self.controller.report(agent, Report(), self.now)
+            self.settle(0.25)
 
     def answer(self, probe):
         raise AssertionError("these switches do not hash; use HashingBench")
 
     def settle(self, seconds=0.0):
         self.now += seconds
-        assert any(not self.step() for _ in range(20)), "the controller does not settle"
+        assert any(not (self.step() or self.controller.has_work) for _ in range(40)), (
+            "the controller does not settle"
+        )
 
     def intent(self, src, dst, port=1000, *, job="job", protocol=Protocol.TCP, **fields):
         header = Header(self.fabric.nic(src), self.fabric.nic(dst), protocol, port, 80)
@@ -135,14 +211,13 @@ class Bench:
         packet = header._asdict() | {"eth_type": eth_type}
         packet["src"] = int(IPv4Address(fabric.addresses[header.src]))
         packet["dst"] = int(IPv4Address(dst_address or fabric.addresses[header.dst]))
-        far = {str(port): fabric.ports[link ^ 1].node for link, port in enumerate(fabric.ports)}
-        done, ways = [], [[str(fabric.nics[header.src])]]
+        done, ways, dead = [], [[str(fabric.nics[header.src])]], {*dead, *self.down}
         for way in ways:
             assert len(way) < 12, f"a loop: {way}"
-            node, ports = far[way[-1]], []
-            if node in self.switches:
+            (node, _, in_port), ports = self.far[way[-1]].partition(":"), []
+            if node in self.switches and self.carries(way[-1]):
                 cut = [int(port.partition(":")[2]) for port in dead if port.startswith(f"{node}:")]
-                ports = self.switches[node].out_ports(packet, cut)
+                ports = self.switches[node].out_ports(packet | {"in_port": int(in_port)}, cut)
             ways += [[*way, f"{node}:{port}"] for port in ports]
             done += [way] * (not ports)
         return sorted(done)

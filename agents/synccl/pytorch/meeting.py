@@ -34,7 +34,7 @@ def meet(store: Any, rank: int, size: int, timeout: float) -> Engine:
             known = [hello.split()[1] for hello in _get(store, keys, timeout)]
             own = next(iter(settings.addresses), "") or _own_address(known)
             server = stack.enter_context(socket.create_server((own, 0), backlog=socket.SOMAXCONN))
-            facts = [
+            facts: list[Any] = [
                 server.getsockname(),
                 secrets.token_hex(16),
                 launcher_job() or f"{host}:{port}",

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from enum import Enum, auto
 
 import numpy as np
@@ -46,6 +47,11 @@ class SwitchHash:
     @property
     def computed(self) -> bool:
         return self._crc is not None and self._crc_agreements >= _CRC_AGREEMENTS
+
+    @property
+    def changed_at(self) -> float:
+        """When answers last contradicted what was known."""
+        return self._changed_at[-1] if self._changed_at else -math.inf
 
     def is_sure(self, header: Header) -> bool:
         """Tell whether what is `known` of this header's pair needs no further probe."""
@@ -98,6 +104,12 @@ class SwitchHash:
         self._crc = self._declared
         self._repeats = self._repeats_asked = self._crc_agreements = 0
         self._contradicted = False
+
+    def members_changed(self, is_outdated: Callable[[Question], bool]) -> None:
+        for question in list(filter(is_outdated, self._answers)):
+            del self._answers[question]
+        if self._declared and not self._crc:  # it may have been judged by the wrong members
+            self.forget()
 
     def _take_change(self, now: float) -> None:
         """Once may be a change of members. Again before it has proved steady, it is no hash."""

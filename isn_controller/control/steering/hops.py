@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from isn_controller.control.forwarding import Forwarding, Links, way_back
+from isn_controller.control.forwarding import Forwarding, way_back
 from isn_controller.control.intents import Header
 from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.routing import Links
 
 
 class Question(NamedTuple):
@@ -70,7 +71,8 @@ class Hops:
     def link_to(self, question: Question, address: str) -> int | None:
         """Return the link that a probe took, given the address that reported its end."""
         switch, arriving = self._owners.get(address, (None, -1))
-        links = [link for link in self.members(question) if self._head[link] == switch]
+        exits = self._forwarding.exits(question.switch)  # it may use one that ISN has given up
+        links = [link for link in exits if self._head[link] == switch]
         return links[0] if len(links) == 1 else arriving if arriving in links else None
 
     def members(self, question: Question) -> Links:

@@ -75,7 +75,7 @@ class Probes:
     def overdue(self, now: float) -> list[int]:
         return [probe_id for probe_id, (_, deadline) in self._flying.items() if deadline <= now]
 
-    def recall(self, switch: int) -> list[Question]:
-        """Disown the probes that are out about a switch, and return their questions."""
-        ids = [key for key, (question, _) in self._flying.items() if question.switch == switch]
+    def recall(self, which: Callable[[Question], bool]) -> list[Question]:
+        """Disown some of the probes that are out, and return their questions."""
+        ids = [key for key, (question, _) in self._flying.items() if which(question)]
         return [self._flying.pop(key)[0] for key in ids]

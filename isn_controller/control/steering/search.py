@@ -69,6 +69,8 @@ class Search:
     ) -> None:
         self.header, self.hops = header, hops + ack_hops
         self.port, self.failure = 0, ""
+        #: After a failure: the hop whose router works, and seems to have stopped using the link.
+        self.shunned_hop: Hop | None = None
         self._data_hops, self._ack_hops = hops, ack_hops
         self._oracle, self._before, self._probes = oracle, before, 0
         self._live: dict[int, int] = {}
@@ -206,9 +208,11 @@ class Search:
         if tally.lost > tally.misses / len(hop.among) / 2:
             limit = ", as when routers limit ICMP" * (tally.error == NO_ANSWER and hop.ttl > 0)
             return f"probes of {link} failed: {tally.error}{limit}"
-        if hop is self.hops[0] and len(tally.links) == 1:
+        has_changed = hop.ttl and self._hash(hop).changed_at > -math.inf
+        if hop is self.hops[0] and len(tally.links) == 1 and not has_changed:
             return f"the hash of {name} ignores the source port"
-        if hop is self.hops[0]:
+        if hop is self.hops[0] or has_changed:
+            self.shunned_hop = hop if hop.ttl and not hop.backward else None
             return f"{name} sent none of {tally.misses} ports by {link}, which may be down"
         return (
             f"the hash of {name} is polarised: of {tally.misses} ports that reach it, "

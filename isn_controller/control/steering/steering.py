@@ -5,13 +5,15 @@ from collections import defaultdict
 from collections.abc import Callable, Container
 from itertools import islice
 
-from isn_controller.control.forwarding import Forwarding, Links
+from isn_controller.control.forwarding import Forwarding
 from isn_controller.control.intents import Header, Outcome, Protocol
+from isn_controller.control.links.health import Health
 from isn_controller.control.steering.hashes import News, SwitchHash
-from isn_controller.control.steering.hops import Hops, Question
+from isn_controller.control.steering.hops import Hop, Hops, Question
 from isn_controller.control.steering.probes import NO_ANSWER, Probe, Probes
 from isn_controller.control.steering.search import Search
 from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.routing import Links
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +25,15 @@ _SEARCHES_PER_SWITCH, _STARTS_PER_STEP = 32, 128
 class Steering:
     """Connections go by the header that their intent gives. Results gather in `outcomes`."""
 
-    def __init__(self, fabric: Fabric, forwarding: Forwarding, in_use: Container[Header]) -> None:
+    def __init__(
+        self, fabric: Fabric, forwarding: Forwarding, health: Health, in_use: Container[Header]
+    ) -> None:
         self.outcomes: dict[Header, Outcome] = {}
         self.hops, self.probes = Hops(fabric, forwarding), Probes()
         self._switches, self._in_use = fabric.topology.switches, in_use
+        self._health, self._target = health, forwarding.target
+        #: By cable: when a router last sent a probe across it.
+        self._crossed_at: dict[int, float] = {}
         self._hashes: dict[int, SwitchHash] = {}
         self._searches: dict[Header, Search] = {}
         self._paths: dict[Header, tuple[Links, Callable[[int], bool]]] = {}
@@ -40,8 +47,13 @@ class Steering:
         self._port_of: dict[Header, int] = {}
         self._check_at, self._more_to_start = 0.0, False
 
-    def steer(self, header: Header, path: Links, taken: Callable[[int], bool], now: float) -> bool:
-        """Start to move a connection to a path, and tell whether any switch has a say in that."""
+    def steer(
+        self, header: Header, path: Links, taken: Callable[[int], bool], now: float, port: int = 0
+    ) -> bool:
+        """Start to move a connection to a path, and tell whether any switch has a say in that.
+
+        `port` is the one that it is thought to be using.
+        """
         self._end_search(header)
         if not (hops := self.hops.of_path(header, path)):
             self.release(header)
@@ -56,7 +68,7 @@ class Steering:
             self.release(header)
             self.outcomes[header] = Outcome(confirmed=False, refusal=cause)
             return True
-        before = self._port_of.get(header, 0)
+        before = self._port_of.get(header, port)
         search = Search(self, header, hops, [] if any(causes) else acks, before)
         self._searches[header], self._paths[header] = search, (path, taken)
         for hop in search.hops:
@@ -75,6 +87,17 @@ class Steering:
         self.hash_of(switch).forget()
         self._learn_again(switch, now)
 
+    def reroute(self, changed: dict[int, set[int]]) -> None:
+        """Forget how switches hash for these targets. The caller steers those flows again."""
+
+        def is_outdated(question: Question) -> bool:
+            return self._target[question.header.dst] in changed.get(question.switch, ())
+
+        for switch in changed.keys() & self._hashes.keys():
+            self._hashes[switch].members_changed(is_outdated)
+        for question in self.probes.recall(is_outdated):
+            del self._waiters[question]
+
     def arrived(self, probe_id: int, link: int, now: float) -> None:
         """A programmed switch has caught a probe as it came in by a link."""
         if question := self.probes.land(probe_id):
@@ -87,7 +110,10 @@ class Steering:
         """The router with this address has reported that a probe's TTL ran out."""
         if question := self.probes.land(probe_id):
             error = f"{address} answered, which the topology does not give as a next hop"
-            self._answer(question, self.hops.link_to(question, address), error, now)
+            if (link := self.hops.link_to(question, address)) is not None:
+                self._crossed_at[link // 2] = now
+                self._health.vouch(link, self._target[question.header.dst])
+            self._answer(question, link, error, now)
 
     def failed(self, probe_id: int, error: str, now: float) -> None:
         if question := self.probes.land(probe_id):
@@ -102,7 +128,7 @@ class Steering:
                 if headers and self._switches[switch].dpid is None:
                     self._check(switch, headers)
 
-    def start_searches(self) -> None:
+    def start_searches(self, now: float) -> None:
         """Start a bounded number, so that a large job neither stalls a step nor fills memory."""
         allowed = _STARTS_PER_STEP
         for switch in list(self._queued):
@@ -114,7 +140,7 @@ class Steering:
                 running.add(search)
                 allowed -= 1
                 search.start()
-                self._report(search)
+                self._report(search, now)
             if queue:
                 self._queued[switch] = queue
         self._more_to_start = not allowed
@@ -157,9 +183,18 @@ class Steering:
             for link in self._paths.pop(header)[0]:
                 self._through.get(self.hops.head(link), {}).pop(header, None)
 
-    def _report(self, search: Search) -> None:
+    def _suspect(self, search: Search, hop: Hop, now: float) -> None:
+        """A router will not use the hop's link, so that one or one beyond it has likely failed."""
+        path, since = self._paths[search.header][0], self.hash_of(hop.switch).changed_at
+        cables = [link // 2 for link in path[path.index(hop.link) : -1]]
+        if unseen := [cable for cable in cables if self._crossed_at.get(cable, since) <= since]:
+            self._health.suspect(unseen, hop.link, self._target[search.header.dst], now)
+
+    def _report(self, search: Search, now: float) -> None:
         header = search.header
         if search.failure:
+            if search.shunned_hop:
+                self._suspect(search, search.shunned_hop, now)
             self.release(header)
             self.outcomes[header] = Outcome(confirmed=False, refusal=search.failure)
         elif search.port:
@@ -195,15 +230,15 @@ class Steering:
             for search in [self._searches[header] for header in self._through[switch]]:
                 if self._is_running(search):
                     search.start()
-                    self._report(search)
+                    self._report(search, now)
         for search, port in filter(None, waiters):
             if self._awaits((search, port), question):
                 search.answer(port, question, link, error)
-                self._report(search)
+                self._report(search, now)
 
     def _learn_again(self, switch: int, now: float) -> None:
         # Probes that are still out may have met the old hash. Their searches all start afresh.
-        for question in self.probes.recall(switch):
+        for question in self.probes.recall(lambda question: question.switch == switch):
             del self._waiters[question]
         for header in list(self._through[switch]):
             self.steer(header, *self._paths[header], now)

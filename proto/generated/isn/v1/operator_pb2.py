@@ -16,7 +16,7 @@ _sym_db = _symbol_database.Default()
 from isn.v1 import flow_pb2 as isn_dot_v1_dot_flow__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15isn/v1/operator.proto\x12\x06isn.v1\x1a\x11isn/v1/flow.proto\"\x13\n\x11ListAgentsRequest\"3\n\x12ListAgentsResponse\x12\x1d\n\x06\x61gents\x18\x01 \x03(\x0b\x32\r.isn.v1.Agent\"$\n\x05\x41gent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66lows\x18\x02 \x01(\r\" \n\x10ListFlowsRequest\x12\x0c\n\x04jobs\x18\x01 \x03(\t\"0\n\x11ListFlowsResponse\x12\x1b\n\x05\x66lows\x18\x01 \x03(\x0b\x32\x0c.isn.v1.Flow\"\x81\x01\n\x04\x46low\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1e\n\x06intent\x18\x02 \x01(\x0b\x32\x0e.isn.v1.Intent\x12\"\n\x08\x61\x63tivity\x18\x03 \x01(\x0b\x32\x10.isn.v1.Activity\x12&\n\nassignment\x18\x04 \x01(\x0b\x32\x12.isn.v1.Assignment\"\x15\n\x13ListSwitchesRequest\"H\n\x14ListSwitchesResponse\x12 \n\x08switches\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Switch\x12\x0e\n\x06probes\x18\x02 \x01(\x04\"Y\n\x06Switch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64pid\x18\x02 \x01(\x04\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x12\n\nforwarding\x18\x04 \x01(\x08\x12\x0c\n\x04pins\x18\x05 \x01(\r\"\x11\n\x0fListNicsRequest\"?\n\x10ListNicsResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\x19\n\x04nics\x18\x02 \x03(\x0b\x32\x0b.isn.v1.Nic\"-\n\x03Nic\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\n\n\x02ip\x18\x03 \x01(\t\"0\n\rSubmitRequest\x12\x1f\n\x07intents\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Intent\"y\n\x0eSubmitResponse\x12\x36\n\x08replaced\x18\x01 \x03(\x0b\x32$.isn.v1.SubmitResponse.ReplacedEntry\x1a/\n\rReplacedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x1e\n\x0fWithdrawRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"!\n\x10WithdrawResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r2\x9a\x03\n\x0fOperatorService\x12\x43\n\nListAgents\x12\x19.isn.v1.ListAgentsRequest\x1a\x1a.isn.v1.ListAgentsResponse\x12@\n\tListFlows\x12\x18.isn.v1.ListFlowsRequest\x1a\x19.isn.v1.ListFlowsResponse\x12I\n\x0cListSwitches\x12\x1b.isn.v1.ListSwitchesRequest\x1a\x1c.isn.v1.ListSwitchesResponse\x12=\n\x08ListNics\x12\x17.isn.v1.ListNicsRequest\x1a\x18.isn.v1.ListNicsResponse\x12\x37\n\x06Submit\x12\x15.isn.v1.SubmitRequest\x1a\x16.isn.v1.SubmitResponse\x12=\n\x08Withdraw\x12\x17.isn.v1.WithdrawRequest\x1a\x18.isn.v1.WithdrawResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15isn/v1/operator.proto\x12\x06isn.v1\x1a\x11isn/v1/flow.proto\"\x13\n\x11ListAgentsRequest\"3\n\x12ListAgentsResponse\x12\x1d\n\x06\x61gents\x18\x01 \x03(\x0b\x32\r.isn.v1.Agent\"$\n\x05\x41gent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66lows\x18\x02 \x01(\r\" \n\x10ListFlowsRequest\x12\x0c\n\x04jobs\x18\x01 \x03(\t\"0\n\x11ListFlowsResponse\x12\x1b\n\x05\x66lows\x18\x01 \x03(\x0b\x32\x0c.isn.v1.Flow\"\x81\x01\n\x04\x46low\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1e\n\x06intent\x18\x02 \x01(\x0b\x32\x0e.isn.v1.Intent\x12\"\n\x08\x61\x63tivity\x18\x03 \x01(\x0b\x32\x10.isn.v1.Activity\x12&\n\nassignment\x18\x04 \x01(\x0b\x32\x12.isn.v1.Assignment\"\x15\n\x13ListSwitchesRequest\"H\n\x14ListSwitchesResponse\x12 \n\x08switches\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Switch\x12\x0e\n\x06probes\x18\x02 \x01(\x04\"Y\n\x06Switch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64pid\x18\x02 \x01(\x04\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x12\n\nforwarding\x18\x04 \x01(\x08\x12\x0c\n\x04pins\x18\x05 \x01(\r\"\x11\n\x0fListNicsRequest\"?\n\x10ListNicsResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\x19\n\x04nics\x18\x02 \x03(\x0b\x32\x0b.isn.v1.Nic\"-\n\x03Nic\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\n\n\x02ip\x18\x03 \x01(\t\"\x12\n\x10ListLinksRequest\"n\n\x11ListLinksResponse\x12\x1b\n\x05links\x18\x01 \x03(\x0b\x32\x0c.isn.v1.Link\x12\x0f\n\x07\x64rained\x18\x02 \x03(\t\x12\x14\n\x0c\x61ll_disabled\x18\x03 \x01(\x08\x12\x15\n\rdisabled_jobs\x18\x04 \x03(\t\"g\n\x04Link\x12\x11\n\tendpoints\x18\x01 \x03(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x10\n\x08rate_bps\x18\x03 \x01(\x01\x12\x14\n\x0cmeasured_bps\x18\x04 \x03(\x01\x12\x15\n\runmanaged_bps\x18\x05 \x03(\x01\"0\n\rSubmitRequest\x12\x1f\n\x07intents\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Intent\"y\n\x0eSubmitResponse\x12\x36\n\x08replaced\x18\x01 \x03(\x0b\x32$.isn.v1.SubmitResponse.ReplacedEntry\x1a/\n\rReplacedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x1e\n\x0fWithdrawRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"!\n\x10WithdrawResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"\x1e\n\x0c\x44rainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"\x1f\n\rDrainResponse\x12\x0e\n\x06target\x18\x01 \x01(\t\" \n\x0eUndrainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"!\n\x0fUndrainResponse\x12\x0e\n\x06target\x18\x01 \x01(\t\"\x1d\n\x0e\x44isableRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\" \n\x0f\x44isableResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"\x1c\n\rEnableRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"\x1f\n\x0e\x45nableResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"\x0f\n\rReloadRequest\"1\n\x0eReloadResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\r\n\x05notes\x18\x02 \x03(\t2\xfc\x05\n\x0fOperatorService\x12\x43\n\nListAgents\x12\x19.isn.v1.ListAgentsRequest\x1a\x1a.isn.v1.ListAgentsResponse\x12@\n\tListFlows\x12\x18.isn.v1.ListFlowsRequest\x1a\x19.isn.v1.ListFlowsResponse\x12I\n\x0cListSwitches\x12\x1b.isn.v1.ListSwitchesRequest\x1a\x1c.isn.v1.ListSwitchesResponse\x12=\n\x08ListNics\x12\x17.isn.v1.ListNicsRequest\x1a\x18.isn.v1.ListNicsResponse\x12@\n\tListLinks\x12\x18.isn.v1.ListLinksRequest\x1a\x19.isn.v1.ListLinksResponse\x12\x37\n\x06Submit\x12\x15.isn.v1.SubmitRequest\x1a\x16.isn.v1.SubmitResponse\x12=\n\x08Withdraw\x12\x17.isn.v1.WithdrawRequest\x1a\x18.isn.v1.WithdrawResponse\x12\x34\n\x05\x44rain\x12\x14.isn.v1.DrainRequest\x1a\x15.isn.v1.DrainResponse\x12:\n\x07Undrain\x12\x16.isn.v1.UndrainRequest\x1a\x17.isn.v1.UndrainResponse\x12:\n\x07\x44isable\x12\x16.isn.v1.DisableRequest\x1a\x17.isn.v1.DisableResponse\x12\x37\n\x06\x45nable\x12\x15.isn.v1.EnableRequest\x1a\x16.isn.v1.EnableResponse\x12\x37\n\x06Reload\x12\x15.isn.v1.ReloadRequest\x1a\x16.isn.v1.ReloadResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,16 +49,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTNICSRESPONSE']._serialized_end=650
   _globals['_NIC']._serialized_start=652
   _globals['_NIC']._serialized_end=697
-  _globals['_SUBMITREQUEST']._serialized_start=699
-  _globals['_SUBMITREQUEST']._serialized_end=747
-  _globals['_SUBMITRESPONSE']._serialized_start=749
-  _globals['_SUBMITRESPONSE']._serialized_end=870
-  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_start=823
-  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_end=870
-  _globals['_WITHDRAWREQUEST']._serialized_start=872
-  _globals['_WITHDRAWREQUEST']._serialized_end=902
-  _globals['_WITHDRAWRESPONSE']._serialized_start=904
-  _globals['_WITHDRAWRESPONSE']._serialized_end=937
-  _globals['_OPERATORSERVICE']._serialized_start=940
-  _globals['_OPERATORSERVICE']._serialized_end=1350
+  _globals['_LISTLINKSREQUEST']._serialized_start=699
+  _globals['_LISTLINKSREQUEST']._serialized_end=717
+  _globals['_LISTLINKSRESPONSE']._serialized_start=719
+  _globals['_LISTLINKSRESPONSE']._serialized_end=829
+  _globals['_LINK']._serialized_start=831
+  _globals['_LINK']._serialized_end=934
+  _globals['_SUBMITREQUEST']._serialized_start=936
+  _globals['_SUBMITREQUEST']._serialized_end=984
+  _globals['_SUBMITRESPONSE']._serialized_start=986
+  _globals['_SUBMITRESPONSE']._serialized_end=1107
+  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_start=1060
+  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_end=1107
+  _globals['_WITHDRAWREQUEST']._serialized_start=1109
+  _globals['_WITHDRAWREQUEST']._serialized_end=1139
+  _globals['_WITHDRAWRESPONSE']._serialized_start=1141
+  _globals['_WITHDRAWRESPONSE']._serialized_end=1174
+  _globals['_DRAINREQUEST']._serialized_start=1176
+  _globals['_DRAINREQUEST']._serialized_end=1206
+  _globals['_DRAINRESPONSE']._serialized_start=1208
+  _globals['_DRAINRESPONSE']._serialized_end=1239
+  _globals['_UNDRAINREQUEST']._serialized_start=1241
+  _globals['_UNDRAINREQUEST']._serialized_end=1273
+  _globals['_UNDRAINRESPONSE']._serialized_start=1275
+  _globals['_UNDRAINRESPONSE']._serialized_end=1308
+  _globals['_DISABLEREQUEST']._serialized_start=1310
+  _globals['_DISABLEREQUEST']._serialized_end=1339
+  _globals['_DISABLERESPONSE']._serialized_start=1341
+  _globals['_DISABLERESPONSE']._serialized_end=1373
+  _globals['_ENABLEREQUEST']._serialized_start=1375
+  _globals['_ENABLEREQUEST']._serialized_end=1403
+  _globals['_ENABLERESPONSE']._serialized_start=1405
+  _globals['_ENABLERESPONSE']._serialized_end=1436
+  _globals['_RELOADREQUEST']._serialized_start=1438
+  _globals['_RELOADREQUEST']._serialized_end=1453
+  _globals['_RELOADRESPONSE']._serialized_start=1455
+  _globals['_RELOADRESPONSE']._serialized_end=1504
+  _globals['_OPERATORSERVICE']._serialized_start=1507
+  _globals['_OPERATORSERVICE']._serialized_end=2271
 # @@protoc_insertion_point(module_scope)

@@ -97,6 +97,36 @@ class Nic(_message.Message):
     ip: str
     def __init__(self, host: _Optional[str] = ..., name: _Optional[str] = ..., ip: _Optional[str] = ...) -> None: ...
 
+class ListLinksRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListLinksResponse(_message.Message):
+    __slots__ = ("links", "drained", "all_disabled", "disabled_jobs")
+    LINKS_FIELD_NUMBER: _ClassVar[int]
+    DRAINED_FIELD_NUMBER: _ClassVar[int]
+    ALL_DISABLED_FIELD_NUMBER: _ClassVar[int]
+    DISABLED_JOBS_FIELD_NUMBER: _ClassVar[int]
+    links: _containers.RepeatedCompositeFieldContainer[Link]
+    drained: _containers.RepeatedScalarFieldContainer[str]
+    all_disabled: bool
+    disabled_jobs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, links: _Optional[_Iterable[_Union[Link, _Mapping]]] = ..., drained: _Optional[_Iterable[str]] = ..., all_disabled: _Optional[bool] = ..., disabled_jobs: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Link(_message.Message):
+    __slots__ = ("endpoints", "state", "rate_bps", "measured_bps", "unmanaged_bps")
+    ENDPOINTS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    RATE_BPS_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_BPS_FIELD_NUMBER: _ClassVar[int]
+    UNMANAGED_BPS_FIELD_NUMBER: _ClassVar[int]
+    endpoints: _containers.RepeatedScalarFieldContainer[str]
+    state: str
+    rate_bps: float
+    measured_bps: _containers.RepeatedScalarFieldContainer[float]
+    unmanaged_bps: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, endpoints: _Optional[_Iterable[str]] = ..., state: _Optional[str] = ..., rate_bps: _Optional[float] = ..., measured_bps: _Optional[_Iterable[float]] = ..., unmanaged_bps: _Optional[_Iterable[float]] = ...) -> None: ...
+
 class SubmitRequest(_message.Message):
     __slots__ = ("intents",)
     INTENTS_FIELD_NUMBER: _ClassVar[int]
@@ -127,3 +157,63 @@ class WithdrawResponse(_message.Message):
     FLOWS_FIELD_NUMBER: _ClassVar[int]
     flows: int
     def __init__(self, flows: _Optional[int] = ...) -> None: ...
+
+class DrainRequest(_message.Message):
+    __slots__ = ("target",)
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    target: str
+    def __init__(self, target: _Optional[str] = ...) -> None: ...
+
+class DrainResponse(_message.Message):
+    __slots__ = ("target",)
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    target: str
+    def __init__(self, target: _Optional[str] = ...) -> None: ...
+
+class UndrainRequest(_message.Message):
+    __slots__ = ("target",)
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    target: str
+    def __init__(self, target: _Optional[str] = ...) -> None: ...
+
+class UndrainResponse(_message.Message):
+    __slots__ = ("target",)
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    target: str
+    def __init__(self, target: _Optional[str] = ...) -> None: ...
+
+class DisableRequest(_message.Message):
+    __slots__ = ("job",)
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    def __init__(self, job: _Optional[str] = ...) -> None: ...
+
+class DisableResponse(_message.Message):
+    __slots__ = ("flows",)
+    FLOWS_FIELD_NUMBER: _ClassVar[int]
+    flows: int
+    def __init__(self, flows: _Optional[int] = ...) -> None: ...
+
+class EnableRequest(_message.Message):
+    __slots__ = ("job",)
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    def __init__(self, job: _Optional[str] = ...) -> None: ...
+
+class EnableResponse(_message.Message):
+    __slots__ = ("flows",)
+    FLOWS_FIELD_NUMBER: _ClassVar[int]
+    flows: int
+    def __init__(self, flows: _Optional[int] = ...) -> None: ...
+
+class ReloadRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ReloadResponse(_message.Message):
+    __slots__ = ("topology", "notes")
+    TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    topology: str
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, topology: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...

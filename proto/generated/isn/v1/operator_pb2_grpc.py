@@ -8,7 +8,8 @@ from isn.v1 import operator_pb2 as isn_dot_v1_dot_operator__pb2
 
 
 class OperatorServiceStub:
-    """The service that operators' tools use.
+    """The service that operators' tools use. A call that changes something returns once that is stored,
+    and fails with ABORTED if it cannot be. A standby answers all but Reload with UNAVAILABLE.
     """
 
     def __init__(self, channel):
@@ -37,6 +38,11 @@ class OperatorServiceStub:
                 request_serializer=isn_dot_v1_dot_operator__pb2.ListNicsRequest.SerializeToString,
                 response_deserializer=isn_dot_v1_dot_operator__pb2.ListNicsResponse.FromString,
                 _registered_method=True)
+        self.ListLinks = channel.unary_unary(
+                '/isn.v1.OperatorService/ListLinks',
+                request_serializer=isn_dot_v1_dot_operator__pb2.ListLinksRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_operator__pb2.ListLinksResponse.FromString,
+                _registered_method=True)
         self.Submit = channel.unary_unary(
                 '/isn.v1.OperatorService/Submit',
                 request_serializer=isn_dot_v1_dot_operator__pb2.SubmitRequest.SerializeToString,
@@ -47,10 +53,36 @@ class OperatorServiceStub:
                 request_serializer=isn_dot_v1_dot_operator__pb2.WithdrawRequest.SerializeToString,
                 response_deserializer=isn_dot_v1_dot_operator__pb2.WithdrawResponse.FromString,
                 _registered_method=True)
+        self.Drain = channel.unary_unary(
+                '/isn.v1.OperatorService/Drain',
+                request_serializer=isn_dot_v1_dot_operator__pb2.DrainRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_operator__pb2.DrainResponse.FromString,
+                _registered_method=True)
+        self.Undrain = channel.unary_unary(
+                '/isn.v1.OperatorService/Undrain',
+                request_serializer=isn_dot_v1_dot_operator__pb2.UndrainRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_operator__pb2.UndrainResponse.FromString,
+                _registered_method=True)
+        self.Disable = channel.unary_unary(
+                '/isn.v1.OperatorService/Disable',
+                request_serializer=isn_dot_v1_dot_operator__pb2.DisableRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_operator__pb2.DisableResponse.FromString,
+                _registered_method=True)
+        self.Enable = channel.unary_unary(
+                '/isn.v1.OperatorService/Enable',
+                request_serializer=isn_dot_v1_dot_operator__pb2.EnableRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_operator__pb2.EnableResponse.FromString,
+                _registered_method=True)
+        self.Reload = channel.unary_unary(
+                '/isn.v1.OperatorService/Reload',
+                request_serializer=isn_dot_v1_dot_operator__pb2.ReloadRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_operator__pb2.ReloadResponse.FromString,
+                _registered_method=True)
 
 
 class OperatorServiceServicer:
-    """The service that operators' tools use.
+    """The service that operators' tools use. A call that changes something returns once that is stored,
+    and fails with ABORTED if it cannot be. A standby answers all but Reload with UNAVAILABLE.
     """
 
     def ListAgents(self, request, context):
@@ -77,6 +109,12 @@ class OperatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListLinks(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Submit(self, request, context):
         """Holds standing intents, which have no lease, in place of any that their jobs had. If one is
         bad the call fails with INVALID_ARGUMENT, and nothing changes.
@@ -87,6 +125,41 @@ class OperatorServiceServicer:
 
     def Withdraw(self, request, context):
         """Drops a job's standing intents, or fails with NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Drain(self, request, context):
+        """The rest are for operators alone.
+
+        Moves traffic off a switch or a link. Fails with INVALID_ARGUMENT if that would part two leaves.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Undrain(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Disable(self, request, context):
+        """Takes away pins and rates. It takes effect even when it fails with ABORTED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Enable(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reload(self, request, context):
+        """Reads the topology again. A bad file fails with INVALID_ARGUMENT, and changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -115,6 +188,11 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     request_deserializer=isn_dot_v1_dot_operator__pb2.ListNicsRequest.FromString,
                     response_serializer=isn_dot_v1_dot_operator__pb2.ListNicsResponse.SerializeToString,
             ),
+            'ListLinks': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListLinks,
+                    request_deserializer=isn_dot_v1_dot_operator__pb2.ListLinksRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_operator__pb2.ListLinksResponse.SerializeToString,
+            ),
             'Submit': grpc.unary_unary_rpc_method_handler(
                     servicer.Submit,
                     request_deserializer=isn_dot_v1_dot_operator__pb2.SubmitRequest.FromString,
@@ -125,6 +203,31 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     request_deserializer=isn_dot_v1_dot_operator__pb2.WithdrawRequest.FromString,
                     response_serializer=isn_dot_v1_dot_operator__pb2.WithdrawResponse.SerializeToString,
             ),
+            'Drain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Drain,
+                    request_deserializer=isn_dot_v1_dot_operator__pb2.DrainRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_operator__pb2.DrainResponse.SerializeToString,
+            ),
+            'Undrain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Undrain,
+                    request_deserializer=isn_dot_v1_dot_operator__pb2.UndrainRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_operator__pb2.UndrainResponse.SerializeToString,
+            ),
+            'Disable': grpc.unary_unary_rpc_method_handler(
+                    servicer.Disable,
+                    request_deserializer=isn_dot_v1_dot_operator__pb2.DisableRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_operator__pb2.DisableResponse.SerializeToString,
+            ),
+            'Enable': grpc.unary_unary_rpc_method_handler(
+                    servicer.Enable,
+                    request_deserializer=isn_dot_v1_dot_operator__pb2.EnableRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_operator__pb2.EnableResponse.SerializeToString,
+            ),
+            'Reload': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reload,
+                    request_deserializer=isn_dot_v1_dot_operator__pb2.ReloadRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_operator__pb2.ReloadResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'isn.v1.OperatorService', rpc_method_handlers)
@@ -134,7 +237,8 @@ def add_OperatorServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class OperatorService:
-    """The service that operators' tools use.
+    """The service that operators' tools use. A call that changes something returns once that is stored,
+    and fails with ABORTED if it cannot be. A standby answers all but Reload with UNAVAILABLE.
     """
 
     @staticmethod
@@ -246,6 +350,33 @@ class OperatorService:
             _registered_method=True)
 
     @staticmethod
+    def ListLinks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/ListLinks',
+            isn_dot_v1_dot_operator__pb2.ListLinksRequest.SerializeToString,
+            isn_dot_v1_dot_operator__pb2.ListLinksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Submit(request,
             target,
             options=(),
@@ -289,6 +420,141 @@ class OperatorService:
             '/isn.v1.OperatorService/Withdraw',
             isn_dot_v1_dot_operator__pb2.WithdrawRequest.SerializeToString,
             isn_dot_v1_dot_operator__pb2.WithdrawResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Drain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/Drain',
+            isn_dot_v1_dot_operator__pb2.DrainRequest.SerializeToString,
+            isn_dot_v1_dot_operator__pb2.DrainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Undrain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/Undrain',
+            isn_dot_v1_dot_operator__pb2.UndrainRequest.SerializeToString,
+            isn_dot_v1_dot_operator__pb2.UndrainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Disable(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/Disable',
+            isn_dot_v1_dot_operator__pb2.DisableRequest.SerializeToString,
+            isn_dot_v1_dot_operator__pb2.DisableResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Enable(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/Enable',
+            isn_dot_v1_dot_operator__pb2.EnableRequest.SerializeToString,
+            isn_dot_v1_dot_operator__pb2.EnableResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reload(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/Reload',
+            isn_dot_v1_dot_operator__pb2.ReloadRequest.SerializeToString,
+            isn_dot_v1_dot_operator__pb2.ReloadResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,10 +1,7 @@
 """The real daemon over gRPC. No switch connects, so pinned flows stay `planned`."""
 
 import math
-import queue
-import socket
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
 
 import grpc
 import pytest
@@ -16,6 +13,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from isn.v1 import agent_pb2_grpc, operator_pb2, operator_pb2_grpc
 from isn.v1.agent_pb2 import SessionRequest
 from isn.v1.flow_pb2 import STATE_PLANNED, Intent
+from tests.support.clients import session
 from tests.support.processes import daemon, eventually, run, run_json
 
 
@@ -34,26 +32,6 @@ def channel(controller):
 def flows(channel):
     stub = operator_pb2_grpc.OperatorServiceStub(channel)
     return list(stub.ListFlows(operator_pb2.ListFlowsRequest()).flows)
-
-
-@contextmanager
-def session(channel, withdraw=True):
-    """Give a function that sends a request as agent "a", and returns the answer to it."""
-    requests = queue.Queue()
-    responses = agent_pb2_grpc.AgentServiceStub(channel).Session(
-        iter(requests.get, None), timeout=20
-    )
-    sequences = iter(range(1, 1000))
-
-    def ask(**fields):
-        requests.put(request := SessionRequest(agent="a", sequence=next(sequences), **fields))
-        return next(r for r in responses if r.acknowledged == request.sequence)
-
-    yield ask
-    if withdraw:
-        ask(snapshot=True)
-    requests.put(None)
-    list(responses)
 
 
 GOOD = Intent(id="good", job="j", src="h1", dst="10.0.2.1", src_port=1, dst_port=2)
@@ -133,19 +111,6 @@ def test_health_and_reflection(channel):
     assert database.FindFileContainingSymbol("isn.v1.Intent").package == "isn.v1"
 
 
-def test_nonsense_on_the_openflow_port_harms_nothing(controller, channel):
-    host, port = controller.openflow.split(":")
-    with (
-        socket.create_connection((host, int(port)), timeout=10) as sock,
-        suppress(ConnectionResetError),
-    ):
-        sock.sendall(b"\x63\x00\x00\x08" * 8)
-        while sock.recv(4096):
-            pass
-    with session(channel) as ask:
-        assert ask(intents=[GOOD]).assignments
-
-
 def test_a_port_in_use_is_a_plain_error(controller):
     done = run("isn", "controller", "--topology", "leaf-spine-8", "--listen", controller.address)
     assert done.returncode == 2 and "change --listen" in done.stderr
@@ -155,4 +120,4 @@ def test_sigterm_is_a_clean_stop():
     with daemon("fat-tree-4") as process:
         process.terminate()
         assert process.wait(10) == 0
-        assert "Traceback" not in process.stderr.read()
+        assert "stopping" in process.said()

@@ -1,0 +1,43 @@
+# The agent on every node. Training pods use the host's network, and mount /run/isn from the host.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: isn-agent
+  namespace: kube-system
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: isn-agent}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: isn-agent}
+    spec:
+      hostNetwork: true
+      # With SYS_PTRACE and the host's cgroups, this lets it find and pace unmodified jobs.
+      hostPID: true
+      dnsPolicy: ClusterFirstWithHostNet
+      automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      tolerations:
+        - {operator: Exists}
+      containers:
+        - name: agent
+          image: isn-agent:0.1.0  # build it from the Dockerfile beside this file
+          command: [isn-agent, serve, --cgroup, /kubepods.slice]
+          env:
+            - {name: ISN_CONTROLLER, value: "isn1.example:50051,isn2.example:50051"}
+            - {name: ISN_TLS, value: /etc/isn/host}
+          securityContext:
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL], add: [SYS_PTRACE, DAC_READ_SEARCH]}
+          resources:
+            requests: {cpu: 50m, memory: 96Mi}
+            limits: {memory: 256Mi}
+          volumeMounts:
+            - {name: socket, mountPath: /run/isn}
+            - {name: certificate, mountPath: /etc/isn/host, readOnly: true}
+            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
+      volumes:
+        - {name: socket, hostPath: {path: /run/isn, type: DirectoryOrCreate}}
+        # Each host has a certificate of its own, which one shared Secret could not give.
+        - {name: certificate, hostPath: {path: /etc/isn/host, type: Directory}}
+        - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}

@@ -1,0 +1,1 @@
+"""What the fabric's links are doing now: whether they work, and what else they carry."""

@@ -1,0 +1,125 @@
+"""What to ask each switch, and when: beacons, counters, and its tables.
+
+A switch has one poll under way at a time, so a slow switch or a stalled controller sends fewer
+beacons, and blames no link.
+"""
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from isn_controller.control.links.beacons import Beacons
+from isn_controller.control.links.health import Health
+from isn_controller.control.links.unmanaged import Unmanaged
+from isn_controller.control.switch import ProgrammedSwitch
+from isn_controller.fabric.fabric import Fabric
+
+ROUND_SECONDS = 0.2
+#: A large fabric is asked less often, to stay within these.
+_BEACONS_PER_SECOND, _POLLS_PER_SECOND, _COUNTERS_PER_SECOND = 400, 100, 10_000
+
+
+class Beacon(NamedTuple):
+    port: int
+    #: The sender's.
+    tier: int
+    number: int
+
+
+class Poll(NamedTuple):
+    beacons: list[Beacon]
+    counters: bool
+    tables: bool
+
+
+class Polling:
+    def __init__(
+        self,
+        fabric: Fabric,
+        switches: dict[int, ProgrammedSwitch],
+        health: Health,
+        audit_seconds: float,
+    ) -> None:
+        """`switches` are by index."""
+        self.unmanaged, self._beacons = Unmanaged(fabric.graph), Beacons(health)
+        self._switches, self._health, self._audit_seconds = switches, health, audit_seconds
+        self._head, self._tier = fabric.graph.head.tolist(), fabric.graph.tier.tolist()
+        #: By switch: its links that take beacons.
+        self._links: dict[int, list[int]] = defaultdict(list)
+        for up in fabric.graph.uplinks[
+            fabric.graph.capacity_bps[fabric.graph.uplinks] > 0
+        ].tolist():
+            if self._head[up] in switches and self._head[up ^ 1] in switches:
+                self._links[self._head[up ^ 1]].append(up)
+                self._links[self._head[up]].append(up ^ 1)
+        cables = sum(map(len, self._links.values())) / 2
+        self._seconds = max(cables / _BEACONS_PER_SECOND, len(switches) / _POLLS_PER_SECOND)
+        self.sample_seconds = max(1.0, self._seconds, len(fabric.ports) / _COUNTERS_PER_SECOND)
+        self._round_at, self._asked = -math.inf, set[int]()
+        self._poll_at: dict[int, float] = {}
+        self._count_at: dict[int, float] = {}
+        self._audit_at: dict[int, float] = {}
+
+    def connected(self, switch: int, now: float) -> None:
+        turn = switch / len(self._tier)  # spreads the switches over each period
+        self._poll_at[switch], self._count_at[switch] = now + turn * self._seconds, now
+        self._audit_at[switch] = now + (1 + turn) * self._audit_seconds
+        self.disconnected(switch)
+
+    def disconnected(self, switch: int) -> None:
+        self._asked.discard(switch)
+        links = self._switches[switch].links
+        self.unmanaged.uncount([*links, *(link ^ 1 for link in links if self._head[link] < 0)])
+        for link in self._links[switch]:
+            self._beacons.interrupt(link // 2)
+
+    def answered(self, switch: int) -> None:
+        self._asked.discard(switch)
+
+    def counted(self, switch: int, counters: dict[int, tuple[int, int]], now: float) -> None:
+        """Take the bytes that each port has sent and received."""
+        for port, (sent, received) in counters.items():
+            if (link := self._switches[switch].link_of(port)) is not None:
+                self.unmanaged.count(link, sent, now)
+                if self._head[link] < 0:
+                    self.unmanaged.count(link ^ 1, received, now)
+
+    def beacon_caught(self, switch: int, port: int, number: int, now: float) -> None:
+        if (link := self._switches[switch].link_of(port)) in self._links[switch]:
+            assert link is not None
+            self._beacons.heard(link // 2, number, self.unmanaged.is_congested(link // 2), now)
+
+    def due(self, now: float, all_awaited: bool) -> dict[int, Poll]:
+        """Return the polls to send, by dpid. `all_awaited`: switches have had time to connect."""
+        if now < self._round_at:
+            return {}
+        self._round_at, polls = now + ROUND_SECONDS, {}
+        for index, switch in self._switches.items():
+            if not switch.sync or index in self._asked:
+                continue
+            if turn := now >= self._poll_at[index]:
+                self._poll_at[index] = now + self._seconds
+            beacons = [
+                Beacon(port, self._tier[index], self._beacons.send(link // 2, now))
+                for link in (self._links[index] if switch.returns_beacons else ())
+                if (turn or self._beacons.is_urgent(link // 2))
+                and self._is_sender(index, link, all_awaited)
+                and (port := switch.port_of(link)) is not None
+            ]
+            if counters := now >= self._count_at[index]:
+                self._count_at[index] = now + self.sample_seconds - ROUND_SECONDS
+            if tables := now >= self._audit_at[index] and switch.sync.begin_audit():
+                self._audit_at[index] = now + self._audit_seconds
+            if beacons or counters or tables:
+                polls[switch.dpid] = Poll(beacons, counters, tables)
+                self._asked.add(index)
+        return polls
+
+    def _is_sender(self, switch: int, link: int, all_awaited: bool) -> bool:
+        """A cable's lower end sends, unless only the upper one can."""
+        if self._health.is_down(link // 2):
+            self._beacons.interrupt(link // 2)
+            return False
+        if self._switches[far := self._head[link]].returns_beacons:
+            return bool(self._tier[switch] < self._tier[far])
+        return all_awaited

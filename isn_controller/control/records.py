@@ -1,0 +1,148 @@
+"""The controller's state as records that can be stored: names, and values that JSON can hold.
+
+Ports and NICs go by name, so records outlive a change of topology. This is version 1 of the format.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import MISSING, fields
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+
+from isn_controller.control.controller import Controller
+from isn_controller.control.flows import STANDING, Flow
+from isn_controller.control.intents import Header, Intent, Protocol
+from isn_controller.control.links.health import Cause
+from isn_controller.errors import InputError
+from isn_controller.fabric.fabric import Fabric
+
+log = logging.getLogger(__name__)
+
+#: None removes a record.
+Records = dict[str, Any]
+#: What operators have ordered: a record for each job's standing intents, and two lists of names.
+JOB, DRAINED, DISABLED = "orders/job/", "orders/drained", "orders/disabled"
+#: What the controller has worked out: a record for each agent's flows, and the links that are out.
+_FLOWS, _LINKS = "flows/", "links"
+_OPTIONAL = [
+    (field.name, field.default) for field in fields(Intent) if field.default is not MISSING
+]
+_optional_values = attrgetter(*(name for name, _ in _OPTIONAL))
+
+
+def is_order(key: str) -> bool:
+    return key.startswith("orders/")
+
+
+def of_job(intents: Iterable[Intent], owner: str, fabric: Fabric) -> dict[str, Any]:
+    return {"owner": owner, "intents": [_of_intent(intent, fabric) for intent in intents]}
+
+
+def of_agents(controller: Controller, agents: Iterable[str]) -> Records:
+    by_agent, fabric = controller.flows.by_agent, controller.fabric
+    return {
+        _FLOWS + agent: [_of_flow(flow, fabric) for flow in by_agent.get(agent, {}).values()]
+        or None
+        for agent in agents
+    }
+
+
+def of_links(controller: Controller) -> Records:
+    names, out = controller.fabric.port_names, controller.network.health.out
+    return {_LINKS: [[*names[2 * cable : 2 * cable + 2], why.value] for cable, why in out.items()]}
+
+
+def obey(controller: Controller, orders: Mapping[str, Any]) -> list[str]:
+    """Put drains and disabled jobs in force. Return a note for each that no longer applies."""
+    cables, notes = set(), []
+    for target in orders.get(DRAINED) or ():
+        try:
+            cables |= controller.network.cables_of([target])
+        except InputError as error:
+            notes.append(f"the drain of {target} has no effect: {error}")
+    controller.network.health.drain(cables)
+    controller.set_disabled(orders.get(DISABLED) or ())
+    return notes
+
+
+def restore(controller: Controller, records: Mapping[str, Any], now: float) -> list[str]:
+    """Fill a new controller. Return a note for each order that its topology has no place for."""
+    fabric, table, notes = controller.fabric, controller.flows, obey(controller, records)
+    link_of = {name: link for link, name in enumerate(fabric.port_names)}
+    for a, b, cause in records.get(_LINKS) or ():
+        if a in link_of and link_of.get(b) == link_of[a] ^ 1:
+            controller.network.health.restore(link_of[a] // 2, Cause(cause), now)
+    controller.network.update(now)
+
+    flows, left_out = [], dict[str, str]()
+    for agent, entry in _entries(records):
+        try:
+            flows.append(
+                (entry.get("order", float("inf")), agent, _to_intent(entry, fabric), entry)
+            )
+        except InputError as error:
+            if agent.startswith(STANDING):
+                left_out[agent.removeprefix(STANDING)] = str(error)
+    table.unsaved.update(key.removeprefix(_FLOWS) for key in records if key.startswith(_FLOWS))
+    # The order decides which flow is striped, so it is kept too.
+    for _, agent, intent, entry in sorted(flows, key=lambda flow: flow[0]):
+        table.renew(
+            agent, None if agent.startswith(STANDING) else now + controller.settings.lease_seconds
+        )
+        with suppress(InputError):
+            bundle = table.put(agent, intent, entry.get("src_port_given", 0)).bundle
+            path = tuple(link_of.get(name, -1) for name in entry.get("path", ()))
+            if -1 not in path and controller.network.forwarding.is_path(path, *intent.header[:2]):
+                bundle.home, bundle.steered = path, "steered" in entry
+                for leg, port in entry.get("steered", ()):
+                    bundle.ports[bundle.header._replace(src_port=leg)] = port
+    return notes + [
+        f"some standing intents of {job} have no effect: {why}" for job, why in left_out.items()
+    ]
+
+
+def _entries(records: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each flow with its agent. Of standing ones, the orders say which exist."""
+    for key, record in records.items():
+        if record and key.startswith(JOB):
+            agent = STANDING + key.removeprefix(JOB)
+            placed = {entry["id"]: entry for entry in records.get(_FLOWS + agent) or ()}
+            yield from ((agent, placed.get(entry["id"], {}) | entry) for entry in record["intents"])
+        elif record and key.startswith(_FLOWS) and not key.startswith(_FLOWS + STANDING):
+            yield from ((key.removeprefix(_FLOWS), entry) for entry in record)
+
+
+def _of_intent(intent: Intent, fabric: Fabric) -> dict[str, Any]:
+    src, dst, protocol, src_port, dst_port = intent.header
+    header = [fabric.nic_names[src], fabric.nic_names[dst], int(protocol), src_port, dst_port]
+    record = {"id": intent.id, "job": intent.job, "collective": intent.collective, "header": header}
+    return record | _unusual(_optional_values(intent))
+
+
+@lru_cache(maxsize=1024)
+def _unusual(values: tuple[Any, ...]) -> dict[str, Any]:
+    return {
+        name: sorted(value) if isinstance(value, frozenset) else value
+        for (name, default), value in zip(_OPTIONAL, values, strict=True)
+        if value != default
+    }
+
+
+def _of_flow(flow: Flow, fabric: Fabric) -> dict[str, Any]:
+    bundle, standing = flow.bundle, flow.agent.startswith(STANDING)
+    record: dict[str, Any] = {"id": flow.intent.id} if standing else _of_intent(flow.intent, fabric)
+    record["order"], record["path"] = bundle.serial, fabric.path_names(bundle.home)
+    if bundle.header != flow.intent.header:
+        record["src_port_given"] = bundle.header.src_port
+    if bundle.steered:
+        record["steered"] = [(leg.src_port, port) for leg, port in bundle.ports.items()]
+    return record
+
+
+def _to_intent(entry: dict[str, Any], fabric: Fabric) -> Intent:
+    src, dst, protocol, src_port, dst_port = entry["header"]
+    header = Header(fabric.nic(src), fabric.nic(dst), Protocol(protocol), src_port, dst_port)
+    optional = {name: type(default)(entry[name]) for name, default in _OPTIONAL if name in entry}
+    return Intent(entry["id"], entry["job"], entry["collective"], header, **optional)

@@ -1,0 +1,129 @@
+"""What operators order: standing intents, drains, and disabled jobs.
+
+An order is checked, then stored, and only then put in force and acknowledged.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from isn_controller.control import records
+from isn_controller.control.flows import ALL_JOBS, STANDING
+from isn_controller.control.intents import Intent
+from isn_controller.errors import InputError, some, suggestion
+from isn_controller.seat import Seat
+from isn_controller.store.interface import StoreError
+
+MAX_DISABLED_JOBS = 10_000
+
+
+class NotFoundError(InputError):
+    pass
+
+
+class DeniedError(Exception):
+    pass
+
+
+class Orders:
+    """Hold the seat's lock round each call. An `owner` is a host's name, or empty for operators."""
+
+    def __init__(self, seat: Seat) -> None:
+        self._seat = seat
+
+    @property
+    def drained(self) -> list[str]:
+        return list(self._seat.orders.get(records.DRAINED, ()))
+
+    @property
+    def disabled(self) -> list[str]:
+        return list(self._seat.orders.get(records.DISABLED, ()))
+
+    async def submit(self, jobs: dict[str, list[Intent]], owner: str) -> dict[str, int]:
+        """Return, by job, how many intents these replace."""
+        controller = self._seat.leading()
+        replaced = {job: len(self._standing(job, owner)) for job in jobs}
+        controller.flows.check_room(jobs)
+        fabric = controller.fabric
+        await self._commit(
+            {records.JOB + job: records.of_job(new, owner, fabric) for job, new in jobs.items()}
+        )
+        controller.flows.stand(jobs)
+        return replaced
+
+    async def withdraw(self, job: str, owner: str) -> int:
+        controller = self._seat.leading()
+        if not (count := len(self._standing(job, owner))):
+            keys = (key for key in self._seat.orders if key.startswith(records.JOB))
+            jobs = sorted(key.removeprefix(records.JOB) for key in keys)
+            raise NotFoundError(
+                f"job {job!r:.300} has no standing intents{_hint(job, jobs, 'have')}"
+            )
+        await self._commit({records.JOB + job: None})
+        controller.flows.stand({job: []})
+        controller.flows.unsaved.add(STANDING + job)
+        return count
+
+    async def drain(self, target: str) -> str:
+        """Return the target's proper name."""
+        controller = self._seat.leading()
+        name, _ = self._seat.fabric.fabric_links_at(target)
+        controller.network.check_drain(name)
+        await self._commit({records.DRAINED: sorted({*self.drained, name})})
+        records.obey(controller, self._seat.orders)
+        return name
+
+    async def undrain(self, target: str) -> str:
+        controller, drained = self._seat.leading(), self.drained
+        alike = [name for name in drained if name.casefold() == target.strip().casefold()]
+        if not alike:
+            raise NotFoundError(f"{target!r:.300} is not drained{_hint(target, drained, 'are')}")
+        drained.remove(name := target if target in alike else alike[0])
+        await self._commit({records.DRAINED: drained or None})
+        records.obey(controller, self._seat.orders)
+        return name
+
+    async def disable(self, job: str) -> None:
+        """The way out must work on the worst day, so this holds even if it cannot be stored."""
+        seat, jobs = self._seat, sorted({*self.disabled, job})
+        controller = seat.leading()
+        if len(jobs) > MAX_DISABLED_JOBS and job != ALL_JOBS:
+            raise InputError(f"{MAX_DISABLED_JOBS:,} jobs are disabled, which is the limit")
+        seat.orders[records.DISABLED] = jobs
+        records.obey(controller, seat.orders)
+        seat.wake()
+        try:
+            await self._commit({records.DISABLED: jobs})
+        except StoreError as error:
+            raise StoreError(f"disabled, but a restart would undo it: {error}") from None
+
+    async def enable(self, job: str) -> None:
+        controller, jobs = self._seat.leading(), self.disabled
+        if job != ALL_JOBS and ALL_JOBS in jobs:
+            raise InputError(
+                "all jobs are disabled; enable all, and then disable those to leave out"
+            )
+        if job != ALL_JOBS and job not in jobs:
+            raise NotFoundError(f"job {job!r:.300} is not disabled{_hint(job, jobs, 'are')}")
+        rest = [other for other in jobs if job not in (ALL_JOBS, other)]
+        await self._commit({records.DISABLED: rest or None})
+        records.obey(controller, self._seat.orders)
+
+    def _standing(self, job: str, owner: str) -> list[object]:
+        record = self._seat.orders.get(records.JOB + job, {"owner": owner, "intents": []})
+        if owner and record["owner"] != owner:
+            raise DeniedError(f"only an operator may change {job!r}, which {owner} did not submit")
+        return list(record["intents"])
+
+    async def _commit(self, changed: Mapping[str, Any]) -> None:
+        seat = self._seat
+        try:
+            await seat.keeper.commit(changed)
+        except StoreError:  # it may have landed all the same, so what is in force is written back
+            seat.keeper.note({key: seat.orders.get(key) for key in changed})
+            raise
+        seat.orders = {k: record for k, record in {**seat.orders, **changed}.items() if record}
+        seat.wake()
+
+
+def _hint(name: str, names: list[str], verb: str) -> str:
+    return suggestion(name, names) or f"; these {verb}: {some(names)}" * bool(names)

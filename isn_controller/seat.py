@@ -1,0 +1,147 @@
+"""Whether this process leads, and if it does, the controller that it leads with.
+
+A start, a takeover and a reload all take one road: a new controller is filled from records, and
+then reads the switches and hears from the agents afresh.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from isn_controller.control import records
+from isn_controller.control.controller import Changes, Controller, Settings
+from isn_controller.errors import InputError, counted
+from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.file import load_topology
+from isn_controller.fabric.strategy import load_planner
+from isn_controller.store.interface import Role, Store, StoreError
+from isn_controller.store.keeper import Keeper
+
+log = logging.getLogger(__name__)
+
+
+class StandbyError(Exception):
+    """The request is one for the leader."""
+
+
+class Seat:
+    def __init__(self, source: str, fabric: Fabric, settings: Settings, store: Store) -> None:
+        """`source` is where the topology is reloaded from."""
+        self.controller: Controller | None = None
+        self.keeper, self.settings = Keeper(store), settings
+        #: The records of what operators have ordered, as they are in force.
+        self.orders: dict[str, Any] = {}
+        #: Held while the orders, the topology or the role change.
+        self.lock = asyncio.Lock()
+        #: The leader's generation, and a count of the changes of `controller`.
+        self.generation = self.term = 0
+        self.on_change: list[Callable[[], None]] = []
+        self.woken, self.seated = asyncio.Event(), asyncio.Event()
+        self.wake = self.woken.set
+        self._source, self._leader = source, ""
+        self._take_fabric(fabric)
+
+    def leading(self) -> Controller:
+        if not self.controller:
+            leader = f"the leader is at {self._leader}" if self._leader else "none leads yet"
+            raise StandbyError(f"this controller is a standby; {leader}")
+        return self.controller
+
+    async def follow_election(self, address: str) -> None:
+        loop, roles = asyncio.get_running_loop(), asyncio.Queue[Role | InputError]()
+
+        def report(role: Role | InputError) -> None:
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(roles.put_nowait, role)
+
+        self.keeper.store.campaign(address, report)
+        while not isinstance(role := await roles.get(), InputError):
+            self.generation, self._leader = role.generation, "" if role.leads else role.leader
+            self._install(None)
+            if role.leads:
+                await self._lead(role.generation)
+            elif role.leader:
+                log.info("standing by; the leader is at %s", role.leader)
+            self.seated.set()
+        raise role
+
+    def depose(self, why: str) -> None:
+        if self.generation and self.controller:
+            log.warning("stepping down: %s", why)
+            self.keeper.store.resign(self.generation)
+            self.generation = 0
+            self._install(None)
+
+    def note(self, controller: Controller, changes: Changes) -> None:
+        """Have what a step has changed stored."""
+        unsaved, controller.flows.unsaved = controller.flows.unsaved, set()
+        self.keeper.note(records.of_agents(controller, unsaved))
+        if changes.links_changed:
+            self.keeper.note(records.of_links(controller))
+
+    async def reload(self) -> list[str]:
+        """Read the topology again, and return notes. On InputError the old one stays in force."""
+        async with self.lock:
+            try:
+                fabric = await asyncio.to_thread(self._read_fabric)
+            except InputError as error:
+                log.error("keeping the old topology: %s", error)
+                raise
+            if fabric.topology == self.fabric.topology and not self.settings.strategy:
+                log.info("the topology has not changed")
+                return []
+            new, notes = None, list[str]()
+            if old := self.controller:
+                held = records.of_agents(old, [*old.flows.by_agent, *old.flows.unsaved])
+                new, notes = self._restored(fabric, held | records.of_links(old) | self.orders)
+            self._take_fabric(fabric)
+            self._install(new)
+            log.info("reloaded %s", self._source)
+            return notes
+
+    def _read_fabric(self) -> Fabric:
+        fabric = Fabric(load_topology(self._source))
+        load_planner(fabric, self.settings.strategy)
+        return fabric
+
+    def _take_fabric(self, fabric: Fabric) -> None:
+        self.fabric, switches = fabric, fabric.topology.switches
+        #: By dpid.
+        self.switch_names = {s.dpid: s.name for s in switches if s.dpid is not None}
+
+    async def _lead(self, generation: int) -> None:
+        store = self.keeper.store
+        async with self.lock:
+            try:
+                stored = await self.keeper.load()
+            except StoreError as error:
+                log.warning("cannot take the lead: %s", error)
+                store.resign(generation)
+                return
+            try:
+                controller, _ = self._restored(self.fabric, stored)
+            except (LookupError, TypeError, AttributeError, ValueError) as error:
+                raise InputError(f"{store.name} holds a damaged record: {error!r}") from None
+            self.orders = {key: value for key, value in stored.items() if records.is_order(key)}
+            self._install(controller)
+        flows = counted(sum(map(len, controller.flows.by_agent.values())), "flow")
+        leading = f"leading, as generation {generation}; " * bool(generation)
+        log.info("%sstate is in %s, which held %s", leading, store.name, flows)
+        for key, what in ((records.DRAINED, "drained"), (records.DISABLED, "disabled")):
+            if names := self.orders.get(key):
+                log.warning("%s: %s", what, ", ".join(name or "all jobs" for name in names))
+
+    def _restored(self, fabric: Fabric, held: Mapping[str, Any]) -> tuple[Controller, list[str]]:
+        controller = Controller(fabric, self.settings)
+        notes = records.restore(controller, held, time.monotonic())
+        for note in notes:
+            log.warning("%s", note)
+        return controller, notes
+
+    def _install(self, controller: Controller | None) -> None:
+        self.controller, self.term = controller, self.term + 1
+        for listener in self.on_change:
+            listener()
+        self.wake()

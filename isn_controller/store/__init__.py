@@ -1,0 +1,1 @@
+"""Keeping records across restarts, and choosing the controller that leads."""

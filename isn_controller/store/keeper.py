@@ -1,0 +1,76 @@
+"""A store as the event loop uses it: one call at a time, in order, in another thread."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from isn_controller.store.interface import Store, StoreError
+
+log = logging.getLogger(__name__)
+
+#: Hosts wait this long at most for their assignments to be stored.
+PATIENCE_SECONDS = 0.5
+_RETRY_SECONDS = 1.0
+_Result = TypeVar("_Result")
+
+
+class Keeper:
+    def __init__(self, store: Store) -> None:
+        self.store, self._thread = store, ThreadPoolExecutor(1, "store")
+        self._unwritten: dict[str, Any] = {}
+        self._writing: asyncio.Task[None] | None = None
+        self._lagging = False
+
+    async def load(self) -> dict[str, Any]:
+        """Begin a term. What the last one left unwritten is out of date."""
+        if self._writing:
+            self._writing.cancel()
+        self._unwritten, self._writing, self._lagging = {}, None, False
+        return await self._call(self.store.load)
+
+    async def commit(self, records: Mapping[str, Any]) -> None:
+        """Write these for good, or raise StoreError."""
+        for key in records:
+            self._unwritten.pop(key, None)
+        await self._call(self.store.write, records, True)
+
+    def note(self, records: Mapping[str, Any]) -> None:
+        """Write these soon, and try until the store takes them."""
+        self._unwritten |= records
+        if self._unwritten and not self._writing:
+            self._writing = asyncio.create_task(self._write())
+
+    async def flush(self) -> None:
+        """Wait for what was noted. A store that is slow or failing is not waited for."""
+        if self._writing and not self._lagging:
+            _, late = await asyncio.wait([self._writing], timeout=PATIENCE_SECONDS)
+            self._lagging = bool(late and self._writing)
+
+    async def close(self) -> None:
+        await self.flush()
+        if self._writing:
+            self._writing.cancel()
+        await self._call(self.store.close)
+
+    async def _call(self, function: Callable[..., _Result], *arguments: object) -> _Result:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+
+    async def _write(self) -> None:
+        failing = False
+        while records := dict(self._unwritten):
+            try:
+                await self._call(self.store.write, records, False)
+            except StoreError as error:
+                if not failing:
+                    log.error("%s; a restart now could move flows", error)
+                failing = True
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            for key, record in records.items():
+                if self._unwritten.get(key) is record:
+                    self._unwritten.pop(key, None)
+        if failing:
+            log.info("%s takes writes again", self.store.name)
+        self._writing, self._lagging = None, False

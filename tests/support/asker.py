@@ -1,0 +1,20 @@
+"""Runs inside a lab. For each line of input, it prints what the controller says, or null."""
+
+import json
+import os
+import sys
+
+from isn_controller.api.client import Client
+from isn_controller.errors import UnavailableError
+
+client = Client(os.environ["ISN_CONTROLLER"])
+QUESTIONS = {
+    "flows": client.flows,
+    "links": lambda: client.links()["links"],
+    "forwarding": lambda: all(s.forwarding for s in client.call("ListSwitches").switches),
+}
+for line in sys.stdin:
+    try:
+        print(json.dumps(QUESTIONS[line.strip()]()), flush=True)
+    except UnavailableError:
+        print("null", flush=True)

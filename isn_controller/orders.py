@@ -82,8 +82,8 @@ class Orders:
         records.obey(controller, self._seat.orders)
         return name
 
-    async def disable(self, job: str) -> None:
-        """The way out must work on the worst day, so this holds even if it cannot be stored."""
+    def disable_now(self, job: str) -> None:
+        """The way out must work on the worst day, so it waits for neither lock nor store."""
         seat, jobs = self._seat, sorted({*self.disabled, job})
         controller = seat.leading()
         if len(jobs) > MAX_DISABLED_JOBS and job != ALL_JOBS:
@@ -91,10 +91,15 @@ class Orders:
         seat.orders[records.DISABLED] = jobs
         records.obey(controller, seat.orders)
         seat.wake()
+
+    async def disable(self, job: str) -> None:
+        self.disable_now(job)
         try:
-            await self._commit({records.DISABLED: jobs})
+            await self._store({records.DISABLED: self.disabled})
         except StoreError as error:
-            raise StoreError(f"disabled, but a restart would undo it: {error}") from None
+            raise StoreError(
+                f"disabled, but a restart or takeover would undo it: {error}"
+            ) from None
 
     async def enable(self, job: str) -> None:
         controller, jobs = self._seat.leading(), self.disabled
@@ -114,13 +119,17 @@ class Orders:
             raise DeniedError(f"only an operator may change {job!r}, which {owner} did not submit")
         return list(record["intents"])
 
-    async def _commit(self, changed: Mapping[str, Any]) -> None:
+    async def _store(self, changed: Mapping[str, Any]) -> None:
         seat = self._seat
         try:
             await seat.keeper.commit(changed)
         except StoreError:  # it may have landed all the same, so what is in force is written back
             seat.keeper.note({key: seat.orders.get(key) for key in changed})
             raise
+
+    async def _commit(self, changed: Mapping[str, Any]) -> None:
+        await self._store(changed)
+        seat = self._seat
         seat.orders = {k: record for k, record in {**seat.orders, **changed}.items() if record}
         seat.wake()
 

@@ -114,12 +114,16 @@ class Seat:
     async def _lead(self, generation: int) -> None:
         store = self.keeper.store
         async with self.lock:
+            unstored = self.keeper.unwritten.get(records.DISABLED)
             try:
                 stored = await self.keeper.load()
             except StoreError as error:
                 log.warning("cannot take the lead: %s", error)
                 store.resign(generation)
                 return
+            if unstored:  # a way out that was taken while the store was away must stay taken
+                stored[records.DISABLED] = sorted({*unstored, *stored.get(records.DISABLED, ())})
+                self.keeper.note({records.DISABLED: stored[records.DISABLED]})
             try:
                 controller, _ = self._restored(self.fabric, stored)
             except (LookupError, TypeError, AttributeError, ValueError) as error:

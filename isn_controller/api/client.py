@@ -51,14 +51,19 @@ class Client:
 
     def call_each(self, method: str) -> dict[str, Any]:
         """Call standbys too. All are tried, even if one fails."""
-        replies, causes = {}, []
+        replies, causes, refusals = {}, [], []
         for address in self._addresses:
             try:
                 replies[address] = self._call(address, method, {})
             except _NoAnswerError as error:
                 causes.append(str(error))
+            except InputError as error:
+                refusals.append(f"{address} refused: {error}")
+        done = f"done at {', '.join(replies)}, but " * bool(replies)
+        if refusals:
+            raise InputError(done + "\n".join([*refusals, *(f"no answer at {c}" for c in causes)]))
         if causes:
-            raise _unavailable(causes, f"done at {', '.join(replies)}, but " * bool(replies))
+            raise _unavailable(causes, done)
         return replies
 
     def flows(self, jobs: Iterable[str] = ()) -> list[dict[str, Any]]:

@@ -122,6 +122,7 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
         async with self._for_operators(context):
             if request.job != ALL_JOBS:
                 check_name("job", request.job)
+            self._orders.disable_now(request.job)
             await self._carry_out(self._orders.disable(request.job))
             return pb.DisableResponse(flows=self._count_flows(request.job))
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from isn_controller.control.assigning import assignment_of, orders, ways
 from isn_controller.control.dialect import Dialect
 from isn_controller.control.enforcement import RETRY_SECONDS, Enforcement
-from isn_controller.control.flows import Flow, FlowTable
+from isn_controller.control.flows import ALL_JOBS, Flow, FlowTable
 from isn_controller.control.intents import Activity, Intent
 from isn_controller.control.links.polling import Poll
 from isn_controller.control.network import Network
@@ -168,9 +168,8 @@ class Controller:
         touched, enforcement.touched = enforcement.touched, {}
         flows = [flow for flow in touched if self._assign(flow)]
         probes = self.steering.due(now, lambda switch: network.may_probe(switch, now))
-        polls = network.polling.due(now, network.all_awaited(now))
+        polls = network.polling.due(now, network.all_awaited(now), not self.settings.observe)
         if self.settings.observe:
-            polls = {dpid: poll._replace(beacons=[]) for dpid, poll in polls.items()}
             return Changes(flows, {}, polls, [], *tidings)
         return Changes(flows, self._batches(now), polls, probes, *tidings)
 
@@ -210,27 +209,22 @@ class Controller:
             self._enforcement.touched |= dict.fromkeys(changed)
 
     def _batches(self, now: float) -> dict[int, Batch]:
-        # A pin is claimed only once those downstream of it are, so late switches are waited for.
-        claiming = self._pins.busy and not self._disabled
-        if (
-            self._inherited_until
-            and not claiming
-            and (
-                self._disabled
-                or self.network.all_awaited(now)
-                or all(switch.sync for switch in self.switches.values())
-            )
-        ):
-            for dpid, until in list(self._inherited_until.items()):
-                if now >= until or self._disabled:
-                    del self._inherited_until[dpid]
-                    if sync := self.switches[dpid].sync:
-                        sync.disown_inherited()
+        if self._inherited_until:
+            self._disown_inherited(now)
         return {
             dpid: batch
             for dpid, switch in self.switches.items()
             if switch.sync and (batch := switch.sync.next_batch())
         }
+
+    def _disown_inherited(self, now: float) -> None:
+        # A pin is claimed only once those downstream of it are, so late switches are waited for.
+        present = self.network.all_awaited(now) or all(s.sync for s in self.switches.values())
+        for dpid, until in list(self._inherited_until.items()):
+            if ALL_JOBS in self._disabled or (now >= until and present and not self._pins.busy):
+                del self._inherited_until[dpid]
+                if sync := self.switches[dpid].sync:
+                    sync.disown_inherited()
 
     def _ports_resolved(self, switch: ProgrammedSwitch, now: float) -> None:
         if missing := switch.missing_ports:

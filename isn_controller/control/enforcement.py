@@ -60,6 +60,7 @@ class Enforcement:
     def reroute(self, changed: dict[int, set[int]]) -> None:
         """Links have changed, and with them these switches' next hops for these targets."""
         self.steering.reroute(changed)
+        self.pins.reroute(changed)
         target, head = self._forwarding.target, self._forwarding.graph.head.tolist()
         for bundle in self._bundles.values():
             ends = target[bundle.header.src], target[bundle.header.dst]

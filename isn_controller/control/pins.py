@@ -5,6 +5,7 @@ can land on one full link and slow the flow that owns it by a few percent each.
 """
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 
@@ -57,6 +58,16 @@ class Pins:
             for switch, match in rollout.placed:
                 switch.unpin(match)
                 self._waiting_on[switch.index].discard(header)
+
+    def reroute(self, changed: Container[int]) -> None:
+        """Drop at once the pins that lead where routes no longer do. A new path may take long."""
+        next_links = self._forwarding.next_links
+        for header, rollout in self._rollouts.items():
+            for switch, match in [hop for hop in rollout.placed if hop[0].index in changed]:
+                nic = header.dst if match.priority >= PIN_PRIORITY else header.src
+                if switch.pins[match].link not in next_links(switch.index, nic):
+                    switch.unpin(match)
+                    rollout.placed.remove((switch, match))
 
     def start_rollouts(self, after_plan: bool) -> None:
         most = _STARTS_AFTER_PLAN if after_plan else _STARTS_PER_STEP

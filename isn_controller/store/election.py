@@ -57,7 +57,7 @@ class Election(threading.Thread):
             except StoreError as error:
                 if not failing:
                     doing = "leading on" if self.term else "waiting for it"
-                    log.warning("cannot reach %s; %s", error, doing)
+                    log.warning("cannot use %s; %s", error, doing)
                 failing = True
                 continue
             except InputError as error:

@@ -53,7 +53,13 @@ class EtcdStore:
                 "intents at a time; submit fewer at once"
             )
         for operations in transactions:
-            if not self._etcd.transact(LEADER, self._revision, operations, _TIMEOUT_SECONDS):
+            try:
+                written = self._etcd.transact(LEADER, self._revision, operations, _TIMEOUT_SECONDS)
+            except StoreError as error:
+                raise StoreError(
+                    f"{error}" + "; if etcd got it, it may yet take effect" * durable
+                ) from None
+            if not written:
                 raise StoreError("this controller no longer leads")
 
     def close(self) -> None:

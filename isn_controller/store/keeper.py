@@ -19,7 +19,7 @@ _Result = TypeVar("_Result")
 class Keeper:
     def __init__(self, store: Store) -> None:
         self.store, self._thread = store, ThreadPoolExecutor(1, "store")
-        self._unwritten: dict[str, Any] = {}
+        self.unwritten: dict[str, Any] = {}
         self._writing: asyncio.Task[None] | None = None
         self._lagging = False
 
@@ -27,19 +27,21 @@ class Keeper:
         """Begin a term. What the last one left unwritten is out of date."""
         if self._writing:
             self._writing.cancel()
-        self._unwritten, self._writing, self._lagging = {}, None, False
-        return await self._call(self.store.load)
+        self._writing, self._lagging = None, False
+        stored = await self._call(self.store.load)
+        self.unwritten = {}
+        return stored
 
     async def commit(self, records: Mapping[str, Any]) -> None:
         """Write these for good, or raise StoreError."""
         for key in records:
-            self._unwritten.pop(key, None)
+            self.unwritten.pop(key, None)
         await self._call(self.store.write, records, True)
 
     def note(self, records: Mapping[str, Any]) -> None:
         """Write these soon, and try until the store takes them."""
-        self._unwritten |= records
-        if self._unwritten and not self._writing:
+        self.unwritten |= records
+        if self.unwritten and not self._writing:
             self._writing = asyncio.create_task(self._write())
 
     async def flush(self) -> None:
@@ -59,7 +61,7 @@ class Keeper:
 
     async def _write(self) -> None:
         failing = False
-        while records := dict(self._unwritten):
+        while records := dict(self.unwritten):
             try:
                 await self._call(self.store.write, records, False)
             except StoreError as error:
@@ -69,8 +71,8 @@ class Keeper:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             for key, record in records.items():
-                if self._unwritten.get(key) is record:
-                    self._unwritten.pop(key, None)
+                if self.unwritten.get(key) is record:
+                    self.unwritten.pop(key, None)
         if failing:
             log.info("%s takes writes again", self.store.name)
         self._writing, self._lagging = None, False

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from isn_controller.errors import InputError
+from isn_controller.errors import InputError, UnavailableError
 from isn_controller.store.interface import VERSION, Role, StoreError, check_version, decode, encode
 
 MEMORY = ":memory:"
@@ -21,20 +21,24 @@ class SqliteStore:
             self._db = sqlite3.connect(path, timeout=2, check_same_thread=False)
             self._prepare()
         except (sqlite3.Error, OSError) as error:
-            cause = "another controller is using it" if "locked" in str(error) else error
+            cause = "another controller is using it" if "locked" in str(error) else str(error)
+            if any(word in cause for word in ("is full", "No space", "I/O")):
+                raise UnavailableError(f"cannot keep state in {path}: {cause}") from None
             raise InputError(f"cannot keep state in {path}: {cause}; change --state") from None
 
     def _prepare(self) -> None:
+        """A file that exists is only locked, so that it opens on a full disk."""
         db = self._db
-        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
         if db.execute("SELECT 1 FROM sqlite_master").fetchone():
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise sqlite3.DatabaseError("it is some other program's database")
             check_version(self.name, db.execute("PRAGMA user_version").fetchone()[0])
+            return
         db.executescript(f"""
             PRAGMA journal_mode = WAL;
-            BEGIN EXCLUSIVE;
-            CREATE TABLE IF NOT EXISTS records (key BLOB PRIMARY KEY, value BLOB NOT NULL);
+            BEGIN;
+            CREATE TABLE records (key BLOB PRIMARY KEY, value BLOB NOT NULL);
             PRAGMA application_id = {_APPLICATION_ID};
             PRAGMA user_version = {VERSION};
             COMMIT;

@@ -169,3 +169,34 @@ def test_a_controller_filled_from_records_moves_and_writes_nothing(bench):
     bench.start_controller(bench.stored())
     bench.run(12)
     assert state() == before
+
+
+@pytest.fixture
+def pods():
+    bench = Bench(clos(**THREE_TIERS))
+    bench.announce(*(flows := [bench.intent("h1", "h3", port) for port in (1, 2, 3)]))
+    bench.flows = flows
+    return bench
+
+
+def test_a_broken_paths_pins_go_though_its_new_path_waits_for_a_switch(pods):
+    path = pods.path(flow := pods.flows[0])
+    for spine in {"spine1", "spine2"} - {path[2].partition(":")[0]}:
+        pods.controller.switch_disconnected(pods.dpid[spine])
+    pods.set_link(path[4], up=False)
+    pods.settle()
+    assert pods.assignment(flow).state is State.PLANNED
+    assert {pods.far[way[-1]] for way in pods.trace(flow.header)} == {"h3:eth0"}
+
+
+def test_a_disabled_job_does_not_make_a_restart_rewrite_the_pins_of_others(pods):
+    writes = [switch.writes for switch in pods.switches.values()]
+    pods.start_controller(pods.stored() | {records.DISABLED: ["other"]})
+    pods.run(5)
+    assert [switch.writes for switch in pods.switches.values()] == writes
+
+
+def test_an_observer_blames_no_link_for_beacons_that_it_does_not_send(bench):
+    bench.start_controller(observe=True)
+    bench.run(5)
+    assert not out(bench)

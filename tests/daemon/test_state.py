@@ -5,6 +5,7 @@ import select
 import signal
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from isn_controller.errors import InputError, UnavailableError
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.file import load_topology
 from isn_controller.store.etcd import EtcdStore
+from isn_controller.store.gateway import Gateway
 from isn_controller.store.interface import StoreError
 from isn_controller.store.sqlite import SqliteStore
 from tests.support.clients import PAIRS, Operator, session
@@ -76,7 +78,10 @@ def test_a_full_disk_refuses_orders_and_hosts_are_still_served(tmp_path):
             with pytest.raises(UnavailableError, match="disk is full"):
                 operator.call(method, **fields)
         done = run("isn", "disable", "j", "--controller", process.address)
-        assert done.returncode == 1 and "disabled, but a restart would undo it" in done.stderr
+        assert (
+            done.returncode == 1
+            and "disabled, but a restart or takeover would undo it" in done.stderr
+        )
         links = operator.links()
         assert (operator.flows(), links["drained"], links["disabled_jobs"]) == ([], [], ["j"])
         with grpc.insecure_channel(process.address) as channel, session(channel) as ask:
@@ -143,6 +148,27 @@ def test_etcd_takes_many_records_and_none_from_a_leader_that_has_been_replaced(e
         with pytest.raises(StoreError, match="no longer leads"):
             old.write({"late": 1}, durable=True)
         assert new.load() == many
+
+
+def test_disable_needs_no_etcd_and_outlasts_a_new_election(etcd):
+    url = f"{etcd.url}/alone"
+    with daemon("leaf-spine-8", "--state", url) as process, ThreadPoolExecutor() as pool:
+        operator, gateway = Operator(process.address), Gateway(url, None)
+        etcd.process.send_signal(signal.SIGSTOP)
+        stuck = pool.submit(operator.call, "Submit", intents=PAIRS)
+        time.sleep(0.2)
+        disabling = pool.submit(operator.call, "Disable")
+        eventually(lambda: operator.links()["all_disabled"])
+        assert not stuck.done()
+        etcd.process.kill()
+        assert "would undo it" in str(disabling.exception())
+        process.send_signal(signal.SIGSTOP)
+        etcd.start()
+        gateway.call("kv/deleterange", 5, key=gateway.key("leader"))
+        process.send_signal(signal.SIGCONT)
+        eventually(lambda: process.said().count("leading, as") == 2)
+        assert operator.links()["all_disabled"]
+        eventually(lambda: gateway.get("records/orders/disabled", 5))
 
 
 def test_a_standby_takes_over_from_a_frozen_leader_and_from_a_dead_one(bridges, etcd, tmp_path):

@@ -12,11 +12,28 @@ from tests.support.processes import BIN, eventually
 
 TRAFFIC = [sys.executable, Path(__file__).with_name("traffic.py")]
 SIZE = 100_000
+#: A lab's start costs a second a host, so most tests take the least fabric that shows their point.
+SHAPES = {
+    "three-tiers": "pods: 2, leaves: 1, spines: 2, cores: 4, hosts_per_leaf: 2",
+    "two-hosts": "leaves: 2, spines: 4, hosts_per_leaf: 1",
+    "four-hosts": "leaves: 2, spines: 2, hosts_per_leaf: 2",
+    "two-cores": "pods: 2, leaves: 1, spines: 2, cores: 2, hosts_per_leaf: 2",
+    "two-uplinks": "leaves: 2, spines: 2, hosts_per_leaf: 3",
+}
+
+
+def fabric(folder, name):
+    if name not in SHAPES:
+        return name
+    (file := folder / f"{name}.yaml").write_text(
+        f"version: 1\nclos: {{{SHAPES[name]}, rate: 25Mbps}}"
+    )
+    return str(file)
 
 
 @contextmanager
 def lab_with_sink(folder, topology, *arguments):
-    with live_lab(folder, topology, *arguments) as lab:
+    with live_lab(folder, topology := fabric(folder, topology), *arguments) as lab:
         lab.topology = topology
         lab.addresses = {host.name: host.nics[0].ip for host in load_topology(topology).hosts}
         lab.last = list(lab.addresses)[-1]

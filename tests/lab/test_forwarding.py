@@ -20,7 +20,7 @@ from tests.support.processes import eventually
 pytestmark = pytest.mark.lab
 
 
-@pytest.fixture(scope="module", params=["leaf-spine-8", "fat-tree-4"])
+@pytest.fixture(scope="module", params=["leaf-spine-8", "three-tiers"])
 def lab(request, tmp_path_factory):
     if request.param == "leaf-spine-8":
         yield request.getfixturevalue("leaf_spine")
@@ -36,7 +36,7 @@ def ping_all(lab, source):
 
 
 def test_hosts_with_empty_arp_caches_reach_each_other(lab):
-    for source in ("h1", "h4", lab.last):
+    for source in ("h1", lab.last):
         ping_all(lab, source)
     assert lab.pins() == 0
 
@@ -131,6 +131,6 @@ def test_forwarding_outlives_the_controller_and_standard_groups_work_too(lab):
             assert taken(lab, stripe["src_port"]) == set(stripe["path"][1:])
             assert (assignment["mechanism"] == "pin") == ("is polarised" in assignment["reason"])
         pinned = sum(assignment["mechanism"] == "pin" for assignment in assignments.values())
-        assert pinned == (2 if lab.topology == "fat-tree-4" else 0)
+        assert pinned == (0 if lab.topology == "leaf-spine-8" else 2)
         assert "cookie=0x7," in lab.ofctl("leaf1", "dump-flows")
         assert "resubmit" not in lab.ofctl("leaf1", "dump-groups")

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.lab.flows import fabric
 from tests.support.processes import run, run_json
 
 pytestmark = pytest.mark.lab
@@ -33,9 +34,8 @@ def test_a_command_crosses_islands_on_all_nics_in_the_fabrics_order():
 
 
 def test_training_divides_the_batch_by_speed(tmp_path):
-    fabric = tmp_path / "four.yaml"
-    fabric.write_text("version: 1\nclos: {leaves: 2, spines: 2, hosts_per_leaf: 2, rate: 25Mbps}")
-    options = f"--topology {fabric} --modes isn --speeds 0.25 --seeds 1 --step-seconds 0.2"
+    topology = fabric(tmp_path, "four-hosts")
+    options = f"--topology {topology} --modes isn --speeds 0.25 --seeds 1 --step-seconds 0.2"
     balanced, even = run_json("isn-lab", "train", "--steps", 1, *options.split())["runs"]
     assert even["batch_sizes"] == [80] * 4 and sum(balanced["batch_sizes"]) == 320
     assert min(balanced["batch_sizes"][:2]) > 2 * max(balanced["batch_sizes"][2:])

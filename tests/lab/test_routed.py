@@ -19,7 +19,7 @@ pytestmark = pytest.mark.lab
 
 QUEUE_PAIRS = range(50_000, 50_016)
 two_tiers_only = pytest.mark.parametrize("lab", ["leaf-spine-8"], indirect=True)
-both = pytest.mark.parametrize("lab", ["leaf-spine-8", "fat-tree-4"], indirect=True)
+both = pytest.mark.parametrize("lab", ["leaf-spine-8", "three-tiers"], indirect=True)
 
 
 @pytest.fixture(scope="module")

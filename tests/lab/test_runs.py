@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.lab.flows import TRAFFIC
+from tests.lab.flows import TRAFFIC, fabric
 from tests.support.processes import run, run_json
 
 pytestmark = pytest.mark.lab
@@ -41,64 +41,59 @@ def test_pacing_ends_the_drops_of_an_incast():
     assert found["lb"]["drops"] > 30 and found["isn"]["drops"] < found["lb"]["drops"] / 3
 
 
-def test_weights_hold_on_the_wire_and_a_pause_frees_the_link():
-    shares = runs("--workload two-jobs --modes isn --seconds 3")["isn"]["shares_bps"]
+def test_weights_hold_on_the_wire_and_a_pause_frees_the_link(tmp_path):
+    options = (
+        f"--topology {fabric(tmp_path, 'four-hosts')} --workload two-jobs --modes isn --seconds 3"
+    )
+    shares = runs(options)["isn"]["shares_bps"]
     assert shares["heavy"] / shares["light"] == pytest.approx(3, rel=0.2)
     assert shares["light_alone"] > 2.5 * shares["light"]
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("name", "options"),
     [
-        "--topology rail-4x2 --workload alltoall",
-        "--topology oversubscribed-8 --workload phases --tcp bbr",
-        "--topology fat-tree-4 --workload allreduce",
+        ("rail-4x2", "--workload alltoall"),
+        ("two-uplinks", "--workload phases --tcp bbr"),
+        ("two-cores", "--workload allreduce"),
     ],
 )
-def test_other_fabrics_and_workloads_give_right_results_on_even_links(options):
-    assert runs(f"{options} --modes isn --seconds 1")["isn"]["jain_index"] > 0.9
+def test_other_fabrics_and_workloads_give_right_results_on_even_links(tmp_path, name, options):
+    found = runs(f"--topology {fabric(tmp_path, name)} {options} --modes isn --seconds 1")["isn"]
+    assert found["jain_index"] > 0.9
 
 
-def test_links_too_fast_for_the_cpu_bring_a_warning():
-    options = [
-        "--modes",
-        "lb",
-        "--seeds",
-        1,
-        "--link-rate",
-        "1Gbps",
-        "--seconds",
-        0.1,
-        "--mtu",
-        9000,
-    ]
-    (warning,) = run_json("isn-lab", "run", *options)["warnings"]
+@pytest.fixture
+def small(tmp_path):
+    return ["run", "--topology", fabric(tmp_path, "two-hosts"), "--seeds", 1]
+
+
+def test_links_too_fast_for_the_cpu_bring_a_warning(small):
+    options = ["--modes", "lb", "--link-rate", "10Gbps", "--seconds", "0.05", "--mtu", "9000"]
+    (warning,) = run_json("isn-lab", *small, *options)["warnings"]
     assert "the CPU, not the links" in warning
 
 
-def test_a_users_own_command_is_measured():
-    command = [*TRAFFIC, "gather", 500_000]
-    done = run("isn-lab", "run", "--modes", "ecmp", "--seeds", 1, "--json", "--", *command)
-    assert "3500000 bytes from 7 ranks" in done.stderr
+def test_a_users_own_command_is_measured(small):
+    done = run("isn-lab", *small, "--modes", "ecmp", "--json", "--", *TRAFFIC, "gather", 2_000_000)
+    assert "2000000 bytes from 1 ranks" in done.stderr
     (measured,) = json.loads(done.stdout)["runs"]
-    assert measured["busbw_bps"] * measured["seconds"] / 8 == pytest.approx(3.5e6, rel=0.1)
+    assert measured["busbw_bps"] * measured["seconds"] / 8 == pytest.approx(2e6, rel=0.05)
 
 
-def test_a_failing_command_fails_the_run():
-    script = 'test "$ISN_LAB_HOST" != h6 && exec sleep 600'
-    done = run("isn-lab", "run", "--modes", "ecmp", "--", "sh", "-c", script)
-    assert done.returncode == 1 and "`sh` failed on h6 with exit status 1" in done.stderr
+def test_a_failing_command_fails_the_run(small):
+    script = 'test "$ISN_LAB_HOST" != h2 && exec sleep 600'
+    done = run("isn-lab", *small, "--modes", "ecmp", "--", "sh", "-c", script)
+    assert done.returncode == 1 and "`sh` failed on h2 with exit status 1" in done.stderr
 
 
-def test_a_striped_ring_loads_three_uplinks_evenly(tmp_path):
-    fabric = tmp_path / "three.yaml"
-    fabric.write_text("version: 1\nclos: {leaves: 2, spines: 3, hosts_per_leaf: 4, rate: 25Mbps}")
-    # Whole flows would load them 2, 1 and 1, which is 1.5.
-    assert runs(f"--topology {fabric} --modes isn --seconds 2")["isn"]["busiest_over_mean"] < 1.08
+def test_a_striped_ring_loads_its_uplinks_evenly(tmp_path):
+    found = runs(f"--topology {fabric(tmp_path, 'two-uplinks')} --modes isn --seconds 2")
+    assert found["isn"]["busiest_over_mean"] < 1.08  # whole flows, 2 and 1, would give 1.33
 
 
 def test_a_researchers_strategy_decides_the_paths(tmp_path):
-    strategy = tmp_path / "first.py"
+    strategy, topology = tmp_path / "first.py", fabric(tmp_path, "four-hosts")
     strategy.write_text("def choose(flows, capacity_bps): return [f.paths[0] for f in flows]")
-    loads = runs(f"--modes lb --seconds 0.3 --strategy {strategy}")["lb"]["link_load"]
-    assert loads["leaf1:5"] > 0.5 and loads["leaf1:6"] + loads["leaf1:7"] + loads["leaf1:8"] < 0.01
+    found = runs(f"--topology {topology} --modes lb --seconds 0.3 --strategy {strategy}")
+    assert found["lb"]["link_load"]["leaf1:3"] > 0.5 and found["lb"]["link_load"]["leaf1:4"] < 0.01

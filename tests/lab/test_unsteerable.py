@@ -15,7 +15,7 @@ pytestmark = pytest.mark.lab
     ("policy", "cause"), [(0, "ignores the source port"), (1, "is not repeatable")]
 )
 def test_a_hash_that_cannot_be_steered_is_found_out(tmp_path, policy, cause):
-    with lab_with_sink(tmp_path, "leaf-spine-8", "--fabric", "routed") as lab:
+    with lab_with_sink(tmp_path, "two-hosts", "--fabric", "routed") as lab:
         setting = f"echo {policy} > /proc/sys/net/ipv4/fib_multipath_hash_policy"
         lab.output("leaf1", "sh", "-c", setting)
         with announced(lab, range(26_000, 26_004), can_reconnect=True):

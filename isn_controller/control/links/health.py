@@ -84,12 +84,15 @@ class Health:
 
     def restore(self, cable: int, cause: Cause, now: float) -> None:
         """Believe what an earlier controller knew, until switches or probes say otherwise."""
+        head, switches = self._fabric.graph.head, self._fabric.topology.switches
+        ends = {link: head[link ^ 1] for link in (2 * cable, 2 * cable + 1)}
+        programmed = [
+            link for link, at in ends.items() if at >= 0 and switches[at].dpid is not None
+        ]
         if cause is Cause.DOWN:
-            for link in (2 * cable, 2 * cable + 1):
-                switch = self._fabric.graph.head[link ^ 1]
-                if switch >= 0 and self._fabric.topology.switches[switch].dpid is not None:
-                    self.port(link, False, now)
-        elif cause in (Cause.SILENT, Cause.LOSSY):
+            for link in programmed:
+                self.port(link, False, now)
+        elif cause in (Cause.SILENT, Cause.LOSSY) and len(programmed) == 2:  # beacons can clear it
             self.judge(cable, cause, now)
         elif cause is Cause.UNUSED:
             self.suspect([cable], -1, -1, now)

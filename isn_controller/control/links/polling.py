@@ -89,7 +89,7 @@ class Polling:
             assert link is not None
             self._beacons.heard(link // 2, number, self.unmanaged.is_congested(link // 2), now)
 
-    def due(self, now: float, all_awaited: bool) -> dict[int, Poll]:
+    def due(self, now: float, all_awaited: bool, may_send: bool) -> dict[int, Poll]:
         """Return the polls to send, by dpid. `all_awaited`: switches have had time to connect."""
         if now < self._round_at:
             return {}
@@ -101,7 +101,7 @@ class Polling:
                 self._poll_at[index] = now + self._seconds
             beacons = [
                 Beacon(port, self._tier[index], self._beacons.send(link // 2, now))
-                for link in (self._links[index] if switch.returns_beacons else ())
+                for link in (self._links[index] if may_send and switch.returns_beacons else ())
                 if (turn or self._beacons.is_urgent(link // 2))
                 and self._is_sender(index, link, all_awaited)
                 and (port := switch.port_of(link)) is not None

@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 import socket
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from isn_controller.seat import Seat
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS, _PROBING_TICK_SECONDS, _LONG_STEP_SECONDS = ROUND_SECONDS, 0.02, 0.005
+_HEAD_START_SECONDS = 0.001
 #: How long to wait for a role before serving as a standby, as when etcd is down.
 _ELECTION_SECONDS = 3.0
 
@@ -94,6 +96,9 @@ async def _decide(
             continue
         if began - last > 2 * _TICK_SECONDS:  # agents are not to blame for renewals that lay unread
             controller.flows.prolong(began - last)
+        if repairs := controller.repair(began):
+            switches.write(controller, repairs)
+            time.sleep(_HEAD_START_SECONDS)  # lets the sending threads have the interpreter
         changes = controller.step(began)
         switches.send(controller, changes)
         agents.take(controller, changes)

@@ -81,7 +81,7 @@ class Controller:
         self._retry_at, self._sample_at = math.inf, -math.inf
         #: By dpid: when pins that the switch held on connecting, and that nobody claims, may go.
         self._inherited_until: dict[int, float] = {}
-        self._generation = 0
+        self._generation, self._links_changed = 0, False
 
     def report(self, agent: str, report: Report, now: float) -> dict[str, str]:
         """Apply an agent's batch and renew its lease. Return the refusals, by intent."""
@@ -149,6 +149,10 @@ class Controller:
         """Whether the next step should not wait for an event."""
         return self._pins.busy
 
+    def repair(self, now: float) -> dict[int, Batch]:
+        """Return new routes round links that changed, which need no plan. `step` must follow."""
+        return self._batches(now) if self._follow_links(now) and not self.settings.observe else {}
+
     def step(self, now: float) -> Changes:
         """Bring plan and tables up to date, and return what must be sent."""
         network, enforcement = self.network, self._enforcement
@@ -161,9 +165,9 @@ class Controller:
         while self.flows.emptied:
             enforcement.release(bundle := self.flows.emptied.pop())
             self._unmanaged.moved(bundle.header.src)
-        self.steering.step(now)
-        plan, links_changed = self._plan, self._settle_paths(now)
-        tidings = links_changed, self._plan is not plan
+        plan = self._plan
+        self._settle_paths(now)
+        tidings, self._links_changed = (self._links_changed, self._plan is not plan), False
         self._update_rates(now)
         touched, enforcement.touched = enforcement.touched, {}
         flows = [flow for flow in touched if self._assign(flow)]
@@ -173,21 +177,26 @@ class Controller:
             return Changes(flows, {}, polls, [], *tidings)
         return Changes(flows, self._batches(now), polls, probes, *tidings)
 
-    def _settle_paths(self, now: float) -> bool:
-        """Plan until neither links nor refusals call for more. Tell whether links changed."""
-        enforcement, links_changed = self._enforcement, False
+    def _follow_links(self, now: float) -> bool:
+        if (rerouted := self.network.update(now)) is not None:
+            self._enforcement.reroute(rerouted)
+            self.flows.intents_changed = self._links_changed = True
+        return rerouted is not None
+
+    def _settle_paths(self, now: float) -> None:
+        """Plan until neither links nor refusals call for more."""
+        enforcement = self._enforcement
         while True:
             self.flows.intents_changed |= enforcement.take_outcomes(now)
-            if (rerouted := self.network.update(now)) is not None:
-                enforcement.reroute(rerouted)
-                self.flows.intents_changed = links_changed = True
+            self._follow_links(now)
             if replan := self.flows.intents_changed:
                 self.flows.intents_changed, self.flows.activity_changed = False, True
                 self._replan(now)
+            self.steering.step(now)
             self.steering.start_searches(now)
             self._pins.start_rollouts(replan)
             if not enforcement.take_outcomes(now):
-                return links_changed
+                return
             self.flows.intents_changed = True
 
     def _update_rates(self, now: float) -> None:

@@ -49,10 +49,13 @@ class OpenFlowServer:
     def start(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
         Listener(listener, tls, self._post)
 
-    def send(self, controller: Controller, changes: Changes) -> None:
-        for dpid, batch in changes.batches.items():
+    def write(self, controller: Controller, batches: dict[int, Batch]) -> None:
+        for dpid, batch in batches.items():
             then = partial(self._written, controller, dpid, batch)
             self._ask(self._connections[dpid], wire.encode(batch), self._in_term(then))
+
+    def send(self, controller: Controller, changes: Changes) -> None:
+        self.write(controller, changes.batches)
         for dpid, poll in changes.polls.items():
             parts = [wire.packet_out(frames.of_beacon(b), port=b.port) for b in poll.beacons]
             parts += [wire.counters_request()] * poll.counters + [

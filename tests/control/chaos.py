@@ -53,8 +53,8 @@ class Chaos(Bench):
             self.step_slowly()
 
     def step_slowly(self):
-        changes = self.controller.step(self.now)
-        for act, work in ((self.write, changes.batches), (self.poll, changes.polls)):
+        repairs, changes = self.controller.repair(self.now), self.controller.step(self.now)
+        for act, work in ((self.write, repairs | changes.batches), (self.poll, changes.polls)):
             for dpid, item in work.items():
                 self.inbox[dpid].append((act, item))
         for dpid in self.rng.sample(list(self.inbox), len(self.inbox)):

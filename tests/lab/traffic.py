@@ -99,7 +99,7 @@ def ring(number):
     """All-reduce among the lab's eight hosts till killed. Print when each round ends."""
     import numpy as np
 
-    os.environ["SYNCCL_RING"] = "rank"
+    os.environ.update(SYNCCL_RING="rank", ISN_JOB="ring")
     import synccl
 
     with synccl.Communicator(int(number), 8, "10.0.1.1:29501") as comm:

@@ -33,13 +33,16 @@ Intents = list[flow_pb2.Intent]
 
 
 @contextmanager
-def fabric(clos: str) -> Iterator[tuple[Any, Any]]:
+def fabric(clos: str, *options: object) -> Iterator[tuple[Any, Any]]:
     """Give the bridges and the daemon, which keeps its state on disk."""
     with tempfile.TemporaryDirectory() as name:
         (file := Path(name, "fabric.yaml")).write_text(
             f"version: 1\nclos: {{{clos}, rate: 400Gbps}}"
         )
-        with Bridges(Path(name), file) as bridges, daemon(file, "--state", f"{name}/db") as process:
+        with (
+            Bridges(Path(name), file) as bridges,
+            daemon(file, "--state", f"{name}/db", *options) as process,
+        ):
             bridges.connect(process.openflow)
             eventually(Operator(process.address).forwarding, 300)
             yield bridges, process

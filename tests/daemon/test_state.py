@@ -23,7 +23,7 @@ from isn_controller.store.etcd import EtcdStore
 from isn_controller.store.gateway import Gateway
 from isn_controller.store.interface import StoreError
 from isn_controller.store.sqlite import SqliteStore
-from tests.support.clients import PAIRS, Operator, session
+from tests.support.clients import PAIRS, Operator, certificate, session
 from tests.support.etcd import Etcd
 from tests.support.processes import agent, daemon, eventually, free_port, run
 
@@ -212,3 +212,19 @@ def test_a_standby_takes_over_from_a_frozen_leader_and_from_a_dead_one(bridges, 
         b.kill()
         is_served_by(a)
         assert both.links()["drained"] == []
+
+
+def test_etcd_is_reached_by_mutual_tls(tmp_path):
+    own = certificate(tmp_path, "controller", "127.0.0.1")
+    # etcd's gateway is its own client, so its certificate must serve for both.
+    sign = f"x509 -in {own}/cert.pem -CA {own}/ca.pem -CAkey {tmp_path}/ca/ca-key.pem -clrext"
+    (extensions := tmp_path / "extensions").write_text("subjectAltName=IP:127.0.0.1")
+    cert = run("/usr/bin/openssl", *sign.split(), "-extfile", extensions).stdout
+    Path(own, "cert.pem").write_text(cert)
+    client = certificate(tmp_path, "operator", "isn")
+    with Etcd(tmp_path, own) as etcd:
+        with pytest.raises(StoreError):
+            Gateway(etcd.url, None).get("leader", 2)
+        with daemon("leaf-spine-8", "--state", etcd.url, "--etcd-tls", client) as process:
+            eventually(lambda: Operator(process.address).ask("ListNics"))
+            assert Operator(process.address).call("Drain", target="spine1").target == "spine1"

@@ -217,10 +217,9 @@ def test_a_standby_takes_over_from_a_frozen_leader_and_from_a_dead_one(bridges, 
 def test_etcd_is_reached_by_mutual_tls(tmp_path):
     own = certificate(tmp_path, "controller", "127.0.0.1")
     # etcd's gateway is its own client, so its certificate must serve for both.
-    sign = f"x509 -in {own}/cert.pem -CA {own}/ca.pem -CAkey {tmp_path}/ca/ca-key.pem -clrext"
-    (extensions := tmp_path / "extensions").write_text("subjectAltName=IP:127.0.0.1")
-    cert = run("/usr/bin/openssl", *sign.split(), "-extfile", extensions).stdout
-    Path(own, "cert.pem").write_text(cert)
+    sign = f"req -x509 -new -key {own}/key.pem -CA {own}/ca.pem -CAkey {tmp_path}/ca/ca-key.pem"
+    sign += f" -subj /CN=etcd -addext subjectAltName=IP:127.0.0.1 -out {own}/cert.pem"
+    assert run("/usr/bin/openssl", *sign.split()).returncode == 0
     client = certificate(tmp_path, "operator", "isn")
     with Etcd(tmp_path, own) as etcd:
         with pytest.raises(StoreError):

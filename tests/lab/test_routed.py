@@ -100,7 +100,6 @@ def test_synccl_moves_when_a_group_changes_its_port_is_taken_or_its_spine_fails(
         assert eventually(steered)["h1:eth0"]["path"] == before["h1:eth0"]["path"]
         eventually(keeps_no_connection_from_an_earlier_steered_port)
 
-        set_links(spare, "up")
         set_links(failed := before["h1:eth0"]["path"][2].partition(":")[0], "down")
         stack.callback(set_links, failed, "up")
         eventually(lambda: (flows := steered()) and failed not in str(flows), 30)

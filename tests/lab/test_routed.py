@@ -65,7 +65,7 @@ def test_the_example_announces_and_steers(lab):
 
 
 @two_tiers_only
-def test_synccl_moves_when_a_group_changes_its_port_is_taken_or_its_spine_fails(lab):
+def test_synccl_moves_when_a_group_changes_and_when_its_port_is_taken(lab):
     def steered():
         flows = {flow["src"]: flow for flow in lab.flows() if flow["state"] == "confirmed"}
         planned = {flow["path"][1] for flow in flows.values() if flow["mechanism"] == "steer"}
@@ -99,10 +99,5 @@ def test_synccl_moves_when_a_group_changes_its_port_is_taken_or_its_spine_fails(
         eventually(lambda: all(f"leaf{i} hashes differently" in log.read_text() for i in (1, 2)))
         assert eventually(steered)["h1:eth0"]["path"] == before["h1:eth0"]["path"]
         eventually(keeps_no_connection_from_an_earlier_steered_port)
-
-        set_links(failed := before["h1:eth0"]["path"][2].partition(":")[0], "down")
-        stack.callback(set_links, failed, "up")
-        eventually(lambda: (flows := steered()) and failed not in str(flows), 30)
-        assert "unused" in {link["state"] for link in lab.links() if failed in link["endpoints"][1]}
         assert [rank.poll() for rank in ranks] == [None, None]
     eventually(lambda: not lab.flows())

@@ -18,6 +18,7 @@ ORDINARY_USER = ["/usr/bin/env"]
 if os.geteuid() == 0:
     ORDINARY_USER = ["/usr/bin/setpriv", "--reuid=54321", "--regid=54321", "--clear-groups"]
     ORDINARY_USER += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+_claims = []
 
 
 def run(program, *arguments, timeout=240, **options):
@@ -50,8 +51,20 @@ def eventually(condition, seconds=15):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return sock.getsockname()[1]
+    """Return a port that stays free: the kernel never hands it out, and nor does another test."""
+    ephemeral = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    for port in range(10_000 + len(_claims), ephemeral):
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0isn-tests-port-{port}")
+            with socket.socket() as sock:
+                sock.bind(("", port))
+        except OSError:
+            claim.close()
+        else:
+            _claims.append(claim)
+            return port
+    raise RuntimeError(f"no port from 10,000 to {ephemeral:,} is free")
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any
 
 import grpc
+from google.protobuf.message_factory import GetMessageClass
 
 from isn.v1 import flow_pb2, operator_pb2, operator_pb2_grpc
 from isn_agent.channels import cause_of, open_channel, split_addresses
@@ -97,8 +98,9 @@ class Client:
         return Topology(reply.topology, (), tuple(hosts), ())
 
     def _call(self, address: str, method: str, fields: dict[str, object]) -> Any:
+        service = operator_pb2.DESCRIPTOR.services_by_name["OperatorService"]
         try:
-            request = getattr(operator_pb2, f"{method}Request")(**fields)
+            request = GetMessageClass(service.methods_by_name[method].input_type)(**fields)
         except UnicodeError:
             raise InputError("a name holds bytes that are not UTF-8") from None
         with open_channel(grpc, address, self._tls, len(self._addresses) > 1) as channel:

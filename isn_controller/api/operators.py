@@ -6,9 +6,10 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from isn.v1 import cabling_pb2, operator_pb2_grpc
 from isn.v1 import operator_pb2 as pb
-from isn.v1 import operator_pb2_grpc
 from isn_controller.api.access import Caller, Gate, LimitError
+from isn_controller.api.cabling import write_neighbours
 from isn_controller.api.convert import read_intent, write_flow, write_links
 from isn_controller.control.flows import ALL_JOBS, MAX_FLOWS, STANDING
 from isn_controller.control.intents import Intent, check_name
@@ -94,6 +95,12 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
             all_disabled=ALL_JOBS in disabled,
             disabled_jobs=[job for job in disabled if job != ALL_JOBS],
         )
+
+    async def ListNeighbours(
+        self, request: cabling_pb2.ListNeighboursRequest, context: Any
+    ) -> cabling_pb2.ListNeighboursResponse:
+        async with self._gate.entered(context):
+            return write_neighbours(request, self._seat)
 
     async def Submit(self, request: pb.SubmitRequest, context: Any) -> pb.SubmitResponse:
         async def submit(caller: Caller) -> dict[str, int]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from copy import copy
 
 from isn_controller.control.forwarding import Forwarding, without
+from isn_controller.control.links.cabling import Cabling
 from isn_controller.control.links.health import Health
 from isn_controller.control.links.polling import Polling
 from isn_controller.control.rules import Ports
@@ -35,6 +36,7 @@ class Network:
             if dpid is not None
         }
         self.polling = Polling(fabric, self.switches, self.health, audit_seconds)
+        self.cabling = Cabling()
         self._cabled, self._started_at = fabric, math.inf
 
     def take_ports(self, switch: ProgrammedSwitch, ports: Ports, now: float) -> None:

@@ -1,3 +1,4 @@
+from isn.v1 import cabling_pb2 as _cabling_pb2
 from isn.v1 import flow_pb2 as _flow_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from isn.v1 import cabling_pb2 as isn_dot_v1_dot_cabling__pb2
 from isn.v1 import operator_pb2 as isn_dot_v1_dot_operator__pb2
 
 
@@ -42,6 +43,11 @@ class OperatorServiceStub:
                 '/isn.v1.OperatorService/ListLinks',
                 request_serializer=isn_dot_v1_dot_operator__pb2.ListLinksRequest.SerializeToString,
                 response_deserializer=isn_dot_v1_dot_operator__pb2.ListLinksResponse.FromString,
+                _registered_method=True)
+        self.ListNeighbours = channel.unary_unary(
+                '/isn.v1.OperatorService/ListNeighbours',
+                request_serializer=isn_dot_v1_dot_cabling__pb2.ListNeighboursRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_cabling__pb2.ListNeighboursResponse.FromString,
                 _registered_method=True)
         self.Submit = channel.unary_unary(
                 '/isn.v1.OperatorService/Submit',
@@ -111,6 +117,13 @@ class OperatorServiceServicer:
 
     def ListLinks(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListNeighbours(self, request, context):
+        """What each port is cabled to, by LLDP.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -192,6 +205,11 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     servicer.ListLinks,
                     request_deserializer=isn_dot_v1_dot_operator__pb2.ListLinksRequest.FromString,
                     response_serializer=isn_dot_v1_dot_operator__pb2.ListLinksResponse.SerializeToString,
+            ),
+            'ListNeighbours': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNeighbours,
+                    request_deserializer=isn_dot_v1_dot_cabling__pb2.ListNeighboursRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_cabling__pb2.ListNeighboursResponse.SerializeToString,
             ),
             'Submit': grpc.unary_unary_rpc_method_handler(
                     servicer.Submit,
@@ -366,6 +384,33 @@ class OperatorService:
             '/isn.v1.OperatorService/ListLinks',
             isn_dot_v1_dot_operator__pb2.ListLinksRequest.SerializeToString,
             isn_dot_v1_dot_operator__pb2.ListLinksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListNeighbours(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/ListNeighbours',
+            isn_dot_v1_dot_cabling__pb2.ListNeighboursRequest.SerializeToString,
+            isn_dot_v1_dot_cabling__pb2.ListNeighboursResponse.FromString,
             options,
             channel_credentials,
             insecure,

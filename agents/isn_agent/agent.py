@@ -1,6 +1,7 @@
 """The agent as a process: ranks, discovered connections and probes, on one stream."""
 
 import asyncio
+import logging
 import secrets
 import socket
 from contextlib import suppress
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from isn.v1 import agent_pb2
 from isn_agent import sidecar
+from isn_agent.announcer import Announcer
 from isn_agent.prober import Prober
 from isn_agent.processes import allow_more_descriptors
 from isn_agent.protocol import MAX_LINE_BYTES
@@ -15,12 +17,23 @@ from isn_agent.ranks import Ranks
 from isn_agent.tls import Credentials
 from isn_agent.upstream import Upstream
 
+log = logging.getLogger(__name__)
+
 
 class Settings(NamedTuple):
     controller: str
     tls: Credentials | None
     weight: float | None
     frame_overhead: int
+    lldp: bool = False
+
+
+def _announcer() -> Announcer | None:
+    try:
+        return Announcer()
+    except OSError as error:
+        log.info("not announcing NICs by LLDP, which takes CAP_NET_RAW: %s", error.strerror)
+        return None
 
 
 async def serve(
@@ -35,6 +48,8 @@ async def serve(
         for probe in response.probes:
             prober.send(probe)
         ranks.relay(response)
+        if announcer and response.locations:
+            announcer.take_fabric_addresses(nic.ip for nic in response.locations)
         if watcher:
             watcher.take(response)
 
@@ -50,6 +65,7 @@ async def serve(
     name = f"{socket.gethostname()}/{secrets.token_hex(4)}"
     upstream = Upstream(settings.controller, settings.tls, name, on_response)
     prober = Prober(upstream.report_probe)
+    announcer = _announcer() if settings.lldp else None
     framing = settings.weight, settings.frame_overhead
     ranks = Ranks(upstream, *framing)
     watcher = sidecar.Sidecar(upstream, discovery, ranks.ports, *framing) if discovery else None
@@ -58,7 +74,10 @@ async def serve(
     streaming = asyncio.create_task(upstream.run())
     streaming.add_done_callback(lambda _: stop.set())
     watching = asyncio.create_task(watch())
+    announcing = asyncio.create_task(announcer.run()) if announcer else None
     await stop.wait()
+    if announcing:
+        announcing.cancel()
     server.close()
     watcher = None
     watching.cancel()

@@ -126,6 +126,9 @@ def serve(
     ] = None,
     weight: WeightOption = None,
     frame_overhead: OverheadOption = ETHERNET_OVERHEAD_BYTES,
+    lldp: Annotated[
+        bool, typer.Option(envvar="ISN_LLDP", help="Announce the fabric's NICs to their switches.")
+    ] = True,
 ) -> None:
     """Serve the ranks on this host until interrupted."""
     from isn_agent import agent, sidecar
@@ -151,9 +154,8 @@ def serve(
             options = sidecar.Options(scope.host_scope(uids, cgroups or ()), _guarded(), enforce)
             if not any(options.scope()):
                 logging.info("no process is in --user or --cgroup yet")
-        await agent.serve(
-            agent.Settings(controller, credentials, weight, frame_overhead), listener, options, stop
-        )
+        settings = agent.Settings(controller, credentials, weight, frame_overhead, lldp)
+        await agent.serve(settings, listener, options, stop)
 
     try:
         asyncio.run(until_interrupted())

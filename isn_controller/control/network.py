@@ -35,11 +35,12 @@ class Network:
             for index, (name, dpid, *_) in enumerate(fabric.topology.switches)
             if dpid is not None
         }
-        self.polling = Polling(fabric, self.switches, self.health, audit_seconds)
-        self.cabling = Cabling()
+        self.cabling = Cabling(fabric, self.switches)
+        self.polling = Polling(fabric, self.switches, self.health, self.cabling, audit_seconds)
         self._cabled, self._started_at = fabric, math.inf
 
     def take_ports(self, switch: ProgrammedSwitch, ports: Ports, now: float) -> None:
+        self.cabling.take_ports(switch, ports)
         for link in switch.links:
             port = switch.port_of(link)
             self.health.port(link, up := port is not None and port not in ports.down, now)

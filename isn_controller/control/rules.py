@@ -4,9 +4,13 @@ A rule's cookie and a group's id are digests of what they do, under a mark that 
 So a switch's tables are compared with the desired ones as numbers.
 """
 
+from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
+from types import MappingProxyType
 from typing import NamedTuple
+
+from isn_agent import lldp
 
 OWNER_COOKIE = 0x1534 << 48
 OWNER_COOKIE_MASK = 0xFFFF << 48
@@ -17,6 +21,8 @@ IPV4, ARP, BEACON = 0x0800, 0x0806, 0x88B5
 ROUTE_PRIORITY, ACK_PRIORITY, PIN_PRIORITY, PROBE_PRIORITY = 100, 200, 300, 400
 #: The ports that stand for the controller, and for the one that a packet came in by.
 CONTROLLER, IN_PORT = 0xFFFFFFFD, 0xFFFFFFF8
+#: Those above are not physical.
+MAX_PORT = 0xFFFFFF00
 #: In place of a cookie: the rule is ours, and does not do what its cookie says.
 UNKNOWN_COOKIE = 0
 
@@ -47,6 +53,11 @@ class Match(NamedTuple):
     @property
     def is_pin(self) -> bool:
         return ACK_PRIORITY <= self.priority < PROBE_PRIORITY
+
+
+LLDP_MATCH = Match(
+    0, PROBE_PRIORITY, lldp.ETHER_TYPE, eth_dst=int.from_bytes(lldp.NEAREST_BRIDGE, "big")
+)
 
 
 # Actions are tuples, for speed. `kind` keeps those of different classes unequal.
@@ -143,6 +154,7 @@ class Ports(NamedTuple):
     #: By number.
     names: dict[int, str]
     down: set[int]
+    speeds_bps: Mapping[int, float] = MappingProxyType({})
 
 
 class SwitchView(NamedTuple):

@@ -9,6 +9,7 @@ from isn_controller.control.rules import (
     CONTROLLER,
     IN_PORT,
     IPV4,
+    LLDP_MATCH,
     PROBE_PRIORITY,
     Action,
     Match,
@@ -40,6 +41,8 @@ class ProgrammedSwitch:
         self.pins: dict[Match, Choice] = {}
         self.sync: TableSync | None = None
         self.links = list(port_names)
+        #: As it last described them.
+        self.ports = Ports({}, set())
         self._port_names = port_names
         self._forwarding = forwarding
         self._dialect = Dialect(dpid, False, 0)
@@ -69,6 +72,7 @@ class ProgrammedSwitch:
 
     def set_ports(self, ports: Ports, anew: bool = False) -> bool:
         """Resolve the topology's port names against the switch's, and tell if that changed."""
+        self.ports = ports
         by_name = {name.partition("-")[2]: number for number, name in ports.names.items()}
         by_name |= {name: number for number, name in ports.names.items()}
         found = {
@@ -99,7 +103,7 @@ class ProgrammedSwitch:
             for port in self._numbers(tuple(self._downlinks))
         ]
         base = self._dialect.base_rules([route for route in routes if route.ports])
-        base |= self._beacon_rules | {self._catcher: Output(CONTROLLER)}
+        base |= self._beacon_rules | dict.fromkeys((self._catcher, LLDP_MATCH), Output(CONTROLLER))
         for match in (*self._base, *base):
             if base.get(match) != self._base.get(match):
                 self.sync.want(match, base.get(match))
@@ -116,6 +120,10 @@ class ProgrammedSwitch:
     @property
     def returns_beacons(self) -> bool:
         return self.sync is not None and all(map(self.sync.holds, self._beacon_rules))
+
+    @property
+    def hears_lldp(self) -> bool:
+        return self.sync is not None and self.sync.holds(LLDP_MATCH)
 
     def link_of(self, port: int) -> int | None:
         """Return the link that leaves by a port."""

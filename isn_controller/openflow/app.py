@@ -9,6 +9,7 @@ from os_ken.controller import ofp_event
 from os_ken.controller.handler import DEAD_DISPATCHER, MAIN_DISPATCHER, set_ev_cls
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
+from isn_agent import lldp
 from isn_controller.control.rules import Ports
 from isn_controller.openflow import frames
 from isn_controller.openflow.connection import Answer, Connection, Page
@@ -28,7 +29,7 @@ class Change(Enum):
     DEPOSED = "deposed"
 
 
-Event = Change | Ports | Answer | frames.Caught
+Event = Change | Ports | Answer | frames.Caught | frames.Advertised
 
 
 class IsnApp(OSKenApp):
@@ -60,8 +61,15 @@ class IsnApp(OSKenApp):
 
     @set_ev_cls(ofp_event.EventOFPPacketIn, MAIN_DISPATCHER)
     def packet_caught(self, event: Any) -> None:
-        if caught := frames.caught(event.msg.match.get("in_port", 0), event.msg.data):
-            self._listener(event.msg.datapath, caught)
+        connection, frame = event.msg.datapath, bytes(event.msg.data)
+        if caught := frames.caught(port := event.msg.match.get("in_port", 0), frame):
+            self._listener(connection, caught)
+        elif (
+            frame.startswith(lldp.NEAREST_BRIDGE)
+            and connection.may_advertise(port)
+            and (advert := lldp.decode(frame))
+        ):
+            self._listener(connection, frames.Advertised(port, advert))
 
     @set_ev_cls(ofp_event.EventOFPErrorMsg, MAIN_DISPATCHER)
     def failed(self, event: Any) -> None:
@@ -89,6 +97,7 @@ def ports_of(connection: Connection) -> Ports:
             for p in ports
             if p.state & ofp.OFPPS_LINK_DOWN or p.config & ofp.OFPPC_PORT_DOWN
         },
+        {port.port_no: port.curr_speed * 1e3 for port in ports},
     )
 
 

@@ -3,6 +3,8 @@
 import logging
 import socket
 import threading
+import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 APP_NAME = "IsnApp"
 MAX_UNSENT_BYTES = 16 << 20
+_ADVERTS_PER_SECOND = 20
 _BACKED_UP_BYTES, _READ_BYTES = 1 << 20, 1 << 16
 _UNDERSTOOD = {
     *(ofp.OFPT_HELLO, ofp.OFPT_ERROR, ofp.OFPT_ECHO_REQUEST, ofp.OFPT_FEATURES_REPLY),
@@ -57,12 +60,20 @@ class Connection(Datapath):
         self.greeted = threading.Event()
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._unsent_bytes, self._lock = 0, threading.Lock()
+        self._adverts, self._second = Counter[int](), 0
         super().__init__(sock, address)
         sock.settimeout(None)
 
     @property
     def is_backed_up(self) -> bool:
         return self._unsent_bytes > _BACKED_UP_BYTES
+
+    def may_advertise(self, port: int) -> bool:
+        """Count an LLDP frame, and tell whether its port is within its allowance."""
+        if (second := int(time.monotonic())) != self._second:
+            self._adverts, self._second = Counter(), second
+        self._adverts[port] += 1
+        return self._adverts[port] <= _ADVERTS_PER_SECOND
 
     def send(self, buf: bytes, close_socket: bool = False) -> bool:
         with self._lock:

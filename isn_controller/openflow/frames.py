@@ -1,9 +1,10 @@
-"""Probes and beacons as Ethernet frames."""
+"""Probes, beacons and LLDP as Ethernet frames."""
 
 from ipaddress import IPv4Address
 from struct import pack
 from typing import NamedTuple
 
+from isn_agent import lldp
 from isn_controller.control.intents import Protocol
 from isn_controller.control.links.polling import Beacon
 from isn_controller.control.rules import BEACON, IPV4, probe_mark
@@ -11,6 +12,7 @@ from isn_controller.control.steering.probes import Probe
 from isn_controller.fabric.fabric import Fabric
 
 _ID_AT, _FRAME_BYTES = 54, 62
+_SOURCE = b"\2\0\0\0\0\1"
 _TCP_ACK = 5 << 12 | 0x10
 
 
@@ -19,6 +21,11 @@ class Caught(NamedTuple):
     is_beacon: bool
     #: A probe's id, or a beacon's number.
     number: int
+
+
+class Advertised(NamedTuple):
+    port: int
+    advert: lldp.Advert
 
 
 def of_probe(probe: Probe, fabric: Fabric) -> bytes:
@@ -42,8 +49,12 @@ def of_probe(probe: Probe, fabric: Fabric) -> bytes:
 
 
 def of_beacon(beacon: Beacon) -> bytes:
-    ethernet = probe_mark(beacon.tier).to_bytes(6, "big") + b"\2\0\0\0\0\1" + pack("!H", BEACON)
+    ethernet = probe_mark(beacon.tier).to_bytes(6, "big") + _SOURCE + pack("!H", BEACON)
     return ethernet.ljust(_ID_AT, b"\0") + beacon.number.to_bytes(8, "big")
+
+
+def of_advert(advert: lldp.Advert) -> bytes:
+    return lldp.encode(advert, _SOURCE)
 
 
 def caught(port: int, frame: bytes) -> Caught | None:

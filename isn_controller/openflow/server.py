@@ -58,6 +58,7 @@ class OpenFlowServer:
         self.write(controller, changes.batches)
         for dpid, poll in changes.polls.items():
             parts = [wire.packet_out(frames.of_beacon(b), port=b.port) for b in poll.beacons]
+            parts += [wire.packet_out(frames.of_advert(a), port=int(a.port)) for a in poll.adverts]
             parts += [wire.counters_request()] * poll.counters + [
                 wire.tables_request()
             ] * poll.tables
@@ -127,6 +128,9 @@ class OpenFlowServer:
         elif isinstance(event, Ports):
             controller.switch_ports_changed(dpid, event, now)
             self._seat.wake()
+        elif isinstance(event, frames.Advertised):
+            index = controller.switches[dpid].index
+            controller.network.cabling.hear(index, event.port, event.advert, now)
         elif isinstance(event, frames.Caught) and event.is_beacon:
             index = controller.switches[dpid].index
             controller.network.polling.beacon_caught(index, event.port, event.number, now)

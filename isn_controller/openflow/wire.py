@@ -35,7 +35,6 @@ HEADER = Struct("!BBHI")
 _FLOW_MOD = Struct("!BBHIQQBBHHHIIIH2x")
 NICIRA, NX_BUNDLE, NX_RESUBMIT_TABLE = 0x2320, 12, 14
 _NX_HIGHEST_RANDOM_WEIGHT, _NX_HASH_L3L4_UDP, _NXM_IN_PORT, _NX_SAME_PORT = 1, 3, 2, 0xFFF8
-_CAUGHT_BYTES = 128
 _PORT_FIELDS = {
     6: (ofp.OXM_OF_TCP_SRC, ofp.OXM_OF_TCP_DST),
     17: (ofp.OXM_OF_UDP_SRC, ofp.OXM_OF_UDP_DST),
@@ -162,7 +161,8 @@ def _instructions(action: Action) -> bytes:
 def _action(action: Action) -> bytes:
     match action:
         case Output(port):
-            return pack("!HHIH6x", ofp.OFPAT_OUTPUT, 16, port, _CAUGHT_BYTES * (port == CONTROLLER))
+            whole = ofp.OFPCML_NO_BUFFER * (port == CONTROLLER)
+            return pack("!HHIH6x", ofp.OFPAT_OUTPUT, 16, port, whole)
         case Lookup(table):
             return _nicira(NX_RESUBMIT_TABLE, pack("!HB3x", _NX_SAME_PORT, table))
         case Hash(ports, basis):

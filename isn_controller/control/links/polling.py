@@ -1,4 +1,4 @@
-"""What to ask each switch, and when: beacons, counters, and its tables.
+"""What to ask each switch, and when: beacons, LLDP, counters, and its tables.
 
 A switch has one poll under way at a time, so a slow switch or a stalled controller sends fewer
 beacons, and blames no link.
@@ -8,9 +8,13 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
+from isn_agent.lldp import Advert
+from isn_controller.control.links.adverts import MOST_PER_SECOND
 from isn_controller.control.links.beacons import Beacons
+from isn_controller.control.links.cabling import Cabling
 from isn_controller.control.links.health import Health
 from isn_controller.control.links.unmanaged import Unmanaged
+from isn_controller.control.rules import Ports
 from isn_controller.control.switch import ProgrammedSwitch
 from isn_controller.fabric.fabric import Fabric
 
@@ -28,6 +32,7 @@ class Beacon(NamedTuple):
 
 class Poll(NamedTuple):
     beacons: list[Beacon]
+    adverts: list[Advert]
     counters: bool
     tables: bool
 
@@ -38,11 +43,13 @@ class Polling:
         fabric: Fabric,
         switches: dict[int, ProgrammedSwitch],
         health: Health,
+        cabling: Cabling,
         audit_seconds: float,
     ) -> None:
         """`switches` are by index."""
         self.unmanaged, self._beacons = Unmanaged(fabric.graph), Beacons(health)
         self._switches, self._health, self._audit_seconds = switches, health, audit_seconds
+        self._cabling = cabling
         self._head, self._tier = fabric.graph.head.tolist(), fabric.graph.tier.tolist()
         #: By switch: its links that take beacons.
         self._links: dict[int, list[int]] = defaultdict(list)
@@ -68,6 +75,7 @@ class Polling:
 
     def disconnected(self, switch: int) -> None:
         self._asked.discard(switch)
+        self._cabling.take_ports(self._switches[switch], Ports({}, set()))
         links = self._switches[switch].links
         self.unmanaged.uncount([*links, *(link ^ 1 for link in links if self._head[link] < 0)])
         for link in self._links[switch]:
@@ -94,6 +102,8 @@ class Polling:
         if now < self._round_at:
             return {}
         self._round_at, polls = now + ROUND_SECONDS, {}
+        self._cabling.update(now)
+        room = round(MOST_PER_SECOND * ROUND_SECONDS) if may_send else 0
         for index, switch in self._switches.items():
             if not switch.sync or index in self._asked:
                 continue
@@ -106,12 +116,14 @@ class Polling:
                 and self._is_sender(index, link, all_awaited)
                 and (port := switch.port_of(link)) is not None
             ]
+            adverts = self._cabling.adverts.due(switch, room, now)
+            room -= len(adverts)
             if counters := now >= self._count_at[index]:
                 self._count_at[index] = now + self.sample_seconds - ROUND_SECONDS
             if tables := now >= self._audit_at[index] and switch.sync.begin_audit():
                 self._audit_at[index] = now + self._audit_seconds
-            if beacons or counters or tables:
-                polls[switch.dpid] = Poll(beacons, counters, tables)
+            if beacons or adverts or counters or tables:
+                polls[switch.dpid] = Poll(beacons, adverts, counters, tables)
                 self._asked.add(index)
         return polls
 

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14isn/v1/cabling.proto\x12\x06isn.v1\"\x17\n\x15ListNeighboursRequest\"\x18\n\x16ListNeighboursResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14isn/v1/cabling.proto\x12\x06isn.v1\"\x17\n\x15ListNeighboursRequest\"\x88\x01\n\x16ListNeighboursResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\x11\n\tobserving\x18\x02 \x01(\x08\x12\"\n\x06\x63\x61\x62les\x18\x03 \x03(\x0b\x32\x12.isn.v1.CableCheck\x12%\n\x08switches\x18\x04 \x03(\x0b\x32\x13.isn.v1.SwitchPorts\"@\n\nCableCheck\x12\x11\n\tendpoints\x18\x01 \x03(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x10\n\x08leads_to\x18\x03 \x03(\t\"_\n\x0bSwitchPorts\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64pid\x18\x02 \x01(\x04\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12!\n\x05ports\x18\x04 \x03(\x0b\x32\x12.isn.v1.SwitchPort\"r\n\nSwitchPort\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02up\x18\x02 \x01(\x08\x12\x11\n\tspeed_bps\x18\x03 \x01(\x01\x12\x10\n\x08rate_bps\x18\x04 \x01(\x01\x12%\n\nneighbours\x18\x05 \x03(\x0b\x32\x11.isn.v1.Neighbour\"\xb5\x01\n\tNeighbour\x12\x0f\n\x07\x63hassis\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\t\x12\x11\n\tis_switch\x18\x04 \x01(\x08\x12\x11\n\x04\x64pid\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12\x0f\n\x07\x61\x64\x64ress\x18\x06 \x01(\t\x12\x13\n\x0bown_address\x18\x07 \x01(\x08\x12\x12\n\nnode_known\x18\x08 \x01(\x08\x12\x12\n\nport_known\x18\t \x01(\x08\x42\x07\n\x05_dpidb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,6 +24,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_LISTNEIGHBOURSREQUEST']._serialized_start=32
   _globals['_LISTNEIGHBOURSREQUEST']._serialized_end=55
-  _globals['_LISTNEIGHBOURSRESPONSE']._serialized_start=57
-  _globals['_LISTNEIGHBOURSRESPONSE']._serialized_end=81
+  _globals['_LISTNEIGHBOURSRESPONSE']._serialized_start=58
+  _globals['_LISTNEIGHBOURSRESPONSE']._serialized_end=194
+  _globals['_CABLECHECK']._serialized_start=196
+  _globals['_CABLECHECK']._serialized_end=260
+  _globals['_SWITCHPORTS']._serialized_start=262
+  _globals['_SWITCHPORTS']._serialized_end=357
+  _globals['_SWITCHPORT']._serialized_start=359
+  _globals['_SWITCHPORT']._serialized_end=473
+  _globals['_NEIGHBOUR']._serialized_start=476
+  _globals['_NEIGHBOUR']._serialized_end=657
 # @@protoc_insertion_point(module_scope)

@@ -1,0 +1,35 @@
+"""This network namespace's Ethernet interfaces."""
+
+import os
+import socket
+from collections import defaultdict
+from struct import pack, unpack_from
+from typing import NamedTuple
+
+from isn_agent.netlink import _IFA_LOCAL, _RTM_GETADDR, _attribute, _dump
+
+_RTM_GETLINK, _IFLA_ADDRESS, _IFLA_IFNAME, _ETHERNET = 18, 1, 3, 1
+
+
+class Interface(NamedTuple):
+    name: str
+    number: int
+    mac: bytes
+    addresses: list[str]
+
+
+def ethernet_interfaces() -> list[Interface]:
+    found, addresses = [], defaultdict(list)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as sock:
+        for data, at, length in _dump(sock, _RTM_GETADDR, pack("=B7x", socket.AF_INET)):
+            if place := _attribute(data, at + 24, at + length, _IFA_LOCAL):
+                (number,) = unpack_from("=I", data, at + 20)
+                addresses[number].append(socket.inet_ntoa(data[place : place + 4]))
+        for data, at, length in _dump(sock, _RTM_GETLINK, bytes(16)):
+            kind, number = unpack_from("=HI", data, at + 18)
+            name = _attribute(data, at + 32, at + length, _IFLA_IFNAME)
+            mac = _attribute(data, at + 32, at + length, _IFLA_ADDRESS)
+            if kind == _ETHERNET and name and mac:
+                text = os.fsdecode(data[name : data.index(0, name)])
+                found.append(Interface(text, number, data[mac : mac + 6], addresses[number]))
+    return found

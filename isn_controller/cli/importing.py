@@ -4,7 +4,7 @@ import re
 from enum import Enum
 from ipaddress import IPv4Network
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +12,14 @@ from isn_controller.cli.console import err, warn
 from isn_controller.errors import InputError
 from isn_controller.fabric.units import parse_rate
 from isn_controller.textfile import read_text
+
+if TYPE_CHECKING:
+    from isn_controller.fabric.importers.cabling import Choices
+    from isn_controller.fabric.topology import Topology
+
+SubnetOption = Annotated[str, typer.Option(help="Where missing addresses come from.")]
+HostsOption = Annotated[str | None, typer.Option(metavar="REGEX", help="The nodes that are hosts.")]
+IgnoreOption = Annotated[str | None, typer.Option(metavar="REGEX", help="The nodes to leave out.")]
 
 
 class Format(str, Enum):
@@ -34,6 +42,41 @@ def _pattern(flag: str, text: str | None) -> re.Pattern[str] | None:
         raise InputError(f"{flag} {text!r} is not a regular expression: {error}") from None
 
 
+def read_choices(
+    subnet: str,
+    rate: str | None,
+    uplink_rate: str | None,
+    hosts: str | None,
+    ignore: str | None,
+    dpids: bool,
+) -> "Choices":
+    from isn_controller.fabric.importers.cabling import Choices
+
+    try:
+        network = IPv4Network(subnet, strict=False)
+    except ValueError:
+        raise InputError(f"--subnet {subnet!r} must be like 10.0.0.0/8") from None
+    rates = [parse_rate(text) if text else None for text in (rate, uplink_rate)]
+    return Choices(
+        network, rates[0], rates[1], _pattern("--hosts", hosts), _pattern("--ignore", ignore), dpids
+    )
+
+
+def print_topology(topology: "Topology", notes: list[str], label: str) -> None:
+    """Print the file, with each note as a comment in it and on standard error."""
+    from isn_controller.fabric.fabric import Fabric
+    from isn_controller.fabric.file import dump_topology
+    from isn_controller.fabric.summary import fabric_warnings
+
+    warnings = fabric_warnings(Fabric(topology))
+    comments = "".join(f"# {label.title()}: {' '.join(note.split())}\n" for note in notes)
+    print(comments + dump_topology(topology), end="")
+    for note in notes:
+        err.print(f"{label}: {note}", soft_wrap=True)
+    for warning in warnings:
+        warn(warning)
+
+
 def import_topology(
     file: Path,
     kind: Annotated[
@@ -45,32 +88,18 @@ def import_topology(
     uplink_rate: Annotated[
         str | None, typer.Option(help="Of links between switches. Default: the file's, or --rate.")
     ] = None,
-    subnet: Annotated[str, typer.Option(help="Where missing addresses come from.")] = "10.0.0.0/8",
-    hosts: Annotated[
-        str | None, typer.Option(metavar="REGEX", help="The nodes that are hosts.")
-    ] = None,
-    ignore: Annotated[
-        str | None, typer.Option(metavar="REGEX", help="The nodes to leave out.")
-    ] = None,
+    subnet: SubnetOption = "10.0.0.0/8",
+    hosts: HostsOption = None,
+    ignore: IgnoreOption = None,
     dpids: Annotated[
         bool, typer.Option(help="Number the switches, so that ISN may program them.")
     ] = True,
 ) -> None:
     """Print the topology of a containerlab, Cumulus PTM or ns-3 (HPCC, SimAI, ASTRA-sim) file."""
-    from isn_controller.fabric.fabric import Fabric
-    from isn_controller.fabric.file import dump_topology
     from isn_controller.fabric.importers import containerlab, ns3, ptm
-    from isn_controller.fabric.importers.cabling import Choices, complete
-    from isn_controller.fabric.summary import fabric_warnings
+    from isn_controller.fabric.importers.cabling import complete
 
-    try:
-        network = IPv4Network(subnet, strict=False)
-    except ValueError:
-        raise InputError(f"--subnet {subnet!r} must be like 10.0.0.0/8") from None
-    rates = [parse_rate(text) if text else None for text in (rate, uplink_rate)]
-    choices = Choices(
-        network, rates[0], rates[1], _pattern("--hosts", hosts), _pattern("--ignore", ignore), dpids
-    )
+    choices = read_choices(subnet, rate, uplink_rate, hosts, ignore, dpids)
     if kind is None:
         start = read_text(file)[:100_000]
         kind = next((k for k, sign in _SIGNS.items() if re.search(sign, start, re.MULTILINE)), None)
@@ -81,14 +110,4 @@ def import_topology(
     read = {Format.CONTAINERLAB: containerlab.read, Format.PTM: ptm.read, Format.NS3: ns3.read}[
         kind
     ]
-    topology, notes = complete(file, read(file), choices)
-    warnings = fabric_warnings(Fabric(topology))
-    print(
-        "".join(f"# Assumed: {' '.join(note.split())}\n" for note in notes)
-        + dump_topology(topology),
-        end="",
-    )
-    for note in notes:
-        err.print(f"assumed: {note}", soft_wrap=True)
-    for warning in warnings:
-        warn(warning)
+    print_topology(*complete(file, read(file), choices), "assumed")

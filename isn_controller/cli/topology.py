@@ -1,35 +1,73 @@
 """`isn topology`."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from isn_controller.cli.console import JsonOption, new_app, out, print_json, warn
+from isn_controller.cli import cabling
+from isn_controller.cli.console import (
+    ControllerOption,
+    JsonOption,
+    TlsOption,
+    connect,
+    new_app,
+    out,
+    print_json,
+    warn,
+)
+from isn_controller.cli.discovering import discover
 from isn_controller.cli.importing import import_topology
+from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError
 
-app = new_app("Check, make and import topology files.")
+if TYPE_CHECKING:
+    from isn_controller.fabric.summary import Summary
+
+app = new_app("Check, make, import and discover topology files.")
 app.command("import")(import_topology)
+app.command()(discover)
 
 
 @app.command()
 def check(
+    context: typer.Context,
     file: Annotated[str | None, typer.Argument(help="A file, or a shipped fabric's name.")] = None,
     topology: Annotated[str | None, typer.Option(help="The same, as an option.")] = None,
+    live: Annotated[
+        bool, typer.Option("--cabling", help="Compare the real cabling, as a controller sees it.")
+    ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Like --cabling, but every link must be confirmed.")
+    ] = False,
+    controller: ControllerOption = DEFAULT_CONTROLLER,
+    tls: TlsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Validate a topology, and say what it holds."""
+    """Validate a topology, and say what it holds. With --cabling, exit 1 if a port is miswired."""
     from isn_controller.fabric.fabric import Fabric
     from isn_controller.fabric.file import load_topology, shipped
     from isn_controller.fabric.summary import summarise
 
-    if not (source := file or topology):
+    given = context.get_parameter_source("controller")
+    live = live or strict or (given is not None and given.name == "COMMANDLINE")
+    if not (source := file or topology) and not live:
         raise InputError(f"name a topology file, or one of {', '.join(shipped())}")
-    summary = summarise(Fabric(load_topology(source)))
+    loaded = load_topology(source) if source else None
+    summary, verdict = loaded and summarise(Fabric(loaded)), None
+    if source and summary and not as_json:
+        _describe(source, summary)
+    if live:
+        verdict = cabling.compare(connect(controller, tls).call("ListNeighbours"), loaded, strict)
     if as_json:
-        print_json(asdict(summary))
-        return
+        print_json((asdict(summary) if summary else {}) | ({"cabling": verdict} if live else {}))
+    elif verdict:
+        cabling.show(verdict)
+    if verdict and not verdict["passed"]:
+        raise typer.Exit(1)
+
+
+def _describe(source: str, summary: "Summary") -> None:
     tiers, ratio = " + ".join(map(str, summary.switches_by_tier)), summary.oversubscription
     parts = [
         f"{summary.hosts} hosts, {summary.nics} NICs, {tiers} switches",

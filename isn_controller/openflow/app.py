@@ -64,11 +64,7 @@ class IsnApp(OSKenApp):
         connection, frame = event.msg.datapath, bytes(event.msg.data)
         if caught := frames.caught(port := event.msg.match.get("in_port", 0), frame):
             self._listener(connection, caught)
-        elif (
-            frame.startswith(lldp.NEAREST_BRIDGE)
-            and connection.may_advertise(port)
-            and (advert := lldp.decode(frame))
-        ):
+        elif advert := lldp.decode(frame):
             self._listener(connection, frames.Advertised(port, advert))
 
     @set_ev_cls(ofp_event.EventOFPErrorMsg, MAIN_DISPATCHER)

@@ -17,6 +17,7 @@ from os_ken.controller.handler import HANDSHAKE_DISPATCHER, MAIN_DISPATCHER
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
+from isn_agent.lldp import NEAREST_BRIDGE
 from isn_controller.openflow.readback import LISTS, Readback
 from isn_controller.openflow.wire import HEADER
 
@@ -60,20 +61,13 @@ class Connection(Datapath):
         self.greeted = threading.Event()
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._unsent_bytes, self._lock = 0, threading.Lock()
-        self._adverts, self._second = Counter[int](), 0
+        self._adverts, self._second = Counter[bytes](), 0
         super().__init__(sock, address)
         sock.settimeout(None)
 
     @property
     def is_backed_up(self) -> bool:
         return self._unsent_bytes > _BACKED_UP_BYTES
-
-    def may_advertise(self, port: int) -> bool:
-        """Count an LLDP frame, and tell whether its port is within its allowance."""
-        if (second := int(time.monotonic())) != self._second:
-            self._adverts, self._second = Counter(), second
-        self._adverts[port] += 1
-        return self._adverts[port] <= _ADVERTS_PER_SECOND
 
     def send(self, buf: bytes, close_socket: bool = False) -> bool:
         with self._lock:
@@ -125,10 +119,21 @@ class Connection(Datapath):
                 raise ValueError("this is not OpenFlow 1.3" + "; is it TLS?" * (version == 0x16))
             if len(data) - at < length:
                 break
-            if kind in _UNDERSTOOD:
-                self._take(version, kind, xid, data[at : at + length])
+            message = data[at : at + length]
+            if kind in _UNDERSTOOD and not (kind == ofp.OFPT_PACKET_IN and self._floods(message)):
+                self._take(version, kind, xid, message)
             at += length
         return data[at:]
+
+    def _floods(self, packet_in: bytes) -> bool:
+        """Tell, at less cost than parsing, whether this is LLDP past its port's allowance."""
+        length = int.from_bytes(packet_in[26:28], "big")
+        if not packet_in.startswith(NEAREST_BRIDGE, 26 + length + -length % 8):
+            return False
+        if (second := int(time.monotonic())) != self._second:
+            self._adverts, self._second = Counter(), second
+        self._adverts[port := packet_in[28 : 24 + length]] += 1
+        return self._adverts[port] > _ADVERTS_PER_SECOND
 
     def _take(self, version: int, kind: int, xid: int, message: bytes) -> None:
         listed = int.from_bytes(message[8:10], "big") if kind == ofp.OFPT_MULTIPART_REPLY else None

@@ -35,6 +35,7 @@ HEADER = Struct("!BBHI")
 _FLOW_MOD = Struct("!BBHIQQBBHHHIIIH2x")
 NICIRA, NX_BUNDLE, NX_RESUBMIT_TABLE = 0x2320, 12, 14
 _NX_HIGHEST_RANDOM_WEIGHT, _NX_HASH_L3L4_UDP, _NXM_IN_PORT, _NX_SAME_PORT = 1, 3, 2, 0xFFF8
+_PASSING_COOKIE = 0x1535 << 48
 _PORT_FIELDS = {
     6: (ofp.OXM_OF_TCP_SRC, ofp.OXM_OF_TCP_DST),
     17: (ofp.OXM_OF_UDP_SRC, ofp.OXM_OF_UDP_DST),
@@ -78,6 +79,14 @@ def packet_out(frame: bytes, in_port: int = CONTROLLER, port: int = ofp.OFPP_TAB
     return _message(ofp.OFPT_PACKET_OUT, 0, body)
 
 
+def passing_rule(match: Match, seconds: int) -> bytes:
+    """Catch frames for so long, or with 0 no longer. A controller takes the rule for another's."""
+    if not seconds:
+        return _flow_mod(0, ofp.OFPFC_DELETE_STRICT, match, _PASSING_COOKIE, b"")
+    catch = _instructions(Output(CONTROLLER))
+    return _flow_mod(0, ofp.OFPFC_ADD, match, _PASSING_COOKIE, catch, seconds)
+
+
 def barrier(xid: int) -> bytes:
     """Those that only order a batch's parts have xid 0."""
     return _message(ofp.OFPT_BARRIER_REQUEST, xid, b"")
@@ -119,11 +128,13 @@ def _padded(data: bytes) -> bytes:
     return data + bytes(-len(data) % 8)
 
 
-def _flow_mod(xid: int, command: int, match: Match, mark: int, instructions: bytes) -> bytes:
+def _flow_mod(
+    xid: int, command: int, match: Match, mark: int, instructions: bytes, seconds: int = 0
+) -> bytes:
     tail = _fields(match) + instructions
     head = (ofp.OFP_VERSION, ofp.OFPT_FLOW_MOD, _FLOW_MOD.size + len(tail), xid)
     mask = 0 if command == ofp.OFPFC_ADD else OWNER_COOKIE_MASK
-    place = (mark, mask, match.table, command, 0, 0, match.priority)
+    place = (mark, mask, match.table, command, 0, seconds, match.priority)
     return _FLOW_MOD.pack(*head, *place, ofp.OFP_NO_BUFFER, ofp.OFPP_ANY, ofp.OFPG_ANY, 0) + tail
 
 

@@ -220,3 +220,4 @@ def test_an_observer_plans_and_changes_nothing(bridges):
         assert [round(f["rate_bps"] / 1e6) for f in operator.flows() if f["path"]] == [12, 12]
         time.sleep(0.5)
         assert bridges.tables() == before
+        assert "tx pkts=0," in bridges.ofctl("dump-ports", "leaf1", "1")  # not even LLDP

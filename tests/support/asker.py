@@ -11,6 +11,7 @@ client = Client(os.environ["ISN_CONTROLLER"])
 QUESTIONS = {
     "flows": client.flows,
     "links": lambda: client.links()["links"],
+    "cabling": lambda: [cable.state for cable in client.call("ListNeighbours").cables],
     "forwarding": lambda: all(s.forwarding for s in client.call("ListSwitches").switches),
 }
 for line in sys.stdin:

@@ -99,7 +99,11 @@ class Bench:
         self.fabric, self.now, self.open_vswitch = fabric, 0.0, open_vswitch
         self.switches = {
             switch.name: ModelSwitch(
-                {int(p.name): f"port{p.name}" for p in fabric.ports if p.node == switch.name}
+                {
+                    int(p.name): f"port{p.name}"
+                    for p in fabric.ports
+                    if p.node == switch.name and p.name.isdecimal()
+                }
             )
             for switch in fabric.topology.switches
         }

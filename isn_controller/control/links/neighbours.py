@@ -12,7 +12,7 @@ from isn_controller.fabric.fabric import Fabric
 
 _DPID = re.compile(r"dpid:([0-9a-f]{16})")
 _NUMBER = re.compile(r"[0-9]{1,10}")
-_OCTETS = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2})*|[0-9.]+")
+_OCTETS = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2})+|[0-9.]+")
 
 
 class Neighbour(NamedTuple):

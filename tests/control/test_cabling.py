@@ -40,6 +40,10 @@ def of_agent(address, name="h2"):
     return lldp.encode(lldp.Advert(address, "ens1", 120, True, **fields), SOME_MAC)
 
 
+def of_switch(dpid, name, port):
+    return lldp.encode(switch_advert(dpid, name, port, "", 20), SOME_MAC)
+
+
 @pytest.fixture
 def bench(tmp_path):
     (file := tmp_path / "fabric.yaml").write_text(FILE)
@@ -81,6 +85,9 @@ def test_another_implementation_reads_our_frames():
         (6, frame("spine1.dc2", "swp1"), "unmatched"),
         (6, frame("spine2", "2", subtype=LOCAL), "unmatched"),
         (6, frame("spine2", "2"), "spine2:2"),
+        (6, of_switch(1, "x", "7"), "leaf:7"),
+        (6, of_switch(2, "leaf", "7"), "unmatched"),
+        (1, of_switch(2, "h1", "eth0"), "confirmed"),
     ],
     ids=lambda value: "frame" if isinstance(value, bytes) else None,
 )
@@ -139,7 +146,7 @@ def test_whatever_neighbours_say_discovery_gives_a_valid_file(tmp_path):
     good = [
         frame("<b>h\x1b[2J\n#: 'x", "eth 0", address="10.0.0.1"),
         frame("null", SOME_MAC, subtype=MAC, address="224.0.0.1", switch=True, chassis=1),
-        lldp.encode(switch_advert(1, "a", 2, "", 9), SOME_MAC),
+        of_switch(1, "a", 2),
         of_agent("10.0.0.1", "1.5"),
     ]
     for _ in range(20):

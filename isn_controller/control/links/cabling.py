@@ -92,8 +92,8 @@ class Cabling:
         )
         self._keep(place, dict(ranked[:MAX_NEIGHBOURS]))
         self._expire_at = min(self._expire_at, now + advert.ttl)
-        if neighbour.dpid is not None and neighbour.port_known:
-            far = self._best((self._fabric.switch_index[neighbour.node], int(advert.port)))
+        if neighbour.port_known and (sender := self._directory.by_dpid.get(neighbour.dpid)):
+            far = self._best((sender.index, int(advert.port)))
             self.adverts.heard(switch, port, str(far) != self._name(place), now)
         elif neighbour.own_address:
             self.adverts.heard(switch, port, False, now)

@@ -77,11 +77,12 @@ class Directory:
     """Finds senders in a topology: by dpid, then by address, then by name."""
 
     def __init__(self, fabric: Fabric, switches: Iterable[ProgrammedSwitch]) -> None:
-        self._fabric, self._by_dpid = fabric, {switch.dpid: switch for switch in switches}
+        self.by_dpid: dict[int | None, ProgrammedSwitch] = {s.dpid: s for s in switches}
+        self._fabric, self._programmed = fabric, {s.name for s in self.by_dpid.values()}
 
     def identify(self, advert: lldp.Advert) -> Neighbour:
         fabric, spelled = self._fabric, as_spelled(advert)
-        if spelled.dpid is not None and (switch := self._by_dpid.get(spelled.dpid)):
+        if switch := self.by_dpid.get(spelled.dpid):
             known = spelled._replace(node=switch.name, node_known=True)
             if not _NUMBER.fullmatch(advert.port) or not switch.sync:
                 return known
@@ -94,7 +95,8 @@ class Directory:
             known = spelled._replace(node=node, port=port, address=fabric.addresses[nic])
             return known._replace(is_switch=False, node_known=True, port_known=True)
         by_address = (self._node_at[a] for a in advert.addresses if a in self._node_at)
-        if not (name := next(by_address, "") or self._node_called(spelled.node)):
+        name = next(by_address, "") or self._node_called(spelled.node)
+        if not name or (spelled.dpid is not None and name in self._programmed):  # just a namesake
             return spelled
         known = spelled._replace(node=name, is_switch=name in fabric.switch_index, node_known=True)
         is_index = spelled.port.isdecimal() and not advert.port_is_name

@@ -15,7 +15,7 @@ from isn_agent.tcp import Progress
 HOLD_SECONDS, WAITING_HOLD_SECONDS = 0.06, 0.25
 #: How often to take samples, while some flow is busy and while none is.
 BUSY_TICK_SECONDS, IDLE_TICK_SECONDS = 0.03, 0.1
-_BACKLOG_BYTES = 2048
+BACKLOG_BYTES = 2048
 _BULK_BYTES_PER_HOLD = 8192
 _WINDOW_SECONDS = 0.5
 _HUNGRY_SECONDS = 0.15
@@ -50,7 +50,7 @@ class Watch:
         self._finished = True
 
     def observe(self, now: float, sample: Progress, waiting: bool = False) -> Activity:
-        backlog = sample.unsent_bytes >= _BACKLOG_BYTES
+        backlog = sample.unsent_bytes >= BACKLOG_BYTES
         bulk = sample.sent_bytes - self._mark[1] >= _BULK_BYTES_PER_HOLD
         if bulk or now - self._mark[0] >= HOLD_SECONDS:
             self._mark = (now, sample.sent_bytes)

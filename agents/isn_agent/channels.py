@@ -11,13 +11,15 @@ def split_addresses(text: str) -> list[str]:
     return text.replace(",", " ").split() or [text]
 
 
-def open_channel(api: Any, address: str, tls: Credentials | None, has_others: bool) -> Any:
+def open_channel(
+    api: Any, address: str, tls: Credentials | None, has_others: bool, connect_ms: int = 20_000
+) -> Any:
     """`api` is `grpc` or `grpc.aio`."""
     options = [
         ("grpc.initial_reconnect_backoff_ms", 200),
         ("grpc.max_reconnect_backoff_ms", 1000),
         # This is the time allowed for connecting. A frozen controller would use all of it.
-        ("grpc.min_reconnect_backoff_ms", 2000 if has_others else 20_000),
+        ("grpc.min_reconnect_backoff_ms", 2000 if has_others else connect_ms),
         ("grpc.max_receive_message_length", -1),
         ("grpc.enable_http_proxy", 0),
     ]

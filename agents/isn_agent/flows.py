@@ -9,6 +9,7 @@ from contextlib import suppress
 from isn_agent import tcp
 from isn_agent.activity import Activity, Watch
 from isn_agent.protocol import Message
+from isn_agent.usage import Meter
 
 #: TCP takes seconds to recover from a cap near zero.
 _MIN_STRIPE_BPS = 250e3
@@ -96,7 +97,8 @@ class SocketFlow(Flow):
         self._applied_bps: dict[int, float] = {}
         #: The application's own cap, which is never exceeded, and is put back.
         self._own_bps = tcp.pacing_bps(sock)
-        self._retired = tcp.Progress(0, 0, 0, 0)
+        self._retired = tcp.Progress()
+        self.meter = Meter(now, self.progress())
 
     @property
     def activity(self) -> Activity:
@@ -113,7 +115,12 @@ class SocketFlow(Flow):
 
     def progress(self) -> tcp.Progress:
         each = (tcp.progress(self._socks[port]) for port in self._used_ports)
-        return tcp.Progress(*map(sum, zip(self._retired, *each, strict=True)))
+        return tcp.combined(*sorted(each), self._retired)
+
+    def sample(self, now: float, waiting: bool) -> Activity:
+        activity = self.watch.observe(now, progress := self.progress(), waiting)
+        self.meter.observe(now, progress, activity.idle)
+        return activity
 
     def take(self, assignment: Message) -> None:
         super().take(assignment)
@@ -201,4 +208,4 @@ class SocketFlow(Flow):
         with suppress(OSError):
             tcp.pace(sock, None)
             last = tcp.progress(sock)._replace(unsent_bytes=0)
-            self._retired = tcp.Progress(*map(sum, zip(self._retired, last, strict=True)))
+            self._retired = tcp.combined(self._retired, last)

@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Iterator
-from struct import Struct, pack
+from struct import Struct, pack, unpack_from
 from typing import Final, NamedTuple
 
 from isn_agent.tcp import Progress
@@ -20,13 +20,13 @@ _MAPPED = bytes(10) + b"\xff\xff"
 
 #: Family, ends, queued bytes, uid, inode, MSS, and then the fields of `Progress`. A plain tuple,
 #: because thousands are read many times a second.
-Reading = tuple[int, bytes, int, int, int, int, int, int, int, int]
+Reading = tuple[int, bytes, int, int, int, int, int, int, int, int, int, int, int, int]
 QUEUED: Final = 2
 UID: Final = 3
 INODE: Final = 4
 MSS: Final = 5
-UNSENT: Final = 7
-SENT: Final = 9
+UNSENT: Final = 9
+SENT: Final = 12
 
 
 class Ends(NamedTuple):
@@ -47,7 +47,7 @@ def ends(reading: Reading) -> Ends | None:
 
 
 def progress(reading: Reading) -> Progress:
-    return Progress(*reading[6:])
+    return Progress._make(reading[6:])
 
 
 class Connections:
@@ -65,7 +65,7 @@ class Connections:
         for data, at, length in _dump(self._sock, _TCPDIAG_GETSOCK, self._request):
             if length not in layouts:
                 info = _attribute(data, at + 88, at + length, _INET_DIAG_INFO)
-                form = f"=16xB3x36s20xIII{info + 16 - at - 88}xI108xQ8xI28xQ16xQ"
+                form = f"=16xB3x36s20xIII{info + 16 - at - 88}xI24xI4xI72xQ8xI20xQQ16xQQ"
                 layouts[length] = Struct(form) if info else None
             if layout := layouts[length]:
                 reading = layout.unpack_from(data, at)
@@ -74,13 +74,14 @@ class Connections:
         return found
 
 
-def local_addresses() -> list[str]:
+def local_addresses() -> dict[str, int]:
+    """Return the IPv4 addresses, each with the index of its interface."""
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as sock:
-        return [
-            socket.inet_ntoa(data[place : place + 4])
+        return {
+            socket.inet_ntoa(data[place : place + 4]): unpack_from("=I", data, at + 20)[0]
             for data, at, length in _dump(sock, _RTM_GETADDR, pack("=B7x", socket.AF_INET))
             if (place := _attribute(data, at + 24, at + length, _IFA_LOCAL))
-        ]
+        }
 
 
 def _dump(sock: socket.socket, kind: int, body: bytes) -> Iterator[tuple[bytes, int, int]]:

@@ -11,12 +11,13 @@ import os
 import socket
 import struct
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
-from isn.v1 import agent_pb2, flow_pb2
+from isn.v1 import agent_pb2, evidence_pb2, flow_pb2
 from isn_agent.framing import USUAL_MSS, Framing
 from isn_agent.owners import Owners
 from isn_agent.protocol import MAX_LINE_BYTES, VERSION, Message, encode
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 MAX_FLOWS_PER_RANK = 16_384
 MAX_INTENT_BYTES = 2048
 MAX_ID = 200
-_KEPT_PORTS = 32
+_KEPT_PORTS, _MAX_RANK_TIMES = 32, 1024
 
 
 class _Flow(NamedTuple):
@@ -43,6 +44,8 @@ class _Rank:
     uid: int
     writer: asyncio.StreamWriter
     flows: dict[str, _Flow] = field(default_factory=dict)
+    usage: dict[str, evidence_pb2.Usage] = field(default_factory=dict)
+    time: evidence_pb2.RankTime | None = None
 
     def send(self, message: Message) -> None:
         if self.writer.transport.get_write_buffer_size() > MAX_LINE_BYTES:
@@ -59,6 +62,7 @@ class Ranks:
         self._numbers = count(1)
         self._nics: list[Message] = []
         self._ports: set[tuple[int, int]] | None = None
+        upstream.witnesses.append(self._testify)
 
     def ports(self) -> set[tuple[int, int]]:
         """Return the source and destination ports of the ranks' connections."""
@@ -93,11 +97,20 @@ class Ranks:
     def _take(self, rank: _Rank, message: Message) -> None:
         for flow_id in _entries(message, "withdrawn", str):
             if rank.flows.pop(flow_id, None):
+                rank.usage.pop(flow_id, None)
                 self._ports = None
                 self._upstream.withdraw(f"{rank.prefix}/{flow_id}")
         rejections = []
         put = partial(self._put, None if rank.uid in (0, os.geteuid()) else Owners(rank.uid))
-        for key, apply in (("intents", put), ("activity", self._set_activity)):
+        for fields in _entries(message, "ranks", dict):
+            if (time := _build(evidence_pb2.RankTime, fields)).ByteSize() > MAX_INTENT_BYTES:
+                raise ValueError(f"an entry of ranks is larger than {MAX_INTENT_BYTES} bytes")
+            rank.time = time
+        for key, apply in (
+            ("intents", put),
+            ("activity", self._set_activity),
+            ("usage", _set_usage),
+        ):
             for fields in _entries(message, key, dict):
                 flow_id = fields.pop("id", None)
                 try:
@@ -141,6 +154,12 @@ class Ranks:
             activity.app_limited_bps /= flow.framing.payload_share
             self._upstream.set_activity(activity)
 
+    def _testify(self, evidence: evidence_pb2.Evidence) -> None:
+        for rank in self._ranks.values():
+            evidence.flows.extend(rank.usage.values())
+            if rank.time and len(evidence.ranks) < _MAX_RANK_TIMES:
+                evidence.ranks.append(rank.time)
+
     def relay(self, response: agent_pb2.SessionResponse) -> None:
         """Pass a response on. Every rank hears of it, because it renews their rates."""
         if response.locations:
@@ -165,6 +184,12 @@ class Ranks:
                 rank.send({"lease_seconds": response.lease_seconds, **news[prefix]})
 
 
+def _set_usage(rank: _Rank, flow_id: str, fields: Message) -> None:
+    if flow_id in rank.flows:
+        rank.usage[flow_id] = usage = _build(evidence_pb2.Usage, fields)
+        usage.id = f"{rank.prefix}/{flow_id}"
+
+
 def _parse(line: bytes) -> Message:
     message = json.loads(line)
     if not isinstance(message, dict):
@@ -181,6 +206,8 @@ def _entries(message: Message, key: str, kind: type) -> list[Any]:
 
 def _build(kind: type, fields: Message) -> Any:
     """Return a protobuf message, or raise an error that names the field at fault."""
+    with suppress(TypeError, ValueError, OverflowError):
+        return kind(**fields)
     message = kind()
     for name, value in fields.items():
         try:

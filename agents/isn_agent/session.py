@@ -21,10 +21,11 @@ from isn_agent.flows import Flow, SocketFlow
 from isn_agent.link import AgentLink
 from isn_agent.protocol import MAX_ENTRIES, Message
 from isn_agent.settings import agent_path, enforcement, may_steer
+from isn_agent.usage import RankClock
 
 log = logging.getLogger(__name__)
 
-_RECONNECT_SECONDS = 0.5
+_RECONNECT_SECONDS, _TOTALS_SECONDS = 0.5, 1.0
 
 
 def _leave_to_the_parent() -> None:
@@ -48,6 +49,8 @@ class Session:
         self.confirm_seconds: list[float] = []
         #: Set by the rank, while it is inside a collective.
         self.in_operation = False
+        #: Set by the rank, to have its time reported.
+        self.clock: RankClock | None = None
         #: The sockets whose `shares` have changed.
         self.movable: set[socket.socket] = set()
         self._common = {
@@ -63,7 +66,7 @@ class Session:
         self._current: set[socket.socket] = set()
         self._lock = threading.Lock()
         self._link: AgentLink | None = None
-        self._lease_end = self._connect_at = self._sample_at = 0.0
+        self._lease_end = self._connect_at = self._sample_at = self._totals_at = 0.0
         self._running = any(self._enforce)
         self._thread = threading.Thread(target=self._run, name="isn-client", daemon=True)
         if self._running:
@@ -193,7 +196,7 @@ class Session:
                 self._take(message, now)
             self._follow(now)
             if self._link:
-                self._link.send(*self._news(ended))
+                self._link.send(*self._news(ended), *self._totals(now))
         except OSError as error:
             if self._link:
                 log.warning("ISN: running unplanned: %s", error)
@@ -205,7 +208,7 @@ class Session:
         tick = IDLE_TICK_SECONDS
         for sock, flow in list(self._by_socket.items()):
             try:
-                if not flow.watch.observe(now, flow.progress(), self.in_operation).idle:
+                if not flow.sample(now, self.in_operation).idle:
                     tick = BUSY_TICK_SECONDS
             except OSError:
                 self._by_socket.pop(sock).end()
@@ -234,6 +237,15 @@ class Session:
         for _, flow in changed:
             flow.reported = flow.activity
         return messages
+
+    def _totals(self, now: float) -> list[Message]:
+        if now < self._totals_at:
+            return []
+        self._totals_at = now + _TOTALS_SECONDS
+        usage = [{"id": f.intent["id"], **f.meter.totals()} for f in self._by_socket.values()]
+        parts = range(0, len(usage), MAX_ENTRIES)
+        messages: list[Message] = [{"usage": usage[at : at + MAX_ENTRIES]} for at in parts]
+        return [*messages, {"ranks": [self.clock.totals()]}] if self.clock else messages
 
     def _take(self, message: Message, now: float) -> None:
         if "error" in message:

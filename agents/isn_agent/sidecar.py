@@ -8,7 +8,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from isn.v1 import agent_pb2, flow_pb2
+from isn.v1 import agent_pb2, evidence_pb2, flow_pb2
 from isn_agent import netlink
 from isn_agent.activity import BUSY_TICK_SECONDS, IDLE_TICK_SECONDS, Activity, Watch
 from isn_agent.discovery import BulkFilter, NicShare, NicShares
@@ -18,6 +18,7 @@ from isn_agent.pacer import Pacer
 from isn_agent.scope import Owner, Scope, owners
 from isn_agent.settings import Enforce
 from isn_agent.upstream import Upstream
+from isn_agent.usage import Meter
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class _Flow:
     framing: Framing
     may_pace: bool
     watch: Watch
+    meter: Meter
     share: NicShare
     busy_at: float
     #: The NIC share and the right to pace, and the activity, as the controller has them.
@@ -72,6 +74,7 @@ class Sidecar:
         self._filter, self._shares = BulkFilter(), NicShares()
         self._readings: dict[int, Reading] = {}
         self._lease_end = 0.0
+        upstream.witnesses.append(self._testify)
 
     async def run(self) -> None:
         credit, cpu, then = _CPU_BURST_SECONDS, time.process_time(), time.monotonic()
@@ -118,7 +121,9 @@ class Sidecar:
                 self._drop(inode)
                 continue
             flow.share.sent_bytes = reading[SENT]
-            if not flow.watch.observe(now, netlink.progress(reading)).idle:
+            idle = flow.watch.observe(now, progress := netlink.progress(reading)).idle
+            flow.meter.observe(now, progress, idle)
+            if not idle:
                 flow.busy_at, busy = now, True
         self._shares.update((flow.share for flow in self._flows.values()), now)
         for flow in self._flows.values():
@@ -156,6 +161,7 @@ class Sidecar:
                 Framing(reading[MSS], self._overhead),
                 options.enforce.rates and options.pacer.may_pace(owner.holder),
                 Watch(now),
+                Meter(now, netlink.progress(reading)),
                 NicShare(ends.src, reading[SENT], 1 / senders[ends.src]),
                 now,
             )
@@ -184,6 +190,10 @@ class Sidecar:
             wire_bps = activity.app_limited_bps / flow.framing.payload_share
             message = flow_pb2.Activity(id=flow.id, idle=activity.idle, app_limited_bps=wire_bps)
             self._upstream.set_activity(message)
+
+    def _testify(self, evidence: evidence_pb2.Evidence) -> None:
+        for flow in self._flows.values():
+            evidence.flows.add(id=flow.id, **flow.meter.totals())
 
     def _pace(self, now: float) -> None:
         wanted = {

@@ -8,19 +8,32 @@ from typing import NamedTuple
 _SO_MAX_PACING_RATE = 47
 _RATE = Struct("=Q")  # as a C int it would overflow at 17 Gbit/s
 _UNLIMITED = 2**64 - 1
-_TCP_INFO = Struct("=128xQ8xI28xQ16xQ")
+_TCP_INFO = Struct("=44xI4xI72xQ8xI20xQQ16xQQ")
 
 
 class Progress(NamedTuple):
-    received_bytes: int
-    unsent_bytes: int
-    #: Time so far in which the receiver's window held the sender back.
-    receiver_limited_us: int
-    sent_bytes: int
+    #: Since data last left, and last came.
+    sent_ago_ms: int = 0
+    received_ago_ms: int = 0
+    received_bytes: int = 0
+    unsent_bytes: int = 0
+    #: Time so far with data queued or unacknowledged, and the part of that in which the receiver's
+    #: window held the sender back.
+    busy_us: int = 0
+    receiver_limited_us: int = 0
+    #: With those that were sent again.
+    sent_bytes: int = 0
+    retransmitted_bytes: int = 0
+
+
+def combined(*parts: Progress) -> Progress:
+    """Return the progress of several connections as one, with the first one's times of silence."""
+    return Progress(*parts[0][:2], *map(sum, zip(*(part[2:] for part in parts), strict=True)))
 
 
 def progress(sock: socket.socket) -> Progress:
-    return Progress(*_TCP_INFO.unpack(sock.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 208)))
+    info = sock.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _TCP_INFO.size)
+    return Progress(*_TCP_INFO.unpack(info))
 
 
 def pace(sock: socket.socket, payload_bps: float | None) -> None:

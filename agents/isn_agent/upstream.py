@@ -8,14 +8,17 @@ from typing import Any
 
 import grpc
 
-from isn.v1 import agent_pb2, agent_pb2_grpc, flow_pb2
+from isn.v1 import agent_pb2, agent_pb2_grpc, evidence_pb2, flow_pb2
 from isn_agent.channels import cause_of, open_channel, split_addresses
 from isn_agent.netlink import local_addresses
+from isn_agent.nics import Nics
 from isn_agent.tls import Credentials
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.2
+#: Evidence rides on the first request after this long, so as a rule it costs none of its own.
+_EVIDENCE_SECONDS = 1.9
 _REQUEST_BYTES = 15 << 20
 _REQUEST_ENTRIES = 65_536
 _MUTE = "it does not answer"
@@ -44,6 +47,9 @@ class Upstream:
         self._lease_seconds = 3.0
         self._closing = self._streaming = False
         self._connected = False
+        #: Each adds what it has measured.
+        self.witnesses: list[Callable[[evidence_pb2.Evidence], None]] = []
+        self._nics, self._evidence_at = Nics(), 0.0
 
     def put(self, intent: flow_pb2.Intent) -> None:
         self._intents[intent.id] = intent
@@ -75,6 +81,7 @@ class Upstream:
     async def run(self) -> None:
         """Try the controllers in turn, and stay with the one that answers, which is the leader."""
         async with AsyncExitStack() as stack:
+            stack.callback(asyncio.create_task(self._nics.run()).cancel)
             stubs, warned = {}, False
             for address in self._addresses:
                 channel = open_channel(grpc.aio, address, self._tls, self._has_standby)
@@ -120,6 +127,8 @@ class Upstream:
                 if response.lease_seconds < self._lease_seconds:
                     self._news.set()
                 self._connected, self._lease_seconds = True, response.lease_seconds
+                if response.locations:
+                    self._nics.follow(location.ip for location in response.locations)
                 self._on_response(response)
         except grpc.aio.AioRpcError as error:
             return cause_of(error)
@@ -153,6 +162,17 @@ class Upstream:
             if size > _REQUEST_BYTES:
                 return
 
+    def _add_evidence(self, request: agent_pb2.SessionRequest, now: float) -> None:
+        if now < self._evidence_at or self._unsent:
+            return
+        self._evidence_at = now + _EVIDENCE_SECONDS
+        request.evidence.SetInParent()
+        request.evidence.nics.extend(self._nics.latest)
+        for witness in self.witnesses:
+            witness(request.evidence)
+        if request.ByteSize() > _REQUEST_BYTES or len(request.evidence.flows) > _REQUEST_ENTRIES:
+            request.ClearField("evidence")
+
     async def _requests(self) -> AsyncIterator[agent_pb2.SessionRequest]:
         """Yield a snapshot, then each batch of changes, and a renewal when there are none."""
         loop = asyncio.get_running_loop()
@@ -163,12 +183,14 @@ class Upstream:
             request.addresses.extend(local_addresses())
         while True:
             self._fill(request)
+            self._add_evidence(request, loop.time())
             self._news.clear()
             yield request
             if not self._unsent and not self._probe_results:
                 if self._closing:
                     return
-                renewal = loop.call_later(self._lease_seconds / 3, self._news.set)
+                pause = min(self._lease_seconds / 3, _EVIDENCE_SECONDS)
+                renewal = loop.call_later(pause, self._news.set)
                 await self._news.wait()
                 renewal.cancel()
             request = agent_pb2.SessionRequest(sequence=request.sequence + 1)

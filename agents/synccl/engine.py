@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from isn_agent.processes import allow_more_descriptors
+from isn_agent.usage import clock_of
 from synccl.algorithms.direct import exchange
 from synccl.algorithms.doubling import Doubling, agree
 from synccl.algorithms.hierarchy import Hierarchy, IslandError
@@ -66,6 +67,7 @@ class Engine:
         self._watch, self._pid, self._closed = group.watch, os.getpid(), False
         self._lock, self._mail_lock = threading.RLock(), threading.Lock()
         self.transport = Transport(group.collectives, settings)
+        self.transport.isn.clock = self._clock = clock_of(settings.job, group.job_ranks[rank])
         self.mailbox: Mailbox | None = None
         self._watch.on_news.append(self.transport.wake)
         self._steps = steps = Steps(rank, self.transport, self._watch, settings.timeout)
@@ -143,7 +145,10 @@ class Engine:
                 transport = Transport(self.group.mail, self.settings)
                 timeout, least = self.settings.timeout, self._steps.least_slice_bytes
                 self.mailbox = Mailbox(self.group, transport, timeout, least)
-        return self.mailbox.post(Request(sending, flat, peer, tag))
+        future = self.mailbox.post(Request(sending, flat, peer, tag))
+        self._clock.enter()
+        future.add_done_callback(lambda _: self._clock.leave())
+        return future
 
     def explain(self, size_bytes: int) -> str:
         names, nics = self.group.islands, len(self.group.collectives.peers[self.rank])
@@ -196,6 +201,7 @@ class Engine:
         with self._lock:
             self._check_open()
             signature = Signature(watch.completed + 1, kind, op, name, root, elements)
+            self._clock.enter()
             try:
                 self._steps.begin(signature)
                 self.transport.isn.in_operation = True
@@ -209,6 +215,8 @@ class Engine:
             except BaseException as error:
                 self.close(f"rank {self.rank} failed in {signature}: {error!r:.200}")
                 raise
+            finally:
+                self._clock.leave()
 
     def _blame(self, error: Exception, signature: Signature) -> str:
         watch, cause = self._watch, str(error)

@@ -19,6 +19,7 @@ from isn_controller.api.access import REQUESTS_PER_SECOND, Caller, Gate, LimitEr
 from isn_controller.api.convert import read_request, write_assignment, write_probe
 from isn_controller.control.assigning import unenforced
 from isn_controller.control.controller import Changes, Controller, Report
+from isn_controller.control.evidence import Testimony
 from isn_controller.control.flows import MAX_FLOWS_PER_AGENT, Flow
 from isn_controller.control.intents import check_name
 from isn_controller.control.steering.probes import PORT_TAKEN, Probe
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 
 MAX_AGENTS, MAX_AGENTS_PER_HOST = 65_536, 256
 _ENTRIES_PER_RESPONSE = 1024
+#: Evidence is kept as it came, so its size is bounded: by a sum for ranks and NICs, and one a flow.
+_EVIDENCE_BYTES, _EVIDENCE_BYTES_PER_FLOW = 64 << 10, 384
 
 
 @dataclass(eq=False)
@@ -126,7 +129,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
             for address in addresses:
                 self._probers[address].remove(stream)
             if self._streams.get(stream.agent) is stream:
-                del self._streams[stream.agent]
+                del self._streams[stream.agent], stream.controller.testimony[stream.agent]
 
     def end_streams(self) -> None:
         for stream in self._streams.values():
@@ -157,6 +160,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         if old := self._streams.get(name):
             old.fail(grpc.StatusCode.ABORTED, "a newer stream has this name")
         stream = self._streams[name] = _Stream(name, caller, controller)
+        controller.testimony[name] = Testimony(sorted(own))
         stream.changed = dict.fromkeys(by_agent.get(name, ()))
         self._apply(stream, first)
         for nic in own:
@@ -190,6 +194,8 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         if stream.caller.host and report.intents:
             refused |= self._take_out_forbidden(stream, report)
         refused |= controller.report(stream.agent, report, now)
+        if request.HasField("evidence"):
+            _keep_evidence(stream, request, now)
         for result in request.probe_results:
             if result.router:
                 controller.steering.expired(result.id, f"{result.router!r:.48}".strip("'"), now)
@@ -218,6 +224,14 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
                 refused[intent.id] = f"a host may hold {MAX_FLOWS_PER_AGENT:,} flows, and this does"
         report.intents = [intent for intent in report.intents if intent.id not in refused]
         return refused
+
+
+def _keep_evidence(stream: _Stream, request: agent_pb2.SessionRequest, now: float) -> None:
+    if (testimony := stream.controller.testimony[stream.agent]).wants(now):
+        flows = len(stream.controller.flows.by_agent[stream.agent])
+        encoded = request.evidence.SerializeToString()
+        if len(encoded) <= _EVIDENCE_BYTES + flows * _EVIDENCE_BYTES_PER_FLOW:
+            testimony.add(encoded, now)
 
 
 def _check_size(request: agent_pb2.SessionRequest) -> None:

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
-from isn.v1 import flow_pb2, operator_pb2, operator_pb2_grpc
+from isn.v1 import evidence_pb2, flow_pb2, operator_pb2, operator_pb2_grpc
 from isn_agent.channels import cause_of, open_channel, split_addresses
 from isn_agent.tls import Credentials
 from isn_controller.errors import InputError, UnavailableError
-from isn_controller.fabric.topology import Host, Nic, Topology
+
+if TYPE_CHECKING:
+    from isn_controller.fabric.topology import Topology
 
 TIMEOUT_SECONDS = 30.0
+_CONNECT_MS = 4000
+_USAGE = [field.name for field in evidence_pb2.Usage.DESCRIPTOR.fields if field.name != "id"]
 _REFUSALS = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.NOT_FOUND,
@@ -67,9 +71,28 @@ class Client:
             raise _unavailable(causes, done)
         return replies
 
-    def flows(self, jobs: Iterable[str] = ()) -> list[dict[str, Any]]:
+    def status(self) -> dict[str, Any]:
+        """Return the document of `isn status --json`: the leader's, or failing that a standby's."""
+        causes, found = [], []
+        for address in self._addresses:
+            try:
+                found.append({"address": address, **_fields(self._call(address, "GetStatus", {}))})
+            except _NoAnswerError as error:
+                causes.append(str(error))
+            else:
+                if found[-1]["role"] != "standby":
+                    return found[-1]
+        if not found:
+            raise _unavailable(causes)
+        return found[0]
+
+    def explain(self, job: str, seconds: float = 0) -> dict[str, Any]:
+        """Return the document of `isn explain --json`."""
+        return _fields(self.call("Explain", job=job, seconds=seconds))
+
+    def flows(self, jobs: Iterable[str] = (), **filters: object) -> list[dict[str, Any]]:
         """Return the controller's flows in the form of `isn flows --json`."""
-        return [_describe(flow) for flow in self.call("ListFlows", jobs=jobs).flows]
+        return [_describe(flow) for flow in self.call("ListFlows", jobs=jobs, **filters).flows]
 
     def links(self) -> dict[str, Any]:
         """Return the document of `isn links --json`."""
@@ -90,8 +113,10 @@ class Client:
             "disabled_jobs": list(reply.disabled_jobs),
         }
 
-    def hosts(self) -> Topology:
+    def hosts(self) -> "Topology":
         """Return the topology without switches or links, which is enough to name NICs."""
+        from isn_controller.fabric.topology import Host, Nic, Topology  # NumPy is slow to load
+
         reply = self.call("ListNics")
         by_host = groupby(reply.nics, lambda nic: nic.host)
         hosts = (Host(host, tuple(Nic(nic.name, nic.ip) for nic in nics)) for host, nics in by_host)
@@ -103,7 +128,9 @@ class Client:
             request = GetMessageClass(service.methods_by_name[method].input_type)(**fields)
         except UnicodeError:
             raise InputError("a name holds bytes that are not UTF-8") from None
-        with open_channel(grpc, address, self._tls, len(self._addresses) > 1) as channel:
+        with open_channel(
+            grpc, address, self._tls, len(self._addresses) > 1, _CONNECT_MS
+        ) as channel:
             try:
                 stub = operator_pb2_grpc.OperatorServiceStub(channel)
                 return getattr(stub, method)(request, timeout=TIMEOUT_SECONDS)
@@ -120,6 +147,19 @@ def _unavailable(causes: list[str], lead: str = "") -> UnavailableError:
         f"{lead}no answer from a controller at {' or '.join(causes)}; start `isn controller`, or "
         "give its address with --controller or ISN_CONTROLLER"
     )
+
+
+def _fields(message: Any) -> dict[str, Any]:
+    """Return a message for JSON, with every field there and every number a number."""
+    found: dict[str, Any] = {}
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
+        if field.has_presence and not message.HasField(field.name):
+            value = None
+        elif not isinstance(value, str | int | float):
+            value = [_fields(each) if field.message_type else each for each in value]
+        found[field.name] = value
+    return found
 
 
 def _word(enum_name: str) -> str:
@@ -151,4 +191,8 @@ def _describe(flow: operator_pb2.Flow) -> dict[str, Any]:
         "mechanism": _word(flow_pb2.Mechanism.Name(assignment.mechanism)),
         "state": _word(flow_pb2.State.Name(assignment.state)),
         "reason": assignment.reason or None,
+        "sent_bps": flow.sent_bps if flow.HasField("sent_bps") else None,
+        "usage": {key: getattr(flow.usage, key) for key in _USAGE}
+        if flow.HasField("usage")
+        else None,
     }

@@ -20,6 +20,7 @@ from isn_controller.control.intents import (
 )
 from isn_controller.control.network import Network
 from isn_controller.control.steering.probes import Probe
+from isn_controller.diagnosis.windows import Window
 from isn_controller.errors import InputError
 from isn_controller.fabric.fabric import Fabric
 
@@ -110,7 +111,7 @@ def write_assignment(
             stripe.flow_label = flow_label(port)
 
 
-def write_flow(flow: Flow, fabric: Fabric) -> operator_pb2.Flow:
+def write_flow(flow: Flow, fabric: Fabric, window: Window) -> operator_pb2.Flow:
     intent, header = flow.intent, flow.intent.header
     message = operator_pb2.Flow(
         agent="" if flow.agent.startswith(STANDING) else flow.agent,
@@ -141,6 +142,10 @@ def write_flow(flow: Flow, fabric: Fabric) -> operator_pb2.Flow:
             id=intent.id, idle=flow.activity.idle, app_limited_bps=flow.activity.app_limited_bps
         ),
     )
+    if usage := window.totals(intent.id):
+        message.usage.CopyFrom(usage)
+        if (lately := window.flow(intent.id)).seconds:
+            message.sent_bps = lately.sent_bps
     if flow.assignment:
         write_assignment(flow, flow.assignment, fabric, message.assignment)
     return message

@@ -6,18 +6,25 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from isn.v1 import cabling_pb2, operator_pb2_grpc
+from isn.v1 import cabling_pb2, diagnosis_pb2, operator_pb2_grpc
 from isn.v1 import operator_pb2 as pb
 from isn_controller.api.access import Caller, Gate, LimitError
 from isn_controller.api.cabling import write_neighbours
 from isn_controller.api.convert import read_intent, write_flow, write_links
+from isn_controller.api.selection import select
 from isn_controller.control.flows import ALL_JOBS, MAX_FLOWS, STANDING
-from isn_controller.control.intents import Intent, check_name
+from isn_controller.control.intents import Intent, check_name, check_range
+from isn_controller.defaults import DEFAULT_EXPLAIN_SECONDS, MAX_EXPLAIN_SECONDS
+from isn_controller.diagnosis.explain import explain
+from isn_controller.diagnosis.scene import Scene
+from isn_controller.diagnosis.status import summarise
+from isn_controller.diagnosis.windows import Windows
 from isn_controller.errors import InputError
 from isn_controller.orders import DeniedError, Orders
-from isn_controller.seat import Seat
+from isn_controller.seat import Seat, StandbyError
 
 _Item = TypeVar("_Item")
+_SENDING_SECONDS = 4.0
 
 
 async def _in_turns(items: Iterable[_Item]) -> AsyncIterator[_Item]:
@@ -33,6 +40,39 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
 
     def __init__(self, seat: Seat, gate: Gate) -> None:
         self._seat, self._gate, self._orders = seat, gate, Orders(seat)
+        #: One explanation at a time, or a crowd of them would starve the loop of the interpreter.
+        self._explaining = asyncio.Lock()
+
+    async def GetStatus(
+        self, request: diagnosis_pb2.GetStatusRequest, context: Any
+    ) -> diagnosis_pb2.GetStatusResponse:
+        async with self._gate.entered(context):
+            try:
+                return summarise(self._seat.leading(), self._orders.disabled)
+            except StandbyError as error:
+                return diagnosis_pb2.GetStatusResponse(
+                    role="standby",
+                    topology=self._seat.fabric.topology.name,
+                    attention=[diagnosis_pb2.Concern(kind="standby", text=str(error))],
+                )
+
+    async def Explain(
+        self, request: diagnosis_pb2.ExplainRequest, context: Any
+    ) -> diagnosis_pb2.ExplainResponse:
+        async def alone() -> diagnosis_pb2.ExplainResponse:
+            try:
+                now = asyncio.get_running_loop().time()
+                scene = Scene(self._seat.leading(), request.job, seconds, now)
+                return await asyncio.to_thread(explain, scene)
+            finally:
+                self._explaining.release()
+
+        async with self._gate.entered(context):
+            check_name("job", request.job)
+            seconds = request.seconds or DEFAULT_EXPLAIN_SECONDS
+            check_range("seconds", seconds, 2, MAX_EXPLAIN_SECONDS)
+            await self._explaining.acquire()
+            return await asyncio.shield(alone())
 
     async def ListAgents(
         self, request: pb.ListAgentsRequest, context: Any
@@ -49,13 +89,11 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
 
     async def ListFlows(self, request: pb.ListFlowsRequest, context: Any) -> pb.ListFlowsResponse:
         async with self._gate.entered(context):
-            controller, jobs = self._seat.leading(), set(request.jobs)
-        flows = sorted(
-            (f for f in controller.flows if f.assignment and (not jobs or f.intent.job in jobs)),
-            key=lambda flow: (flow.intent.job, flow.intent.id, flow.agent),
-        )
+            fabric = (controller := self._seat.leading()).fabric
+            flows = select(controller.flows, request, fabric)
+        windows = Windows(controller.testimony, _SENDING_SECONDS, asyncio.get_running_loop().time())
         return pb.ListFlowsResponse(
-            flows=[write_flow(flow, controller.fabric) async for flow in _in_turns(flows)]
+            flows=[write_flow(flow, fabric, windows[flow.agent]) async for flow in _in_turns(flows)]
         )
 
     async def ListSwitches(

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from isn_controller.api.client import Client
 
 JSON_VERSION = 1
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 # Without markup, names from users' files stay text.
 out = Console(markup=False, highlight=False, emoji=False)
@@ -57,8 +59,17 @@ def print_json(document: dict[str, Any]) -> None:
     print(json.dumps({"version": JSON_VERSION, **document}, allow_nan=False))
 
 
+def plain(text: str) -> str:
+    """Return text for one line of a terminal, with control characters spelt out."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _plain_lines(text: str) -> str:
+    return "\n".join(map(plain, text.split("\n")))
+
+
 def warn(message: str) -> None:
-    err.print(f"warning: {message}", style="yellow", soft_wrap=True)
+    err.print(f"warning: {_plain_lines(message)}", style="yellow", soft_wrap=True)
 
 
 def run_app(app: typer.Typer) -> None:
@@ -68,5 +79,5 @@ def run_app(app: typer.Typer) -> None:
     try:
         app()
     except (InputError, UnavailableError) as error:
-        print(error, file=sys.stderr)
+        print(_plain_lines(str(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,6 +1,16 @@
 """The `isn` command. Subcommands import their heavy parts late, so that each starts quickly."""
 
-from isn_controller.cli import controller, flows, links, orders, plan, standing, topology
+from isn_controller.cli import (
+    controller,
+    explain,
+    flows,
+    links,
+    orders,
+    plan,
+    standing,
+    status,
+    topology,
+)
 from isn_controller.cli.console import new_app, run_app
 
 app = new_app("ISN gives the flows of AI training conflict-free paths and pacing rates.")
@@ -8,6 +18,8 @@ app.command("controller")(controller.controller)
 app.command("plan")(plan.plan)
 app.command("submit")(standing.submit)
 app.command("withdraw")(standing.withdraw)
+app.command("status")(status.status)
+app.command("explain")(explain.explain)
 app.command("flows")(flows.flows)
 app.command("links")(links.links)
 for command in (orders.drain, orders.undrain, orders.disable, orders.enable, orders.reload):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from isn_controller.control.assigning import assignment_of, orders, ways
 from isn_controller.control.dialect import Dialect
 from isn_controller.control.enforcement import RETRY_SECONDS, Enforcement
+from isn_controller.control.evidence import Loads, Testimony
 from isn_controller.control.flows import ALL_JOBS, Flow, FlowTable
 from isn_controller.control.intents import Activity, Intent
 from isn_controller.control.links.polling import Poll
@@ -77,7 +78,10 @@ class Controller:
         self._planner = load_planner(fabric, settings.strategy)
         self._settling = Settling()
         self._disabled: frozenset[str] = frozenset()
-        self._plan: Plan | None = None
+        self.plan: Plan | None = None
+        #: By agent, while it has a stream.
+        self.testimony: dict[str, Testimony] = {}
+        self.loads = Loads()
         self._retry_at, self._sample_at = math.inf, -math.inf
         #: By dpid: when pins that the switch held on connecting, and that nobody claims, may go.
         self._inherited_until: dict[int, float] = {}
@@ -165,12 +169,12 @@ class Controller:
         while self.flows.emptied:
             enforcement.release(bundle := self.flows.emptied.pop())
             self._unmanaged.moved(bundle.header.src)
-        plan = self._plan
+        plan = self.plan
         self._settle_paths(now)
-        tidings, self._links_changed = (self._links_changed, self._plan is not plan), False
+        tidings, self._links_changed = (self._links_changed, self.plan is not plan), False
         self._update_rates(now)
         touched, enforcement.touched = enforcement.touched, {}
-        flows = [flow for flow in touched if self._assign(flow)]
+        flows = [flow for flow in touched if self._assign(flow, now)]
         probes = self.steering.due(now, lambda switch: network.may_probe(switch, now))
         polls = network.polling.due(now, network.all_awaited(now), not self.settings.observe)
         if self.settings.observe:
@@ -200,12 +204,13 @@ class Controller:
             self.flows.intents_changed = True
 
     def _update_rates(self, now: float) -> None:
-        unmanaged, plan = self._unmanaged, self._plan
+        unmanaged, plan = self._unmanaged, self.plan
         if now >= self._sample_at:
             self._sample_at = now + self.network.polling.sample_seconds
             bundles, observing = self.flows.bundles.values(), self.settings.observe
             astray = (b.header.src for b in bundles if b.unconfirmed or observing)
             unmanaged.sample(plan.routes if plan else None, astray)
+            self.loads.add(unmanaged.measured_bps, now)
         woken, self.flows.woken = self.flows.woken, []
         for intent in woken:
             unmanaged.awoke(intent.header.src)
@@ -243,23 +248,24 @@ class Controller:
 
     def _replan(self, now: float) -> None:
         bundles, enforcement = list(self.flows.bundles.values()), self._enforcement
-        self._plan = Plan(self.fabric, self._planner, bundles, self._disabled, now)
-        self._settling.keep_only(self._plan.jobs)
-        for bundle, reason in self._plan.unplaced():
+        self.plan = Plan(self.fabric, self._planner, bundles, self._disabled, now)
+        self._settling.keep_only(self.plan.jobs)
+        for bundle, reason in self.plan.unplaced():
             enforcement.fall_back(bundle, reason)
             for retry_at in (bundle.refused_until, bundle.steer_again_at):
                 if retry_at > now:
                     self._retry_at = min(self._retry_at, retry_at)
-        enforcement.place(list(self._plan.placed()), now)
+        enforcement.place(list(self.plan.placed()), now)
         enforcement.touched.update((flow, None) for flow in self.flows.take_new())
 
-    def _assign(self, flow: Flow) -> bool:
+    def _assign(self, flow: Flow, now: float) -> bool:
         """Give the flow its assignment, and tell whether its host must hear of it."""
         old, new = flow.assignment, assignment_of(flow, self._generation + 1, self.settings.observe)
         if old and old[1:] == new[1:]:
             return False
         flow.assignment, self._generation = new, new.generation
         if moved := not old or ways(old) != ways(new):
+            flow.moved_at = now
             self.flows.unsaved.add(flow.agent)
             self._unmanaged.moved(flow.bundle.header.src)
         return not old or moved or orders(old) != orders(new)

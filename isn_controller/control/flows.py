@@ -84,6 +84,8 @@ class Flow:
     rate_bps: float = 0.0
     paced: bool = False
     assignment: Assignment | None = None
+    #: When it last got other paths or ports.
+    moved_at: float = 0.0
 
 
 def _is_unconnected(intent: Intent) -> bool:

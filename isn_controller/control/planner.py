@@ -75,8 +75,8 @@ class Plan:
         now: float,
     ) -> None:
         self._fabric, self._bundles, graph = fabric, bundles, fabric.graph
-        self._flows = [flow for bundle in bundles for flow in bundle.flows]
-        intents = [flow.intent for flow in self._flows]
+        self.flows = [flow for bundle in bundles for flow in bundle.flows]
+        intents = [flow.intent for flow in self.flows]
         bundle_of = np.repeat(np.arange(len(bundles)), [len(bundle.flows) for bundle in bundles])
         self._weight = flow_weights(
             np.array([intent.weight for intent in intents]),
@@ -90,8 +90,8 @@ class Plan:
         self._can_pace = np.array([intent.can_pace for intent in intents], np.bool_)
         off = np.array([ALL_JOBS in disabled or job in disabled for job in self.jobs], np.bool_)
         self._can_pace &= ~off[self._job]
-        self._rate_bps = np.array([flow.rate_bps for flow in self._flows])
-        self._paced = np.array([flow.paced for flow in self._flows], np.bool_)
+        self._rate_bps = np.array([flow.rate_bps for flow in self.flows])
+        self._paced = np.array([flow.paced for flow in self.flows], np.bool_)
 
         def any_flow(holds: list[bool] | BoolArray) -> BoolArray:
             return np.bincount(bundle_of, holds, len(bundles)) > 0
@@ -172,8 +172,8 @@ class Plan:
         self, headroom: float, settling: Container[str], unmanaged_bps: FloatArray
     ) -> list[Flow]:
         """Set each flow's rate from its activity, and return the flows that changed."""
-        busy = np.array([not flow.activity.idle for flow in self._flows], np.bool_)
-        used_bps = np.array([flow.activity.app_limited_bps or np.inf for flow in self._flows])
+        busy = np.array([not flow.activity.idle for flow in self.flows], np.bool_)
+        used_bps = np.array([flow.activity.app_limited_bps or np.inf for flow in self.flows])
 
         capacity_bps = np.maximum(self._fabric.graph.capacity_bps - unmanaged_bps, 0)
 
@@ -198,7 +198,7 @@ class Plan:
             (paced != self._paced) | (np.abs(rate_bps - self._rate_bps) > 1e-6 * rate_bps)
         )
         self._rate_bps[changed], self._paced = rate_bps[changed], paced
-        flows = [self._flows[row] for row in changed]
+        flows = [self.flows[row] for row in changed]
         for flow, rate, pace in zip(flows, rate_bps[changed], paced[changed], strict=True):
             flow.rate_bps, flow.paced = float(rate), bool(pace)
         return flows

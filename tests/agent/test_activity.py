@@ -15,7 +15,11 @@ class Socket:
             self.now += TICK
             self.sent += round(rate_bps / 8 * TICK)
             self.blocked_us += blocked * round(TICK * 1e6)
-            sample = Progress(0, 100_000 * backlog, self.blocked_us, self.sent)
+            sample = Progress(
+                unsent_bytes=100_000 * backlog,
+                receiver_limited_us=self.blocked_us,
+                sent_bytes=self.sent,
+            )
             self.watch.observe(self.now, sample, waiting)
         return self.watch.activity
 
@@ -57,7 +61,7 @@ def test_a_flow_that_limits_itself_reports_its_need_until_it_wants_more(limit):
 
 
 def test_a_rank_that_waits_inside_an_operation_keeps_its_rate_longer():
-    watch, still = Watch(0.0), Progress(0, 0, 0, 0)
+    watch, still = Watch(0.0), Progress()
     assert not watch.observe(0.2, still, waiting=True).idle
     assert not watch.observe(0.24, still).idle, "nor does it lose it on leaving the operation"
     assert watch.observe(0.3, still, waiting=True).idle

@@ -180,6 +180,8 @@ def test_a_standby_takes_over_from_a_frozen_leader_and_from_a_dead_one(bridges, 
         rank = stack.enter_context(hold(tmp_path / "agent", *range(1, 7)))
         both.call("Submit", intents=PAIRS)
         before = both.settled(10), bridges.tables()
+        assert Operator(b.address).status()["role"] == "standby"
+        assert Operator(f"{b.address},{a.address}").status()["address"] == a.address
         with pytest.raises(UnavailableError, match=f"a standby; the leader is at {a.address}"):
             Operator(b.address).flows()
 

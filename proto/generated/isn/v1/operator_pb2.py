@@ -14,10 +14,12 @@ _sym_db = _symbol_database.Default()
 
 
 from isn.v1 import cabling_pb2 as isn_dot_v1_dot_cabling__pb2
+from isn.v1 import diagnosis_pb2 as isn_dot_v1_dot_diagnosis__pb2
+from isn.v1 import evidence_pb2 as isn_dot_v1_dot_evidence__pb2
 from isn.v1 import flow_pb2 as isn_dot_v1_dot_flow__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15isn/v1/operator.proto\x12\x06isn.v1\x1a\x14isn/v1/cabling.proto\x1a\x11isn/v1/flow.proto\"\x13\n\x11ListAgentsRequest\"3\n\x12ListAgentsResponse\x12\x1d\n\x06\x61gents\x18\x01 \x03(\x0b\x32\r.isn.v1.Agent\"$\n\x05\x41gent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66lows\x18\x02 \x01(\r\" \n\x10ListFlowsRequest\x12\x0c\n\x04jobs\x18\x01 \x03(\t\"0\n\x11ListFlowsResponse\x12\x1b\n\x05\x66lows\x18\x01 \x03(\x0b\x32\x0c.isn.v1.Flow\"\x81\x01\n\x04\x46low\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1e\n\x06intent\x18\x02 \x01(\x0b\x32\x0e.isn.v1.Intent\x12\"\n\x08\x61\x63tivity\x18\x03 \x01(\x0b\x32\x10.isn.v1.Activity\x12&\n\nassignment\x18\x04 \x01(\x0b\x32\x12.isn.v1.Assignment\"\x15\n\x13ListSwitchesRequest\"H\n\x14ListSwitchesResponse\x12 \n\x08switches\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Switch\x12\x0e\n\x06probes\x18\x02 \x01(\x04\"Y\n\x06Switch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64pid\x18\x02 \x01(\x04\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x12\n\nforwarding\x18\x04 \x01(\x08\x12\x0c\n\x04pins\x18\x05 \x01(\r\"\x11\n\x0fListNicsRequest\"?\n\x10ListNicsResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\x19\n\x04nics\x18\x02 \x03(\x0b\x32\x0b.isn.v1.Nic\"-\n\x03Nic\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\n\n\x02ip\x18\x03 \x01(\t\"\x12\n\x10ListLinksRequest\"n\n\x11ListLinksResponse\x12\x1b\n\x05links\x18\x01 \x03(\x0b\x32\x0c.isn.v1.Link\x12\x0f\n\x07\x64rained\x18\x02 \x03(\t\x12\x14\n\x0c\x61ll_disabled\x18\x03 \x01(\x08\x12\x15\n\rdisabled_jobs\x18\x04 \x03(\t\"g\n\x04Link\x12\x11\n\tendpoints\x18\x01 \x03(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x10\n\x08rate_bps\x18\x03 \x01(\x01\x12\x14\n\x0cmeasured_bps\x18\x04 \x03(\x01\x12\x15\n\runmanaged_bps\x18\x05 \x03(\x01\"0\n\rSubmitRequest\x12\x1f\n\x07intents\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Intent\"y\n\x0eSubmitResponse\x12\x36\n\x08replaced\x18\x01 \x03(\x0b\x32$.isn.v1.SubmitResponse.ReplacedEntry\x1a/\n\rReplacedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x1e\n\x0fWithdrawRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"!\n\x10WithdrawResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"\x1e\n\x0c\x44rainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"\x1f\n\rDrainResponse\x12\x0e\n\x06target\x18\x01 \x01(\t\" \n\x0eUndrainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"!\n\x0fUndrainResponse\x12\x0e\n\x06target\x18\x01 \x01(\t\"\x1d\n\x0e\x44isableRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\" \n\x0f\x44isableResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"\x1c\n\rEnableRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"\x1f\n\x0e\x45nableResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"\x0f\n\rReloadRequest\"1\n\x0eReloadResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\r\n\x05notes\x18\x02 \x03(\t2\xcd\x06\n\x0fOperatorService\x12\x43\n\nListAgents\x12\x19.isn.v1.ListAgentsRequest\x1a\x1a.isn.v1.ListAgentsResponse\x12@\n\tListFlows\x12\x18.isn.v1.ListFlowsRequest\x1a\x19.isn.v1.ListFlowsResponse\x12I\n\x0cListSwitches\x12\x1b.isn.v1.ListSwitchesRequest\x1a\x1c.isn.v1.ListSwitchesResponse\x12=\n\x08ListNics\x12\x17.isn.v1.ListNicsRequest\x1a\x18.isn.v1.ListNicsResponse\x12@\n\tListLinks\x12\x18.isn.v1.ListLinksRequest\x1a\x19.isn.v1.ListLinksResponse\x12O\n\x0eListNeighbours\x12\x1d.isn.v1.ListNeighboursRequest\x1a\x1e.isn.v1.ListNeighboursResponse\x12\x37\n\x06Submit\x12\x15.isn.v1.SubmitRequest\x1a\x16.isn.v1.SubmitResponse\x12=\n\x08Withdraw\x12\x17.isn.v1.WithdrawRequest\x1a\x18.isn.v1.WithdrawResponse\x12\x34\n\x05\x44rain\x12\x14.isn.v1.DrainRequest\x1a\x15.isn.v1.DrainResponse\x12:\n\x07Undrain\x12\x16.isn.v1.UndrainRequest\x1a\x17.isn.v1.UndrainResponse\x12:\n\x07\x44isable\x12\x16.isn.v1.DisableRequest\x1a\x17.isn.v1.DisableResponse\x12\x37\n\x06\x45nable\x12\x15.isn.v1.EnableRequest\x1a\x16.isn.v1.EnableResponse\x12\x37\n\x06Reload\x12\x15.isn.v1.ReloadRequest\x1a\x16.isn.v1.ReloadResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15isn/v1/operator.proto\x12\x06isn.v1\x1a\x14isn/v1/cabling.proto\x1a\x16isn/v1/diagnosis.proto\x1a\x15isn/v1/evidence.proto\x1a\x11isn/v1/flow.proto\"\x13\n\x11ListAgentsRequest\"3\n\x12ListAgentsResponse\x12\x1d\n\x06\x61gents\x18\x01 \x03(\x0b\x32\r.isn.v1.Agent\"$\n\x05\x41gent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66lows\x18\x02 \x01(\r\"r\n\x10ListFlowsRequest\x12\x0c\n\x04jobs\x18\x01 \x03(\t\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\x0f\n\x07through\x18\x03 \x03(\t\x12\x1d\n\x06states\x18\x04 \x03(\x0e\x32\r.isn.v1.State\x12\x11\n\tonly_busy\x18\x05 \x01(\x08\"0\n\x11ListFlowsResponse\x12\x1b\n\x05\x66lows\x18\x01 \x03(\x0b\x32\x0c.isn.v1.Flow\"\xc3\x01\n\x04\x46low\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1e\n\x06intent\x18\x02 \x01(\x0b\x32\x0e.isn.v1.Intent\x12\"\n\x08\x61\x63tivity\x18\x03 \x01(\x0b\x32\x10.isn.v1.Activity\x12&\n\nassignment\x18\x04 \x01(\x0b\x32\x12.isn.v1.Assignment\x12\x1c\n\x05usage\x18\x05 \x01(\x0b\x32\r.isn.v1.Usage\x12\x15\n\x08sent_bps\x18\x06 \x01(\x01H\x00\x88\x01\x01\x42\x0b\n\t_sent_bps\"\x15\n\x13ListSwitchesRequest\"H\n\x14ListSwitchesResponse\x12 \n\x08switches\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Switch\x12\x0e\n\x06probes\x18\x02 \x01(\x04\"Y\n\x06Switch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64pid\x18\x02 \x01(\x04\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x12\n\nforwarding\x18\x04 \x01(\x08\x12\x0c\n\x04pins\x18\x05 \x01(\r\"\x11\n\x0fListNicsRequest\"?\n\x10ListNicsResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\x19\n\x04nics\x18\x02 \x03(\x0b\x32\x0b.isn.v1.Nic\"-\n\x03Nic\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\n\n\x02ip\x18\x03 \x01(\t\"\x12\n\x10ListLinksRequest\"n\n\x11ListLinksResponse\x12\x1b\n\x05links\x18\x01 \x03(\x0b\x32\x0c.isn.v1.Link\x12\x0f\n\x07\x64rained\x18\x02 \x03(\t\x12\x14\n\x0c\x61ll_disabled\x18\x03 \x01(\x08\x12\x15\n\rdisabled_jobs\x18\x04 \x03(\t\"g\n\x04Link\x12\x11\n\tendpoints\x18\x01 \x03(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x10\n\x08rate_bps\x18\x03 \x01(\x01\x12\x14\n\x0cmeasured_bps\x18\x04 \x03(\x01\x12\x15\n\runmanaged_bps\x18\x05 \x03(\x01\"0\n\rSubmitRequest\x12\x1f\n\x07intents\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Intent\"y\n\x0eSubmitResponse\x12\x36\n\x08replaced\x18\x01 \x03(\x0b\x32$.isn.v1.SubmitResponse.ReplacedEntry\x1a/\n\rReplacedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x1e\n\x0fWithdrawRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"!\n\x10WithdrawResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"\x1e\n\x0c\x44rainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"\x1f\n\rDrainResponse\x12\x0e\n\x06target\x18\x01 \x01(\t\" \n\x0eUndrainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"!\n\x0fUndrainResponse\x12\x0e\n\x06target\x18\x01 \x01(\t\"\x1d\n\x0e\x44isableRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\" \n\x0f\x44isableResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"\x1c\n\rEnableRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"\x1f\n\x0e\x45nableResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"\x0f\n\rReloadRequest\"1\n\x0eReloadResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\r\n\x05notes\x18\x02 \x03(\t2\xcb\x07\n\x0fOperatorService\x12@\n\tGetStatus\x12\x18.isn.v1.GetStatusRequest\x1a\x19.isn.v1.GetStatusResponse\x12:\n\x07\x45xplain\x12\x16.isn.v1.ExplainRequest\x1a\x17.isn.v1.ExplainResponse\x12\x43\n\nListAgents\x12\x19.isn.v1.ListAgentsRequest\x1a\x1a.isn.v1.ListAgentsResponse\x12@\n\tListFlows\x12\x18.isn.v1.ListFlowsRequest\x1a\x19.isn.v1.ListFlowsResponse\x12I\n\x0cListSwitches\x12\x1b.isn.v1.ListSwitchesRequest\x1a\x1c.isn.v1.ListSwitchesResponse\x12=\n\x08ListNics\x12\x17.isn.v1.ListNicsRequest\x1a\x18.isn.v1.ListNicsResponse\x12@\n\tListLinks\x12\x18.isn.v1.ListLinksRequest\x1a\x19.isn.v1.ListLinksResponse\x12O\n\x0eListNeighbours\x12\x1d.isn.v1.ListNeighboursRequest\x1a\x1e.isn.v1.ListNeighboursResponse\x12\x37\n\x06Submit\x12\x15.isn.v1.SubmitRequest\x1a\x16.isn.v1.SubmitResponse\x12=\n\x08Withdraw\x12\x17.isn.v1.WithdrawRequest\x1a\x18.isn.v1.WithdrawResponse\x12\x34\n\x05\x44rain\x12\x14.isn.v1.DrainRequest\x1a\x15.isn.v1.DrainResponse\x12:\n\x07Undrain\x12\x16.isn.v1.UndrainRequest\x1a\x17.isn.v1.UndrainResponse\x12:\n\x07\x44isable\x12\x16.isn.v1.DisableRequest\x1a\x17.isn.v1.DisableResponse\x12\x37\n\x06\x45nable\x12\x15.isn.v1.EnableRequest\x1a\x16.isn.v1.EnableResponse\x12\x37\n\x06Reload\x12\x15.isn.v1.ReloadRequest\x1a\x16.isn.v1.ReloadResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,66 +28,66 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SUBMITRESPONSE_REPLACEDENTRY']._loaded_options = None
   _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_options = b'8\001'
-  _globals['_LISTAGENTSREQUEST']._serialized_start=74
-  _globals['_LISTAGENTSREQUEST']._serialized_end=93
-  _globals['_LISTAGENTSRESPONSE']._serialized_start=95
-  _globals['_LISTAGENTSRESPONSE']._serialized_end=146
-  _globals['_AGENT']._serialized_start=148
-  _globals['_AGENT']._serialized_end=184
-  _globals['_LISTFLOWSREQUEST']._serialized_start=186
-  _globals['_LISTFLOWSREQUEST']._serialized_end=218
-  _globals['_LISTFLOWSRESPONSE']._serialized_start=220
-  _globals['_LISTFLOWSRESPONSE']._serialized_end=268
-  _globals['_FLOW']._serialized_start=271
-  _globals['_FLOW']._serialized_end=400
-  _globals['_LISTSWITCHESREQUEST']._serialized_start=402
-  _globals['_LISTSWITCHESREQUEST']._serialized_end=423
-  _globals['_LISTSWITCHESRESPONSE']._serialized_start=425
-  _globals['_LISTSWITCHESRESPONSE']._serialized_end=497
-  _globals['_SWITCH']._serialized_start=499
-  _globals['_SWITCH']._serialized_end=588
-  _globals['_LISTNICSREQUEST']._serialized_start=590
-  _globals['_LISTNICSREQUEST']._serialized_end=607
-  _globals['_LISTNICSRESPONSE']._serialized_start=609
-  _globals['_LISTNICSRESPONSE']._serialized_end=672
-  _globals['_NIC']._serialized_start=674
-  _globals['_NIC']._serialized_end=719
-  _globals['_LISTLINKSREQUEST']._serialized_start=721
-  _globals['_LISTLINKSREQUEST']._serialized_end=739
-  _globals['_LISTLINKSRESPONSE']._serialized_start=741
-  _globals['_LISTLINKSRESPONSE']._serialized_end=851
-  _globals['_LINK']._serialized_start=853
-  _globals['_LINK']._serialized_end=956
-  _globals['_SUBMITREQUEST']._serialized_start=958
-  _globals['_SUBMITREQUEST']._serialized_end=1006
-  _globals['_SUBMITRESPONSE']._serialized_start=1008
-  _globals['_SUBMITRESPONSE']._serialized_end=1129
-  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_start=1082
-  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_end=1129
-  _globals['_WITHDRAWREQUEST']._serialized_start=1131
-  _globals['_WITHDRAWREQUEST']._serialized_end=1161
-  _globals['_WITHDRAWRESPONSE']._serialized_start=1163
-  _globals['_WITHDRAWRESPONSE']._serialized_end=1196
-  _globals['_DRAINREQUEST']._serialized_start=1198
-  _globals['_DRAINREQUEST']._serialized_end=1228
-  _globals['_DRAINRESPONSE']._serialized_start=1230
-  _globals['_DRAINRESPONSE']._serialized_end=1261
-  _globals['_UNDRAINREQUEST']._serialized_start=1263
-  _globals['_UNDRAINREQUEST']._serialized_end=1295
-  _globals['_UNDRAINRESPONSE']._serialized_start=1297
-  _globals['_UNDRAINRESPONSE']._serialized_end=1330
-  _globals['_DISABLEREQUEST']._serialized_start=1332
-  _globals['_DISABLEREQUEST']._serialized_end=1361
-  _globals['_DISABLERESPONSE']._serialized_start=1363
-  _globals['_DISABLERESPONSE']._serialized_end=1395
-  _globals['_ENABLEREQUEST']._serialized_start=1397
-  _globals['_ENABLEREQUEST']._serialized_end=1425
-  _globals['_ENABLERESPONSE']._serialized_start=1427
-  _globals['_ENABLERESPONSE']._serialized_end=1458
-  _globals['_RELOADREQUEST']._serialized_start=1460
-  _globals['_RELOADREQUEST']._serialized_end=1475
-  _globals['_RELOADRESPONSE']._serialized_start=1477
-  _globals['_RELOADRESPONSE']._serialized_end=1526
-  _globals['_OPERATORSERVICE']._serialized_start=1529
-  _globals['_OPERATORSERVICE']._serialized_end=2374
+  _globals['_LISTAGENTSREQUEST']._serialized_start=121
+  _globals['_LISTAGENTSREQUEST']._serialized_end=140
+  _globals['_LISTAGENTSRESPONSE']._serialized_start=142
+  _globals['_LISTAGENTSRESPONSE']._serialized_end=193
+  _globals['_AGENT']._serialized_start=195
+  _globals['_AGENT']._serialized_end=231
+  _globals['_LISTFLOWSREQUEST']._serialized_start=233
+  _globals['_LISTFLOWSREQUEST']._serialized_end=347
+  _globals['_LISTFLOWSRESPONSE']._serialized_start=349
+  _globals['_LISTFLOWSRESPONSE']._serialized_end=397
+  _globals['_FLOW']._serialized_start=400
+  _globals['_FLOW']._serialized_end=595
+  _globals['_LISTSWITCHESREQUEST']._serialized_start=597
+  _globals['_LISTSWITCHESREQUEST']._serialized_end=618
+  _globals['_LISTSWITCHESRESPONSE']._serialized_start=620
+  _globals['_LISTSWITCHESRESPONSE']._serialized_end=692
+  _globals['_SWITCH']._serialized_start=694
+  _globals['_SWITCH']._serialized_end=783
+  _globals['_LISTNICSREQUEST']._serialized_start=785
+  _globals['_LISTNICSREQUEST']._serialized_end=802
+  _globals['_LISTNICSRESPONSE']._serialized_start=804
+  _globals['_LISTNICSRESPONSE']._serialized_end=867
+  _globals['_NIC']._serialized_start=869
+  _globals['_NIC']._serialized_end=914
+  _globals['_LISTLINKSREQUEST']._serialized_start=916
+  _globals['_LISTLINKSREQUEST']._serialized_end=934
+  _globals['_LISTLINKSRESPONSE']._serialized_start=936
+  _globals['_LISTLINKSRESPONSE']._serialized_end=1046
+  _globals['_LINK']._serialized_start=1048
+  _globals['_LINK']._serialized_end=1151
+  _globals['_SUBMITREQUEST']._serialized_start=1153
+  _globals['_SUBMITREQUEST']._serialized_end=1201
+  _globals['_SUBMITRESPONSE']._serialized_start=1203
+  _globals['_SUBMITRESPONSE']._serialized_end=1324
+  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_start=1277
+  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_end=1324
+  _globals['_WITHDRAWREQUEST']._serialized_start=1326
+  _globals['_WITHDRAWREQUEST']._serialized_end=1356
+  _globals['_WITHDRAWRESPONSE']._serialized_start=1358
+  _globals['_WITHDRAWRESPONSE']._serialized_end=1391
+  _globals['_DRAINREQUEST']._serialized_start=1393
+  _globals['_DRAINREQUEST']._serialized_end=1423
+  _globals['_DRAINRESPONSE']._serialized_start=1425
+  _globals['_DRAINRESPONSE']._serialized_end=1456
+  _globals['_UNDRAINREQUEST']._serialized_start=1458
+  _globals['_UNDRAINREQUEST']._serialized_end=1490
+  _globals['_UNDRAINRESPONSE']._serialized_start=1492
+  _globals['_UNDRAINRESPONSE']._serialized_end=1525
+  _globals['_DISABLEREQUEST']._serialized_start=1527
+  _globals['_DISABLEREQUEST']._serialized_end=1556
+  _globals['_DISABLERESPONSE']._serialized_start=1558
+  _globals['_DISABLERESPONSE']._serialized_end=1590
+  _globals['_ENABLEREQUEST']._serialized_start=1592
+  _globals['_ENABLEREQUEST']._serialized_end=1620
+  _globals['_ENABLERESPONSE']._serialized_start=1622
+  _globals['_ENABLERESPONSE']._serialized_end=1653
+  _globals['_RELOADREQUEST']._serialized_start=1655
+  _globals['_RELOADREQUEST']._serialized_end=1670
+  _globals['_RELOADRESPONSE']._serialized_start=1672
+  _globals['_RELOADRESPONSE']._serialized_end=1721
+  _globals['_OPERATORSERVICE']._serialized_start=1724
+  _globals['_OPERATORSERVICE']._serialized_end=2695
 # @@protoc_insertion_point(module_scope)

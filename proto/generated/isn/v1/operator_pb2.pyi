@@ -1,4 +1,6 @@
 from isn.v1 import cabling_pb2 as _cabling_pb2
+from isn.v1 import diagnosis_pb2 as _diagnosis_pb2
+from isn.v1 import evidence_pb2 as _evidence_pb2
 from isn.v1 import flow_pb2 as _flow_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -27,10 +29,18 @@ class Agent(_message.Message):
     def __init__(self, name: _Optional[str] = ..., flows: _Optional[int] = ...) -> None: ...
 
 class ListFlowsRequest(_message.Message):
-    __slots__ = ("jobs",)
+    __slots__ = ("jobs", "hosts", "through", "states", "only_busy")
     JOBS_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
+    ONLY_BUSY_FIELD_NUMBER: _ClassVar[int]
     jobs: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, jobs: _Optional[_Iterable[str]] = ...) -> None: ...
+    hosts: _containers.RepeatedScalarFieldContainer[str]
+    through: _containers.RepeatedScalarFieldContainer[str]
+    states: _containers.RepeatedScalarFieldContainer[_flow_pb2.State]
+    only_busy: bool
+    def __init__(self, jobs: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., through: _Optional[_Iterable[str]] = ..., states: _Optional[_Iterable[_Union[_flow_pb2.State, str]]] = ..., only_busy: _Optional[bool] = ...) -> None: ...
 
 class ListFlowsResponse(_message.Message):
     __slots__ = ("flows",)
@@ -39,16 +49,20 @@ class ListFlowsResponse(_message.Message):
     def __init__(self, flows: _Optional[_Iterable[_Union[Flow, _Mapping]]] = ...) -> None: ...
 
 class Flow(_message.Message):
-    __slots__ = ("agent", "intent", "activity", "assignment")
+    __slots__ = ("agent", "intent", "activity", "assignment", "usage", "sent_bps")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     INTENT_FIELD_NUMBER: _ClassVar[int]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    SENT_BPS_FIELD_NUMBER: _ClassVar[int]
     agent: str
     intent: _flow_pb2.Intent
     activity: _flow_pb2.Activity
     assignment: _flow_pb2.Assignment
-    def __init__(self, agent: _Optional[str] = ..., intent: _Optional[_Union[_flow_pb2.Intent, _Mapping]] = ..., activity: _Optional[_Union[_flow_pb2.Activity, _Mapping]] = ..., assignment: _Optional[_Union[_flow_pb2.Assignment, _Mapping]] = ...) -> None: ...
+    usage: _evidence_pb2.Usage
+    sent_bps: float
+    def __init__(self, agent: _Optional[str] = ..., intent: _Optional[_Union[_flow_pb2.Intent, _Mapping]] = ..., activity: _Optional[_Union[_flow_pb2.Activity, _Mapping]] = ..., assignment: _Optional[_Union[_flow_pb2.Assignment, _Mapping]] = ..., usage: _Optional[_Union[_evidence_pb2.Usage, _Mapping]] = ..., sent_bps: _Optional[float] = ...) -> None: ...
 
 class ListSwitchesRequest(_message.Message):
     __slots__ = ()

@@ -4,13 +4,15 @@ import grpc
 import warnings
 
 from isn.v1 import cabling_pb2 as isn_dot_v1_dot_cabling__pb2
+from isn.v1 import diagnosis_pb2 as isn_dot_v1_dot_diagnosis__pb2
 from isn.v1 import operator_pb2 as isn_dot_v1_dot_operator__pb2
 
 
 
 class OperatorServiceStub:
     """The service that operators' tools use. A call that changes something returns once that is stored,
-    and fails with ABORTED if it cannot be. A standby answers all but Reload with UNAVAILABLE.
+    and fails with ABORTED if it cannot be. A standby answers all but GetStatus and Reload with
+    UNAVAILABLE.
     """
 
     def __init__(self, channel):
@@ -19,6 +21,16 @@ class OperatorServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.GetStatus = channel.unary_unary(
+                '/isn.v1.OperatorService/GetStatus',
+                request_serializer=isn_dot_v1_dot_diagnosis__pb2.GetStatusRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_diagnosis__pb2.GetStatusResponse.FromString,
+                _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/isn.v1.OperatorService/Explain',
+                request_serializer=isn_dot_v1_dot_diagnosis__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_diagnosis__pb2.ExplainResponse.FromString,
+                _registered_method=True)
         self.ListAgents = channel.unary_unary(
                 '/isn.v1.OperatorService/ListAgents',
                 request_serializer=isn_dot_v1_dot_operator__pb2.ListAgentsRequest.SerializeToString,
@@ -88,8 +100,22 @@ class OperatorServiceStub:
 
 class OperatorServiceServicer:
     """The service that operators' tools use. A call that changes something returns once that is stored,
-    and fails with ABORTED if it cannot be. A standby answers all but Reload with UNAVAILABLE.
+    and fails with ABORTED if it cannot be. A standby answers all but GetStatus and Reload with
+    UNAVAILABLE.
     """
+
+    def GetStatus(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Explain(self, request, context):
+        """Why a job is slow. Fails with NOT_FOUND if nothing is known of it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def ListAgents(self, request, context):
         """Missing associated documentation comment in .proto file."""
@@ -181,6 +207,16 @@ class OperatorServiceServicer:
 
 def add_OperatorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'GetStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStatus,
+                    request_deserializer=isn_dot_v1_dot_diagnosis__pb2.GetStatusRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_diagnosis__pb2.GetStatusResponse.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=isn_dot_v1_dot_diagnosis__pb2.ExplainRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_diagnosis__pb2.ExplainResponse.SerializeToString,
+            ),
             'ListAgents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAgents,
                     request_deserializer=isn_dot_v1_dot_operator__pb2.ListAgentsRequest.FromString,
@@ -256,8 +292,63 @@ def add_OperatorServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class OperatorService:
     """The service that operators' tools use. A call that changes something returns once that is stored,
-    and fails with ABORTED if it cannot be. A standby answers all but Reload with UNAVAILABLE.
+    and fails with ABORTED if it cannot be. A standby answers all but GetStatus and Reload with
+    UNAVAILABLE.
     """
+
+    @staticmethod
+    def GetStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/GetStatus',
+            isn_dot_v1_dot_diagnosis__pb2.GetStatusRequest.SerializeToString,
+            isn_dot_v1_dot_diagnosis__pb2.GetStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/Explain',
+            isn_dot_v1_dot_diagnosis__pb2.ExplainRequest.SerializeToString,
+            isn_dot_v1_dot_diagnosis__pb2.ExplainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def ListAgents(request,

@@ -1,0 +1,96 @@
+"""What flows and ranks have really done, as running totals for `isn explain`."""
+
+import threading
+import time
+from weakref import WeakValueDictionary
+
+from isn_agent.activity import BACKLOG_BYTES
+from isn_agent.protocol import Message
+from isn_agent.tcp import Progress
+
+#: A prompt is a message this short, which comes this long after our own last data. One that comes
+#: sooner is only a reply.
+_PROMPT_BYTES, _PROMPT_MS = 1024, 10
+
+
+class Meter:
+    """The totals of one flow, from the samples that its `Watch` gets."""
+
+    def __init__(self, now: float, first: Progress) -> None:
+        self._began = self._then = now
+        self._first = self._last = first
+        self._idle, self._heard_little = True, False
+        self._bursts = 0
+        self._busy = self._backlogged = self._receiver_limited = self._prompted = 0.0
+
+    def observe(self, now: float, sample: Progress, idle: bool) -> None:
+        last, seconds = self._last, now - self._then
+        self._bursts += self._idle and not idle
+        self._last, self._then, self._idle = sample, now, idle
+        if heard := sample.received_bytes - last.received_bytes:
+            self._heard_little = heard <= _PROMPT_BYTES
+        if busy_us := sample.busy_us - last.busy_us:
+            # A striped flow's connections are busy at once, and the kernel counts in ticks.
+            busy = min(busy_us / 1e6, seconds)
+            blocked = busy * (sample.receiver_limited_us - last.receiver_limited_us) / busy_us
+            self._busy += busy
+            self._receiver_limited += blocked
+            if sample.unsent_bytes >= BACKLOG_BYTES:
+                self._backlogged += busy - blocked
+        elif self._heard_little and sample.sent_ago_ms - sample.received_ago_ms >= _PROMPT_MS:
+            self._prompted += min(seconds, sample.received_ago_ms / 1e3)
+
+    def totals(self) -> Message:
+        """Return the fields of `Usage`."""
+        again = self._last.retransmitted_bytes - self._first.retransmitted_bytes
+        return {
+            "sent_bytes": max(self._last.sent_bytes - self._first.sent_bytes - again, 0),
+            "retransmitted_bytes": max(again, 0),
+            "observed_seconds": self._then - self._began,
+            "busy_seconds": self._busy,
+            "bursts": self._bursts,
+            "backlogged_seconds": self._backlogged,
+            "receiver_limited_seconds": self._receiver_limited,
+            "prompted_seconds": self._prompted,
+        }
+
+
+class RankClock:
+    """The time in which a rank has some operation under way, in any of its groups."""
+
+    def __init__(self, job: str, rank: int) -> None:
+        self._job, self._rank, self._lock = job, rank, threading.Lock()
+        self._began = self._entered = time.monotonic()
+        self._under_way, self._inside = 0, 0.0
+
+    def enter(self) -> None:
+        with self._lock:
+            if not self._under_way:
+                self._entered = time.monotonic()
+            self._under_way += 1
+
+    def leave(self) -> None:
+        with self._lock:
+            self._under_way -= 1
+            if not self._under_way:
+                self._inside += time.monotonic() - self._entered
+
+    def totals(self) -> Message:
+        """Return the fields of `RankTime`."""
+        with self._lock:
+            now = time.monotonic()
+            inside = self._inside + (now - self._entered if self._under_way else 0)
+        return {
+            "job": self._job,
+            "rank": self._rank,
+            "observed_seconds": now - self._began,
+            "communicating_seconds": inside,
+        }
+
+
+_clocks: "WeakValueDictionary[tuple[str, int], RankClock]" = WeakValueDictionary()
+
+
+def clock_of(job: str, rank: int) -> RankClock:
+    """Return the one clock that a rank's groups share."""
+    return _clocks.setdefault((job, rank), RankClock(job, rank))

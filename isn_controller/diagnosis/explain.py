@@ -1,0 +1,148 @@
+"""Why a job is slow: the findings in order, a verdict, and what could not be seen."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from isn.v1.diagnosis_pb2 import ExplainResponse, Finding
+from isn_controller.control.flows import STANDING
+from isn_controller.diagnosis import links, ranks
+from isn_controller.diagnosis.delays import Delays
+from isn_controller.diagnosis.failures import failures
+from isn_controller.diagnosis.scene import Scene
+from isn_controller.errors import counted, some, suggestion
+from isn_controller.orders import NotFoundError
+
+MAX_FINDINGS = 20
+#: What takes less of a job's time than this is a note, and not a cause.
+_LEAST_COST = 0.1
+#: The network is cleared only if this part of the job's flows is measured.
+_MOST = 0.9
+_HEADLINES = {
+    "failed_link": "A link is out of service",
+    "degraded_link": "A path is slower than it should be",
+    "bottleneck": "A full link holds the job back",
+    "ecmp": "Flows that are left to ECMP hold the job back",
+    "congestion": "The job's NICs report congestion",
+    "slow_rank": "The job waits for a slow rank",
+}
+
+
+def explain(scene: Scene) -> ExplainResponse:
+    timed, rows = ranks.timed_ranks(scene), scene.rows
+    if not rows and not any(window.has_ranks(scene.job) for window in scene.windows.values()):
+        jobs = list(dict.fromkeys(flow.intent.job for flow in scene.flows))
+        hint = suggestion(scene.job, jobs) or (f"; there are {some(jobs)}" if jobs else "")
+        raise NotFoundError(
+            f"no job {scene.job!r:.300} has flows now{hint}\nA job is seen while it runs under "
+            "`isn-agent run`, or with SynCCL and an agent, or after `isn submit`."
+        )
+    delays, counters = Delays(scene), _counters(scene)
+    measured = [row for row in rows if scene.measured[row]]
+    doubt = _doubt(scene, delays, measured, bool(timed))
+    found = [
+        *failures(scene, delays),
+        *links.degraded(scene, delays),
+        *links.bottlenecks(scene, delays),
+        *links.fallbacks(scene, delays),
+        *links.congestion(scene, counters, bool(doubt)),
+    ]
+    if slow := ranks.slow_by_clocks(timed) if len(timed) > 1 else ranks.slow_by_connections(scene):
+        found.append((slow, True))
+    causes, notes = list[Finding](), list[Finding]()
+    for finding, delays_it in found:
+        slight = finding.HasField("cost") and finding.cost < _LEAST_COST
+        (causes if delays_it and not slight else notes).append(finding)
+    causes.sort(key=lambda finding: -finding.cost)  # a failure stays before the crowding it causes
+
+    if causes:
+        verdict, summary = causes[0].kind, f"{_HEADLINES[causes[0].kind]}."
+    elif doubt:
+        verdict, summary = "unknown", f"Unknown: {doubt}."
+    else:
+        verdict, summary = (
+            "none",
+            f"The network is not the limit: {_why_not(scene, delays, timed)}.",
+        )
+    seconds = [*scene.column("seconds")[measured], *(each.seconds for each in timed.values())]
+    unseen = list(_unseen(scene, counters, len(timed) > 1))
+    if hidden := sum(len(each[MAX_FINDINGS:]) for each in (causes, notes)):
+        unseen.append(f"{counted(hidden, 'lesser finding')}, left out of this answer.")
+    return ExplainResponse(
+        job=scene.job,
+        verdict=verdict,
+        summary=summary,
+        causes=causes[:MAX_FINDINGS],
+        notes=notes[:MAX_FINDINGS],
+        unseen=unseen,
+        seconds=median(seconds or [0]),
+        flows=len(rows),
+        measured_flows=len(measured),
+        sent_bps=scene.column("sent_bps")[measured].sum(),
+    )
+
+
+def _counters(scene: Scene) -> dict[int, dict[str, float]]:
+    """Return the counters of each of the job's NICs, from any agent on its host."""
+    found: dict[int, dict[str, float]] = {
+        nic: {} for row in scene.rows for nic in scene.flows[row].intent.header[:2]
+    }
+    for agent, testimony in scene.windows.testimony.items():
+        for nic in found.keys() & testimony.nics:
+            found[nic] = found[nic] or scene.windows[agent].counters(scene.fabric.addresses[nic])
+    return found
+
+
+def _doubt(scene: Scene, delays: Delays, measured: list[int], timed: bool) -> str:
+    """Return why the network cannot be cleared, if it cannot."""
+    if not scene.rows:
+        return "the job sends nothing between hosts that is large enough to be followed"
+    if len(measured) < _MOST * len(scene.rows):
+        return f"{len(measured):,} of its {counted(len(scene.rows), 'flow')} can be measured"
+    if (delays.cost(delays.unexplained) or 0) >= _LEAST_COST:
+        if any(map(scene.has_moved, delays.unexplained)):
+            return "flows were slow, but are new or have just moved; ask again in a few seconds"
+        return (
+            "its flows wait for the network and are slower than its hosts' links, yet no link is "
+            "seen to be full. The limit may be the hosts' CPUs or TCP, or a rate that the job sets"
+        )
+    if scene.column("sent_bps")[measured].sum() < 8e3 * len(measured) and not delays.at_line_rate:
+        return "it has sent almost nothing; if its steps are long, look further back with --seconds"
+    return ""
+
+
+def _why_not(scene: Scene, delays: Delays, timed: dict[int, ranks.Timed]) -> str:
+    if delays.at_line_rate:
+        sending = scene.sending[delays.at_line_rate].max()
+        why = f"the job sends as fast as its hosts' own links allow, for {sending:.0%} of the time"
+    else:
+        why = f"no flow waits for it more than {scene.waiting[scene.rows].max():.0%} of the time"
+    if len(timed) > 1:
+        inside = median(each.communicating for each in timed.values())
+        why += f". Its ranks keep pace, and are in collectives for {inside:.0%} of the time"
+    return why
+
+
+def _unseen(scene: Scene, counters: dict[int, dict[str, float]], timed: bool) -> Iterator[str]:
+    missing = [scene.flows[row] for row in scene.rows if not scene.measured[row]]
+    if standing := sum(flow.agent.startswith(STANDING) for flow in missing):
+        yield f"What {counted(standing, 'standing flow')} sent: no agent measures those."
+    if rest := len(missing) - standing:
+        yield f"What {counted(rest, 'flow')} sent: too new, not TCP, or the agent has not said."
+    if hashed := sum(not scene.placed[row] for row in scene.rows):
+        yield f"The paths of {counted(hashed, 'flow')}, which ISN does not hold to one."
+    if not timed:
+        yield "Ranks' time in collectives, which SynCCL reports. Without it a slow one may hide."
+    if uncounted := int((scene.used & ~scene.counted).sum()):
+        yield (
+            f"Unmanaged traffic on {uncounted:,} of the job's links: their switches are not "
+            "programmed, or not connected."
+        )
+    for words, prefixes in (
+        ("Pause", "pauses"),
+        ("ECN and congestion-notification", ("ecn", "noti")),
+    ):
+        lacking = [n for n, has in counters.items() if not any(c.startswith(prefixes) for c in has)]
+        if lacking:
+            names = some([scene.fabric.nic_names[nic] for nic in sorted(lacking)], 3)
+            yield f"{words} counters: none came from {names}."
+    yield "Switches' queues and drops, and anything inside a host."

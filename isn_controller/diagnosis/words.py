@@ -1,0 +1,44 @@
+"""What both `isn status` and `isn explain` say."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from isn_controller.control.links.health import Cause
+from isn_controller.control.network import Network
+from isn_controller.fabric.units import format_rate
+
+_OUT = {
+    Cause.DOWN: "is down",
+    Cause.SILENT: "carries nothing, though its ports are up",
+    Cause.LOSSY: "loses packets, and is out of service",
+    Cause.UNUSED: "is not used by the routers, so is probably down",
+    Cause.DRAINED: "is drained",
+    Cause.HELD: "has just returned, and is still held out of service",
+}
+
+
+class Trouble(NamedTuple):
+    link: int
+    text: str
+    advice: str
+    miswired: bool = False
+
+
+def link_troubles(network: Network) -> Iterator[Trouble]:
+    """Yield the miswired ports, and then the links that are out of service."""
+    names, out = network.fabric.port_names, network.health.out
+    for link, found in sorted(network.cabling.miswired.items()):
+        text = f"{names[link]} is cabled to {found}, but the topology says {names[link ^ 1]}"
+        yield Trouble(link, text, "Move the cable, or correct the file and `isn reload`.", True)
+    for cable, link_ in enumerate(network.fabric.topology.links):
+        if cause := out.get(cable):
+            drained = cause is Cause.DRAINED
+            advice = "`isn undrain` returns it." if drained else "Check its cable and both ports."
+            yield Trouble(2 * cable, f"link {link_.a} - {link_.b} {_OUT[cause]}", advice)
+        elif link_.down:
+            text = f"link {link_.a} - {link_.b} is marked down in the topology"
+            yield Trouble(2 * cable, text, "Once it is mended, correct the file and `isn reload`.")
+
+
+def rate(bps: float) -> str:
+    return format_rate(float(f"{bps:.3g}"))

@@ -1,0 +1,67 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Evidence(_message.Message):
+    __slots__ = ("flows", "ranks", "nics")
+    FLOWS_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    NICS_FIELD_NUMBER: _ClassVar[int]
+    flows: _containers.RepeatedCompositeFieldContainer[Usage]
+    ranks: _containers.RepeatedCompositeFieldContainer[RankTime]
+    nics: _containers.RepeatedCompositeFieldContainer[NicCounters]
+    def __init__(self, flows: _Optional[_Iterable[_Union[Usage, _Mapping]]] = ..., ranks: _Optional[_Iterable[_Union[RankTime, _Mapping]]] = ..., nics: _Optional[_Iterable[_Union[NicCounters, _Mapping]]] = ...) -> None: ...
+
+class Usage(_message.Message):
+    __slots__ = ("id", "sent_bytes", "retransmitted_bytes", "observed_seconds", "busy_seconds", "bursts", "backlogged_seconds", "receiver_limited_seconds", "prompted_seconds")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SENT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RETRANSMITTED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    OBSERVED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BURSTS_FIELD_NUMBER: _ClassVar[int]
+    BACKLOGGED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RECEIVER_LIMITED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    PROMPTED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    sent_bytes: int
+    retransmitted_bytes: int
+    observed_seconds: float
+    busy_seconds: float
+    bursts: int
+    backlogged_seconds: float
+    receiver_limited_seconds: float
+    prompted_seconds: float
+    def __init__(self, id: _Optional[str] = ..., sent_bytes: _Optional[int] = ..., retransmitted_bytes: _Optional[int] = ..., observed_seconds: _Optional[float] = ..., busy_seconds: _Optional[float] = ..., bursts: _Optional[int] = ..., backlogged_seconds: _Optional[float] = ..., receiver_limited_seconds: _Optional[float] = ..., prompted_seconds: _Optional[float] = ...) -> None: ...
+
+class RankTime(_message.Message):
+    __slots__ = ("job", "rank", "observed_seconds", "communicating_seconds")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    OBSERVED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    COMMUNICATING_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    rank: int
+    observed_seconds: float
+    communicating_seconds: float
+    def __init__(self, job: _Optional[str] = ..., rank: _Optional[int] = ..., observed_seconds: _Optional[float] = ..., communicating_seconds: _Optional[float] = ...) -> None: ...
+
+class NicCounters(_message.Message):
+    __slots__ = ("ip", "pauses_received", "pauses_sent", "ecn_marked", "notifications_received", "notifications_sent")
+    IP_FIELD_NUMBER: _ClassVar[int]
+    PAUSES_RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    PAUSES_SENT_FIELD_NUMBER: _ClassVar[int]
+    ECN_MARKED_FIELD_NUMBER: _ClassVar[int]
+    NOTIFICATIONS_RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    NOTIFICATIONS_SENT_FIELD_NUMBER: _ClassVar[int]
+    ip: str
+    pauses_received: int
+    pauses_sent: int
+    ecn_marked: int
+    notifications_received: int
+    notifications_sent: int
+    def __init__(self, ip: _Optional[str] = ..., pauses_received: _Optional[int] = ..., pauses_sent: _Optional[int] = ..., ecn_marked: _Optional[int] = ..., notifications_received: _Optional[int] = ..., notifications_sent: _Optional[int] = ...) -> None: ...

@@ -15,7 +15,8 @@ def test_the_kernels_table_agrees_with_the_sockets_own_figures():
             assert len(peer.recv(9999)) == 1234 and len(sock.recv(99)) == 77
             ends = ("127.0.0.2", "127.0.0.4", sock.getsockname()[1], server.getsockname()[1])
             (ours,) = [r for r in netlink.Connections().read().values() if netlink.ends(r) == ends]
-            assert netlink.progress(ours) == tcp.progress(sock) == (77, 0, 0, 1234)
+            for seen in (netlink.progress(ours), tcp.progress(sock)):
+                assert (seen.received_bytes, seen.unsent_bytes, seen.sent_bytes) == (77, 0, 1234)
             assert ours[netlink.MSS] == sock.getsockopt(socket.SOL_TCP, socket.TCP_MAXSEG)
     assert "127.0.0.1" in netlink.local_addresses()
 

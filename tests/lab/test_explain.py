@@ -36,9 +36,9 @@ def start_job(lab, stack, backend, delay_file):
 def lab(leaf_spine, tmp_path_factory):
     leaf_spine.delay_file = tmp_path_factory.mktemp("explain") / "delay"
     with ExitStack() as stack:
-        for backend in HOSTS:
+        for backend, flows in (("gloo", 3), ("synccl", 7)):  # traffic would slow PyTorch's start
             start_job(leaf_spine, stack, backend, leaf_spine.delay_file)
-        eventually(lambda: len(leaf_spine.flows()) == 7, 120)
+            eventually(lambda flows=flows: len(leaf_spine.flows()) == flows, 120)
         yield leaf_spine
     eventually(lambda: not leaf_spine.flows() and leaf_spine.pins() == 0)
 

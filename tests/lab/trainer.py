@@ -22,7 +22,7 @@ else:
     import torch
     import torch.distributed as dist
 
-    dist.init_process_group(backend, f"tcp://{root}", rank=rank, world_size=size)
+    dist.init_process_group(backend, f"file://{delay_file}.store", rank=rank, world_size=size)
     all_reduce, gradients = dist.all_reduce, torch.zeros(ELEMENTS)
 
 sys.stderr = None  # the other ranks are killed too

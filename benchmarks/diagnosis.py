@@ -61,10 +61,10 @@ async def agent(
 
 
 async def timed(address: str, runs: int, *arguments: str) -> tuple[list[float], str]:
-    seconds, command = [], [BIN / "isn", *arguments, "--controller", address]
+    seconds, command = list[float](), [str(BIN / "isn"), *arguments, "--controller", address]
     for _ in range(runs):
         began = time.monotonic()
-        text = await asyncio.to_thread(subprocess.check_output, command, text=True)
+        text = await asyncio.to_thread(lambda: subprocess.check_output(command, text=True))
         seconds.append(time.monotonic() - began)
     print(f"       isn {' '.join(arguments)}: {min(seconds):.2f} to {max(seconds):.2f} s")
     return seconds, text

@@ -116,6 +116,8 @@ def _why_not(scene: Scene, delays: Delays, timed: dict[int, ranks.Timed]) -> str
         why = f"the job sends as fast as its hosts' own links allow, for {sending:.0%} of the time"
     else:
         why = f"no flow waits for it more than {scene.waiting[scene.rows].max():.0%} of the time"
+    if (unread := scene.column("receiver_limited")[scene.rows].max()) >= _LEAST_COST:
+        why += f". Data waits for receivers to read it for up to {unread:.0%} of the time"
     if len(timed) > 1:
         inside = median(each.communicating for each in timed.values())
         why += f". Its ranks keep pace, and are in collectives for {inside:.0%} of the time"

@@ -21,14 +21,14 @@ class Address(NamedTuple):
             raise InputError(f"{text!r} is not an address; write it like 127.0.0.1:6653")
         return cls(host.strip("[]") or "127.0.0.1", int(port))
 
-    def listen(self, flag: str, may_be_remote: bool) -> socket.socket:
+    def listen(self, flag: str, may_be_remote: bool, risk: str = "steer") -> socket.socket:
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         try:
             found = socket.getaddrinfo(self.host, self.port, family)
             if not may_be_remote and not all(ip_address(at[4][0]).is_loopback for at in found):
                 raise InputError(
-                    f"{flag} {self} reaches beyond this machine, where anyone could then steer the "
-                    "fabric; give --tls FOLDER, or --insecure if that network is trusted"
+                    f"{flag} {self} reaches beyond this machine, where anyone could then {risk} "
+                    "the fabric; give --tls FOLDER, or --insecure if that network is trusted"
                 )
             return socket.create_server(self, family=family, backlog=1024)
         except (OSError, UnicodeError) as error:

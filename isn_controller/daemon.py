@@ -6,6 +6,7 @@ import logging
 import signal
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -33,6 +34,8 @@ class Edges(NamedTuple):
     switch_listener: socket.socket
     tls: Credentials | None
     switch_timeout: float
+    http_listener: socket.socket | None = None
+    http_tls: Credentials | None = None
 
 
 def run(seat: Seat, edges: Edges) -> None:
@@ -47,7 +50,11 @@ def run(seat: Seat, edges: Edges) -> None:
 
 async def _serve(seat: Seat, edges: Edges) -> None:
     loop, api = asyncio.get_running_loop(), ApiServer(seat, edges.listen, edges.tls)
-    switches = OpenFlowServer(seat, edges.switch_timeout)
+    switches, web = OpenFlowServer(seat, edges.switch_timeout), None
+    if edges.http_listener:
+        from isn_controller.web.server import WebServer  # takes a third of a second to load
+
+        await (web := WebServer(seat, edges.http_listener, edges.http_tls)).start()
     stop, hung_up, stepped = asyncio.Event(), asyncio.Event(), asyncio.Event()
     for number, event in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, hung_up)):
         loop.add_signal_handler(number, event.set)
@@ -68,7 +75,10 @@ async def _serve(seat: Seat, edges: Edges) -> None:
     everywhere = api.address.host in ("0.0.0.0", "::")
     known_as = api.address._replace(host=socket.gethostname()) if everywhere else api.address
     duties = [seat.follow_election(str(known_as)), listen(), _reload(seat, hung_up)]
-    duties += [_decide(seat, switches, api.agents, stepped), _publish(seat, api.agents, stepped)]
+    duties.append(
+        _decide(seat, switches, api.agents, stepped, web.metrics.stepped if web else None)
+    )
+    duties.append(_publish(seat, api.agents, stepped))
     tasks = list(map(asyncio.create_task, duties))
     try:
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -78,10 +88,16 @@ async def _serve(seat: Seat, edges: Edges) -> None:
             task.cancel()
         await api.stop()
         await seat.keeper.close()
+        if web:
+            await web.stop()
 
 
 async def _decide(
-    seat: Seat, switches: OpenFlowServer, agents: AgentService, stepped: asyncio.Event
+    seat: Seat,
+    switches: OpenFlowServer,
+    agents: AgentService,
+    stepped: asyncio.Event,
+    timed: Callable[[float, bool], None] | None,
 ) -> None:
     loop = asyncio.get_running_loop()
     began = loop.time()
@@ -104,6 +120,8 @@ async def _decide(
         agents.take(controller, changes)
         seat.note(controller, changes)
         stepped.set()
+        if timed:
+            timed(loop.time() - began, changes.replanned)
         if controller.has_work:
             seat.wake()
         # After a long plan, gather events for as long again: one more then serves them all.

@@ -3,6 +3,7 @@
 An order is checked, then stored, and only then put in force and acknowledged.
 """
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,10 @@ from isn_controller.errors import InputError, some, suggestion
 from isn_controller.seat import Seat
 from isn_controller.store.interface import StoreError
 
+log = logging.getLogger(__name__)
+
 MAX_DISABLED_JOBS = 10_000
+_EVERY_JOB = "all jobs"
 
 
 class NotFoundError(InputError):
@@ -69,6 +73,7 @@ class Orders:
         name, _ = self._seat.fabric.fabric_links_at(target)
         controller.network.check_drain(name)
         await self._commit({records.DRAINED: sorted({*self.drained, name})})
+        log.info("an operator has drained %s", name)
         records.obey(controller, self._seat.orders)
         return name
 
@@ -79,6 +84,7 @@ class Orders:
             raise NotFoundError(f"{target!r:.300} is not drained{_hint(target, drained, 'are')}")
         drained.remove(name := target if target in alike else alike[0])
         await self._commit({records.DRAINED: drained or None})
+        log.info("an operator has undrained %s", name)
         records.obey(controller, self._seat.orders)
         return name
 
@@ -88,6 +94,8 @@ class Orders:
         controller = seat.leading()
         if len(jobs) > MAX_DISABLED_JOBS and job != ALL_JOBS:
             raise InputError(f"{MAX_DISABLED_JOBS:,} jobs are disabled, which is the limit")
+        if job not in self.disabled:
+            log.warning("an operator has disabled %s", job or _EVERY_JOB)
         seat.orders[records.DISABLED] = jobs
         records.obey(controller, seat.orders)
         seat.wake()
@@ -111,6 +119,7 @@ class Orders:
             raise NotFoundError(f"job {job!r:.300} is not disabled{_hint(job, jobs, 'are')}")
         rest = [other for other in jobs if job not in (ALL_JOBS, other)]
         await self._commit({records.DISABLED: rest or None})
+        log.info("an operator has enabled %s", job or _EVERY_JOB)
         records.obey(controller, self._seat.orders)
 
     def _standing(self, job: str, owner: str) -> list[object]:

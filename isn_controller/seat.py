@@ -21,6 +21,8 @@ from isn_controller.store.keeper import Keeper
 
 log = logging.getLogger(__name__)
 
+_MOST_JOBS_LOGGED = 20
+
 
 class StandbyError(Exception):
     """The request is one for the leader."""
@@ -40,12 +42,14 @@ class Seat:
         self.on_change: list[Callable[[], None]] = []
         self.woken, self.seated = asyncio.Event(), asyncio.Event()
         self.wake = self.woken.set
-        self._source, self._leader = source, ""
+        #: The address of another controller that leads, if one does.
+        self.leader = ""
+        self._source, self._jobs = source, set[str]()
         self._take_fabric(fabric)
 
     def leading(self) -> Controller:
         if not self.controller:
-            leader = f"the leader is at {self._leader}" if self._leader else "none leads yet"
+            leader = f"the leader is at {self.leader}" if self.leader else "none leads yet"
             raise StandbyError(f"this controller is a standby; {leader}")
         return self.controller
 
@@ -58,7 +62,7 @@ class Seat:
 
         self.keeper.store.campaign(address, report)
         while not isinstance(role := await roles.get(), InputError):
-            self.generation, self._leader = role.generation, "" if role.leads else role.leader
+            self.generation, self.leader = role.generation, "" if role.leads else role.leader
             self._install(None)
             if role.leads:
                 await self._lead(role.generation)
@@ -75,11 +79,13 @@ class Seat:
             self._install(None)
 
     def note(self, controller: Controller, changes: Changes) -> None:
-        """Have what a step has changed stored."""
+        """Have what a step has changed stored, and log the jobs that came or went."""
         unsaved, controller.flows.unsaved = controller.flows.unsaved, set()
         self.keeper.note(records.of_agents(controller, unsaved))
         if changes.links_changed:
             self.keeper.note(records.of_links(controller))
+        if changes.replanned:
+            self._log_jobs({flow.intent.job for flow in controller.flows})
 
     async def reload(self) -> list[str]:
         """Read the topology again, and return notes. On InputError the old one stays in force."""
@@ -100,6 +106,18 @@ class Seat:
             self._install(new)
             log.info("reloaded %s", self._source)
             return notes
+
+    def _log_jobs(self, jobs: set[str]) -> None:
+        began, ended, self._jobs = sorted(jobs - self._jobs), sorted(self._jobs - jobs), jobs
+        if len(began) + len(ended) > _MOST_JOBS_LOGGED:
+            log.info(
+                "%d jobs have their first flows, and %d have none left", len(began), len(ended)
+            )
+            return
+        for job in began:
+            log.info("job %s has its first flows", job)
+        for job in ended:
+            log.info("job %s has no flows left", job)
 
     def _read_fabric(self) -> Fabric:
         fabric = Fabric(load_topology(self._source))

@@ -213,6 +213,12 @@ def up(
     frr: Annotated[
         bool, typer.Option("--frr", help="Run FRR in the routers, to try exported routes.")
     ] = False,
+    http_port: Annotated[
+        int,
+        typer.Option(
+            min=0, max=65535, show_default="any", help="For the controller's page, on loopback."
+        ),
+    ] = 0,
 ) -> None:
     """Start a lab with a controller and agents, print `ready`, and run until interrupted."""
     from isn_lab import live
@@ -227,8 +233,13 @@ def up(
     err.print(f"starting {fabric.name}; logs go to {folder}", soft_wrap=True)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+
+    def ready(page: str) -> None:
+        err.print(f"the controller's page is at {page}", soft_wrap=True)
+        print("ready", flush=True)
+
     try:
-        live.up(fabric, links, seed, strategy, frr, folder, lambda: print("ready", flush=True))
+        live.up(fabric, links, seed, strategy, frr, folder, http_port, ready)
     except KeyboardInterrupt:
         err.print("stopped")
 

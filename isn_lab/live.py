@@ -35,10 +35,17 @@ def up(
     strategy: str | None,
     frr: bool,
     folder: Path,
-    ready: Callable[[], None],
+    http_port: int,
+    ready: Callable[[str], None],
 ) -> None:
-    """Run a lab until interrupted. `folder` holds its logs and, while it runs, its state."""
+    """Run a lab until interrupted. `folder` holds its logs and, while it runs, its state.
+
+    `ready` is given the address of the controller's page.
+    """
+    from isn_controller.addresses import Address
+    from isn_lab.testbed.relay import relay
     from isn_lab.testbed.sandbox import sandboxed
+    from isn_lab.testbed.services import HTTP_PORT
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -50,13 +57,16 @@ def up(
     folder = folder.resolve()
     if folder.is_relative_to("/run"):
         raise InputError("the lab has a /run of its own; give a --dir elsewhere")
+    listener = Address("127.0.0.1", http_port).listen("--http-port", may_be_remote=False)
+    page = f"http://{Address(*listener.getsockname())}/"
     with sandboxed(
         _host, topology, links, seed, strategy, frr, folder, leftover=folder / STATE_FILE
     ) as events:
         for state in events:
-            state["started"] = _started(state["pid"])
+            state |= {"started": _started(state["pid"]), "page": page}
+            relay(listener, state["pid"], HTTP_PORT)
             (folder / STATE_FILE).write_text(json.dumps(state, indent=1))
-            ready()
+            ready(page)
 
 
 def _host(
@@ -70,7 +80,7 @@ def _host(
 
     network = Network(Fabric(topology), links)
     services = Services(network, strategy, folder)
-    services.start(seed)
+    services.start(seed, http=True)
     if frr and isinstance(network.switches, Routers):
         network.switches.start_frr()
     nodes = {

@@ -1,8 +1,9 @@
 """`isn controller`."""
 
-import logging
 import os
 import signal
+import socket
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
@@ -20,13 +21,26 @@ from isn_controller.defaults import (
 from isn_controller.errors import InputError
 
 if TYPE_CHECKING:
+    from isn_agent.tls import Credentials
     from isn_controller.store.interface import Store
+
+
+class LogFormat(str, Enum):
+    TEXT = "text"
+    JSON = "json"
 
 
 def controller(
     topology: TopologyOption,
     listen: Annotated[str, typer.Option(help="Where agents connect.")] = DEFAULT_CONTROLLER,
     openflow: Annotated[str, typer.Option(help="Where switches connect.")] = "127.0.0.1:6653",
+    http: Annotated[
+        str | None,
+        typer.Option(
+            metavar="[http://]H:P",
+            help="Serve a live page, metrics and health checks. http:// is plain despite --tls.",
+        ),
+    ] = None,
     state: Annotated[
         str | None,
         typer.Option(
@@ -59,10 +73,13 @@ def controller(
         bool, typer.Option("--standard-groups", help="Use select groups on Open vSwitch too.")
     ] = False,
     strategy: StrategyOption = None,
+    log_format: Annotated[
+        LogFormat, typer.Option(case_sensitive=False, help="json: one object a line.")
+    ] = LogFormat.TEXT,
 ) -> None:
     """Run the daemon: program the switches, and plan the flows that agents report."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # a reload waits for the start
-    from isn_controller import daemon
+    from isn_controller import daemon, logs
     from isn_controller.addresses import Address
     from isn_controller.api.client import read_credentials
     from isn_controller.control.controller import Settings
@@ -85,16 +102,28 @@ def controller(
     may_be_remote = bool(credentials or insecure)
     api_address.listen("--listen", may_be_remote).close()  # fails now, not after compiling
     switch_listener = switch_address.listen("--openflow", may_be_remote)
+    web = _listen_for_http(http, credentials, insecure) if http else (None, None)
     if not state:
         passing = observe or not api_address.port
         state = MEMORY if passing else _default_state(fabric.topology.name, api_address.port)
     store = _open_store(state, etcd_tls)
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("isn_controller").setLevel(logging.INFO)
+    logs.configure(log_format is LogFormat.JSON)
     settings = Settings(headroom, lease, hash_seed, standard_groups, strategy, observe, reconcile)
-    edges = daemon.Edges(api_address, switch_listener, credentials, switch_timeout)
+    edges = daemon.Edges(api_address, switch_listener, credentials, switch_timeout, *web)
     daemon.run(Seat(topology, fabric, settings, store), edges)
+
+
+def _listen_for_http(
+    text: str, tls: "Credentials | None", insecure: bool
+) -> "tuple[socket.socket, Credentials | None]":
+    from isn_controller.addresses import Address
+
+    scheme, _, place = text.rstrip("/").rpartition("://")
+    if scheme not in ("", "http") and not (scheme == "https" and tls):
+        raise InputError(f"--http {text!r:.200} must be like 127.0.0.1:9180; https takes --tls")
+    tls = None if scheme == "http" else tls
+    return Address.parse(place).listen("--http", bool(tls or insecure), "watch"), tls
 
 
 def _default_state(topology: str, port: int) -> str:

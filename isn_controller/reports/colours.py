@@ -1,5 +1,9 @@
 """How a link's load looks."""
 
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
 import numpy as np
 
 #: Grey when idle, deep blue when full, and red where more is offered than the link can carry.
@@ -15,11 +19,34 @@ _COLOURS = np.array(
         (180, 20, 30),
     ]
 )
+FAILED, RESTING, MISWIRED = "#d1202f", "#e59a00", "#a626c4"
+_UNCOUNTED = "#e9e2d0"
+
+
+class Fault(NamedTuple):
+    """What is wrong with a link. It is shown in place of the load."""
+
+    text: str
+    colour: str
+
+
+#: As the topology says, and so no news.
+DOWN = Fault("down", "#1c2430")
 
 
 def load_colour(load: float) -> str:
+    """A load is NaN where nothing measures it."""
+    return _UNCOUNTED if math.isnan(load) else _colour(round(float(load), 2))
+
+
+@lru_cache(1024)
+def _colour(load: float) -> str:
     return "#" + "".join(f"{round(np.interp(load, _STOPS, part)):02x}" for part in _COLOURS.T)
 
 
+def describe_load(load: float) -> str:
+    return "no counters" if math.isnan(load) else f"{load:.0%}"
+
+
 def load_width(load: float) -> float:
-    return round(0.8 + 2.4 * min(load, 1.0), 2)
+    return 1.6 if math.isnan(load) else round(0.8 + 2.4 * min(load, 1.0), 2)

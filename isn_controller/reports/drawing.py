@@ -1,18 +1,20 @@
 """Laying a fabric out in rows, with each direction of each link styled by its load."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from isn_controller.allocator.graph import FloatArray
+from isn_controller.allocator.graph import FloatArray, IntArray
 from isn_controller.fabric.fabric import Fabric
-from isn_controller.reports.colours import load_colour, load_width
+from isn_controller.reports.colours import DOWN, Fault, describe_load, load_colour, load_width
 from isn_controller.reports.heatmap import Caption, Cell, heat_map
 
 _WIDTH, _ROW, _MARGIN, _CHARACTER = 520, 115, 16, 6.4
 #: Past this many, lines run together and a heat map shows more.
 _MOST_CABLES = 100
+_FAULT_WIDTH = 2.0
 
 
 class Box(NamedTuple):
@@ -32,6 +34,7 @@ class Line(NamedTuple):
     width: float
     down: bool
     label: str
+    shape: int
 
 
 class Drawing(NamedTuple):
@@ -41,14 +44,20 @@ class Drawing(NamedTuple):
     lines: list[Line]
     cells: list[Cell]
     captions: list[Caption]
+    #: By link: the `shape` of the line or cell that stands for it.
+    shapes: IntArray
 
 
-def draw(fabric: Fabric, load: FloatArray) -> Drawing:
+def draw(
+    fabric: Fabric, load: FloatArray, faults: Mapping[int, Fault] | None = None, width: int = _WIDTH
+) -> Drawing:
     """Return the picture of a fabric. `load` is by link, as a fraction of its rate."""
+    down = np.flatnonzero(fabric.graph.capacity_bps == 0).tolist()
+    faults = {**dict.fromkeys(down, DOWN), **(faults or {})}
     if len(fabric.topology.links) > _MOST_CABLES:
-        cells, captions, height = heat_map(fabric, load, _WIDTH)
-        return Drawing(_WIDTH, height, [], [], cells, captions)
-    boxes, height = _place(fabric)
+        cells, captions, shapes, height = heat_map(fabric, load, faults, width)
+        return Drawing(width, height, [], [], cells, captions, shapes)
+    boxes, height = _place(fabric, width)
     between: dict[frozenset[str], list[int]] = defaultdict(list)
     for link, port in enumerate(fabric.ports):
         between[frozenset((port.node, fabric.ports[link ^ 1].node))].append(link)
@@ -59,18 +68,19 @@ def draw(fabric: Fabric, load: FloatArray) -> Drawing:
             a, b = boxes[src.node], boxes[dst.node]
             slant = np.hypot(a.x - b.x, a.y - b.y) / max(abs(a.y - b.y), _ROW / 2)
             shift = (place - (len(links) - 1) / 2) * min(4.4 * slant, 30 / len(links))
-            down = not fabric.graph.capacity_bps[link]
-            label = f"{src} → {dst}: " + ("down" if down else f"{load[link]:.0%}")
+            fault = faults.get(link)
+            text, colour = fault or (describe_load(load[link]), load_colour(load[link]))
+            thick = _FAULT_WIDTH if fault and fault is not DOWN else load_width(load[link])
             ends = (round(float(v), 1) for v in (a.x + shift, a.y, b.x + shift, b.y))
             x1, y1, x2, y2 = ends
-            lines.append(
-                Line(x1, y1, x2, y2, load_colour(load[link]), load_width(load[link]), down, label)
-            )
-    lines.sort(key=lambda line: line.width)
-    return Drawing(_WIDTH, height, list(boxes.values()), lines, [], [])
+            label = f"{src} → {dst}: {text}"
+            lines.append(Line(x1, y1, x2, y2, colour, thick, bool(fault), label, link))
+    lines.sort(key=lambda line: (line.down, line.width))
+    shapes = np.arange(len(fabric.ports), dtype=np.int32)
+    return Drawing(width, height, list(boxes.values()), lines, [], [], shapes)
 
 
-def _place(fabric: Fabric) -> tuple[dict[str, Box], int]:
+def _place(fabric: Fabric, full_width: int) -> tuple[dict[str, Box], int]:
     graph, topology = fabric.graph, fabric.topology
     rows: dict[int, list[str]] = defaultdict(list)
     for switch in np.lexsort(graph.pod).tolist():
@@ -85,7 +95,7 @@ def _place(fabric: Fabric) -> tuple[dict[str, Box], int]:
     height = round((graph.tiers - 0.4) * _ROW) + 2 * _MARGIN + 8
     boxes = {}
     for tier, names in rows.items():
-        pitch = _WIDTH / max(len(names), 1)
+        pitch = full_width / max(len(names), 1)
         y = height - _MARGIN - (tier - 0.4) * _ROW * (tier > 0)
         for i, name in enumerate(names):
             width = min(pitch * 0.9, len(name) * _CHARACTER + 16)

@@ -9,17 +9,22 @@ from isn_controller.errors import InputError
 from isn_controller.reports.colours import load_colour, load_width
 
 
-def write_page(path: Path, package: str, template: str, **values: Any) -> None:
-    """Render a template from a package's `templates` folder, which may extend the shared ones."""
-    environment = Environment(
+def environment(package: str) -> Environment:
+    """Return the templates in a package's `templates` folder, which may extend the shared ones."""
+    templates = Environment(
         loader=ChoiceLoader([PackageLoader(package), PackageLoader("isn_controller.reports")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(load_colour=load_colour, load_width=load_width)
+    templates.globals.update(load_colour=load_colour, load_width=load_width)
+    return templates
+
+
+def write_page(path: Path, package: str, template: str, **values: Any) -> None:
+    html = environment(package).get_template(template).render(values)
     try:
-        path.write_text(environment.get_template(template).render(values), encoding="utf-8")
+        path.write_text(html, encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None

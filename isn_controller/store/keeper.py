@@ -21,13 +21,13 @@ class Keeper:
         self.store, self._thread = store, ThreadPoolExecutor(1, "store")
         self.unwritten: dict[str, Any] = {}
         self._writing: asyncio.Task[None] | None = None
-        self._lagging = False
+        self._lagging = self.failing = False
 
     async def load(self) -> dict[str, Any]:
         """Begin a term. What the last one left unwritten is out of date."""
         if self._writing:
             self._writing.cancel()
-        self._writing, self._lagging = None, False
+        self._writing, self._lagging, self.failing = None, False, False
         stored = await self._call(self.store.load)
         self.unwritten = {}
         return stored
@@ -60,19 +60,18 @@ class Keeper:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
 
     async def _write(self) -> None:
-        failing = False
         while records := dict(self.unwritten):
             try:
                 await self._call(self.store.write, records, False)
             except StoreError as error:
-                if not failing:
+                if not self.failing:
                     log.error("%s; a restart now could move flows", error)
-                failing = True
+                self.failing = True
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             for key, record in records.items():
                 if self.unwritten.get(key) is record:
                     self.unwritten.pop(key, None)
-        if failing:
+        if self.failing:
             log.info("%s takes writes again", self.store.name)
-        self._writing, self._lagging = None, False
+        self._writing, self._lagging, self.failing = None, False, False

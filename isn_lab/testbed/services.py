@@ -18,6 +18,8 @@ from isn_lab.testbed.openvswitch import OPENFLOW_PORT
 from isn_lab.testbed.sandbox import RUN_DIR
 
 TOPOLOGY_FILE, STATE_FILE = RUN_DIR / "topology.yaml", RUN_DIR / "state.db"
+#: On the loopback beside the bridges.
+HTTP_PORT = 9180
 _START_SECONDS = 300
 
 
@@ -48,7 +50,7 @@ class Services:
             "ISN_FRAME_OVERHEAD": str(FRAME_OVERHEAD_BYTES),
         }
 
-    def start(self, seed: int) -> None:
+    def start(self, seed: int, http: bool = False) -> None:
         """Start the daemon, in place of any earlier one, and wait until everything is connected."""
         if old := self._processes.pop("controller", None):
             old.terminate()
@@ -58,6 +60,7 @@ class Services:
         options = [f"--topology={TOPOLOGY_FILE}", f"--listen={self.address}", f"--hash-seed={seed}"]
         options += [f"--openflow=127.0.0.1:{OPENFLOW_PORT}", *self._strategy]
         options += ["--insecure", f"--state={STATE_FILE}"]
+        options += [f"--http=127.0.0.1:{HTTP_PORT}"] * http
         self._spawn(
             "controller", [sys.executable, "-m", "isn_controller", "controller", *options], {}
         )

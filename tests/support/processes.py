@@ -69,7 +69,7 @@ def free_port():
 
 @contextmanager
 def daemon(topology, *arguments, port=0, openflow=0, within=()):
-    """Run a controller on loopback. The process gains `address`, `openflow` and `said()`."""
+    """Run a controller on loopback. It gains `address`, `openflow`, `said()` and perhaps `url`."""
     listen = ["--listen", f"127.0.0.1:{port}", "--openflow", f"127.0.0.1:{openflow}"]
     command = [*within, BIN / "isn", "controller", "--topology", topology, *listen, *arguments]
     with tempfile.NamedTemporaryFile() as log, started(*command, stderr=log) as process:
@@ -77,9 +77,11 @@ def daemon(topology, *arguments, port=0, openflow=0, within=()):
 
         def ready():
             assert process.poll() is None, process.said()
-            return re.search(r"gRPC on (\S+), OpenFlow on (\S+)\n", process.said())
+            return re.search(r"gRPC on (\S+), OpenFlow on ([\d.:]+)[\n\"]", process.said())
 
         process.address, process.openflow = eventually(ready, 120).groups()
+        if found := re.search(r"metrics are at (\S+/)", process.said()):
+            process.url = found[1]
         yield process
         assert "Traceback" not in process.said(), process.said()
 

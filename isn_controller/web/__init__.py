@@ -1,0 +1,1 @@
+"""`--http`: a read-only page, metrics and health checks."""

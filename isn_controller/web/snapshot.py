@@ -1,0 +1,98 @@
+"""A copy of the controller's state, quick to take, that another thread can read at leisure."""
+
+import asyncio
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import NamedTuple
+
+import numpy as np
+
+from isn_controller.allocator.graph import NO_SWITCH, FloatArray
+from isn_controller.control import records
+from isn_controller.control.controller import Controller
+from isn_controller.control.flows import STANDING
+from isn_controller.control.intents import Assignment, Intent
+from isn_controller.fabric.fabric import Fabric
+from isn_controller.logs import Event, Journal
+from isn_controller.seat import Seat
+
+_BUNDLES_PER_TURN = 4096
+
+
+class SwitchState(NamedTuple):
+    name: str
+    connected: bool
+    forwarding: bool
+    pins: int
+
+
+@dataclass
+class Lead:
+    """What only a leader knows."""
+
+    switches: list[SwitchState]
+    #: By link. NaN where no connected switch counts it.
+    measured_bps: FloatArray
+    unmanaged_bps: FloatArray
+    #: By cable: why it is out of service, unless the topology itself says that it is down.
+    out: dict[int, str]
+    miswired: dict[int, str]
+    disabled: list[str]
+    agents: int
+    probes: int
+    sample_seconds: float
+    #: With each, whether it is idle.
+    flows: list[tuple[Intent, Assignment, bool]] = field(default_factory=list)
+
+
+class Snapshot(NamedTuple):
+    time: datetime
+    fabric: Fabric
+    observing: bool
+    store_failing: bool
+    events: list[Event]
+    event_counts: dict[str, int]
+    lead: Lead | None
+    #: For a standby: the address of the leader's API, if one leads.
+    leader: str
+
+    def load(self, rate_bps: FloatArray) -> FloatArray:
+        """Return rates by link as fractions of the links' own. That of a down link is NaN."""
+        capacity_bps = self.fabric.graph.capacity_bps
+        return rate_bps / np.where(capacity_bps > 0, capacity_bps, np.nan)
+
+
+async def take(seat: Seat, journal: Journal) -> Snapshot:
+    controller = seat.controller
+    lead = _lead(controller, list(seat.orders.get(records.DISABLED, ()))) if controller else None
+    now, observing, failing = datetime.now(timezone.utc), seat.settings.observe, seat.keeper.failing
+    snapshot = Snapshot(now, seat.fabric, observing, failing, *journal.read(), lead, seat.leader)
+    if controller and lead:
+        bundles = list(controller.flows.bundles.values())
+        for start in range(0, len(bundles), _BUNDLES_PER_TURN):
+            lead.flows += [
+                (flow.intent, flow.assignment, flow.activity.idle)
+                for bundle in bundles[start : start + _BUNDLES_PER_TURN]
+                for flow in bundle.flows
+                if flow.assignment
+            ]
+            await asyncio.sleep(0)
+    return snapshot
+
+
+def _lead(controller: Controller, disabled: list[str]) -> Lead:
+    network, graph = controller.network, controller.fabric.graph
+    switches, unmanaged = network.switches.values(), network.polling.unmanaged
+    counter = np.where(graph.tail == NO_SWITCH, graph.head, graph.tail)
+    counted = np.isin(counter, [switch.index for switch in switches if switch.sync])
+    return Lead(
+        switches=[SwitchState(s.name, bool(s.sync), s.forwarding, len(s.pins)) for s in switches],
+        measured_bps=np.where(counted, unmanaged.measured_bps, np.nan),
+        unmanaged_bps=unmanaged.rate_bps.copy(),
+        out={cable: cause.value for cable, cause in network.health.out.items()},
+        miswired=dict(network.cabling.miswired),
+        disabled=disabled,
+        agents=sum(not name.startswith(STANDING) for name in controller.flows.by_agent),
+        probes=controller.steering.probes.sent,
+        sample_seconds=network.polling.sample_seconds,
+    )

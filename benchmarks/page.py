@@ -44,7 +44,9 @@ async def watch(process: Any, viewers: int) -> tuple[float, list[float]]:
         tasks += [asyncio.create_task(poll("metrics"))] if viewers else []
         began, used = time.monotonic(), cpu_seconds(process)
         await asyncio.to_thread(call)
-        assert all([task.cancel() for task in tasks]), "a viewer failed"
+        for task in tasks:
+            if not task.cancel():
+                task.result()  # raises what ended it
     return (cpu_seconds(process) - used) / SECONDS, trips
 
 

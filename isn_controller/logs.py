@@ -25,6 +25,8 @@ EVENTS = {
     "%s takes writes again": "store_recovered store",
     "cannot use %s; %s": "election_failing cause _",
     "link %s - %s is %s": "link_state port peer state",
+    "%s %s": "cabling_wrong port finding",
+    "%s now leads to %s": "cabling_right port peer",
     "%s connected from %s": "switch_connected switch address",
     "%s disconnected": "switch_disconnected switch",
     "refused a switch at %s: %s": "switch_refused address cause",

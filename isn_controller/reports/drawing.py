@@ -92,11 +92,12 @@ def _place(fabric: Fabric, full_width: int) -> tuple[dict[str, Box], int]:
         return min((column.get(fabric.ports[link ^ 1].node, 0) for link in links), default=0)
 
     rows[0] = sorted(fabric.host_nics, key=first_leaf)
-    height = round((graph.tiers - 0.4) * _ROW) + 2 * _MARGIN + 8
+    row = _ROW * full_width / _WIDTH
+    height = round((graph.tiers - 0.4) * row) + 2 * _MARGIN + 8
     boxes = {}
     for tier, names in rows.items():
         pitch = full_width / max(len(names), 1)
-        y = height - _MARGIN - (tier - 0.4) * _ROW * (tier > 0)
+        y = height - _MARGIN - (tier - 0.4) * row * (tier > 0)
         for i, name in enumerate(names):
             width = min(pitch * 0.9, len(name) * _CHARACTER + 16)
             label = name if len(name) * _CHARACTER <= width else ""

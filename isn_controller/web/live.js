@@ -35,9 +35,9 @@ async function read(url) {
 // Fades all of the drawing but the row under the pointer, or else the chosen job.
 function pick() {
   const source = pointedAt?.isConnected ? pointedAt : byId("job")?.firstElementChild;
-  const shapes = source?.dataset.shapes?.split(" ").filter(Boolean).map((n) => `main svg .s${n}`);
+  const shapes = source?.dataset.shapes?.split(" ").filter(Boolean).map((n) => `.s${n}`);
   const rules = shapes?.length
-    ? `main svg { --shade: 0.14 } ${shapes.join()} { --shade: 1; --picked: 1 }`
+    ? `main svg { --shade: 0.22 } ${shapes} { --shade: 1; --picked: 1 }`
     : "";
   const link = chosenJob() ? `a[data-job="${CSS.escape(chosenJob())}"] { font-weight: 700 }` : "";
   if (picking.textContent !== rules + link) picking.textContent = rules + link;
@@ -45,8 +45,8 @@ function pick() {
 
 async function showJob() {
   const name = chosenJob();
-  const part = name ? await read(`job?${new URLSearchParams({ name })}`) : new DOMParser().parseFromString("", "text/html");
-  if (name === chosenJob() && byId("job")) mendChildren(byId("job"), part.body);
+  const part = name ? (await read(`job?${new URLSearchParams({ name })}`)).body : new Text();
+  if (name === chosenJob() && byId("job")) mendChildren(byId("job"), part);
   pick();
 }
 

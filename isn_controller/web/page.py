@@ -114,7 +114,9 @@ class Page:
             "trouble_count": len(troubles),
             "busiest": [link for link in busiest if self._load[link] >= 0.005],
             "jobs": heapq.nsmallest(
-                _MOST_JOBS, self.jobs.values(), key=lambda job: (-len(job.flows), job.name)
+                _MOST_JOBS,
+                self.jobs.values(),
+                key=lambda job: (not job.fallen_back, -len(job.flows), job.name),
             ),
             "job_count": len(self.jobs),
             "fallen_back": sum(job.fallen_back for job in self.jobs.values()),

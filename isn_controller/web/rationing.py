@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 _Made = TypeVar("_Made")
@@ -12,22 +13,21 @@ _LEAST_AGE_SECONDS = 0.1
 
 
 class Ration:
-    """Does work in another thread, one piece at a time, and rests in between."""
+    """Does work in a thread of its own, and rests after each piece."""
 
     def __init__(self) -> None:
-        self._lock, self.rested_at = asyncio.Lock(), 0.0
+        self._thread, self.rested_at = ThreadPoolExecutor(1, "web"), 0.0
 
     async def do(self, work: Callable[[], _Made]) -> _Made:
         def timed() -> _Made:
+            time.sleep(max(0, self.rested_at - time.monotonic()))
             began = time.thread_time()
             try:
                 return work()
             finally:
                 self.rested_at = time.monotonic() + _REST * (time.thread_time() - began)
 
-        async with self._lock:
-            await asyncio.sleep(self.rested_at - time.monotonic())
-            return await asyncio.to_thread(timed)
+        return await asyncio.wrap_future(self._thread.submit(timed))
 
 
 class Shared(Generic[_Made]):
@@ -35,13 +35,16 @@ class Shared(Generic[_Made]):
 
     def __init__(self, prepare: Callable[[], Awaitable[Callable[[], _Made]]]) -> None:
         """`prepare` runs on the event loop, and returns the work that is left for the thread."""
-        self._prepare, self._ration, self._lock = prepare, Ration(), asyncio.Lock()
-        self._good_until = 0.0
+        self._prepare, self._ration = prepare, Ration()
+        self._making: asyncio.Task[_Made] | None = None
+        self._asked_at = 0.0
 
     async def get(self) -> _Made:
-        asked_at = time.monotonic()
-        async with self._lock:
-            if asked_at >= self._good_until:
-                self._made = await self._ration.do(await self._prepare())
-                self._good_until = max(self._ration.rested_at, asked_at + _LEAST_AGE_SECONDS)
-            return self._made
+        now = time.monotonic()
+        stale = now >= max(self._ration.rested_at, self._asked_at + _LEAST_AGE_SECONDS)
+        if not self._making or (stale and self._making.done()):
+            self._making, self._asked_at = asyncio.create_task(self._make()), now
+        return await asyncio.shield(self._making)  # others still want it if this one hangs up
+
+    async def _make(self) -> _Made:
+        return await self._ration.do(await self._prepare())

@@ -59,7 +59,7 @@ class _View(NamedTuple):
     page: Page
     body: Body
     #: The parts for those of its jobs that somebody has chosen.
-    jobs: dict[str, asyncio.Task[Body]]
+    jobs: dict[str, Body]
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -87,7 +87,9 @@ class WebServer:
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/healthz", self._alive)
         app.router.add_get("/readyz", self._ready)
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
+        self._runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=0.2, handler_cancellation=True
+        )
         await self._runner.setup()
         if context := self._tls and self._tls.context(server=True):
             context.verify_mode = ssl.CERT_OPTIONAL  # a kubelet's probe has no certificate
@@ -136,13 +138,12 @@ class WebServer:
         view, name = await self._view.get(), request.query.get("name", "")
 
         def render() -> Body:
-            return Body.of(_HTML, view.page.job(name))
+            body = view.jobs.get(name) or Body.of(_HTML, view.page.job(name))
+            if name in view.page.jobs:
+                view.jobs[name] = body
+            return body
 
-        if name not in view.page.jobs:
-            return render().response(request)
-        if name not in view.jobs:
-            view.jobs[name] = asyncio.create_task(self._job_ration.do(render))
-        return (await view.jobs[name]).response(request)
+        return (view.jobs.get(name) or await self._job_ration.do(render)).response(request)
 
     async def _live_js(self, request: web.Request) -> web.Response:
         return self._script.response(request)

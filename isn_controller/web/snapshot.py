@@ -1,9 +1,10 @@
 """A copy of the controller's state, quick to take, that another thread can read at leisure."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from isn_controller.fabric.fabric import Fabric
 from isn_controller.logs import Event, Journal
 from isn_controller.seat import Seat
 
-_BUNDLES_PER_TURN = 4096
+_BUNDLES_PER_TURN, _SWITCHES_PER_TURN = 2048, 16
+_Item = TypeVar("_Item")
 
 
 class SwitchState(NamedTuple):
@@ -30,7 +32,6 @@ class SwitchState(NamedTuple):
 class Lead:
     """What only a leader knows."""
 
-    switches: list[SwitchState]
     #: By link. NaN where no connected switch counts it.
     measured_bps: FloatArray
     unmanaged_bps: FloatArray
@@ -41,6 +42,7 @@ class Lead:
     agents: int
     probes: int
     sample_seconds: float
+    switches: list[SwitchState] = field(default_factory=list)
     #: With each, whether it is idle.
     flows: list[tuple[Intent, Assignment, bool]] = field(default_factory=list)
 
@@ -68,16 +70,24 @@ async def take(seat: Seat, journal: Journal) -> Snapshot:
     now, observing, failing = datetime.now(timezone.utc), seat.settings.observe, seat.keeper.failing
     snapshot = Snapshot(now, seat.fabric, observing, failing, *journal.read(), lead, seat.leader)
     if controller and lead:
-        bundles = list(controller.flows.bundles.values())
-        for start in range(0, len(bundles), _BUNDLES_PER_TURN):
+        async for switches in _in_turns(list(controller.switches.values()), _SWITCHES_PER_TURN):
+            lead.switches += [
+                SwitchState(s.name, bool(s.sync), s.forwarding, len(s.pins)) for s in switches
+            ]
+        async for bundles in _in_turns(list(controller.flows.bundles.values()), _BUNDLES_PER_TURN):
             lead.flows += [
                 (flow.intent, flow.assignment, flow.activity.idle)
-                for bundle in bundles[start : start + _BUNDLES_PER_TURN]
+                for bundle in bundles
                 for flow in bundle.flows
                 if flow.assignment
             ]
-            await asyncio.sleep(0)
     return snapshot
+
+
+async def _in_turns(items: list[_Item], count: int) -> AsyncIterator[list[_Item]]:
+    for start in range(0, len(items), count):
+        await asyncio.sleep(0)
+        yield items[start : start + count]
 
 
 def _lead(controller: Controller, disabled: list[str]) -> Lead:
@@ -86,7 +96,6 @@ def _lead(controller: Controller, disabled: list[str]) -> Lead:
     counter = np.where(graph.tail == NO_SWITCH, graph.head, graph.tail)
     counted = np.isin(counter, [switch.index for switch in switches if switch.sync])
     return Lead(
-        switches=[SwitchState(s.name, bool(s.sync), s.forwarding, len(s.pins)) for s in switches],
         measured_bps=np.where(counted, unmanaged.measured_bps, np.nan),
         unmanaged_bps=unmanaged.rate_bps.copy(),
         out={cable: cause.value for cable, cause in network.health.out.items()},

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.http import get, samples
 from tests.support.live_lab import live_lab
 from tests.support.processes import eventually, run
 
@@ -64,6 +65,20 @@ def test_each_nic_carries_its_own_traffic_at_its_scaled_rate(lab, source, crosse
             report = lab.output("gpu.one", "iperf3", "-c", "192.0.2.77", "-B", source, "-Jt", 1)
     assert 6e6 < json.loads(report)["end"]["sum_received"]["bits_per_second"] < 12.5e6
     assert (sent["top:1"] > 500_000) == crosses
+
+
+def test_the_page_is_reached_from_outside_and_shows_the_load_that_is_sent(lab):
+    def load():
+        metrics = samples(get(lab.state["page"] + "metrics")[1])
+        return metrics.get(("isn_link_utilization_ratio", "gpu.two:ib0", "tor-b:2"), 0)
+
+    serving = ["iperf3", "-s", "-1", "-p", 5202, "--forceflush"]
+    with lab.spawn("gpu.two", *serving, stdout=subprocess.PIPE) as server:
+        server.stdout.readline()
+        sending = ["iperf3", "-c", "192.0.2.77", "-p", 5202, "-u", "-b", "6M", "-t", 30]
+        with lab.spawn("gpu.one", *sending, stdout=subprocess.DEVNULL):
+            eventually(lambda: 0.45 < load() < 0.55, 25)  # of 12.5 Mbit/s
+    assert "Measured load" in get(lab.state["page"])[1]
 
 
 def test_mistakes_get_plain_errors(lab, tmp_path):

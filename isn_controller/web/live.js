@@ -37,7 +37,7 @@ function pick() {
   const source = pointedAt?.isConnected ? pointedAt : byId("job")?.firstElementChild;
   const shapes = source?.dataset.shapes?.split(" ").filter(Boolean).map((n) => `.s${n}`);
   const rules = shapes?.length
-    ? `main svg { --shade: 0.22 } ${shapes} { --shade: 1; --picked: 1 }`
+    ? `main svg { --shade: 0.22 } ${shapes} { --shade: 1; --picked: 1; stroke-width: 3.2 }`
     : "";
   const link = chosenJob() ? `a[data-job="${CSS.escape(chosenJob())}"] { font-weight: 700 }` : "";
   if (picking.textContent !== rules + link) picking.textContent = rules + link;

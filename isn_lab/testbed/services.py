@@ -1,5 +1,6 @@
 """The real daemon and agents, as processes on the emulated network."""
 
+import json
 import os
 import subprocess
 import sys
@@ -36,7 +37,8 @@ class Services:
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self.address = f"{network.management_address}:50051"
         self._client = Client(self.address)
-        TOPOLOGY_FILE.write_text(dump_topology(network.fabric.topology))
+        topology = network.fabric.topology
+        TOPOLOGY_FILE.write_text(f"name: {json.dumps(topology.name)}\n{dump_topology(topology)}")
 
     @property
     def controller_pid(self) -> int:

@@ -16,6 +16,7 @@ import yaml
 
 from isn.v1.flow_pb2 import Intent
 from isn_agent.tls import Credentials
+from isn_controller.errors import InputError
 from isn_controller.reports.colours import FAILED, MISWIRED, load_colour
 from isn_controller.store.etcd import EtcdStore
 from tests.support.bridges import Bridges
@@ -215,7 +216,7 @@ def test_a_standby_under_tls_says_what_it_is_to_those_with_certificates(tmp_path
             assert samples(get(url + "metrics", seer)[1])["isn_leader",] == 0
         eventually(lambda: get(url + "readyz", nobody)[0] == 200)
         eventually(lambda: "is a standby" not in get(url, seer)[1])
-        with pytest.raises(Exception, match="not host:NAME or operator:NAME"):
+        with pytest.raises(InputError, match="not host:NAME or operator:NAME"):
             Operator(process.address, viewer).call("Disable")
 
 

@@ -64,8 +64,9 @@ def main() -> None:
     targets, intents = Targets(), [i for host in permutations(HOSTS, JOBS) for i in host]
     for intent in intents:
         intent.job = f"ring{intent.src_port % JOBS}"
-    with fabric("leaves: 64, spines: 32, hosts_per_leaf: 32", "--http", "127.0.0.1:0") as rig:
-        bridges, process = rig
+    # Reading the switches' tables would fall in one of the two periods, and not in the other.
+    options = ["--http", "127.0.0.1:0", "--reconcile", "3600"]
+    with fabric("leaves: 64, spines: 32, hosts_per_leaf: 32", *options) as (bridges, process):
         Operator(process.address).call("Submit", intents=intents)
         pins_written(bridges, process)
         for path in ("", "job?name=ring0", "metrics"):

@@ -1,6 +1,5 @@
 """The HTTP routes, and who may use them. Nothing here changes the controller."""
 
-import asyncio
 import gzip
 import logging
 import socket
@@ -21,12 +20,12 @@ from isn_controller.seat import Seat
 from isn_controller.web import snapshot
 from isn_controller.web.metrics import Metrics
 from isn_controller.web.page import Page
-from isn_controller.web.rationing import Ration, Shared
+from isn_controller.web.rationing import Ration, Shared, Turns
 
 log = logging.getLogger(__name__)
 
 #: For each route. Further requests wait their turn.
-REQUESTS_PER_SECOND = 200
+REQUESTS_PER_SECOND = 50
 _OPEN_ROUTES = ("/healthz", "/readyz")
 _HTML, _METRICS = "text/html; charset=utf-8", "text/plain; version=0.0.4; charset=utf-8"
 _HEADERS = {
@@ -74,7 +73,7 @@ class WebServer:
         self.metrics, self._journal = Metrics(), Journal()
         self._view, self._scrape = Shared(self._prepare_view), Shared(self._prepare_scrape)
         self._job_ration = Ration()
-        self._turns: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._turns: dict[object, Turns] = defaultdict(lambda: Turns(REQUESTS_PER_SECOND))
         script = files("isn_controller.web").joinpath("live.js").read_bytes()
         self._script = Body.of("text/javascript; charset=utf-8", script)
 
@@ -105,8 +104,7 @@ class WebServer:
         self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
         refusal = "" if request.path in _OPEN_ROUTES else self._why_not(request)
-        async with self._turns[None if refusal else request.match_info.route.resource]:
-            await asyncio.sleep(1 / REQUESTS_PER_SECOND)
+        await self._turns[None if refusal else request.match_info.route.resource].wait()
         response = _text(refusal, 403) if refusal else await handler(request)
         response.headers.update(_HEADERS)
         return response

@@ -20,7 +20,7 @@ from isn_controller.store.sqlite import MEMORY, SqliteStore
 from isn_controller.web import snapshot
 from isn_controller.web.metrics import MAX_LINK_SERIES, Metrics
 from isn_controller.web.page import Page
-from isn_controller.web.rationing import Shared
+from isn_controller.web.rationing import Shared, Turns
 from tests.support.http import samples
 from tests.support.processes import ROOT
 
@@ -84,6 +84,20 @@ def test_viewers_share_one_rendering_and_its_maker_rests():
     began = []
     asyncio.run(watch())
     assert began[1] - began[0] >= 0.2
+
+
+def test_requests_pass_in_order_and_no_faster_than_their_rate():
+    async def ask(number, turns):
+        await turns.wait()
+        passed.append(number)
+
+    async def crowd():
+        turns = Turns(200)
+        await asyncio.gather(*(ask(number, turns) for number in range(21)))
+
+    passed, began = [], time.monotonic()
+    asyncio.run(crowd())
+    assert passed == list(range(21)) and time.monotonic() - began >= 0.099
 
 
 def test_each_named_event_is_logged_somewhere_and_documented():

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from isn.v1 import agent_pb2
 from isn_agent import sidecar
+from isn_agent.acceptance.attend import attend
 from isn_agent.announcer import Announcer
 from isn_agent.prober import Prober
 from isn_agent.processes import allow_more_descriptors
@@ -26,6 +27,7 @@ class Settings(NamedTuple):
     weight: float | None
     frame_overhead: int
     lldp: bool = False
+    attends_tests: bool = False
 
 
 def _announcer() -> Announcer | None:
@@ -50,6 +52,10 @@ async def serve(
         ranks.relay(response)
         if announcer and response.locations:
             announcer.take_fabric_addresses(nic.ip for nic in response.locations)
+        if response.summoned and settings.attends_tests:
+            while attending:
+                attending.pop().cancel()
+            attending.append(asyncio.create_task(attend(upstream.channel, settings.frame_overhead)))
         if watcher:
             watcher.take(response)
 
@@ -62,6 +68,7 @@ async def serve(
             raise
 
     allow_more_descriptors()
+    attending: list[asyncio.Task[None]] = []
     name = f"{socket.gethostname()}/{secrets.token_hex(4)}"
     upstream = Upstream(settings.controller, settings.tls, name, on_response)
     prober = Prober(upstream.report_probe)

@@ -129,6 +129,7 @@ def serve(
     lldp: Annotated[
         bool, typer.Option(envvar="ISN_LLDP", help="Announce the fabric's NICs to their switches.")
     ] = True,
+    accept: Annotated[bool, typer.Option(help="Send test traffic for `isn accept`.")] = True,
 ) -> None:
     """Serve the ranks on this host until interrupted."""
     from isn_agent import agent, sidecar
@@ -154,7 +155,7 @@ def serve(
             options = sidecar.Options(scope.host_scope(uids, cgroups or ()), _guarded(), enforce)
             if not any(options.scope()):
                 logging.info("no process is in --user or --cgroup yet")
-        settings = agent.Settings(controller, credentials, weight, frame_overhead, lldp)
+        settings = agent.Settings(controller, credentials, weight, frame_overhead, lldp, accept)
         await agent.serve(settings, listener, options, stop)
 
     try:

@@ -12,6 +12,10 @@ class Framing(NamedTuple):
     mss: int
     overhead_bytes: int
 
+    @classmethod
+    def of_mtu(cls, mtu: int, overhead_bytes: int) -> "Framing":
+        return cls(mtu - _IP_TCP_BYTES, overhead_bytes)
+
     @property
     def payload_share(self) -> float:
         return self.mss / (self.mss + _IP_TCP_BYTES + self.overhead_bytes)

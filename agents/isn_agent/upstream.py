@@ -50,6 +50,8 @@ class Upstream:
         #: Each adds what it has measured.
         self.witnesses: list[Callable[[evidence_pb2.Evidence], None]] = []
         self._nics, self._evidence_at = Nics(), 0.0
+        #: To the controller that was tried last.
+        self.channel: Any = None
 
     def put(self, intent: flow_pb2.Intent) -> None:
         self._intents[intent.id] = intent
@@ -82,24 +84,24 @@ class Upstream:
         """Try the controllers in turn, and stay with the one that answers, which is the leader."""
         async with AsyncExitStack() as stack:
             stack.callback(asyncio.create_task(self._nics.run()).cancel)
-            stubs, warned = {}, False
+            channels, warned = {}, False
             for address in self._addresses:
                 channel = open_channel(grpc.aio, address, self._tls, self._has_standby)
                 await stack.enter_async_context(channel)
-                stubs[address] = agent_pb2_grpc.AgentServiceStub(channel)
+                channels[address] = channel
             while not self._closing:
-                if (causes := await self._try_each(stubs)) and not warned:
+                if (causes := await self._try_each(channels)) and not warned:
                     log.warning("no controller at %s; flows run on ECMP", " or ".join(causes))
                 warned = bool(causes)
                 await asyncio.sleep(0 if self._closing else _RETRY_SECONDS)
 
-    async def _try_each(self, stubs: dict[str, Any]) -> list[str]:
+    async def _try_each(self, channels: dict[str, Any]) -> list[str]:
         """Return why none would serve; or nothing, once one has served and stopped."""
         causes, clock = [], asyncio.get_running_loop().time
-        for address, stub in stubs.items():
+        for address, self.channel in channels.items():
             self._connected, cause = False, _MUTE
             if clock() >= self._shunned_until.get(address, 0):
-                cause = await self._session(address, stub)
+                cause = await self._session(address)
                 if cause is _MUTE and self._has_standby:  # waiting on it again would miss the next
                     self._shunned_until[address] = clock() + self._lease_seconds
             if self._connected or self._closing:
@@ -112,10 +114,10 @@ class Upstream:
             self._unsent[flow_id] = intent_changed or self._unsent.get(flow_id, False)
             self._news.set()
 
-    async def _session(self, address: str, stub: Any) -> str:
+    async def _session(self, address: str) -> str:
         """Hold one stream, and return why it ended."""
         leases = 1 if self._has_standby else 2
-        call = stub.Session()
+        call = agent_pb2_grpc.AgentServiceStub(self.channel).Session()
         writer = asyncio.create_task(self._write(call))
         try:
             while True:

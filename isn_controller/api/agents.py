@@ -45,6 +45,7 @@ class _Stream:
     probes: deque[Probe] = field(default_factory=lambda: deque(maxlen=_ENTRIES_PER_RESPONSE))
     locations: list[agent_pb2.Location] = field(default_factory=list)
     ready: asyncio.Event = field(default_factory=asyncio.Event)
+    summoned: bool = False
     ended: bool = False
     failure: tuple[grpc.StatusCode, str] | None = None
 
@@ -89,6 +90,13 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
             else:
                 controller.steering.failed(probe.id, f"{fabric.nics[nic]} has no agent", now)
                 self._seat.wake()
+
+    def summon(self) -> list[str]:
+        """Call agents to an acceptance test, and return the addresses that have one."""
+        for stream in self._streams.values():
+            stream.summoned = True
+            stream.ready.set()
+        return [address for address, streams in self._probers.items() if streams]
 
     def take_news(self) -> News:
         news, self._decided = self._decided, News()
@@ -259,6 +267,7 @@ def _next_response(stream: _Stream) -> agent_pb2.SessionResponse:
     stream.probes.clear()
     response.locations.extend(stream.locations)
     stream.locations.clear()
+    response.summoned, stream.summoned = stream.summoned, False
     if not stream.changed and not stream.refused:
         stream.ready.clear()
     return response

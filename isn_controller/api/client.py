@@ -54,6 +54,10 @@ class Client:
                 return reply
         raise _unavailable(causes)
 
+    def channel_to_leader(self) -> Any:
+        self.call("ListSwitches")
+        return open_channel(grpc, self._addresses[0], self._tls, False)
+
     def call_each(self, method: str) -> dict[str, Any]:
         """Call standbys too. All are tried, even if one fails."""
         replies, causes, refusals = {}, [], []

@@ -8,9 +8,10 @@ from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from isn.v1 import agent_pb2_grpc, operator_pb2_grpc
+from isn.v1 import acceptance_pb2_grpc, agent_pb2_grpc, operator_pb2_grpc
 from isn_agent.tls import Credentials
 from isn_controller.addresses import Address
+from isn_controller.api.acceptance import AcceptanceService
 from isn_controller.api.access import Gate
 from isn_controller.api.agents import AgentService
 from isn_controller.api.operators import OperatorService
@@ -19,7 +20,7 @@ from isn_controller.seat import Seat
 
 MAX_MESSAGE_BYTES, MAX_CALLS_PER_CONNECTION = 16 << 20, 2048
 _GRACE_SECONDS = 0.5
-_SERVICES = ("isn.v1.AgentService", "isn.v1.OperatorService")
+_SERVICES = ("isn.v1.AgentService", "isn.v1.OperatorService", "isn.v1.AcceptanceService")
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_concurrent_streams", MAX_CALLS_PER_CONNECTION),
@@ -47,6 +48,8 @@ class ApiServer:
         self._server = server = grpc.aio.server(options=_OPTIONS)
         agent_pb2_grpc.add_AgentServiceServicer_to_server(self.agents, server)
         operator_pb2_grpc.add_OperatorServiceServicer_to_server(OperatorService(seat, gate), server)
+        acceptance = AcceptanceService(seat, gate, self.agents)
+        acceptance_pb2_grpc.add_AcceptanceServiceServicer_to_server(acceptance, server)
         health_pb2_grpc.add_HealthServicer_to_server(self._checks, server)
         listed = (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(listed, server)
@@ -75,7 +78,7 @@ class ApiServer:
         await self._server.stop(_GRACE_SECONDS)
 
     async def _report_health(self) -> None:
-        """A standby is alive, and its two services are not serving."""
+        """A standby is alive, and its services are not serving."""
         states = health_pb2.HealthCheckResponse
         for service in _SERVICES:
             state = states.SERVING if self._seat.controller else states.NOT_SERVING

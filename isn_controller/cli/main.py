@@ -1,6 +1,7 @@
 """The `isn` command. Subcommands import their heavy parts late, so that each starts quickly."""
 
 from isn_controller.cli import (
+    accept,
     controller,
     explain,
     flows,
@@ -24,6 +25,7 @@ app.command("flows")(flows.flows)
 app.command("links")(links.links)
 for command in (orders.drain, orders.undrain, orders.disable, orders.enable, orders.reload):
     app.command()(command)
+app.command("accept")(accept.accept)
 app.add_typer(topology.app, name="topology")
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from isn_controller.control.assigning import assignment_of, orders, ways
+from isn_controller.control.courses import Courses
 from isn_controller.control.dialect import Dialect
 from isn_controller.control.enforcement import RETRY_SECONDS, Enforcement
 from isn_controller.control.evidence import Loads, Testimony
@@ -74,6 +75,7 @@ class Controller:
         self.switches = {switch.dpid: switch for switch in network.switches.values()}
         self._enforcement = Enforcement(network, self.flows.bundles, settings.observe)
         self._pins, self.steering = self._enforcement.pins, self._enforcement.steering
+        self.courses = Courses(network, self._enforcement)
         self._unmanaged = network.polling.unmanaged
         self._planner = load_planner(fabric, settings.strategy)
         self._settling = Settling()

@@ -31,20 +31,22 @@ class SessionRequest(_message.Message):
     def __init__(self, agent: _Optional[str] = ..., sequence: _Optional[int] = ..., snapshot: _Optional[bool] = ..., withdrawn: _Optional[_Iterable[str]] = ..., intents: _Optional[_Iterable[_Union[_flow_pb2.Intent, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[_flow_pb2.Activity, _Mapping]]] = ..., addresses: _Optional[_Iterable[str]] = ..., probe_results: _Optional[_Iterable[_Union[ProbeResult, _Mapping]]] = ..., evidence: _Optional[_Union[_evidence_pb2.Evidence, _Mapping]] = ...) -> None: ...
 
 class SessionResponse(_message.Message):
-    __slots__ = ("acknowledged", "lease_seconds", "assignments", "rejections", "probes", "locations")
+    __slots__ = ("acknowledged", "lease_seconds", "assignments", "rejections", "probes", "locations", "summoned")
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ASSIGNMENTS_FIELD_NUMBER: _ClassVar[int]
     REJECTIONS_FIELD_NUMBER: _ClassVar[int]
     PROBES_FIELD_NUMBER: _ClassVar[int]
     LOCATIONS_FIELD_NUMBER: _ClassVar[int]
+    SUMMONED_FIELD_NUMBER: _ClassVar[int]
     acknowledged: int
     lease_seconds: float
     assignments: _containers.RepeatedCompositeFieldContainer[_flow_pb2.Assignment]
     rejections: _containers.RepeatedCompositeFieldContainer[Rejection]
     probes: _containers.RepeatedCompositeFieldContainer[Probe]
     locations: _containers.RepeatedCompositeFieldContainer[Location]
-    def __init__(self, acknowledged: _Optional[int] = ..., lease_seconds: _Optional[float] = ..., assignments: _Optional[_Iterable[_Union[_flow_pb2.Assignment, _Mapping]]] = ..., rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., probes: _Optional[_Iterable[_Union[Probe, _Mapping]]] = ..., locations: _Optional[_Iterable[_Union[Location, _Mapping]]] = ...) -> None: ...
+    summoned: bool
+    def __init__(self, acknowledged: _Optional[int] = ..., lease_seconds: _Optional[float] = ..., assignments: _Optional[_Iterable[_Union[_flow_pb2.Assignment, _Mapping]]] = ..., rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., probes: _Optional[_Iterable[_Union[Probe, _Mapping]]] = ..., locations: _Optional[_Iterable[_Union[Location, _Mapping]]] = ..., summoned: _Optional[bool] = ...) -> None: ...
 
 class Location(_message.Message):
     __slots__ = ("ip", "rail", "place")

@@ -1,0 +1,77 @@
+"""An open acceptance test, as its conductor sees it: the fabric, its hosts, and a way to send."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import grpc
+
+from isn.v1 import acceptance_pb2 as pb
+from isn.v1 import acceptance_pb2_grpc
+from isn_agent.channels import cause_of
+from isn_controller.api.client import Client
+from isn_controller.errors import InputError, UnavailableError
+from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.file import load_topology
+
+_REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.PERMISSION_DENIED)
+
+
+class Session:
+    def __init__(self, requests: "SimpleQueue[pb.ConductRequest | None]", call: Any) -> None:
+        self._requests, self._call = requests, call
+        #: By cable: the worst that the controller has said of it. By link: where it really leads.
+        self.out_of_service: dict[int, str] = {}
+        self.miswired: dict[int, str] = {}
+        self.rounds = self.confirmed_cables = 0
+        opening = self._receive()
+        with tempfile.TemporaryDirectory() as folder:
+            (file := Path(folder, "topology.yaml")).write_text(opening.topology, encoding="utf-8")
+            self.fabric = Fabric(replace(load_topology(str(file)), name=opening.topology_name))
+        self._link_at = {name: link for link, name in enumerate(self.fabric.port_names)}
+        #: By NIC, for those that have an agent.
+        self.nics: dict[int, tuple[pb.Machine, pb.Interface]] = {
+            self.fabric.nic_at[interface.ip]: (machine, interface)
+            for machine in opening.machines
+            for interface in machine.interfaces
+        }
+        self._note_links(opening)
+
+    def run(self, round_: pb.Round) -> list[pb.Measurement]:
+        self._requests.put(pb.ConductRequest(round=round_))
+        self._note_links(response := self._receive())
+        self.rounds += 1
+        return list(response.measurements)
+
+    def _receive(self) -> Any:
+        try:
+            return next(self._call)
+        except grpc.RpcError as error:
+            if error.code() in _REFUSALS:
+                raise InputError(error.details()) from None
+            raise UnavailableError(f"lost the controller in mid-test ({cause_of(error)})") from None
+
+    def _note_links(self, response: pb.ConductResponse) -> None:
+        for link in response.out_of_service:
+            cable = self._link_at[link.endpoints[0]] // 2
+            if self.out_of_service.get(cable) in (None, "held"):
+                self.out_of_service[cable] = link.state
+        self.miswired |= {self._link_at[port]: end for port, end in response.miswired.items()}
+        self.confirmed_cables = response.confirmed_cables
+
+
+@contextmanager
+def opened(client: Client, force: bool) -> Iterator[Session]:
+    requests = SimpleQueue[pb.ConductRequest | None]()
+    requests.put(pb.ConductRequest(force=force))
+    with client.channel_to_leader() as channel:
+        call = acceptance_pb2_grpc.AcceptanceServiceStub(channel).Conduct(iter(requests.get, None))
+        try:
+            yield Session(requests, call)
+        finally:
+            requests.put(None)
+        call.code()  # waits until the controller is ready for the next test

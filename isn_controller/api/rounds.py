@@ -1,0 +1,149 @@
+"""One round of an acceptance test: checked, put on its paths, and run by the agents."""
+
+import asyncio
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from isn.v1 import acceptance_pb2 as pb
+from isn_controller.control.controller import Controller
+from isn_controller.control.courses import Course
+from isn_controller.control.intents import Protocol, check_range
+from isn_controller.errors import InputError, some
+from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.routing import Links
+
+MAX_TRANSFERS, MAX_SECONDS, MAX_PACKETS = 65_536, 60, 100_000
+_PLACING_SECONDS, _ANSWER_SECONDS = 60.0, 20.0
+
+
+@dataclass(eq=False)
+class Attendant:
+    """An agent that takes part. None ends either queue."""
+
+    host: str
+    machine: pb.Machine
+    orders: asyncio.Queue[pb.AttendResponse | None] = field(default_factory=asyncio.Queue)
+    answers: asyncio.Queue[pb.AttendRequest | None] = field(default_factory=asyncio.Queue)
+
+
+async def until(condition: Callable[[], bool], seconds: float) -> bool:
+    clock = asyncio.get_running_loop().time
+    end = (began := clock()) + seconds
+    while not (holds := condition()) and clock() < end:
+        await asyncio.sleep(min(0.01 + (clock() - began) / 10, 0.25))
+    return holds
+
+
+async def run_round(
+    round_: pb.Round,
+    controller: Controller,
+    attendants: Mapping[int, Attendant],
+    wake: Callable[[], None],
+) -> list[pb.Measurement]:
+    """`attendants` are by NIC."""
+    _check(round_)
+    fabric, clock = controller.fabric, asyncio.get_running_loop().time
+    ways = _ways(round_.transfers, fabric, attendants)
+    protocol = Protocol.UDP if round_.traffic == pb.TRAFFIC_DATAGRAMS else Protocol.TCP
+    try:
+        courses = [controller.courses.hold(*way, protocol, round_.port, clock()) for way in ways]
+        wake()
+        await until(lambda: all(c.is_held or c.why_lost for c in courses), _PLACING_SECONDS)
+        found = [pb.Measurement(token=secrets.token_bytes(16)) for _ in courses]
+        parts: dict[Attendant, list[pb.Transfer]] = defaultdict(list)
+        for course, transfer, each in zip(courses, round_.transfers, found, strict=True):
+            if course.is_held:
+                src, dst = course.header[:2]
+                transfer.src, transfer.dst = fabric.addresses[src], fabric.addresses[dst]
+                transfer.token, transfer.src_port = each.token, course.src_port
+                for attendant in {attendants[src], attendants[dst]}:
+                    parts[attendant].append(transfer)
+        await _run(round_, parts, {each.token: each for each in found})
+        for course, transfer, each in zip(courses, round_.transfers, found, strict=True):
+            each.unplaced = _why_astray(course, transfer)
+        return found
+    finally:
+        controller.courses.release()
+        wake()
+
+
+def _why_astray(course: Course, transfer: pb.Transfer) -> str:
+    """Return why a transfer may not have kept to its path from start to end."""
+    if course.is_held and course.src_port == transfer.src_port:
+        return ""
+    return course.why_lost or ("its path changed" if transfer.token else "no switch confirmed it")
+
+
+def _check(round_: pb.Round) -> None:
+    check_range("traffic", round_.traffic, pb.TRAFFIC_DATAGRAMS, pb.TRAFFIC_RING)
+    check_range("seconds", round_.seconds, 0.1, MAX_SECONDS)
+    check_range("port", round_.port, 1024, 65535)
+    check_range("packets", round_.packets, 1, MAX_PACKETS)
+    check_range("the number of sizes", len(round_.sizes), 0, 16)
+    check_range("the number of transfers", len(round_.transfers), 0, MAX_TRANSFERS)
+    for size in round_.sizes:
+        check_range("size", size, 68, 65535)
+    for transfer in round_.transfers:
+        least = 1000 if round_.traffic == pb.TRAFFIC_DATAGRAMS else 0
+        check_range("payload_bps", transfer.payload_bps, least, 1e15)
+        if round_.traffic == pb.TRAFFIC_RING:
+            check_range("ranks", transfer.ranks, 2, 1024)
+            check_range("rank", transfer.rank, 0, transfer.ranks - 1)
+            check_range("ring_bytes", transfer.ring_bytes, 1, 1e15)
+        transfer.token, transfer.src_port = b"", 0
+
+
+def _ways(
+    transfers: Iterable[pb.Transfer], fabric: Fabric, attendants: Mapping[int, Attendant]
+) -> list[tuple[tuple[int, int], Links]]:
+    """Return each transfer's NICs and links. Nothing else can be named as an end."""
+    graph, link_at = fabric.graph, {name: link for link, name in enumerate(fabric.port_names)}
+    nic_of, ways = {int(graph.nic_link[nic]): nic for nic in attendants}, []
+    for transfer in transfers:
+        path = tuple(link_at.get(name, -1) for name in transfer.path)
+        joined = len(set(path) - {-1}) == len(path) > 1 and all(
+            graph.head[a] == graph.head[b ^ 1] >= 0 for a, b in pairwise(path)
+        )
+        if not joined or path[0] not in nic_of or path[-1] ^ 1 not in nic_of:
+            raise InputError(
+                f"{' '.join(transfer.path)!r:.300} is not a path between two hosts with agents"
+            )
+        ways.append(((nic_of[path[0]], nic_of[path[-1] ^ 1]), path))
+    return ways
+
+
+async def _run(
+    round_: pb.Round,
+    parts: Mapping[Attendant, list[pb.Transfer]],
+    found: Mapping[bytes, pb.Measurement],
+) -> None:
+    common = {key.name: value for key, value in round_.ListFields() if key.name != "transfers"}
+    for attendant, transfers in parts.items():
+        own = pb.Round(transfers=transfers, **common)
+        attendant.orders.put_nowait(pb.AttendResponse(step=pb.STEP_LISTEN, round=own))
+    await _answers(parts, _ANSWER_SECONDS)
+    for step in (pb.STEP_SEND, pb.STEP_COLLECT):
+        for attendant in parts:
+            attendant.orders.put_nowait(pb.AttendResponse(step=step))
+        # Datagrams leave one by one, and a timer is seldom quicker than a millisecond.
+        answers = await _answers(parts, 4 * round_.seconds + round_.packets / 500 + _ANSWER_SECONDS)
+    for answer in answers:
+        for each in answer.measurements:
+            if each.token in found:
+                found[each.token].MergeFrom(each)
+
+
+async def _answers(attendants: Iterable[Attendant], seconds: float) -> list[pb.AttendRequest]:
+    await until(lambda: not any(each.answers.empty() for each in attendants), seconds)
+    answers = {
+        each: None if each.answers.empty() else each.answers.get_nowait() for each in attendants
+    }
+    if lost := [each.host for each, answer in answers.items() if answer is None]:
+        raise InputError(f"the agents of these hosts stopped answering: {some(lost)}")
+    for attendant, answer in answers.items():
+        if answer and answer.error:
+            raise InputError(f"{attendant.host} {answer.error!r:.200}; try another --port")
+    return [answer for answer in answers.values() if answer]

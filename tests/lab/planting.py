@@ -1,0 +1,62 @@
+"""Faults planted at one port of a live lab, and taken away again. Tests and benchmarks share it."""
+
+import json
+from contextlib import contextmanager
+
+
+def _device(lab, port):
+    node, _, name = port.partition(":")
+    bridge = lab.state["nodes"][node]["environment"].get("ISN_BRIDGE")
+    return node, f"{bridge}-{name}" if bridge else name, bool(bridge)
+
+
+@contextmanager
+def _changed(lab, node, do, undo):
+    lab.output(node, "sh", "-ec", do)
+    try:
+        yield
+    finally:
+        lab.output(node, "sh", "-ec", undo)
+
+
+def slow(lab, port, share=0.7):
+    node, device, _ = _device(lab, port)
+    (qdisc,) = json.loads(lab.output(node, "tc", "-j", "-raw", "qdisc", "show", "dev", device))
+    rate, burst, limit = (qdisc["options"][key] for key in ("rate", "burst_raw", "limit"))
+    burst = round(int(burst.strip("[]"), 16) * 64e-9 * rate)
+    change = f"tc qdisc change dev {device} root tbf burst {burst} limit {limit} rate"
+    return _changed(lab, node, f"{change} {round(rate * share)}bps", f"{change} {rate}bps")
+
+
+def _filtered(lab, port, rule):
+    node, device, _ = _device(lab, port)
+    table = f"netdev planted_{device.replace('-', '_')}"
+    chain = f'chain c {{ type filter hook egress device "{device}" priority 0; {rule}; }}'
+    return _changed(lab, node, f"nft 'table {table} {{ {chain}; }}'", f"nft delete table {table}")
+
+
+def lossy(lab, port, share=0.02):
+    return _filtered(lab, port, f"numgen random mod 1000 < {round(share * 1000)} drop")
+
+
+def corrupting(lab, port):
+    """Overwrite a byte of each large TCP segment, and mend its checksum."""
+    return _filtered(lab, port, "meta l4proto tcp meta length > 1000 @ih,4096,16 set 0x5a5a")
+
+
+def wrong_mtu(lab, port, mtu=1400):
+    node, device, bridged = _device(lab, port)
+    before = json.loads(lab.output(node, "ip", "-j", "link", "show", "dev", device))[0]["mtu"]
+    change = f"ip link set dev {device} mtu "
+    if bridged:
+        change = f"ovs-vsctl set Interface {device} mtu_request="
+    return _changed(lab, node, f"{change}{mtu}", f"{change}{before}")
+
+
+def cut(lab, port):
+    """A host or a router would forget its routes if its own port were set down."""
+    node, device, _ = _device(lab, port)
+    save = f"ip route save > {lab.folder}/routes-{node}"
+    restore = f"ip route restore < {lab.folder}/routes-{node} 2>/dev/null || true"
+    change = f"ip link set dev {device}"
+    return _changed(lab, node, f"{save}; {change} down", f"{change} up; {restore}")

@@ -13,6 +13,7 @@ from isn_controller.acceptance.result import FAILED, PASSED, SKIPPED, Result
 from isn_controller.errors import InputError, counted
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.units import format_rate
+from isn_controller.reports import colours
 from isn_controller.reports.drawing import draw
 from isn_controller.reports.page import write_page
 
@@ -40,7 +41,7 @@ def print_result(result: Result, out: Console) -> None:
         )
     out.print(table)
     untested = [f"{' - '.join(link['endpoints'])}: {link['reason']}" for link in result.untested]
-    parts = {"Faults": result.faults, "Not tested": untested, "Notes": result.notes}
+    parts = {"Faults": list(map(str, result.faults)), "Not tested": untested, "Notes": result.notes}
     for title, lines in parts.items():
         if lines:
             out.print(f"\n{title}", style="bold")
@@ -57,14 +58,20 @@ def write_html(path: Path, result: Result, fabric: Fabric) -> None:
     for pair in result.pairs:
         links = [link_at[port] for port in pair["path"]]
         share[links] = np.maximum(share[links], pair["payload_bps"] / pair["expected_bps"])
-    faulty = [link_at[end] for fault in result.faults for ends in fault.links for end in ends]
+    faults = {
+        link_at[end]: colours.Fault(fault.symptom, colours.FAILED)
+        for fault in result.faults
+        for ends in fault.links
+        for end in ends
+    }
     write_page(
         path,
         __package__,
         "acceptance.html",
         result=result,
         verdict=verdict(result),
-        drawing=draw(fabric, np.minimum(share, 1)),
+        drawing=draw(fabric, np.minimum(share, 1), faults),
+        kinds={"at fault": colours.FAILED},
         rate=format_rate,
     )
 

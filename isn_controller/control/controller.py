@@ -157,6 +157,8 @@ class Controller:
 
     def repair(self, now: float) -> dict[int, Batch]:
         """Return new routes round links that changed, which need no plan. `step` must follow."""
+        # A failed search may be what changed the links, and the change must end its back-off.
+        self.flows.intents_changed |= self._enforcement.take_outcomes(now)
         return self._batches(now) if self._follow_links(now) and not self.settings.observe else {}
 
     def step(self, now: float) -> Changes:

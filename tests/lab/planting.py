@@ -3,6 +3,12 @@
 import json
 from contextlib import contextmanager
 
+from tests.support.processes import eventually
+
+#: Short rounds, and limits that a busy machine meets too.
+QUICK = ["--seconds=0.5", "--packets=300", "--max-latency=1s"]
+QUICK += ["--min-bandwidth=45%", "--min-throughput=20%"]
+
 
 def _device(lab, port):
     node, _, name = port.partition(":")
@@ -54,9 +60,20 @@ def wrong_mtu(lab, port, mtu=1400):
 
 
 def cut(lab, port):
-    """A host or a router would forget its routes if its own port were set down."""
+    """A host or a router forgets the routes of a port that is set down, so they are put back."""
     node, device, _ = _device(lab, port)
-    save = f"ip route save > {lab.folder}/routes-{node}"
-    restore = f"ip route restore < {lab.folder}/routes-{node} 2>/dev/null || true"
+    file = lab.folder / f"routes-{node}-{device}"
+    save = f"ip route save table all > {file}"
+    restore = f"ip route restore < {file} 2>/dev/null || true"
     change = f"ip link set dev {device}"
     return _changed(lab, node, f"{save}; {change} down", f"{change} up; {restore}")
+
+
+def cable(lab, port):
+    return next(link["endpoints"] for link in lab.links() if port in link["endpoints"])
+
+
+def recovered(lab):
+    eventually(lambda: not lab.flows() and all(link["state"] == "up" for link in lab.links()), 60)
+    eventually(lambda: set(lab.ask("cabling")) == {"confirmed"})
+    return lab

@@ -1,14 +1,17 @@
 """Real packets through Linux routers that ISN does not program, judged by their counters."""
 
+import json
 import subprocess
 import sys
 from contextlib import ExitStack
 
 import pytest
 
+from tests.lab import planting
 from tests.lab.flows import (
     TRAFFIC,
     check_steering,
+    isn,
     lab_with_sink,
     taken_by_roce,
     uplinks_in_use,
@@ -65,7 +68,17 @@ def test_the_example_announces_and_steers(lab):
 
 
 @two_tiers_only
-def test_synccl_moves_when_a_group_changes_and_when_its_port_is_taken(lab):
+def test_acceptance_steers_across_every_link_and_names_the_two_that_it_cannot_tell_apart(lab):
+    with planting.wrong_mtu(lab, "leaf2:7"):
+        result = json.loads(isn(lab, "accept", *planting.QUICK, "--json").stdout)
+    assert [(fault["check"], fault["links"]) for fault in result["faults"]] == [
+        ("MTU", [["leaf1:7", "spine3:1"], ["leaf2:7", "spine3:2"]])
+    ]
+    assert result["untested"] == []
+
+
+@two_tiers_only
+def test_synccl_moves_when_a_group_changes_its_port_is_taken_or_its_spine_fails(lab):
     def steered():
         flows = {flow["src"]: flow for flow in lab.flows() if flow["state"] == "confirmed"}
         planned = {flow["path"][1] for flow in flows.values() if flow["mechanism"] == "steer"}
@@ -79,9 +92,9 @@ def test_synccl_moves_when_a_group_changes_and_when_its_port_is_taken(lab):
         # The other two are the first one that it made, and that of small messages.
         return table.count("\n") == 3 and f"10.0.1.1:{flow['src_port']} " in table
 
-    def set_links(spine, state):
+    def fail(spine):
         for port in (1, 2):
-            lab.output(spine, "ip", "link", "set", "dev", port, state)
+            stack.enter_context(planting.cut(lab, f"{spine}:{port}"))
 
     with ExitStack() as stack:
         ranks = [
@@ -93,11 +106,14 @@ def test_synccl_moves_when_a_group_changes_and_when_its_port_is_taken(lab):
         squatter = lab.spawn("h1", *TRAFFIC, "squat", port, stdout=subprocess.PIPE)
         stack.enter_context(squatter).stdout.readline()
         used = {flow["path"][2].partition(":")[0] for flow in before.values()}
-        set_links(spare := min({"spine1", "spine2", "spine3"} - used), "down")
-        stack.callback(set_links, spare, "up")
+        fail(min({"spine1", "spine2", "spine3"} - used))
         log = lab.folder / "controller.log"
         eventually(lambda: all(f"leaf{i} hashes differently" in log.read_text() for i in (1, 2)))
         assert eventually(steered)["h1:eth0"]["path"] == before["h1:eth0"]["path"]
         eventually(keeps_no_connection_from_an_earlier_steered_port)
+
+        fail(failed := before["h1:eth0"]["path"][2].partition(":")[0])
+        eventually(lambda: (flows := steered()) and failed not in str(flows), 30)
+        assert "unused" in {link["state"] for link in lab.links() if failed in link["endpoints"][1]}
         assert [rank.poll() for rank in ranks] == [None, None]
     eventually(lambda: not lab.flows())

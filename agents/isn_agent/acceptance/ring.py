@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def _steps(
     # Rank r holds r + 1 times the noise, which differs from chunk to chunk.
     factors = [(rank - 1 - back) % ranks + 1 for back in range(ranks)]
 
-    def noise(chunk: int, part: int, times: int) -> "np.typing.NDArray[np.uint32]":
+    def noise(chunk: int, part: int, times: int) -> Any:
         offset = (chunk % ranks * _SLICES + part) * size
         return np.frombuffer(pattern.piece(offset, size), "<u4") * np.uint32(times)
 

@@ -1,0 +1,86 @@
+"""What the controller lets an acceptance test do. Its traffic is in tests/lab/test_accept.py."""
+
+import queue
+from contextlib import contextmanager
+
+import grpc
+import pytest
+
+from isn.v1 import acceptance_pb2 as pb
+from isn.v1.acceptance_pb2_grpc import AcceptanceServiceStub
+from isn_agent.channels import open_channel
+from isn_agent.tls import Credentials
+from tests.support.clients import certificate
+from tests.support.processes import daemon, run
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    with daemon("leaf-spine-8", "--tls", certificate(folder, "controller", "127.0.0.1")) as process:
+        names = {"noc": "operator", "h1": "host", "h2": "host"}
+        process.tls = {name: certificate(folder, role, name) for name, role in names.items()}
+        yield process
+
+
+@contextmanager
+def stream(secured, name, method, first):
+    requests = queue.Queue()
+    requests.put(first)
+    with open_channel(grpc, secured.address, Credentials.read(secured.tls[name]), False) as channel:
+        call = getattr(AcceptanceServiceStub(channel), method)(iter(requests.get, None), timeout=60)
+        try:
+            yield requests.put, call
+        finally:
+            requests.put(None)
+
+
+def accept(secured, name, *options):
+    done = run(
+        "isn", "accept", "--controller", secured.address, "--tls", secured.tls[name], *options
+    )
+    assert (done.returncode, done.stdout) == (2, "")
+    return done.stderr
+
+
+def test_only_an_operator_may_start_it_and_it_says_which_agents_are_missing(secured):
+    assert "only an operator may do this" in accept(secured, "h1")
+    assert "no agent has the address of h1:eth0, h2:eth0" in accept(secured, "noc")
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"transfers": [{"path": ["h1:eth0", "leaf1:2"]}]}, "between two hosts with agents"),
+        ({"transfers": [{"path": ["192.0.2.1"], "dst": "192.0.2.1"}]}, "is not a path"),
+        ({"seconds": 61}, "seconds 61 is out of range"),
+        ({"port": 22}, "port 22 is out of range"),
+    ],
+)
+def test_a_round_is_refused_unless_it_is_between_agents_and_within_limits(secured, fields, cause):
+    usual = {"traffic": pb.TRAFFIC_BULK, "seconds": 1, "port": 19515, "packets": 1}
+    with stream(secured, "noc", "Conduct", pb.ConductRequest()) as (send, call):
+        next(call)
+        send(pb.ConductRequest(round=usual | fields))
+        with pytest.raises(grpc.RpcError, match=cause):
+            next(call)
+
+
+def test_a_host_cannot_stand_in_for_another(secured):
+    claim = pb.AttendRequest(machine={"interfaces": [{"ip": "10.0.1.1"}]})
+    with stream(secured, "noc", "Conduct", pb.ConductRequest()) as (_, call):
+        next(call)
+        with stream(secured, "h2", "Attend", claim) as (_, attending):
+            assert list(attending) == []  # one that was admitted would stay open
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("--min-bandwidth=0.9", "is not like 90%"),
+        ("--max-latency=5", "is not like 200us or 5ms"),
+        ("--report=/no/such/folder/r.html", "cannot write"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_is_sent(secured, option, cause):
+    assert cause in accept(secured, "noc", option)

@@ -39,6 +39,7 @@ EVENTS = {
     "job %s has its first flows": "job_began job",
     "job %s has no flows left": "job_ended job",
     "%d jobs have their first flows, and %d have none left": "jobs_changed began ended",
+    "%s began an acceptance test": "acceptance_began caller",
     "an operator has drained %s": "drained target",
     "an operator has undrained %s": "undrained target",
     "an operator has disabled %s": "disabled job",

@@ -5,59 +5,61 @@ python -m benchmarks.diagnosis
 """
 
 import asyncio
-import itertools
 import json
 import subprocess
 import time
-from collections.abc import Iterator
 from statistics import median
+from typing import Any
 
 import grpc
 
 from benchmarks.load import Intents, cpu_seconds, fabric, permutations
 from benchmarks.targets import Targets
-from isn.v1 import agent_pb2, evidence_pb2, flow_pb2
+from isn.v1 import agent_pb2, agent_pb2_grpc, evidence_pb2, flow_pb2
 from isn_agent.processes import allow_more_descriptors
 from tests.support.processes import BIN
 
 AGENTS, FLOWS_EACH = 1024, 16
+RENEWAL = agent_pb2.SessionRequest()
 
 
-def requests(name: str, intents: Intents, testify: asyncio.Event) -> Iterator[bytes]:
-    """A second apart. They are encoded once where they can be, to leave the daemon the machine."""
-    yield agent_pb2.SessionRequest(agent=name, intents=intents).SerializeToString()
-    flows = [evidence_pb2.Usage(id=intent.id) for intent in intents]
-    request = agent_pb2.SessionRequest(evidence=evidence_pb2.Evidence(flows=flows))
-    for second in itertools.count():
-        if second % 2 or not testify.is_set():
-            yield b""
-            continue
-        for usage in request.evidence.flows:  # an uplink's share, with 32 hosts on 8
-            usage.observed_seconds = usage.busy_seconds = usage.backlogged_seconds = second
-            usage.sent_bytes = int(second * 0.95 * 400e9 / 8 / 4 / FLOWS_EACH)
-        yield request.SerializeToString()
+class Fleet:
+    """Agents that connect, then announce together, and then renew once a second."""
 
+    def __init__(self, address: str) -> None:
+        self.address, self.testifying, self.confirmed = address, False, set[str]()
+        self._connected, self._go = 0, asyncio.Event()
 
-async def agent(
-    address: str, number: int, intents: Intents, testify: asyncio.Event, confirmed: set[str]
-) -> None:
-    async def read() -> None:
-        async for response in call:
-            states = ((each.id, each.state) for each in response.assignments)
-            confirmed.update(name for name, state in states if state == flow_pb2.STATE_CONFIRMED)
+    async def agent(self, number: int, intents: Intents) -> None:
+        own_connection = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+        async with grpc.aio.insecure_channel(self.address, own_connection) as channel:
+            call = agent_pb2_grpc.AgentServiceStub(channel).Session()
+            await call.write(agent_pb2.SessionRequest(agent=f"agent{number}"))
+            await call.read()
+            self._connected += 1
+            if self._connected == AGENTS:
+                self._go.set()
+            await self._go.wait()
+            await call.write(agent_pb2.SessionRequest(intents=intents))
+            await asyncio.gather(self._read(call), self._renew(call, number, intents))
 
-    own_connection = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-    await asyncio.sleep(2 * number / AGENTS)
-    async with grpc.aio.insecure_channel(address, own_connection) as channel:
-        decode = agent_pb2.SessionResponse.FromString
-        call = channel.stream_stream("/isn.v1.AgentService/Session", None, decode)()
-        reading = asyncio.create_task(read())
-        try:
-            for request in requests(f"agent{number}", intents, testify):
+    async def _read(self, call: Any) -> None:
+        while True:
+            states = ((each.id, each.state) for each in (await call.read()).assignments)
+            self.confirmed.update(key for key, state in states if state == flow_pb2.STATE_CONFIRMED)
+
+    async def _renew(self, call: Any, number: int, intents: Intents) -> None:
+        began, flows = time.monotonic(), [evidence_pb2.Usage(id=each.id) for each in intents]
+        report = agent_pb2.SessionRequest(evidence=evidence_pb2.Evidence(flows=flows))
+        await asyncio.sleep(2 * number / AGENTS)
+        while True:
+            seconds = time.monotonic() - began
+            for usage in report.evidence.flows:  # an uplink's share, with 32 hosts on 8
+                usage.observed_seconds = usage.busy_seconds = usage.backlogged_seconds = seconds
+                usage.sent_bytes = int(seconds * 0.95 * 400e9 / 8 / 4 / FLOWS_EACH)
+            for request in (report if self.testifying else RENEWAL, RENEWAL):
                 await call.write(request)
                 await asyncio.sleep(1)
-        finally:
-            reading.cancel()
 
 
 async def timed(address: str, runs: int, *arguments: str) -> tuple[list[float], str]:
@@ -72,21 +74,24 @@ async def timed(address: str, runs: int, *arguments: str) -> tuple[list[float], 
 
 async def measure(targets: Targets) -> None:
     with fabric("leaves: 32, spines: 8, hosts_per_leaf: 32", "--lease", 30) as (_, process):
-        address, testify, confirmed = process.address, asyncio.Event(), set[str]()
+        fleet = Fleet(address := process.address)
         by_agent = enumerate(permutations(AGENTS, FLOWS_EACH))
-        agents = asyncio.gather(*(agent(address, *each, testify, confirmed) for each in by_agent))
-        while len(confirmed) < AGENTS * FLOWS_EACH and not agents.done():
+        agents = asyncio.gather(*(fleet.agent(*each) for each in by_agent))
+        while len(fleet.confirmed) < AGENTS * FLOWS_EACH:
+            if agents.done():
+                agents.result()
             await asyncio.sleep(1)
         for case in ("without", "with"):
             before = cpu_seconds(process)
             await asyncio.sleep(12)
             used = (cpu_seconds(process) - before) / 12
             print(f"       the daemon {case} evidence: {used:.0%} of a core")
-            testify.set()
+            fleet.testifying = True
         seconds, _ = await timed(address, 9, "status")
         targets.check("isn status with 16,384 flows: the median of 9, s", median(seconds), "<", 1)
         answer = json.loads((await timed(address, 3, "explain", "j", "--json"))[1])
         targets.check("flows that explain had evidence of", answer["measured_flows"], ">=", 16_384)
+        print(f"       {answer['summary']} The evidence covers {answer['seconds']:.0f} s.")
         await timed(address, 3, "flows")
         agents.cancel()
         await asyncio.gather(agents, return_exceptions=True)

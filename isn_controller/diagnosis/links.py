@@ -97,13 +97,15 @@ def degraded(scene: Scene, delays: Delays) -> Findings:
         return
     speed_bps, again_bps = scene.wire_bps / scene.sending, scene.column("retransmitted_bps")
     lossy = again_bps / np.maximum(scene.column("sent_bps") + again_bps, 1)
-    good_bps = float(np.quantile(speed_bps[scene.own & scene.measured], 0.75))
+    # The slow ones' speeds err high, and those that they are held against err low.
+    at_least_bps = scene.wire_bps / scene.busy
+    good_bps = float(np.quantile(at_least_bps[scene.own & scene.measured], 0.75))
     if not (slow := [r for r in rows if speed_bps[r] * _SLOWER < good_bps or lossy[r] >= _LOSSY]):
         return
     worst, suspects = min(slow, key=speed_bps.__getitem__), Counter[int]()
     for row in slow:
         suspects.update(scene.routes.link[at := scene.entries(row)][scene.certain[at]].tolist())
-    fast = scene.measured & (speed_bps > _SLOWER * speed_bps[slow].max())
+    fast = scene.measured & (at_least_bps > _SLOWER * speed_bps[slow].max())
     cleared = set(scene.routes.link[scene.certain & fast[scene.flow_of]].tolist())
     left = {link: count for link, count in suspects.items() if link not in cleared}
     most = max(left.values(), default=0)

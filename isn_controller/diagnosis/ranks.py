@@ -61,7 +61,7 @@ def slow_by_connections(scene: Scene) -> Finding | None:
     """
     awaited, waits, busy_in, busy_out = (defaultdict[str, float](float) for _ in range(4))
     prompted, unread = scene.column("prompted"), scene.column("receiver_limited")
-    busy, nics = scene.column("busy") - unread, scene.fabric.nics
+    busy, nics = scene.busy, scene.fabric.nics
     for row in scene.rows:
         header = scene.flows[row].intent.header
         src, dst = nics[header.src].node, nics[header.dst].node

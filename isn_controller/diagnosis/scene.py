@@ -105,10 +105,15 @@ class Scene:
         return np.where(stalled, self.column("busy"), self.column("backlogged"))
 
     @cached_property
+    def busy(self) -> FloatArray:
+        """By flow: the part of the time in which the network has its data. It errs high."""
+        return np.maximum(self.column("busy") - self.column("receiver_limited"), 1e-3)
+
+    @cached_property
     def sending(self) -> FloatArray:
         """By flow: the part of the time in which it sends. It errs low, so speeds err high."""
-        busy = np.maximum(self.column("busy") - self.column("receiver_limited"), 1e-3)
-        return np.where(self.waiting > 0, np.minimum(busy, _MOST_BUSY * self.waiting), busy)
+        bounded = np.minimum(self.busy, _MOST_BUSY * self.waiting)
+        return np.where(self.waiting > 0, bounded, self.busy)
 
     def entries(self, row: int) -> slice:
         return slice(self.routes.start[row], self.routes.start[row + 1])

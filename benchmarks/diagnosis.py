@@ -1,12 +1,13 @@
-"""`isn status`, `explain` and `flows` as whole commands, while 1,024 agents renew 16,384 flows and
+"""`isn status`, `explain` and `flows` as whole commands, while agents renew 16,384 flows and
 send their evidence. Needs an idle machine.
 
-python -m benchmarks.diagnosis
+python -m benchmarks.diagnosis [AGENTS…]      # powers of two up to 1024; by default 128 and 1024
 """
 
 import asyncio
 import json
 import subprocess
+import sys
 import time
 from statistics import median
 from typing import Any
@@ -19,16 +20,16 @@ from isn.v1 import agent_pb2, agent_pb2_grpc, evidence_pb2, flow_pb2
 from isn_agent.processes import allow_more_descriptors
 from tests.support.processes import BIN
 
-AGENTS, FLOWS_EACH = 1024, 16
+HOSTS, FLOWS_EACH = 1024, 16
 RENEWAL = agent_pb2.SessionRequest()
 
 
 class Fleet:
     """Agents that connect, then announce together, and then renew once a second."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, size: int) -> None:
         self.address, self.testifying, self.confirmed = address, False, set[str]()
-        self._connected, self._go = 0, asyncio.Event()
+        self._size, self._connected, self._go = size, 0, asyncio.Event()
 
     async def agent(self, number: int, intents: Intents) -> None:
         own_connection = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
@@ -37,7 +38,7 @@ class Fleet:
             await call.write(agent_pb2.SessionRequest(agent=f"agent{number}"))
             await call.read()
             self._connected += 1
-            if self._connected == AGENTS:
+            if self._connected == self._size:
                 self._go.set()
             await self._go.wait()
             await call.write(agent_pb2.SessionRequest(intents=intents))
@@ -51,7 +52,7 @@ class Fleet:
     async def _renew(self, call: Any, number: int, intents: Intents) -> None:
         began, flows = time.monotonic(), [evidence_pb2.Usage(id=each.id) for each in intents]
         report = agent_pb2.SessionRequest(evidence=evidence_pb2.Evidence(flows=flows))
-        await asyncio.sleep(2 * number / AGENTS)
+        await asyncio.sleep(2 * number / self._size)
         while True:
             seconds = time.monotonic() - began
             for usage in report.evidence.flows:  # an uplink's share, with 32 hosts on 8
@@ -72,32 +73,35 @@ async def timed(address: str, runs: int, *arguments: str) -> tuple[list[float], 
     return seconds, text
 
 
-async def measure(targets: Targets) -> None:
+async def measure(targets: Targets, size: int) -> None:
     with fabric("leaves: 32, spines: 8, hosts_per_leaf: 32", "--lease", 30) as (_, process):
-        fleet = Fleet(address := process.address)
-        by_agent = enumerate(permutations(AGENTS, FLOWS_EACH))
+        fleet = Fleet(address := process.address, size)
+        by_host = permutations(HOSTS, FLOWS_EACH)
+        by_agent = ((n, [i for host in by_host[n::size] for i in host]) for n in range(size))
         agents = asyncio.gather(*(fleet.agent(*each) for each in by_agent))
-        while len(fleet.confirmed) < AGENTS * FLOWS_EACH:
+        while len(fleet.confirmed) < HOSTS * FLOWS_EACH:
             if agents.done():
                 agents.result()
             await asyncio.sleep(1)
         for case in ("without", "with"):
             before = cpu_seconds(process)
-            await asyncio.sleep(12)
-            used = (cpu_seconds(process) - before) / 12
+            await asyncio.sleep(6)
+            used = (cpu_seconds(process) - before) / 6
             print(f"       the daemon {case} evidence: {used:.0%} of a core")
             fleet.testifying = True
         seconds, _ = await timed(address, 9, "status")
-        targets.check("isn status with 16,384 flows: the median of 9, s", median(seconds), "<", 1)
-        answer = json.loads((await timed(address, 3, "explain", "j", "--json"))[1])
+        targets.check(f"isn status, {size:,} agents: the median of 9, s", median(seconds), "<", 1)
+        answer = json.loads((await timed(address, 2, "explain", "j", "--json"))[1])
         targets.check("flows that explain had evidence of", answer["measured_flows"], ">=", 16_384)
         print(f"       {answer['summary']} The evidence covers {answer['seconds']:.0f} s.")
-        await timed(address, 3, "flows")
+        await timed(address, 1, "flows")
         agents.cancel()
         await asyncio.gather(agents, return_exceptions=True)
 
 
 if __name__ == "__main__":
     allow_more_descriptors()
-    asyncio.run(measure(targets := Targets()))
+    targets = Targets()
+    for size in map(int, sys.argv[1:] or (128, 1024)):
+        asyncio.run(measure(targets, size))
     targets.exit()

@@ -151,6 +151,7 @@ def test_watching_gives_documents_to_a_pipe_and_screens_to_a_terminal(address):
     [
         *("status", "status --watch", "flows", "flows --watch", "explain j", "links", "reload"),
         *("drain spine1", "undrain spine1", "disable", "enable", "withdraw j"),
+        *("topology discover", "topology check --cabling"),
         f"submit --flows {ROOT}/examples/flows.csv",
     ],
     ids=lambda command: command.split(" /")[0],

@@ -279,3 +279,15 @@ def test_random_comings_and_goings_leave_every_flow_on_its_path(build):
     bench.probed.clear()
     bench.settle(5)
     assert bench.pins == 0 and bench.probed == []
+
+
+def test_a_flow_that_finds_its_link_dead_is_steered_round_it_at_once():
+    bench = HashingBench(routed(clos(**TWO_TIERS)))
+    bench.announce(intent := crossing(bench)[0])
+    dead = bench.path(intent)[1]
+    bench.routers.follow([bench.fabric.port_names.index(dead) // 2], [])
+    for _ in range(4):  # routers are asked again once a second, and the back-off is 10 s
+        bench.renew(1)
+        bench.settle()
+    assert_steered(bench, [intent])
+    assert dead not in bench.path(intent)

@@ -30,7 +30,7 @@ class HashingBench(Bench):
 
     def __init__(self, fabric, hash=good_hash):
         self.hash, self.silent, self.probed = hash, set(), []
-        self._forwarding = Forwarding(fabric)
+        self.routers = Forwarding(fabric)
         super().__init__(fabric)
 
     def choose(self, switch, header):
@@ -38,7 +38,7 @@ class HashingBench(Bench):
         value = self.hash(
             self.fabric.topology.switches[switch].name, struct.pack("!IIBHH", *ends, *header[2:])
         )
-        links = self._forwarding.next_links(switch, header.dst)
+        links = self.routers.next_links(switch, header.dst)
         return links[value % len(links)]
 
     def hashed_path(self, header):

@@ -144,14 +144,14 @@ class Bench:
 
     def step(self):
         """Run one step, let the switches answer, and return the names of those written to."""
-        changes = self.controller.step(self.now)
+        repairs, changes = self.controller.repair(self.now), self.controller.step(self.now)
         for probe in changes.probes:
             self.answer(probe)
-        for dpid, batch in changes.batches.items():
+        for dpid, batch in (batches := repairs | changes.batches).items():
             self.write(dpid, batch)
         for dpid, poll in changes.polls.items():
             self.poll(dpid, poll)
-        return [self.controller.switches[dpid].name for dpid in changes.batches]
+        return [self.controller.switches[dpid].name for dpid in batches]
 
     def write(self, dpid, batch):
         model = self.switches[self.controller.switches[dpid].name]

@@ -10,6 +10,7 @@ import pytest
 from tests.lab import planting
 from tests.lab.cabling import swapped
 from tests.lab.flows import TRAFFIC, announced, isn
+from tests.support import manual
 from tests.support.processes import BIN, eventually
 
 pytestmark = pytest.mark.lab
@@ -22,8 +23,9 @@ def lab(leaf_spine):
 
 
 def test_a_healthy_fabric_passes_in_every_form_and_keeps_no_rule(lab, tmp_path):
-    page, junit = tmp_path / "report.html", tmp_path / "junit.xml"
-    done = isn(lab, "accept", *planting.QUICK, "--report", page, "--junit", junit)
+    page, junit = tmp_path / "acceptance.html", tmp_path / "acceptance.xml"
+    (command,) = manual.commands("docs/acceptance.md")
+    done = lab.run("h1", *f"{BIN}/{command}".split(), *planting.QUICK, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "16 of 16 links" in done.stdout and "leaf-spine-8 passed" in done.stdout
     assert all(

@@ -1,12 +1,14 @@
 """`isn-lab run`. The targets for speed are in benchmarks/; here the figures must add up."""
 
 import json
+import os
 import re
 
 import pytest
 
 from tests.lab.flows import TRAFFIC, fabric
-from tests.support.processes import run, run_json
+from tests.support import manual
+from tests.support.processes import ROOT, run, run_json
 
 pytestmark = pytest.mark.lab
 
@@ -79,6 +81,17 @@ def test_a_users_own_command_is_measured(small):
     assert "2000000 bytes from 1 ranks" in done.stderr
     (measured,) = json.loads(done.stdout)["runs"]
     assert measured["busbw_bps"] * measured["seconds"] / 8 == pytest.approx(2e6, rel=0.05)
+
+
+@pytest.mark.parametrize("line", manual.commands("docs/lab.md", "isn-lab run"))
+def test_the_manuals_runs_work_when_cut_short(line, small, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    own, dashes, command = line.partition(" -- ")
+    short = f"--topology {small[2]} --modes isn --seeds 1 --seconds 0.3 --json"
+    script = manual.script([f"{own} {short}{dashes}{command}"])
+    done = run("/usr/bin/env", *script, cwd=tmp_path, env=os.environ | manual.ENVIRONMENT)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["runs"][0]["busbw_bps"] > 0
 
 
 def test_a_failing_command_fails_the_run(small):

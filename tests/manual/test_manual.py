@@ -1,0 +1,79 @@
+"""The manual's commands and examples. Those that need packets are in tests/lab/test_manual.py."""
+
+import os
+import re
+import shlex
+import shutil
+
+import pytest
+import typer
+
+import isn_agent.cli
+import isn_controller.cli.main
+import isn_lab.cli
+import synccl.cli.main
+from isn_controller.fabric.file import load_topology
+from tests.support import manual
+from tests.support.bridges import Bridges
+from tests.support.processes import ROOT, run, run_json
+
+PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")))]
+PROGRAMS = {
+    "isn": isn_controller.cli.main.app,
+    "isn-agent": isn_agent.cli.app,
+    "isn-lab": isn_lab.cli.app,
+    "synccl": synccl.cli.main.app,
+}
+
+
+def parse(program, words):
+    """Raise unless the program has this subcommand, and it takes these options."""
+    command = typer.main.get_command(PROGRAMS[program])
+    while hasattr(command, "commands"):
+        command, words = command.commands[words[0]], words[1:]
+    command.make_context(program, list(words))
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_has_the_options_that_a_page_gives_it_and_every_link_leads_somewhere(page):
+    for line in manual.commands(page):
+        words = shlex.split(re.sub(r" >.*| &$", "", line.removeprefix("sudo ")))
+        while words and words[0] in PROGRAMS:
+            parse(words[0], words[1:])
+            words = words[words.index("--") + 1 :] if "--" in words else []
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        file = (ROOT / page).parent / target if target else ROOT / page
+        assert file.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w\- ]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_the_formats_examples_are_read(tmp_path):
+    for number, text in enumerate(manual.blocks("docs/formats.md", "yaml")):
+        (file := tmp_path / f"{number}.yaml").write_text(text)
+        assert load_topology(str(file)).links
+    (flows := tmp_path / "flows.csv").write_text(manual.blocks("docs/formats.md", "csv")[0])
+    plan = run_json("isn", "plan", "--topology", "leaf-spine-8", "--flows", flows)
+    assert [flow["job"] for flow in plan["flows"]] == ["train", "backup"]
+
+
+@pytest.mark.root
+def test_an_operator_and_a_user_can_follow_their_pages(tmp_path_factory, tmp_path):
+    (tmp_path / "deploy").symlink_to(ROOT / "deploy")
+    shutil.copy(ROOT / "topologies/leaf-spine-8.yaml", tmp_path / "fabric.yaml")
+    (tmp_path / "train.py").write_text("print('trained')")
+    lines = ["ip link set lo up", "ip address add 10.9.0.1 dev lo", "mount -t tmpfs tmpfs /run"]
+    lines += manual.commands("docs/security.md") + manual.commands("docs/controller.md")
+    lines += manual.commands("docs/jobs.md", "isn-agent")
+    lines += ["unset ISN_TLS", *manual.commands("docs/monitoring.md")]
+    apart = ["--net", "--pid", "--mount-proc", "--kill-child"]
+    with Bridges(tmp_path_factory.mktemp("ovs"), "leaf-spine-8") as bridges:
+        bridges.add({"br0": 99})
+        bridges.vsctl("init")
+        environment = os.environ | manual.ENVIRONMENT | {"NODES": "1", "RANK": "0"}
+        environment["OVS_RUNDIR"] = str(bridges.folder)
+        done = run("/usr/bin/unshare", *apart, *manual.script(lines), cwd=tmp_path, env=environment)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "leads fabric" in done.stdout and "trained" in done.stdout
+    assert "no controller" not in done.stderr and (tmp_path / "tls/viewer.p12").exists()

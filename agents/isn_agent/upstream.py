@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS = 0.2
 #: Evidence rides on the first request after this long, so as a rule it costs none of its own.
 _EVIDENCE_SECONDS = 1.9
+#: An agent with many flows gives it less often, down to this.
+_EVIDENCE_FLOWS_PER_SECOND, _RAREST_EVIDENCE_SECONDS = 200, 4.9
 _REQUEST_BYTES = 15 << 20
 _REQUEST_ENTRIES = 65_536
 _MUTE = "it does not answer"
@@ -167,7 +169,8 @@ class Upstream:
     def _add_evidence(self, request: agent_pb2.SessionRequest, now: float) -> None:
         if now < self._evidence_at or self._unsent:
             return
-        self._evidence_at = now + _EVIDENCE_SECONDS
+        pause = max(_EVIDENCE_SECONDS, len(self._intents) / _EVIDENCE_FLOWS_PER_SECOND)
+        self._evidence_at = now + min(pause, _RAREST_EVIDENCE_SECONDS)
         request.evidence.SetInParent()
         request.evidence.nics.extend(self._nics.latest)
         for witness in self.witnesses:

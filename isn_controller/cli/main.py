@@ -7,6 +7,7 @@ from isn_controller.cli import (
     flows,
     links,
     orders,
+    place,
     plan,
     standing,
     status,
@@ -17,6 +18,7 @@ from isn_controller.cli.console import new_app, run_app
 app = new_app("ISN gives the flows of AI training conflict-free paths and pacing rates.")
 app.command("controller")(controller.controller)
 app.command("plan")(plan.plan)
+app.command("place")(place.place)
 app.command("submit")(standing.submit)
 app.command("withdraw")(standing.withdraw)
 app.command("status")(status.status)

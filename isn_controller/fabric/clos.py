@@ -16,7 +16,16 @@ _FIRST_ADDRESS = int(IPv4Address("10.0.0.0"))
 
 Rate = Annotated[float, BeforeValidator(lambda value: parse_rate(str(value)))]
 Count = Annotated[int, Field(ge=1, le=MAX_LINKS)]
+GpuCount = Annotated[int, Field(ge=0, le=4096)]
 RuleCount = Annotated[int, Field(ge=0, le=10**9)]
+
+
+class ClosInventory(BaseModel):
+    """What every host has."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    gpus: GpuCount | None = None
 
 
 class Clos(BaseModel):
@@ -36,6 +45,7 @@ class Clos(BaseModel):
     parallel: Count = 1
     max_rules: RuleCount | None = None
     hash: HashEntry | None = None
+    inventory: ClosInventory = ClosInventory()
 
     @model_validator(mode="after")
     def _fits_together(self) -> "Clos":
@@ -66,7 +76,7 @@ class Clos(BaseModel):
         if len(leaves) < 1 << 16:
             block = max(block, 256)
         hosts: list[Host] = []
-        links = []
+        links, inventory = [], self.inventory.model_dump(exclude_none=True)
         for first in range(0, len(leaves), self.rails):
             for slot in range(1, self.hosts_per_leaf + 1):
                 host = f"h{len(hosts) + 1}"
@@ -77,7 +87,7 @@ class Clos(BaseModel):
                     links.append(
                         Link(Port(host, nics[-1].name), next_port(leaves[leaf]), self.rate)
                     )
-                hosts.append(Host(host, tuple(nics)))
+                hosts.append(Host(host, tuple(nics), inventory))
 
         def join(lower: str, uppers: list[str], rate_bps: float) -> None:
             for upper in uppers:

@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 from isn_controller.allocator.graph import MAX_TIERS
 from isn_controller.errors import InputError, suggestion
-from isn_controller.fabric.clos import Clos, Rate, RuleCount
+from isn_controller.fabric.clos import Clos, GpuCount, Rate, RuleCount
 from isn_controller.fabric.hashing import HashEntry
 from isn_controller.fabric.topology import Port
 
@@ -85,7 +85,7 @@ class HostEntry(_Entry):
 
     name: Name
     nics: Annotated[list[NicEntry], Field(min_length=1)]
-    gpus: Annotated[int, Field(ge=0)] | None = None
+    gpus: GpuCount | None = None
 
 
 class LinkEntry(_Entry):

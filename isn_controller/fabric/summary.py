@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from isn_controller.allocator.graph import MAX_TIERS, NO_SWITCH
-from isn_controller.errors import some
+from isn_controller.errors import InputError, some
 from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.inventory import inventory_of
 
 
 @dataclass(frozen=True)
@@ -67,4 +68,9 @@ def fabric_warnings(fabric: Fabric) -> list[str]:
     if len(first) > 1:
         names = some([switches[leaf].name for leaf in leaves[first]])
         found.append(f"the fabric is in {len(first)} separate parts, around {names}")
+    try:
+        for host in fabric.topology.hosts:
+            inventory_of(host)
+    except InputError as error:
+        found.append(f"`isn place` and `isn energy` will refuse this file, for {error}")
     return found

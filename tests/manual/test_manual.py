@@ -58,6 +58,17 @@ def test_the_formats_examples_are_read(tmp_path):
     assert [flow["job"] for flow in plan["flows"]] == ["train", "backup"]
 
 
+def test_the_advice_on_placing_a_job_can_be_followed(tmp_path):
+    shutil.copy(ROOT / "topologies/leaf-spine-8.yaml", tmp_path / "fabric.yaml")
+    (tmp_path / "job.yaml").write_text(manual.blocks("docs/profiles.md", "yaml")[0])
+    (tmp_path / "jobs.txt").write_text(manual.blocks("docs/placement.md", "text")[0])
+    environment = os.environ | manual.ENVIRONMENT | {"SLURM_JOB_NODELIST": "h[1,5,2]"}
+    script = manual.script(manual.commands("docs/placement.md"))
+    done = run("/usr/bin/env", *script, cwd=tmp_path, env=environment)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "hostfile").read_text() == "h1 slots=1\nh2 slots=1\nh5 slots=1\n"
+
+
 @pytest.mark.root
 def test_an_operator_and_a_user_can_follow_their_pages(tmp_path_factory, tmp_path):
     (tmp_path / "deploy").symlink_to(ROOT / "deploy")

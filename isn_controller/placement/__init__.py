@@ -1,0 +1,1 @@
+"""`isn place`: which hosts a job should have, and in what order."""

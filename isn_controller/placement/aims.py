@@ -1,0 +1,10 @@
+"""What a placement may be chosen for. Kept apart, so that the command's help loads quickly."""
+
+from enum import Enum
+
+
+class Aim(str, Enum):
+    TIME = "time"
+    ENERGY = "energy"
+    FRAGMENTATION = "fragmentation"
+    NEIGHBOURS = "neighbours"

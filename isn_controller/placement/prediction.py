@@ -1,0 +1,143 @@
+"""A job's step time on some hosts, from the allocator's paths and rates.
+
+Running jobs are taken to be sending all the while. Only those of their flows that leave or enter a
+leaf or pod with the new job's are planned beside it, which keeps a prediction cheap.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from isn_controller.allocator.graph import FloatArray
+from isn_controller.allocator.paths import plan_paths
+from isn_controller.allocator.rates import fair_rates
+from isn_controller.allocator.routes import Routes
+from isn_controller.placement.jobs import Flows, Running, flows_of, joined, offered_bps
+from isn_controller.placement.pool import Pool
+from isn_controller.profiles.profile import Part, Pattern, Profile
+
+#: Between that of 1,500-byte frames, 0.94, and that of jumbo ones.
+PAYLOAD_SHARE = 0.96
+
+
+class Prediction(NamedTuple):
+    compute_seconds: float
+    network_seconds: float
+    #: The mean over flows, which falls when any of them gains, and so guides a search.
+    mean_network_seconds: float
+    #: The link that holds the slowest flow back, unless that is a host's own; else -1.
+    bottleneck: int
+    #: By running job: how much longer its communication takes, as a fraction.
+    slowed: dict[str, float]
+
+    @property
+    def step_seconds(self) -> float:
+        return self.compute_seconds + self.network_seconds
+
+
+class Model:
+    def __init__(self, pool: Pool, profile: Profile, running: Sequence[Running]) -> None:
+        self.pool, self.profile, self._running = pool, profile, running
+        #: The work of all predictions so far, in flows planned or their like.
+        self.effort = 0
+        known = pool.speed[pool.speed > 0]
+        speed = np.where(pool.speed > 0, pool.speed, known.min() if len(known) else 1)
+        reference = profile.speed if profile.speed and len(known) else speed.max()
+        #: By host. One of unknown speed counts as the slowest.
+        self.compute_seconds: FloatArray = profile.compute_seconds * reference / speed
+        others = joined([job.flows for job in running])
+        owner = np.repeat(np.arange(len(running)), [len(job.flows.src) for job in running])
+        offered = offered_bps(pool, others)
+        away = (pool.leaf[others.src] != pool.leaf[others.dst]) & (offered > 0)
+        self._others = Flows(*(column[away] for column in others))
+        self._owner, self._offered_bps = owner[away], offered[away]
+        #: By tier below the top, and NIC: a label for the leaf or pod that it is in.
+        self._sides = pool.fabric.graph.pod[1:-1, pool.leaf]
+        self._other_ends = self._sides[:, self._others.src], self._sides[:, self._others.dst]
+
+    def bytes_of(self, part: Part, hosts: int) -> float:
+        if part.pattern in (Pattern.RING, Pattern.ALL_TO_ALL) and (then := self.profile.hosts) > 1:
+            return part.bytes_per_step * (1 - 1 / hosts) / (1 - 1 / then)
+        return part.bytes_per_step
+
+    def least_network_seconds(self, hosts: int, host_bps: float) -> float:
+        """Return the time on one ideal switch."""
+        turns = {Pattern.INCAST: hosts - 1, Pattern.PIPELINE: 0.5 if hosts == 2 else 1}
+        sent = sum(self.bytes_of(p, hosts) * turns.get(p.pattern, 1) for p in self.profile.parts)
+        return sent * 8 / PAYLOAD_SHARE / host_bps if hosts > 1 else 0.0
+
+    def crowding(self) -> FloatArray:
+        """Return, by level and host, how full its ways out would be with one more NIC sending."""
+        pool, graph = self.pool, self.pool.fabric.graph
+        lower, levels = graph.tail[graph.uplinks], np.zeros(pool.group.shape)
+        for level, (side, src, dst) in enumerate(zip(self._sides, *self._other_ends, strict=True)):
+            here, size = graph.tier[lower] == level + 1, len(graph.tier)
+            room = np.bincount(
+                graph.pod[level + 1, lower[here]], graph.capacity_bps[graph.uplinks[here]], size
+            )
+            load = np.maximum(
+                *(np.bincount(end, self._offered_bps * (src != dst), size) for end in (src, dst))
+            )
+            by_nic = (load[side] + pool.nic_bps) / np.maximum(room[side], 1)
+            levels[level] = by_nic[pool.nics].max(axis=1)
+        return levels
+
+    def predict(self, hosts: Sequence[int]) -> Prediction:
+        total = mean = longest = 0.0
+        bottleneck, slowed = -1, dict[str, float]()
+        for part in self.profile.parts if len(hosts) > 1 else ():
+            flows = flows_of(self.pool, hosts, part.pattern)
+            rate_bps, limit = self._rates(flows, slowed)
+            if not rate_bps.all():
+                return Prediction(0.0, math.inf, math.inf, -1, {})
+            seconds = self.bytes_of(part, len(hosts)) * flows.part * 8 / PAYLOAD_SHARE / rate_bps
+            total, mean = total + seconds.max(), mean + seconds.mean()
+            link = int(limit[seconds.argmax()])
+            if self.pool.fabric.graph.cut[link] >= 0 and seconds.max() > longest:
+                bottleneck, longest = link, seconds.max()
+        compute = float(self.compute_seconds[list(hosts)].max())
+        return Prediction(compute, float(total), float(mean), bottleneck, slowed)
+
+    def _rates(self, flows: Flows, slowed: dict[str, float]) -> tuple[FloatArray, np.ndarray]:
+        """Return the flows' rates and the links that limit them, and note the harm to others."""
+        near = np.zeros(len(self._owner), np.bool_)
+        for side, src, dst in zip(self._sides, *self._other_ends, strict=True):
+            own = side[flows.src], side[flows.dst]
+            leaving = own[0] != own[1]
+            shared = (
+                np.isin(end, ours[leaving]) for end, ours in zip((src, dst), own, strict=True)
+            )
+            near |= (src != dst) & np.logical_or(*shared)
+        others, count = Flows(*(column[near] for column in self._others)), len(flows.src)
+        demand_bps = self._offered_bps[near]
+        offered = np.append(offered_bps(self.pool, flows), demand_bps)
+        limits = np.append(np.full(count, np.inf), demand_bps)
+        rate_bps, limit = self._solve(joined([flows, others]), offered, limits)
+        if (rate_bps[count:] < 0.999 * demand_bps).any():
+            after, before = (
+                self._slowest(near, rates)
+                for rates in (rate_bps[count:], self._solve(others, demand_bps, demand_bps)[0])
+            )
+            for job in np.flatnonzero(before > 1.005 * after).tolist():
+                name = self._running[job].name
+                slowed[name] = max(slowed.get(name, 0), float(before[job] / after[job] - 1))
+        return rate_bps[:count], limit[:count]
+
+    def _slowest(self, near: np.ndarray, rate_bps: FloatArray) -> FloatArray:
+        """Return, by running job, the least part of its offer that any of these flows gets."""
+        least = np.ones(len(self._running))
+        np.minimum.at(
+            least, self._owner[near], np.maximum(rate_bps / self._offered_bps[near], 1e-9)
+        )
+        return least
+
+    def _solve(
+        self, flows: Flows, offered: FloatArray, demand_bps: FloatArray
+    ) -> tuple[FloatArray, np.ndarray]:
+        graph = self.pool.fabric.graph
+        self.effort += 500 + len(offered) + len(graph.head) // 16
+        load = (offered / offered.max()).round(6).clip(1e-6)
+        paths = plan_paths(graph, flows.src, flows.dst, load).paths
+        return fair_rates(Routes.of_paths(paths), graph.capacity_bps, flows.weight, demand_bps)

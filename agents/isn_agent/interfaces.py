@@ -3,10 +3,10 @@
 import os
 import socket
 from collections import defaultdict
-from struct import pack, unpack_from
+from struct import unpack_from
 from typing import NamedTuple
 
-from isn_agent.netlink import _IFA_LOCAL, _RTM_GETADDR, _attribute, _dump
+from isn_agent.netlink import attribute, dump, local_addresses
 
 _RTM_GETLINK, _IFLA_ADDRESS, _IFLA_IFNAME, _ETHERNET = 18, 1, 3, 1
 
@@ -20,15 +20,13 @@ class Interface(NamedTuple):
 
 def ethernet_interfaces() -> list[Interface]:
     found, addresses = [], defaultdict(list)
+    for address, number in local_addresses().items():
+        addresses[number].append(address)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as sock:
-        for data, at, length in _dump(sock, _RTM_GETADDR, pack("=B7x", socket.AF_INET)):
-            if place := _attribute(data, at + 24, at + length, _IFA_LOCAL):
-                (number,) = unpack_from("=I", data, at + 20)
-                addresses[number].append(socket.inet_ntoa(data[place : place + 4]))
-        for data, at, length in _dump(sock, _RTM_GETLINK, bytes(16)):
+        for data, at, length in dump(sock, _RTM_GETLINK, bytes(16)):
             kind, number = unpack_from("=HI", data, at + 18)
-            name = _attribute(data, at + 32, at + length, _IFLA_IFNAME)
-            mac = _attribute(data, at + 32, at + length, _IFLA_ADDRESS)
+            name = attribute(data, at + 32, at + length, _IFLA_IFNAME)
+            mac = attribute(data, at + 32, at + length, _IFLA_ADDRESS)
             if kind == _ETHERNET and name and mac:
                 text = os.fsdecode(data[name : data.index(0, name)])
                 found.append(Interface(text, number, data[mac : mac + 6], addresses[number]))

@@ -62,9 +62,9 @@ class Connections:
     def read(self) -> dict[int, Reading]:
         """Return them by inode. Those that no process has accepted yet have none."""
         found, layouts = {}, self._layouts
-        for data, at, length in _dump(self._sock, _TCPDIAG_GETSOCK, self._request):
+        for data, at, length in dump(self._sock, _TCPDIAG_GETSOCK, self._request):
             if length not in layouts:
-                info = _attribute(data, at + 88, at + length, _INET_DIAG_INFO)
+                info = attribute(data, at + 88, at + length, _INET_DIAG_INFO)
                 form = f"=16xB3x36s20xIII{info + 16 - at - 88}xI24xI4xI72xQ8xI20xQQ16xQQ"
                 layouts[length] = Struct(form) if info else None
             if layout := layouts[length]:
@@ -79,12 +79,12 @@ def local_addresses() -> dict[str, int]:
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as sock:
         return {
             socket.inet_ntoa(data[place : place + 4]): unpack_from("=I", data, at + 20)[0]
-            for data, at, length in _dump(sock, _RTM_GETADDR, pack("=B7x", socket.AF_INET))
-            if (place := _attribute(data, at + 24, at + length, _IFA_LOCAL))
+            for data, at, length in dump(sock, _RTM_GETADDR, pack("=B7x", socket.AF_INET))
+            if (place := attribute(data, at + 24, at + length, _IFA_LOCAL))
         }
 
 
-def _dump(sock: socket.socket, kind: int, body: bytes) -> Iterator[tuple[bytes, int, int]]:
+def dump(sock: socket.socket, kind: int, body: bytes) -> Iterator[tuple[bytes, int, int]]:
     """Yield each message of the answer, as a buffer, an offset and a length."""
     sock.send(pack("=IHH8x", _HEADER.size + len(body), kind, _DUMP) + body)
     while True:
@@ -99,7 +99,7 @@ def _dump(sock: socket.socket, kind: int, body: bytes) -> Iterator[tuple[bytes, 
             at += (length + 3) & ~3
 
 
-def _attribute(data: bytes, at: int, end: int, wanted: int) -> int:
+def attribute(data: bytes, at: int, end: int, wanted: int) -> int:
     """Return where an attribute's value starts, or 0."""
     while at < end:
         length, kind = _ATTRIBUTE.unpack_from(data, at)

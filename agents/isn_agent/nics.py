@@ -32,7 +32,7 @@ _ROCE = {
 }
 
 
-def _ethtool(interface: str, request: bytes, answer_bytes: int = 0) -> bytes:
+def ethtool(interface: str, request: bytes, answer_bytes: int = 0) -> bytes:
     buffer = array("B", request + bytes(answer_bytes))
     with socket.socket(type=socket.SOCK_DGRAM) as sock:
         fcntl.ioctl(
@@ -43,10 +43,10 @@ def _ethtool(interface: str, request: bytes, answer_bytes: int = 0) -> bytes:
 
 def statistics(interface: str) -> dict[str, int]:
     """Return what `ethtool -S` shows, or raise OSError."""
-    sizes = _ethtool(interface, pack("=IIQI", _GSSET_INFO, 0, 1 << _STATISTICS, 0))
+    sizes = ethtool(interface, pack("=IIQI", _GSSET_INFO, 0, 1 << _STATISTICS, 0))
     room = unpack_from("=I", sizes, 16)[0] + _SPARE_ENTRIES
-    names = _ethtool(interface, pack("=III", _GSTRINGS, _STATISTICS, 0), room * _NAME_BYTES)
-    values = _ethtool(interface, pack("=II", _GSTATS, 0), room * 8)
+    names = ethtool(interface, pack("=III", _GSTRINGS, _STATISTICS, 0), room * _NAME_BYTES)
+    values = ethtool(interface, pack("=II", _GSTATS, 0), room * 8)
     if (count := unpack_from("=I", names, 8)[0]) != unpack_from("=I", values, 4)[0]:
         raise OSError("its statistics changed while they were read")
     spelt = unpack_from(f"{_NAME_BYTES}s" * count, names, 12)

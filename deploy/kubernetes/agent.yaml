@@ -28,7 +28,7 @@ spec:
             - {name: ISN_TLS, value: /etc/isn/host}
           securityContext:
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL], add: [SYS_PTRACE, DAC_READ_SEARCH]}
+            capabilities: {drop: [ALL], add: [SYS_PTRACE, DAC_READ_SEARCH, NET_RAW]}
           resources:
             requests: {cpu: 50m, memory: 96Mi}
             limits: {memory: 256Mi}

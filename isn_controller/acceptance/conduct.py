@@ -17,7 +17,7 @@ from isn_controller.acceptance.result import Fault, Result
 from isn_controller.acceptance.session import Session
 from isn_controller.acceptance.traffic import CORRUPT, Reading, Traffic, milliseconds, percent
 from isn_controller.acceptance.whole import Whole
-from isn_controller.errors import InputError, counted, some, suggestion
+from isn_controller.errors import InputError, UnavailableError, counted, some, suggestion
 from isn_controller.fabric.units import format_rate
 
 
@@ -61,6 +61,7 @@ class Acceptance:
         #: By link: the most that hosts can put on it, and the most that it carried well.
         self._reach = self._cover(graph.capacity_bps.tolist()).reach
         self._proved: dict[int, float] = {}
+        self._why_missed = "every path across it also meets a fault"
         self._blame(environment.link_faults(session))
         self._blame(environment.nic_faults(session, nics, self._mtu))
         text = f"{counted(len(nics), 'NIC')}, MTU {self._mtu:,}"
@@ -73,10 +74,14 @@ class Acceptance:
             checks.BANDWIDTH: self._bandwidth,
             "bisection and all-reduce": self._whole,
         }
-        for name, step in steps.items():
-            progress(name)
-            step()
-            self._blame(environment.link_faults(self._session))
+        try:
+            for name, step in steps.items():
+                progress(name)
+                step()
+                self._blame(environment.link_faults(self._session))
+        except (InputError, UnavailableError) as error:
+            self.result.faults.append(Fault(checks.COVERAGE, [], f"the test stopped: {error}"))
+            self._proved, self._why_missed = {}, "the test stopped"
         self._conclude()
         return self.result
 
@@ -104,9 +109,14 @@ class Acceptance:
             self.result.faults.append(Fault(symptoms[0].check, [], text))
         else:
             self._blame(found.evidence.blames())
+            for path, symptom in found.evidence.unlocated().items():
+                if self._blamed.isdisjoint(link // 2 for link in path):
+                    ports = " ".join(self._fabric.path_names(path))
+                    text = f"on the path {ports}, whose links passed elsewhere: {symptom.text}"
+                    self.result.faults.append(Fault(symptom.check, [], text))
         if count := found.evidence.passing_failures:
             self.result.notes.append(
-                f"{name}: {counted(count, 'measurement')} failed on links that passed when repeated"
+                f"{name}: {counted(count, 'measurement')} failed, and passed when repeated"
             )
         return [reading for reading in readings if reading.values]
 
@@ -160,6 +170,9 @@ class Acceptance:
             self._throughput(checks.BISECTION, lambda: self._traffic.bulk(ways, 0), sum)
         if rings := whole.rings():
             self._throughput(checks.COLLECTIVE, lambda: self._traffic.rings(rings), min)
+        if whole.parted and not self.result.faults:
+            a, b = (self._fabric.nics[nic] for nic in whole.parted[0])
+            self.result.faults.append(Fault(checks.CONNECTIVITY, [], f"no path joins {a} and {b}"))
 
     def _throughput(
         self, check: str, send: Callable[[], list[Reading]], join: Callable[[list[float]], float]
@@ -189,7 +202,7 @@ class Acceptance:
             if not why and not any(link in self._reach for link in links):
                 why = "no path between the tested hosts crosses it"
             elif not why and not all(self._proved.get(link) for link in links):
-                why = "every path across it also meets a fault"
+                why = self._why_missed
                 missed.append(" - ".join(names[link] for link in links))
             if why:
                 result.untested.append(
@@ -199,6 +212,8 @@ class Acceptance:
         result.record(
             checks.COVERAGE, f"{tested:,} of {counted(cables, 'link')}", "all in use", links=tested
         )
+        if not session.rounds and not result.faults:
+            result.faults.append(Fault(checks.COVERAGE, [], "no traffic could be sent"))
         if missed:
             result.faults.append(Fault(checks.COVERAGE, [], f"not cleared yet: {some(missed, 3)}"))
         rates = self._fabric.graph.capacity_bps

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from isn_controller.acceptance.covering import Way, loads
+from isn_controller.fabric.routing import Links
 
 
 class Symptom(NamedTuple):
@@ -16,6 +17,8 @@ class Symptom(NamedTuple):
 
     check: str
     text: str
+    #: Once is enough: no later pass excuses it.
+    stands: bool = False
 
 
 class Failure(NamedTuple):
@@ -39,6 +42,7 @@ class Evidence:
         #: By link: the most that it has carried well.
         self.proved: dict[int, float] = defaultdict(float)
         self._failures: list[Failure] = []
+        self._passed: set[Links] = set()
 
     def add(self, ways: Sequence[Way], symptoms: Sequence[Symptom | None]) -> list[Failure]:
         """Take one round's results, and return its failures."""
@@ -51,6 +55,7 @@ class Evidence:
         for link in load.keys() - {link for failure in failures for link in failure.loads}:
             self.proved[link] = max(self.proved[link], load[link])
         self._failures += failures
+        self._passed.update(way.path for way, bad in zip(ways, symptoms, strict=True) if not bad)
         return failures
 
     def suspects_of(self, failure: Failure) -> frozenset[int]:
@@ -60,10 +65,25 @@ class Evidence:
     def suspects(self) -> frozenset[int]:
         return frozenset().union(*map(self.suspects_of, self._failures))
 
+    def unlocated(self) -> dict[Links, Symptom]:
+        """Return the paths that are at fault though each of their links has passed."""
+        return {
+            tuple(failure.loads): failure.symptom
+            for failure in self._cleared
+            if failure.symptom.stands or not self.is_excused(failure)
+        }
+
+    def is_excused(self, failure: Failure) -> bool:
+        return tuple(failure.loads) in self._passed and not self.suspects_of(failure)
+
     @property
     def passing_failures(self) -> int:
-        """How many failures were of links that have all passed at another time."""
-        return sum(not self.suspects_of(failure) for failure in self._failures)
+        """How many failures did not repeat."""
+        return sum(self.is_excused(each) and not each.symptom.stands for each in self._cleared)
+
+    @property
+    def _cleared(self) -> list[Failure]:
+        return [failure for failure in self._failures if not self.suspects_of(failure)]
 
     def blames(self) -> list[Blame]:
         """Return few faults that explain all failures, the most exact first."""

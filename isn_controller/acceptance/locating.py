@@ -30,9 +30,9 @@ def survey(cover: Cover, send: Callable[[Sequence[Way]], list[Reading]]) -> Surv
             readings = send(ways)
             kept |= {r.path: r for r in readings if r.path not in kept or kept[r.path].symptom}
             failures = evidence.add(ways, [reading.symptom for reading in readings])
-            if not (open_ := frozenset().union(*map(evidence.suspects_of, failures))):
+            open_ = {link for f in failures if not evidence.is_excused(f) for link in f.loads}
+            if not (ways := [way for way in ways if not open_.isdisjoint(way.path)]):
                 return
-            ways = [way for way in ways if not open_.isdisjoint(way.path)]
 
     for ways in cover.rounds(cover.reach):
         attempt(ways, result.readings)

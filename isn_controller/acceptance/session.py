@@ -1,6 +1,8 @@
 """An open acceptance test, as its conductor sees it: the fabric, its hosts, and a way to send."""
 
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,15 +11,17 @@ from queue import SimpleQueue
 from typing import Any
 
 import grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from isn.v1 import acceptance_pb2 as pb
 from isn.v1 import acceptance_pb2_grpc
-from isn_agent.channels import cause_of
 from isn_controller.api.client import Client
 from isn_controller.errors import InputError, UnavailableError
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.file import load_topology
 
+_PATIENCE_SECONDS = 20.0
 _REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.PERMISSION_DENIED)
 
 
@@ -53,7 +57,7 @@ class Session:
         except grpc.RpcError as error:
             if error.code() in _REFUSALS:
                 raise InputError(error.details()) from None
-            raise UnavailableError(f"lost the controller in mid-test ({cause_of(error)})") from None
+            raise UnavailableError("the controller stopped answering, or stepped down") from None
 
     def _note_links(self, response: pb.ConductResponse) -> None:
         for link in response.out_of_service:
@@ -70,8 +74,19 @@ def opened(client: Client, force: bool) -> Iterator[Session]:
     requests.put(pb.ConductRequest(force=force))
     with client.channel_to_leader() as channel:
         call = acceptance_pb2_grpc.AcceptanceServiceStub(channel).Conduct(iter(requests.get, None))
+        threading.Thread(target=_watch, args=(channel, call), daemon=True).start()
         try:
             yield Session(requests, call)
         finally:
             requests.put(None)
         call.code()  # waits until the controller is ready for the next test
+
+
+def _watch(channel: Any, call: Any) -> None:
+    """A round may take minutes, so a frozen controller is found by asking it something else."""
+    try:
+        while not call.done():
+            HealthStub(channel).Check(HealthCheckRequest(), timeout=_PATIENCE_SECONDS)
+            time.sleep(1)
+    except (grpc.RpcError, ValueError):  # the latter once the channel is closed
+        call.cancel()

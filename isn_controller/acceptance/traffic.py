@@ -1,6 +1,7 @@
 """Sending a round of ways as one kind of traffic, and judging what each way did."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from isn_controller.acceptance.covering import Way, loads
 from isn_controller.acceptance.criteria import Criteria
 from isn_controller.acceptance.evidence import Symptom
 from isn_controller.acceptance.session import Session
+from isn_controller.defaults import MAX_TRANSFERS
 from isn_controller.fabric.routing import Links
 from isn_controller.fabric.units import format_rate
 
@@ -20,7 +22,7 @@ _USUAL_SIZES = (576, 1280, 1400, 1500, 2048, 4200, 9000)
 #: Datagrams keep to this part of a path's rate, so that a slow link does not look lossy.
 _GENTLE = 0.1
 _STREAM_BPS, _MAX_STREAMS = 10e9, 16
-CORRUPT = Symptom(checks.ACCURACY, "data arrived changed, with good checksums")
+CORRUPT = Symptom(checks.ACCURACY, "data arrived changed, with good checksums", stands=True)
 
 
 class Reading(NamedTuple):
@@ -42,7 +44,7 @@ def milliseconds(seconds: float) -> str:
 
 class Traffic:
     def __init__(self, session: Session, criteria: Criteria, mtu: int) -> None:
-        self.checked_bytes = 0
+        self.checked_bytes, self._sent, self._lost = 0, Counter[Links](), Counter[Links]()
         self._session, self._criteria, self._mtu = session, criteria, mtu
         graph = session.fabric.graph
         self._rate_bps = graph.capacity_bps.tolist()
@@ -76,7 +78,8 @@ class Traffic:
 
     def bulk(self, ways: Sequence[Way], least: float | None = None) -> list[Reading]:
         """Ways that share a link are paced to their loads. The others go as fast as TCP will."""
-        counts = [self._criteria.streams or _streams(load) for _, load in ways]
+        most = self._most_streams(ways)
+        counts = [min(self._criteria.streams or _streams(load), most) for _, load in ways]
         transfers = [
             self._transfer(way.path, paced_bps / count)
             for way, paced_bps, count in zip(ways, self._pacing(ways), counts, strict=True)
@@ -98,6 +101,15 @@ class Traffic:
             transfer.ring_bytes = way.load * self._criteria.seconds / 8
         found = self._run(pb.TRAFFIC_RING, transfers, self._criteria.seconds)
         return [self._judge_rate(way, [each], 0) for way, each in zip(ways, found, strict=True)]
+
+    def _most_streams(self, ways: Sequence[Way]) -> int:
+        """A round has room for so many transfers, and a switch for so many rules: two each."""
+        fabric = self._session.fabric
+        visits = Counter(fabric.graph.head[link] for path, _ in ways for link in path[:-1])
+        rooms = (
+            fabric.rule_room[at] // (2 * n) for at, n in visits.items() if fabric.rule_room[at] >= 0
+        )
+        return max(int(min([MAX_TRANSFERS // len(ways), *rooms])), 1)
 
     def _slowest(self, path: Links) -> float:
         return float(min(self._rate_bps[link] for link in path))
@@ -132,15 +144,20 @@ class Traffic:
     def _judge_datagrams(self, path: Links, found: pb.Measurement) -> Reading:
         if symptom := _mishap(found):
             return Reading(path, symptom)
-        sent = self._criteria.packets
+        # Attempts are pooled, or the best of three would let rare loss pass.
+        self._sent[path] += self._criteria.packets
+        self._lost[path] += self._criteria.packets - found.received
+        sent, loss = self._sent[path], self._lost[path] / self._sent[path]
         if not found.received:
-            symptom = Symptom(checks.CONNECTIVITY, f"none of {sent:,} packets arrived")
-        elif (loss := (sent - found.received) / sent) > self._criteria.max_loss:
+            symptom = Symptom(
+                checks.CONNECTIVITY, f"none of {self._criteria.packets:,} packets arrived"
+            )
+        elif loss > self._criteria.max_loss:
             symptom = Symptom(checks.LOSS, f"it loses {percent(loss)} of {sent:,} small packets")
         elif found.largest < self._mtu:
             text = f"packets of {self._mtu:,} bytes do not pass, and those of {found.largest:,} do"
             symptom = Symptom(checks.MTU, text)
-        return Reading(path, symptom, [1 - found.received / sent])
+        return Reading(path, symptom, [loss])
 
     def _judge_rate(self, way: Way, found: list[pb.Measurement], least: float | None) -> Reading:
         expected = way.load * self._framing(way.path, found[0].mss).payload_share

@@ -15,6 +15,8 @@ from isn_controller.planning.traffic import Demand, Traffic
 
 #: A longer ring would measure latency.
 MAX_RANKS = 64
+#: An agent sums and checks in Python, on one connection, so no more is expected of it.
+MAX_RING_BPS = 1e9
 
 
 class Whole:
@@ -23,6 +25,8 @@ class Whole:
         self._ack_ratio = Framing.of_mtu(mtu, ETHERNET_OVERHEAD_BYTES).ack_ratio
         links = (ln._replace(down=i not in usable) for i, ln in enumerate(fabric.topology.links))
         self._fabric = fabric = Fabric(replace(fabric.topology, links=tuple(links)))
+        #: The pairs of NICs that were to send, and have no path.
+        self.parted: list[tuple[int, int]] = []
         rails: dict[int, list[tuple[list[int], int]]] = defaultdict(list)
         for nic in range(len(fabric.nics)):
             if found := fabric.location(nic):
@@ -53,7 +57,7 @@ class Whole:
         ways = iter(self._planned(hops))
         planned = [[next(ways) for _ in ring] for ring in rings]
         return [
-            [Way(way.path, min(each.load for each in ring)) for way in ring]
+            [Way(way.path, min(MAX_RING_BPS, *(each.load for each in ring))) for way in ring]
             for ring in planned
             if all(way.path for way in ring)
         ]
@@ -68,6 +72,7 @@ class Whole:
             Way(tuple(link for link in path if link != NO_LINK), rate_bps)
             for path, rate_bps in zip(paths, solution.rate_bps.tolist(), strict=True)
         ]
+        self.parted += [pair for pair, way in zip(pairs, ways, strict=True) if not way.path]
         used = loads(ways)
         return [
             Way(path, load / (1 + self._ack_ratio * any(link ^ 1 in used for link in path)))

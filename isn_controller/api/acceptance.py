@@ -52,7 +52,7 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
                     self._check_fabric(controller, first.force)
                     found = await run_round(request.round, controller, attendants, self._seat.wake)
                     self._check_fabric(controller, first.force)
-                    yield _with_links(controller, pb.ConductResponse(measurements=found))
+                    yield self._with_links(controller, pb.ConductResponse(measurements=found))
             finally:
                 self._attendants = None
                 for attendant in attendants.values():
@@ -78,11 +78,18 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
         machine.software.update(first.machine.software)
         attendant = Attendant(fabric.nics[min(own)].node, machine)
         attendants |= dict.fromkeys(own, attendant)
+
+        async def listen() -> None:
+            async for answer in requests:
+                if attendant.answers.empty():
+                    attendant.answers.put_nowait(answer)
+
+        listening = asyncio.create_task(listen())
         try:
             while order := await attendant.orders.get():
                 yield order
-                attendant.answers.put_nowait(await anext(requests, None))
         finally:
+            listening.cancel()
             attendant.answers.put_nowait(None)
 
     def _check_fabric(self, controller: Controller, force: bool) -> None:
@@ -108,12 +115,35 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
             lambda: summoned <= attendants.keys() and Cause.HELD not in network.health.out.values(),
             _SUMMONS_SECONDS,
         )
+        rates = fabric.graph.capacity_bps[fabric.graph.nic_link]
+        sending = [
+            fabric.nic_names[nic]
+            for attendant in dict.fromkeys(attendants.values())
+            for interface in attendant.machine.interfaces
+            if interface.sending_bps > _BUSY * rates[nic := fabric.nic_at[interface.ip]] > 0
+        ]
+        if sending and not force:  # routers have no counters for us
+            raise InputError(f"the test would disturb traffic from {some(sending)}; {_FORCE}")
         opening = pb.ConductResponse(
             topology=await asyncio.to_thread(dump_topology, fabric.topology),
             topology_name=fabric.topology.name,
             machines=[each.machine for each in dict.fromkeys(attendants.values())],
         )
-        return _with_links(controller, opening)
+        return self._with_links(controller, opening)
+
+    def _with_links(
+        self, controller: Controller, response: pb.ConductResponse
+    ) -> pb.ConductResponse:
+        """A drained link may be unplugged, and is no fault then."""
+        network, names = controller.network, controller.fabric.port_names
+        drained = dict.fromkeys(network.cables_of(Orders(self._seat).drained), Cause.DRAINED)
+        response.out_of_service.extend(
+            operator_pb2.Link(endpoints=names[2 * cable : 2 * cable + 2], state=cause.value)
+            for cable, cause in (network.health.out | drained).items()
+        )
+        response.miswired.update({names[link]: to for link, to in network.cabling.miswired.items()})
+        response.confirmed_cables = len(network.cabling.confirmed)
+        return response
 
 
 async def _next(requests: AsyncIterator[Any]) -> Any:
@@ -130,14 +160,3 @@ def _busy_nics(controller: Controller) -> Callable[[], list[str]]:
         fabric.nic_names[nic]
         for nic in ((links >= 0) & (rates > 0) & (measured_bps[links] > _BUSY * rates)).nonzero()[0]
     ]
-
-
-def _with_links(controller: Controller, response: pb.ConductResponse) -> pb.ConductResponse:
-    network, names = controller.network, controller.fabric.port_names
-    response.out_of_service.extend(
-        operator_pb2.Link(endpoints=names[2 * cable : 2 * cable + 2], state=cause.value)
-        for cable, cause in network.health.out.items()
-    )
-    response.miswired.update({names[link]: end for link, end in network.cabling.miswired.items()})
-    response.confirmed_cables = len(network.cabling.confirmed)
-    return response

@@ -11,11 +11,12 @@ from isn.v1 import acceptance_pb2 as pb
 from isn_controller.control.controller import Controller
 from isn_controller.control.courses import Course
 from isn_controller.control.intents import Protocol, check_range
+from isn_controller.defaults import MAX_TRANSFERS
 from isn_controller.errors import InputError, some
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.routing import Links
 
-MAX_TRANSFERS, MAX_SECONDS, MAX_PACKETS = 65_536, 60, 100_000
+MAX_SECONDS, MAX_PACKETS = 60, 100_000
 _PLACING_SECONDS, _ANSWER_SECONDS = 60.0, 20.0
 
 
@@ -145,5 +146,5 @@ async def _answers(attendants: Iterable[Attendant], seconds: float) -> list[pb.A
         raise InputError(f"the agents of these hosts stopped answering: {some(lost)}")
     for attendant, answer in answers.items():
         if answer and answer.error:
-            raise InputError(f"{attendant.host} {answer.error!r:.200}; try another --port")
+            raise InputError(f"{attendant.host} {answer.error:.200}; try another --port")
     return [answer for answer in answers.values() if answer]

@@ -14,6 +14,8 @@ WAITS = 0.1
 _LINE_RATE, FULL, _NEAR_LINE_RATE = 0.9, 0.8, 0.75
 #: A bottleneck is fuller than the job makes its hosts' own links, by this much.
 _FULLER = 0.08
+#: A flow on a degraded link sends this part of its data again.
+LOSSY = 0.05
 
 
 class Delays:
@@ -30,6 +32,9 @@ class Delays:
         self.unexplained: list[int] = []
         #: By row: the part of its hosts' line rate that the job gets, where that is not all.
         self.pace: dict[int, float] = {}
+        again_bps = scene.column("retransmitted_bps")
+        #: By row: the part of its data that is sent again.
+        self.resent = again_bps / np.maximum(scene.column("sent_bps") + again_bps, 1)
         for row in scene.rows:
             if not scene.measured[row]:
                 self._sort_by_counters(row)
@@ -58,7 +63,7 @@ class Delays:
         crowded = scene.measured_bps[maybe] >= FULL * scene.sending[row] * scene.capacity_bps[maybe]
         if sharing[fullest].fill >= max(FULL, nic_fill + _FULLER):
             self.full[fullest].append(row)
-        elif nic_fill >= _NEAR_LINE_RATE:
+        elif nic_fill >= _NEAR_LINE_RATE and self.resent[row] < LOSSY:
             self.at_line_rate.append(row)
         elif at_cap and sharing[tightest].reserved_bps:
             self.reserved[tightest].append(row)

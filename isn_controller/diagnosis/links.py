@@ -7,7 +7,7 @@ import numpy as np
 
 from isn.v1.diagnosis_pb2 import Finding
 from isn_controller.control.intents import State
-from isn_controller.diagnosis.delays import Delays
+from isn_controller.diagnosis.delays import LOSSY, Delays
 from isn_controller.diagnosis.scene import Scene
 from isn_controller.diagnosis.words import rate
 from isn_controller.errors import counted, some
@@ -15,9 +15,8 @@ from isn_controller.errors import counted, some
 #: With each finding comes whether it is shown to delay the job.
 Findings = Iterator[tuple[Finding, bool]]
 
-#: A flow on a degraded link is this many times slower than the job's good ones, or sends this part
-#: of its data again.
-_SLOWER, _LOSSY = 1.6, 0.05
+#: A flow on a degraded link is this many times slower than the job's good ones.
+_SLOWER = 1.6
 #: Each counter's words, and the rise a second from which it shows congestion.
 _SIGNS = {
     "pauses_received": ("pause frames received", 100),
@@ -95,12 +94,11 @@ def degraded(scene: Scene, delays: Delays) -> Findings:
     """Flows that no full link explains, and that do much worse than the job's others."""
     if not (rows := [row for row in delays.unexplained if not scene.has_moved(row)]):
         return
-    speed_bps, again_bps = scene.wire_bps / scene.sending, scene.column("retransmitted_bps")
-    lossy = again_bps / np.maximum(scene.column("sent_bps") + again_bps, 1)
+    speed_bps, lossy = scene.wire_bps / scene.sending, delays.resent
     # The slow ones' speeds err high, and those that they are held against err low.
     at_least_bps = scene.wire_bps / scene.busy
     good_bps = float(np.quantile(at_least_bps[scene.own & scene.measured], 0.75))
-    if not (slow := [r for r in rows if speed_bps[r] * _SLOWER < good_bps or lossy[r] >= _LOSSY]):
+    if not (slow := [r for r in rows if speed_bps[r] * _SLOWER < good_bps or lossy[r] >= LOSSY]):
         return
     worst, suspects = min(slow, key=speed_bps.__getitem__), Counter[int]()
     for row in slow:

@@ -31,7 +31,9 @@ def timed_ranks(scene: Scene) -> dict[int, Timed]:
 
 def slow_by_clocks(ranks: dict[int, Timed]) -> Finding | None:
     """Ranks leave a collective together, so the one that comes last spends least time in it."""
-    usual = median_high(each.communicating for each in ranks.values())
+    parts = [each.communicating for each in ranks.values()]
+    if min(parts) > (usual := median_high(parts)) - _BEHIND:
+        usual = max(parts)  # the slow ones may be the majority
     slow = [rank for rank, each in ranks.items() if each.communicating <= usual - _BEHIND]
     if not slow:
         return None

@@ -154,3 +154,13 @@ def test_an_agents_reports_cover_a_minute_in_few_copies_and_go_stale():
     spans = {598 - testimony.span(seconds, 598)[0].at for seconds in range(2, 100)}
     assert {2, 10} < spans and len(spans) < 14 and 60 <= max(spans) <= 70
     assert testimony.span(10, 620) is None
+
+
+def test_a_flow_near_its_line_rate_that_resends_much_is_on_a_degraded_link():
+    resending = (0.78, 1, ("retransmitted_bytes", round(0.15 * LINE_BPS / 8)))
+    assert Ring().explained((1, 0.78), h1=resending).verdict == "degraded_link"
+
+
+def test_slow_ranks_are_named_even_if_they_are_the_majority():
+    (cause,) = Ring().explained((1, 0.2), ranks=[0.2, 0.2, 0.2, 0.8]).causes
+    assert cause.ranks == [0, 1, 2]

@@ -151,7 +151,8 @@ def test_watching_gives_documents_to_a_pipe_and_screens_to_a_terminal(address):
     [
         *("status", "status --watch", "flows", "flows --watch", "explain j", "links", "reload"),
         *("drain spine1", "undrain spine1", "disable", "enable", "withdraw j"),
-        *("topology discover", "topology check --cabling"),
+        *("topology discover", "topology check --cabling", "accept"),
+        "place --topology leaf-spine-8 --gpus 1",
         f"submit --flows {ROOT}/examples/flows.csv",
     ],
     ids=lambda command: command.split(" /")[0],

@@ -90,6 +90,18 @@ def test_it_refuses_to_disturb_work_unless_forced_and_an_interrupted_test_leaves
         assert done.returncode == 2 and "would disturb these jobs: <script>" in done.stderr
         command = [BIN / "isn", "accept", "--force", "--seconds=60"]
         with lab.spawn("h1", *command, stderr=subprocess.DEVNULL):
-            eventually(lab.pins, 60)
+            eventually(lambda: ":19515" in lab.output("h5", "ss", "-Hanu"), 60)
             assert "another acceptance test is running" in isn(lab, "accept", "--force").stderr
-        eventually(lambda: not lab.pins() and ":19515" not in lab.output("h5", "ss", "-Hanu"))
+        eventually(lambda: not lab.pins() and ":19515" not in lab.output("h5", "ss", "-Hanu"), 10)
+
+
+def test_a_drained_link_may_be_unplugged_and_a_taken_port_is_named(lab):
+    assert isn(lab, "drain", "leaf1:5").returncode == 0
+    try:
+        with planting.cut(lab, "leaf1:5"):
+            done = isn(lab, "accept", *planting.QUICK, "--json", "--port=7000", "--hosts=h1,h8")
+    finally:
+        isn(lab, "undrain", "leaf1:5")
+    result = json.loads(done.stdout)
+    assert "h8 cannot listen on 10.0.2.4:7000" in result["faults"][0]["symptom"]
+    assert {"endpoints": ["leaf1:5", "spine1:1"], "reason": "drained"} in result["untested"]

@@ -50,7 +50,10 @@ def all_reduce(
             found.corrupt |= not intact
             found.payload_bps = found.checked_bytes * 8 / (time.monotonic() - began)
             if time.monotonic() > began + seconds:
-                raise TimeoutError("it did not finish")
+                break
+    except OSError:
+        if time.monotonic() < began + seconds:  # otherwise the rank before has given up first
+            raise
     finally:
         outbox.put(None)
         sender.join()

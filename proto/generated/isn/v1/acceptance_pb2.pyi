@@ -83,20 +83,22 @@ class Machine(_message.Message):
     def __init__(self, interfaces: _Optional[_Iterable[_Union[Interface, _Mapping]]] = ..., software: _Optional[_Mapping[str, str]] = ..., frame_overhead: _Optional[int] = ...) -> None: ...
 
 class Interface(_message.Message):
-    __slots__ = ("ip", "name", "mtu", "speed_bps", "driver", "firmware")
+    __slots__ = ("ip", "name", "mtu", "speed_bps", "driver", "firmware", "sending_bps")
     IP_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     MTU_FIELD_NUMBER: _ClassVar[int]
     SPEED_BPS_FIELD_NUMBER: _ClassVar[int]
     DRIVER_FIELD_NUMBER: _ClassVar[int]
     FIRMWARE_FIELD_NUMBER: _ClassVar[int]
+    SENDING_BPS_FIELD_NUMBER: _ClassVar[int]
     ip: str
     name: str
     mtu: int
     speed_bps: float
     driver: str
     firmware: str
-    def __init__(self, ip: _Optional[str] = ..., name: _Optional[str] = ..., mtu: _Optional[int] = ..., speed_bps: _Optional[float] = ..., driver: _Optional[str] = ..., firmware: _Optional[str] = ...) -> None: ...
+    sending_bps: float
+    def __init__(self, ip: _Optional[str] = ..., name: _Optional[str] = ..., mtu: _Optional[int] = ..., speed_bps: _Optional[float] = ..., driver: _Optional[str] = ..., firmware: _Optional[str] = ..., sending_bps: _Optional[float] = ...) -> None: ...
 
 class Round(_message.Message):
     __slots__ = ("traffic", "seconds", "port", "packets", "sizes", "transfers")

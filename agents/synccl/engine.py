@@ -7,18 +7,20 @@ import atexit
 import os
 import socket
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from isn_agent.processes import allow_more_descriptors
 from isn_agent.usage import clock_of
+from synccl import timings
 from synccl.algorithms.direct import exchange
 from synccl.algorithms.doubling import Doubling, agree
 from synccl.algorithms.hierarchy import Hierarchy, IslandError
@@ -123,13 +125,14 @@ class Engine:
         if self.rank in outgoing and len(outgoing[self.rank]) != len(incoming[self.rank]):
             raise ValueError("a rank must send itself as much as it expects from itself")
         elements = 0 if kind is Kind.ALL_TO_ALL else len(like)
-        with self.operation(kind, "", like.dtype, root, elements):
+        size_bytes = max(sum(a.nbytes for a in side.values()) for side in (outgoing, incoming))
+        with self.operation(kind, "", like.dtype, root, elements), self._timed(kind, size_bytes):
             if kind is not Kind.ALL_TO_ALL:
                 agree(self._steps, range(self.size))
             exchange(self._steps, _PATTERNS[kind], outgoing, incoming)
 
     def barrier(self) -> None:
-        with self.operation(Kind.BARRIER):
+        with self.operation(Kind.BARRIER), self._timed(Kind.BARRIER, 0):
             agree(self._steps, range(self.size))
             self._steps.finish()
 
@@ -148,6 +151,10 @@ class Engine:
         future = self.mailbox.post(Request(sending, flat, peer, tag))
         self._clock.enter()
         future.add_done_callback(lambda _: self._clock.leave())
+        if recording := timings.current:
+            now = time.monotonic()
+            send = partial(timings.Operation, "send", flat.nbytes, 2, now, now)
+            future.add_done_callback(lambda _: recording.add(send(time.monotonic())))
         return future
 
     def explain(self, size_bytes: int) -> str:
@@ -218,6 +225,18 @@ class Engine:
             finally:
                 self._clock.leave()
 
+    @contextmanager
+    def _timed(self, kind: Kind, size_bytes: int) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        if recording := timings.current:
+            times = self.worker.queued, began, time.monotonic()
+            recording.add(timings.Operation(kind.name.lower(), size_bytes, self.size, *times))
+            if self.size > recording.widest:
+                ring, recording.widest = self.group.ring, self.size
+                after = ring[(ring.index(self.rank) + 1) % self.size]
+                recording.place = self.address, self.group.job_ranks[after]
+
     def _blame(self, error: Exception, signature: Signature) -> str:
         watch, cause = self._watch, str(error)
         if isinstance(error, PeerGoneError | IslandError):
@@ -249,15 +268,14 @@ class Engine:
     ) -> None:
         hierarchy, steps = self.hierarchy, self._steps
         dtype, op = hierarchy.dtype_of(source), reduction.op if reduction else ""
-        with self.operation(kind, op, dtype, root or 0, len(source)):
+        size_bytes = max(len(out), len(source)) * dtype.itemsize
+        with self.operation(kind, op, dtype, root or 0, len(source)), self._timed(kind, size_bytes):
             if self.size == 1:
                 if out is not source:
                     out[:] = source
                 return
             suits = type_name(dtype) in interface.TYPES and op in ("", "average", *interface.OPS)
-            algorithm, chunk_bytes = self._choose(
-                max(len(out), len(source)) * dtype.itemsize, suits
-            )
+            algorithm, chunk_bytes = self._choose(size_bytes, suits)
             self.algorithms[algorithm] += 1
             # Only a rank whose result depends on all others' data learns that they agree with it.
             if root is not None or (algorithm == "islands" and not len(source)):

@@ -1,25 +1,35 @@
 """A thread that runs calls in the order given. It is a daemon, since a vendor's call may hang."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from synccl import timings
 
 T = TypeVar("T")
 MAILBOX_THREAD = "synccl-mailbox"
 
 
 class _Future(Future[T]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.queued = time.monotonic()
+
     def result(self, timeout: float | None = None) -> T:
         if not self.done() and threading.current_thread().name == MAILBOX_THREAD:
             raise RuntimeError("the callback of a send or receive may start others, but not wait")
-        return super().result(timeout)
+        if not timings.current:
+            return super().result(timeout)
+        with timings.waiting(self.queued, self.done()):
+            return super().result(timeout)
 
 
-def new_future() -> "Future[Any]":
+def new_future() -> "_Future[Any]":
     """Return a future that cannot be cancelled: other ranks count on what it stands for."""
-    future: Future[Any] = _Future()
+    future: _Future[Any] = _Future()
     future.set_running_or_notify_cancel()
     return future
 
@@ -35,14 +45,20 @@ def _settle(future: "Future[T]", function: Callable[[], T]) -> None:
 
 class Worker:
     def __init__(self, name: str) -> None:
-        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._calls: SimpleQueue[tuple[_Future[Any], Callable[[], Any]] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._submitted = self._done = 0
+        self._queued = 0.0
         self._stopped, self._lock = False, threading.Lock()
 
     @property
     def idle(self) -> bool:
         return self._submitted == self._done
+
+    @property
+    def queued(self) -> float | None:
+        """When the call under way was submitted; None to a thread that makes its own call."""
+        return self._queued if threading.current_thread() is self._thread else None
 
     def submit(self, function: Callable[[], T]) -> "Future[T]":
         """Queue a call. One made by a finished call's callback runs at once, so it may wait."""
@@ -69,6 +85,7 @@ class Worker:
 
     def _run(self) -> None:
         while call := self._calls.get():
+            self._queued = call[0].queued
             _settle(*call)
             del call  # its buffers must not stay alive while the queue is empty
             self._done += 1

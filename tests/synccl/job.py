@@ -7,9 +7,11 @@ import copy
 import json
 import os
 import random
+import tempfile
 import time
 import traceback
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -119,6 +121,24 @@ def resuming():
     check(train(model, sampler), order.split(6 * SIZE)[2:4])
 
 
+def recorded():
+    """The wait for DDP's buckets begins once the backward pass has queued the last of them."""
+    import synccl
+
+    model = DistributedDataParallel(new_model(), bucket_cap_mb=0.001)
+    with tempfile.TemporaryDirectory() as folder:
+        check(train(model, synccl.Recorder(folder).steps(own(BATCHES))))
+        synccl.timings.current = None
+        lines = Path(folder, f"rank-{RANK}.jsonl").read_text().splitlines()
+    header, *_, step = map(json.loads, lines)
+    assert header["size"] == SIZE and len(lines) == 1 + len(BATCHES)
+    _, sizes, _, queued, _, ended = zip(*step["operations"], strict=True)
+    assert len(sizes) > 1 and sum(sizes) == sum(each.nbytes for each in model.parameters())
+    awaited, began, over = zip(*step["waits"], strict=True)
+    assert set(awaited) == set(queued)
+    assert min(began) >= max(queued) and max(over) >= max(ended)
+
+
 def uneven_inputs():
     model = DistributedDataParallel(new_model())
     with model.join(divide_by_initial_world_size=False):
@@ -217,6 +237,7 @@ for function in (
     zero,
     unequal,
     resuming,
+    recorded,
     uneven_inputs,
     sub_groups_and_a_backend_by_name,
     an_error_reaches_backward,

@@ -40,6 +40,7 @@ def outcomes():
         "zero",
         "unequal",
         "resuming",
+        "recorded",
         "uneven_inputs",
         "sub_groups_and_a_backend_by_name",
         "an_error_reaches_backward",

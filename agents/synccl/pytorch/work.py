@@ -1,5 +1,6 @@
 """An operation under way, and its tensors as the flat buffers that SynCCL works on."""
 
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from datetime import timedelta
@@ -8,8 +9,28 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from synccl import timings
 from synccl.islands.interface import Buffer, Island
 from synccl.pytorch.tensors import numpy_type, to_array
+
+
+def _time_wait_after_backward(recording: timings.Timings, future: "Future[Any]") -> None:
+    """DDP waits for its buckets in C++, in a callback that it queues after this one."""
+    began: list[float] = []
+
+    def end(_: object) -> None:
+        if began:
+            queued = getattr(future, "queued", began[0])
+            recording.add(timings.Wait(queued, began[0], time.monotonic()))
+
+    def begin() -> None:
+        recording.synchronize()
+        began.append(time.monotonic())
+        if future.done():
+            end(future)
+
+    future.add_done_callback(end)
+    torch.autograd.Variable._execution_engine.queue_callback(begin)
 
 
 class Work(dist.Work):
@@ -38,6 +59,8 @@ class Work(dist.Work):
         # C++ sees an error only if it is raised in a callback, and not from `set_exception`.
         done = torch.futures.Future()
         outcome = done.then(lambda _: self.result())
+        if timings.current and torch._C._current_graph_task_id() >= 0:
+            _time_wait_after_backward(timings.current, self._future)
         self._future.add_done_callback(lambda _: done.set_result(None))
         return outcome
 

@@ -34,7 +34,7 @@ class _Layer(torch.autograd.Function):
         return upstream, mean.expand(shape), None
 
 
-class _Model(torch.nn.Module):
+class Model(torch.nn.Module):
     def __init__(self, gradient_bytes: int) -> None:
         super().__init__()
         shape = gradient_bytes // 4 // LAYERS
@@ -87,7 +87,7 @@ def main() -> None:
             gradient_bytes = order.gradient_bytes
             lab.report(_exchange_seconds(gradient_bytes))
         elif isinstance(order, Lesson):
-            _train(_Model(gradient_bytes), order, lab)
+            _train(Model(gradient_bytes), order, lab)
         else:
             dist.destroy_process_group()
             lab.report("left")

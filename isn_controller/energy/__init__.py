@@ -1,0 +1,1 @@
+"""`isn energy`: the time and energy of preprocessing, computing and communicating."""

@@ -1,0 +1,199 @@
+"""Each phase's power, by least squares on the samples of one kind of device.
+
+A reading is the mean power over a window that ended a little before its time, so it is the phases'
+watts weighted by their parts of that window. That holds however slowly the sensor is read. The
+window and the lag are searched for, and others that fit as well widen the intervals. If the data
+cannot tell phases apart, as when every window holds the same mix, they are given one power.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from isn_controller.allocator.graph import FloatArray, IntArray
+from isn_controller.energy.figures import COMMUNICATING, PREPROCESSING
+from isn_controller.energy.meters import Meter
+from isn_controller.errors import InputError
+
+MIN_SAMPLES = 8
+#: Where the search starts, in seconds.
+_WINDOWS, _LAGS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 2.0), (0.0, 0.05, 0.1, 0.2)
+_LONGEST_INSTANT = 0.2
+#: The search looks at about so many sensors and samples.
+_SEARCH_METERS, _SEARCH_SAMPLES = 8, 4000
+#: A sensor is plausible unless another lowers the squares by this many variances.
+_EVIDENCE = 12
+#: Of the mean power: the least noise assumed, and the widest interval that still says something.
+_NOISE_FLOOR, _WIDEST = 0.01, 0.25
+#: Neighbouring samples err together, so errors are also judged from this many stretches of time.
+_BLOCKS = 20
+#: Standard errors in half of a 95% interval, by Student's t for that many blocks.
+SIGMAS = 2.1
+
+
+class Sensor(NamedTuple):
+    window_seconds: float
+    lag_seconds: float
+
+
+@dataclass
+class Fit:
+    kind: str
+    #: By phase; those that were stated are as stated.
+    watts: FloatArray
+    covariance: FloatArray
+    #: Phases that share one power.
+    groups: list[tuple[int, ...]]
+    samples: int
+    sensor: Sensor
+    #: The root mean square of what the fit leaves of a reading.
+    residual_watts: float
+    #: The samples may have seen another mix of the phases than the run had.
+    lopsided: bool
+
+
+class _Samples(NamedTuple):
+    shares: FloatArray
+    #: Without what the stated phases account for.
+    watts: FloatArray
+    block: IntArray
+    #: For one rank.
+    mean_watts: float
+
+
+def fit_powers(kind: str, meters: list[Meter], stated: FloatArray, window: float | None) -> Fit:
+    """`stated` is by phase, with NaN for those to fit. With no `window`, the data choose one."""
+    free = np.flatnonzero(np.isnan(stated)).tolist()
+    plausible = _plausible_sensors(meters, stated, free, window)
+    sensor = next(iter(plausible), Sensor(window or 0.0, 0.0))
+    samples = _samples(meters, stated, sensor, sum(sensor))
+    if (count := len(samples.watts)) < MIN_SAMPLES:
+        raise InputError(
+            f"the power log has {count} samples of {kind or 'the devices'} within the run, and a "
+            f"fit needs {MIN_SAMPLES}; sample more often, or state --watts"
+        )
+    mix = sum((rank.seconds for meter in meters for rank in meter.ranks), np.zeros(3))
+    lopsided = any(
+        np.abs(each.shares.sum(axis=0) / each.shares.sum() - mix / mix.sum()).max()
+        > 0.05 + len(each.watts) ** -0.5
+        for each in (samples, *plausible.values())
+    )
+
+    def solve(groups: list[tuple[int, ...]]) -> Fit:
+        member = np.array([[phase in group for group in groups] for phase in range(3)], np.float64)
+        watts, covariance, residual = _solve(samples, samples.shares @ member)
+        if rivals := [_least_squares(e, e.shares @ member)[0] for e in plausible.values()]:
+            gaps = (rival - rivals[0] for rival in rivals if rival.min() >= 0)
+            gap = max(gaps, key=lambda gap: gap @ gap, default=np.zeros(len(groups))) / SIGMAS
+            covariance = covariance + np.outer(gap, gap)
+        watts, covariance = member @ watts + np.nan_to_num(stated), member @ covariance @ member.T
+        return Fit(kind, watts, covariance, groups, count, sensor, residual, lopsided)
+
+    def is_sound(fit: Fit) -> bool:
+        widest = SIGMAS * np.sqrt(fit.covariance.diagonal().max())
+        return bool(widest <= _WIDEST * samples.mean_watts and fit.watts.min() >= 0)
+
+    def misfit(fit: Fit) -> float:
+        """The device computes in neither of two phases, so they are the likeliest to be alike."""
+        return fit.residual_watts * (1 if (PREPROCESSING, COMMUNICATING) in fit.groups else 1.01)
+
+    if is_sound(apart := solve([(phase,) for phase in free])):
+        return apart
+    pairs = combinations(free, 2) if len(free) == 3 else ()
+    fits = [solve([pair, tuple(set(free) - set(pair))]) for pair in pairs]
+    if sound := list(filter(is_sound, fits)):
+        return min(sound, key=misfit)
+    if (together := solve([tuple(free)])).watts.min() < 0:
+        raise InputError("the stated watts alone come to more than the power log shows")
+    return together
+
+
+def _samples(meters: list[Meter], stated: FloatArray, sensor: Sensor, margin: float) -> _Samples:
+    shares, watts, blocks = [], [], []
+    for meter in meters:
+        began, ended = meter.span
+        times = meter.times[usable := meter.times - margin >= began]
+        shares.append(meter.shares(times - sensor.lag_seconds, sensor.window_seconds))
+        watts.append(meter.watts[usable])
+        blocks.append(((times - began) / (ended - began) * _BLOCKS).astype(np.int32))
+    mix, read = np.concatenate(shares), np.concatenate(watts)
+    mean = float(read.sum() / max(mix.sum(), 1e-9))
+    return _Samples(mix, read - mix @ np.nan_to_num(stated), np.concatenate(blocks), mean)
+
+
+def _thinned(meters: list[Meter]) -> list[Meter]:
+    """Choose samples at random, since every n-th could keep time with the steps."""
+    some, rng = meters[:: -(-len(meters) // _SEARCH_METERS)], np.random.default_rng(0)
+    chosen = (np.sort(rng.permutation(len(m.times))[: _SEARCH_SAMPLES // len(some)]) for m in some)
+    return [
+        replace(meter, times=meter.times[own], watts=meter.watts[own])
+        for meter, own in zip(some, chosen, strict=True)
+    ]
+
+
+def _plausible_sensors(
+    meters: list[Meter], stated: FloatArray, free: list[int], window: float | None
+) -> dict[Sensor, _Samples]:
+    """Return those that fit about as well as the best, and first the one to believe.
+
+    That has round figures if possible, and the longest window. Averaged readings barely vary, and
+    a short window would explain that with equal powers.
+    """
+    longest = min(meter.span[1] - meter.span[0] for meter in meters) / 4
+    longest = min(longest, _LONGEST_INSTANT if all(m.instant for m in meters) else _WINDOWS[-1])
+    windows = [w for w in _WINDOWS if w <= longest] if window is None else [window]
+    grid, few = [Sensor(w, lag) for w in windows for lag in _LAGS], _thinned(meters)
+    margin = sum(grid[-1])
+    tried: dict[Sensor, tuple[float, _Samples]] = {}
+    if (count := len(_samples(few, stated, grid[0], margin).watts)) < MIN_SAMPLES:
+        return {}
+
+    def squares(sensor: Sensor) -> float:
+        if sensor not in tried:
+            samples = _samples(few, stated, sensor, margin)
+            watts, left, _ = _least_squares(samples, design := samples.shares[:, free])
+            left = left + design @ np.minimum(watts, 0)  # negative watts explain nothing
+            floor = (_NOISE_FLOOR * samples.mean_watts) ** 2 / 100
+            tried[sensor] = max(float(left @ left) / count, floor), samples
+        return tried[sensor][0]
+
+    # A short window and a long one can fit alike, so the best of each is followed.
+    for starts in ([s for s in grid if s[0] < 0.5], [s for s in grid if s[0] >= 0.5]):
+        best, step = min(starts or grid, key=squares), 0.05
+        while step > 0.002:
+            moves = ((0, 0), (0, 1), (0, -1), (2, -1), (-2, 1))  # the last two keep the middle
+            near = (
+                Sensor(round(best[0] + a * step, 4), round(best[1] + b * step, 4)) for a, b in moves
+            )
+            allowed = (s for s in near if windows[0] <= s[0] <= windows[-1] and abs(s[1]) <= 0.2)
+            best, last = min((best, *allowed), key=squares), best
+            step /= 2 if best == last else 1
+    bar = squares(least := min(tried, key=squares)) * (1 + _EVIDENCE / count)
+    plausible = [sensor for sensor in tried if squares(sensor) <= bar]
+    first = max((s for s in plausible if s in grid), key=lambda s: (s[0], -s[1]), default=least)
+    return {sensor: tried[sensor][1] for sensor in (first, *plausible)}
+
+
+def _least_squares(
+    samples: _Samples, design: FloatArray
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Return the watts, what they leave of each reading, and the inverse of the normal matrix."""
+    normal = design.T @ design + 1e-9 * np.eye(design.shape[1])
+    inverse = np.linalg.inv(normal).astype(np.float64)
+    watts = inverse @ (design.T @ samples.watts)
+    return watts, samples.watts - design @ watts, inverse
+
+
+def _solve(samples: _Samples, design: FloatArray) -> tuple[FloatArray, FloatArray, float]:
+    """Return the watts, their covariance and the residual. What the data hide gets a vast error."""
+    count, unknowns = design.shape
+    watts, left, inverse = _least_squares(samples, design)
+    variance = float(left @ left) / (count - unknowns)
+    plain = inverse * max(variance, (_NOISE_FLOOR * samples.mean_watts) ** 2)
+    scores = np.zeros((_BLOCKS + 1, unknowns))
+    np.add.at(scores, samples.block, design * left[:, None])
+    pulls = scores @ inverse
+    blocked = pulls.T @ pulls * _BLOCKS / (_BLOCKS - unknowns)
+    return watts, max(plain, blocked, key=np.trace), variance**0.5

@@ -3,6 +3,7 @@
 from isn_controller.cli import (
     accept,
     controller,
+    energy,
     explain,
     flows,
     links,
@@ -28,6 +29,7 @@ app.command("links")(links.links)
 for command in (orders.drain, orders.undrain, orders.disable, orders.enable, orders.reload):
     app.command()(command)
 app.command("accept")(accept.accept)
+app.command("energy")(energy.energy)
 app.add_typer(topology.app, name="topology")
 
 

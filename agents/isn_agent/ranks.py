@@ -22,6 +22,7 @@ from isn_agent.framing import USUAL_MSS, Framing
 from isn_agent.owners import Owners
 from isn_agent.protocol import MAX_LINE_BYTES, VERSION, Message, encode
 from isn_agent.upstream import Upstream
+from isn_agent.usage import MAX_SPELLS
 
 log = logging.getLogger(__name__)
 
@@ -188,6 +189,9 @@ def _set_usage(rank: _Rank, flow_id: str, fields: Message) -> None:
     if flow_id in rank.flows:
         rank.usage[flow_id] = usage = _build(evidence_pb2.Usage, fields)
         usage.id = f"{rank.prefix}/{flow_id}"
+        if len(usage.spells) > MAX_SPELLS:
+            del rank.usage[flow_id]
+            raise ValueError(f"a flow may report {MAX_SPELLS} spells")
 
 
 def _parse(line: bytes) -> Message:

@@ -21,6 +21,8 @@ _RETRY_SECONDS = 0.2
 _EVIDENCE_SECONDS = 1.9
 #: An agent with many flows gives it less often, down to this.
 _EVIDENCE_FLOWS_PER_SECOND, _RAREST_EVIDENCE_SECONDS = 200, 4.9
+#: In a report, or for each of many flows: few enough for the size that the controller keeps.
+_SPELLS, _SPELLS_A_FLOW = 2048, 6
 _REQUEST_BYTES = 15 << 20
 _REQUEST_ENTRIES = 65_536
 _MUTE = "it does not answer"
@@ -175,6 +177,9 @@ class Upstream:
         request.evidence.nics.extend(self._nics.latest)
         for witness in self.witnesses:
             witness(request.evidence)
+        kept = max(_SPELLS_A_FLOW, _SPELLS // max(len(request.evidence.flows), 1))
+        for usage in request.evidence.flows:
+            del usage.spells[:-kept]
         if request.ByteSize() > _REQUEST_BYTES or len(request.evidence.flows) > _REQUEST_ENTRIES:
             request.ClearField("evidence")
 

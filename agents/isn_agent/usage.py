@@ -1,7 +1,9 @@
-"""What flows and ranks have really done, as running totals for `isn explain`."""
+"""What flows and ranks have really done, for `isn explain` and `isn profile`."""
 
 import threading
 import time
+from collections import deque
+from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from isn_agent.activity import BACKLOG_BYTES
@@ -11,6 +13,20 @@ from isn_agent.tcp import Progress
 #: A prompt is a message this short, which comes this long after our own last data. One that comes
 #: sooner is only a reply.
 _PROMPT_BYTES, _PROMPT_MS = 1024, 10
+MAX_SPELLS = 64
+#: The slack is for the kernel, which counts in ticks.
+_PAUSE_SECONDS, _SLACK_SECONDS, _RECENT_SECONDS = 0.05, 0.01, 7.0
+
+
+@dataclass(slots=True)
+class _Spell:
+    start: float
+    seconds: float = 0.0
+    sent_bytes: int = 0
+
+    @property
+    def end(self) -> float:
+        return self.start + self.seconds
 
 
 class Meter:
@@ -22,9 +38,11 @@ class Meter:
         self._idle, self._heard_little = True, False
         self._bursts = 0
         self._busy = self._backlogged = self._receiver_limited = self._prompted = 0.0
+        self._spells: deque[_Spell] = deque(maxlen=MAX_SPELLS)
 
     def observe(self, now: float, sample: Progress, idle: bool) -> None:
         last, seconds = self._last, now - self._then
+        self._follow_spell(now, sample)
         self._bursts += self._idle and not idle
         self._last, self._then, self._idle = sample, now, idle
         if heard := sample.received_bytes - last.received_bytes:
@@ -40,6 +58,24 @@ class Meter:
         elif self._heard_little and sample.sent_ago_ms - sample.received_ago_ms >= _PROMPT_MS:
             self._prompted += min(seconds, sample.received_ago_ms / 1e3)
 
+    def _follow_spell(self, now: float, sample: Progress) -> None:
+        """Place the time spent sending since the last sample, more finely than samples come."""
+        last, spells = self._last, self._spells
+        sent = sample.sent_bytes - sample.retransmitted_bytes
+        sent = max(sent - last.sent_bytes + last.retransmitted_bytes, 0)
+        busy = max(min((sample.busy_us - last.busy_us) / 1e6, now - self._then), 0.0)
+        if sent >= BACKLOG_BYTES or sample.unsent_bytes >= BACKLOG_BYTES:
+            start = max(self._then, now - sample.sent_ago_ms / 1e3 - busy)
+            if not spells or start - spells[-1].end >= _PAUSE_SECONDS:
+                spells.append(_Spell(start))
+            spells[-1].seconds = start + busy - spells[-1].start
+            spells[-1].sent_bytes += sent
+        elif spells and spells[-1].end >= self._then - _SLACK_SECONDS:
+            spells[-1].seconds += busy  # what it has sent is still on its way
+            spells[-1].sent_bytes += sent
+        while len(spells) > 1 and spells[1].end < now - _RECENT_SECONDS:
+            spells.popleft()
+
     def totals(self) -> Message:
         """Return the fields of `Usage`."""
         again = self._last.retransmitted_bytes - self._first.retransmitted_bytes
@@ -52,6 +88,11 @@ class Meter:
             "backlogged_seconds": self._backlogged,
             "receiver_limited_seconds": self._receiver_limited,
             "prompted_seconds": self._prompted,
+            "clock": self._then,
+            "spells": [
+                {"start": each.start, "seconds": each.seconds, "sent_bytes": each.sent_bytes}
+                for each in self._spells
+            ],
         }
 
 

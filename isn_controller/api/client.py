@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 TIMEOUT_SECONDS = 30.0
 _CONNECT_MS = 4000
-_USAGE = [field.name for field in evidence_pb2.Usage.DESCRIPTOR.fields if field.name != "id"]
+_USAGE = [
+    field.name
+    for field in evidence_pb2.Usage.DESCRIPTOR.fields
+    if field.name not in ("id", "clock", "spells")
+]
 _REFUSALS = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.NOT_FOUND,

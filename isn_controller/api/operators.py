@@ -92,9 +92,12 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
             fabric = (controller := self._seat.leading()).fabric
             flows = select(controller.flows, request, fabric)
         windows = Windows(controller.testimony, _SENDING_SECONDS, asyncio.get_running_loop().time())
-        return pb.ListFlowsResponse(
-            flows=[write_flow(flow, fabric, windows[flow.agent]) async for flow in _in_turns(flows)]
-        )
+        listed = []
+        async for flow in _in_turns(flows):
+            listed.append(message := write_flow(flow, fabric, windows[flow.agent]))
+            if message.usage.spells and not request.with_spells:
+                del message.usage.spells[:]
+        return pb.ListFlowsResponse(flows=listed)
 
     async def ListSwitches(
         self, request: pb.ListSwitchesRequest, context: Any

@@ -17,7 +17,7 @@ class Evidence(_message.Message):
     def __init__(self, flows: _Optional[_Iterable[_Union[Usage, _Mapping]]] = ..., ranks: _Optional[_Iterable[_Union[RankTime, _Mapping]]] = ..., nics: _Optional[_Iterable[_Union[NicCounters, _Mapping]]] = ...) -> None: ...
 
 class Usage(_message.Message):
-    __slots__ = ("id", "sent_bytes", "retransmitted_bytes", "observed_seconds", "busy_seconds", "bursts", "backlogged_seconds", "receiver_limited_seconds", "prompted_seconds")
+    __slots__ = ("id", "sent_bytes", "retransmitted_bytes", "observed_seconds", "busy_seconds", "bursts", "backlogged_seconds", "receiver_limited_seconds", "prompted_seconds", "clock", "spells")
     ID_FIELD_NUMBER: _ClassVar[int]
     SENT_BYTES_FIELD_NUMBER: _ClassVar[int]
     RETRANSMITTED_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -27,6 +27,8 @@ class Usage(_message.Message):
     BACKLOGGED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     RECEIVER_LIMITED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     PROMPTED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
+    SPELLS_FIELD_NUMBER: _ClassVar[int]
     id: str
     sent_bytes: int
     retransmitted_bytes: int
@@ -36,7 +38,19 @@ class Usage(_message.Message):
     backlogged_seconds: float
     receiver_limited_seconds: float
     prompted_seconds: float
-    def __init__(self, id: _Optional[str] = ..., sent_bytes: _Optional[int] = ..., retransmitted_bytes: _Optional[int] = ..., observed_seconds: _Optional[float] = ..., busy_seconds: _Optional[float] = ..., bursts: _Optional[int] = ..., backlogged_seconds: _Optional[float] = ..., receiver_limited_seconds: _Optional[float] = ..., prompted_seconds: _Optional[float] = ...) -> None: ...
+    clock: float
+    spells: _containers.RepeatedCompositeFieldContainer[Spell]
+    def __init__(self, id: _Optional[str] = ..., sent_bytes: _Optional[int] = ..., retransmitted_bytes: _Optional[int] = ..., observed_seconds: _Optional[float] = ..., busy_seconds: _Optional[float] = ..., bursts: _Optional[int] = ..., backlogged_seconds: _Optional[float] = ..., receiver_limited_seconds: _Optional[float] = ..., prompted_seconds: _Optional[float] = ..., clock: _Optional[float] = ..., spells: _Optional[_Iterable[_Union[Spell, _Mapping]]] = ...) -> None: ...
+
+class Spell(_message.Message):
+    __slots__ = ("start", "seconds", "sent_bytes")
+    START_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SENT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    start: float
+    seconds: float
+    sent_bytes: int
+    def __init__(self, start: _Optional[float] = ..., seconds: _Optional[float] = ..., sent_bytes: _Optional[int] = ...) -> None: ...
 
 class RankTime(_message.Message):
     __slots__ = ("job", "rank", "observed_seconds", "communicating_seconds")

@@ -25,6 +25,7 @@ class Workload(str, Enum):
     ALLREDUCE = "allreduce"
     ALLTOALL = "alltoall"
     INCAST = "incast"
+    PIPELINE = "pipeline"
     TWO_JOBS = "two-jobs"
     PHASES = "phases"
 

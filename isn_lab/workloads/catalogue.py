@@ -94,7 +94,9 @@ def schedule(
             # Each way, the buffer crosses once, on the smaller island's NICs.
             rate_bps *= len(nics) // 2 * 2 * (len(nics) - 1) / len(nics)
         teams += _teams(workload, nics, rate_bps, seconds)
-        line_bps += rate_bps * (1 if to_one else len(nics))
+        # A pipeline's two ends each send half of what the others do.
+        ends = workload is Workload.PIPELINE and len(nics) > 2
+        line_bps += rate_bps * (1 if to_one else len(nics) - ends)
     collective = workload in (Workload.ALLREDUCE, Workload.ALLTOALL)
     divisor = sum(map(len, by_rail)) if collective else 1
     return Schedule(teams, divisor, line_bps / divisor)
@@ -104,6 +106,8 @@ def _step(operation: str, ranks: int, rate_bps: float, seconds: float, each: flo
     """Return operations of about `each` seconds that keep a link busy for `seconds` in all."""
     repeat = max(1, round(seconds / each))
     busiest = Step(operation, 1).payload_bytes(ranks) / (1 if operation == "gather" else ranks)
+    if operation == "pipeline":
+        busiest = Step(operation, 1).payload_bytes(min(ranks, 3)) / 2
     elements = rate_bps / 8 * seconds / repeat / busiest
     return Step(operation, max(1, round(elements / ranks)) * ranks, repeat)
 
@@ -140,5 +144,6 @@ def _teams(workload: Workload, nics: list[int], rate_bps: float, seconds: float)
             )
         ]
     operation = {"allreduce": "all_reduce", "alltoall": "all_to_all", "incast": "gather"}
-    warmup = [_BARRIER, step(operation[workload.value], 0.5), _BARRIER]
-    return [Team(workload.value, nics, warmup, [step(operation[workload.value], seconds)])]
+    name = operation.get(workload.value, workload.value)
+    warmup = [_BARRIER, step(name, 0.5), _BARRIER]
+    return [Team(workload.value, nics, warmup, [step(name, seconds)])]

@@ -18,6 +18,7 @@ class Step(NamedTuple):
     def payload_bytes(self, ranks: int) -> float:
         """Return what all ranks together send. For a collective this is nccl-tests' bus count."""
         copies = {"all_reduce": 2 * (ranks - 1), "all_to_all": ranks - 1, "gather": ranks - 1}
+        copies["pipeline"] = 2 * (ranks - 1)
         return copies.get(self.operation, 0) * 4 * self.amount * self.repeat
 
 
@@ -45,7 +46,20 @@ class Task:
             self._right = (pattern.reshape(comm.size, -1)[comm.rank] + ranks).ravel()
         elif step.operation == "gather" and comm.rank == 0:
             self._right = pattern + ranks
+        elif step.operation == "pipeline":
+            self._right = pattern + ranks[self._neighbours()]
         self._result = self._mine if step.operation == "all_reduce" else self._right - 1
+
+    def _neighbours(self) -> list[int]:
+        rank = self._comm.rank
+        return [peer for peer in (rank - 1, rank + 1) if 0 <= peer < self._comm.size]
+
+    def _pass_on(self) -> None:
+        """A full pipeline's turn: activations to the next stage, gradients to the one before."""
+        comm, peers = self._comm, self._neighbours()
+        under_way = [comm.start_receive(self._result[i], peer) for i, peer in enumerate(peers)]
+        for each in [*under_way, *(comm.start_send(self._mine, peer) for peer in peers)]:
+            each.result()
 
     def perform(self) -> None:
         comm, operation, result = self._comm, self._step.operation, self._result
@@ -57,6 +71,8 @@ class Task:
                 comm.all_to_all(self._mine, out=result)
             elif operation == "gather":
                 comm.gather(self._mine, out=None if comm.rank else result)
+            elif operation == "pipeline":
+                self._pass_on()
             elif operation == "barrier":
                 comm.barrier()
             else:

@@ -10,6 +10,7 @@ from isn_controller.cli import (
     orders,
     place,
     plan,
+    profile,
     standing,
     status,
     topology,
@@ -24,6 +25,7 @@ app.command("submit")(standing.submit)
 app.command("withdraw")(standing.withdraw)
 app.command("status")(status.status)
 app.command("explain")(explain.explain)
+app.command("profile")(profile.profile)
 app.command("flows")(flows.flows)
 app.command("links")(links.links)
 for command in (orders.drain, orders.undrain, orders.disable, orders.enable, orders.reload):

@@ -6,6 +6,7 @@ line's is worked out from the `comm … rank … nranks` lines of the same proce
 """
 
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from isn_controller.errors import InputError
+from isn_controller.planning.nccl_calls import MAX_CALLS, Calls, Comm, call_fields, time_in
 
 MAX_LINE_CHARACTERS = 1 << 20
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -50,15 +52,6 @@ class Connection(NamedTuple):
     use: str
 
 
-class _Comm(NamedTuple):
-    pointer: str
-    rank: int
-    size: int
-    #: What all of a communicator's ranks have in common, as far as the log tells.
-    identity: str
-    thread: str
-
-
 @dataclass(eq=False)
 class _Half:
     #: Channel, connection index, and the rank and GPU of sender and receiver.
@@ -67,7 +60,7 @@ class _Half:
     end: End
     pointer: str | None
     thread: str
-    comms: list[_Comm]
+    comms: list[Comm]
     use: str = "rings"
 
     def communicators(self) -> set[str]:
@@ -93,15 +86,32 @@ class NcclLog:
     #: Sends whose receiving NIC was guessed, and sends whose receiving host is unknown.
     guessed: int = 0
     lost: int = 0
+    #: By communicator's identity and rank. There are several where the log cannot tell some apart.
+    hosts: dict[str, dict[int, set[str]]] = field(default_factory=lambda: defaultdict(dict))
+    #: By host and pid, if they were asked for.
+    calls: dict[tuple[str, str], Calls] = field(default_factory=lambda: defaultdict(Calls))
 
 
-def read_logs(paths: list[Path]) -> NcclLog:
+class _Record(NamedTuple):
+    host: str
+    pid: str
+    thread: str
+    gpu: str
+    text: str
+    #: In place of the text: a call's fields, and its time.
+    call: tuple[str, ...] = ()
+    at: float = 0.0
+
+
+def read_logs(paths: list[Path], with_calls: bool = False) -> NcclLog:
     log, halves = NcclLog(), list[_Half]()
-    comms: dict[tuple[str, ...], list[_Comm]] = defaultdict(list)
+    comms: dict[tuple[str, ...], list[Comm]] = defaultdict(list)
     unlabelled: dict[tuple[str, ...], list[_Half]] = defaultdict(list)
-    for host, pid, thread, gpu, text in _records(paths):
+    for host, pid, thread, gpu, text, call, at in _records(paths, with_calls):
         process = (host, pid, gpu)
-        if match := _HALF.match(text):
+        if call:
+            log.calls[host, pid].add(call, at)
+        elif match := _HALF.match(text):
             key = (
                 int(match[1]),
                 int(match[2] or 0),
@@ -122,51 +132,62 @@ def read_logs(paths: list[Path]) -> NcclLog:
         elif match := _COMM.search(text):
             child = _CHILD.search(text)
             identity = f"{match[4]}/{match[3]}/{child and child[1]}"
-            comms[process].append(_Comm(match[1], int(match[2]), int(match[3]), identity, thread))
+            comm = Comm(match[1], int(match[2]), int(match[3]), identity, thread)
+            comms[process].append(comm)
+            log.calls[host, pid].comms[comm.pointer] = comm
+            log.hosts[identity].setdefault(comm.rank, set()).add(host)
         elif match := _DEVICES.match(text):
             for number, name, address in _DEVICE.findall(match[2]):
                 log.devices[_end(host, match[1], number)] = (name, address)
         elif match := _BOOTSTRAP.match(text):
             log.addresses[host] = match[1]
-    _join(halves, comms, log)
+    _join(halves, log)
+    log.calls = {process: calls for process, calls in log.calls.items() if calls}
     return log
 
 
-def _records(paths: list[Path]) -> Iterator[tuple[str, str, str, str, str]]:
-    """Yield host, pid, thread, GPU and text. Records that share a line are told apart last."""
+def _records(paths: list[Path], with_calls: bool) -> Iterator[_Record]:
+    """Records that share a line are told apart last, once all hosts' names are known."""
     hosts: set[str] = set()
-    records: list[tuple[str, bool, str, str, str, str]] = []
+    records: list[tuple[bool, _Record]] = []
+    calls = 0
     for path in paths:
-        try:
-            with path.open(encoding="utf-8", errors="replace") as file:
-                while line := file.readline(MAX_LINE_CHARACTERS):
-                    before, *parts = (
-                        _RECORD.split(_COLOUR.sub("", line)) if "NCCL INFO" in line else [""]
-                    )
-                    for i in range(0, len(parts), 4):
-                        tail = _HOST.match(before[:-254:-1])
-                        word, before = tail[0][::-1] if tail else "", parts[i + 3]
-                        hosts.update([word] * (i == 0))
-                        if i + 4 < len(parts) or re.search("NET/|omm|Connected|Bootstrap", before):
-                            records.append(
-                                (word, i == 0, parts[i], parts[i + 1], parts[i + 2], before)
-                            )
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from None
-    for word, first, pid, thread, gpu, text in records:
-        endings = [word] if first else (word[i:] for i in range(len(word)) if word[i:] in hosts)
-        yield next(iter(endings), word), pid, thread, gpu, text
+        for line in _lines(path):
+            before, *parts = _RECORD.split(_COLOUR.sub("", line))
+            for i in range(0, len(parts), 4):
+                tail = _HOST.match(before[:-254:-1])
+                word, prefix, before = tail[0][::-1] if tail else "", before, parts[i + 3]
+                hosts.update([word] * (i == 0))
+                host, pid, thread, gpu = map(sys.intern, (word, *parts[i : i + 3]))
+                if not (fields := call_fields(before)):
+                    if i + 4 < len(parts) or re.search("NET/|omm|Connected|Bootstrap", before):
+                        records.append((i == 0, _Record(host, pid, thread, gpu, before)))
+                elif with_calls:
+                    record = _Record(host, pid, thread, gpu, "", fields, time_in(prefix))
+                    records.append((i == 0, record))
+                    if (calls := calls + 1) > MAX_CALLS:
+                        raise InputError(f"{path}: over {MAX_CALLS:,} calls; log fewer steps")
+    for first, record in records:
+        word = record.host
+        endings = () if first else (word[i:] for i in range(len(word)) if word[i:] in hosts)
+        yield record if first else record._replace(host=next(iter(endings), word))
 
 
-def _join(halves: list[_Half], comms: dict[tuple[str, ...], list[_Comm]], log: NcclLog) -> None:
+def _lines(path: Path) -> Iterator[str]:
+    try:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            while line := file.readline(MAX_LINE_CHARACTERS):
+                if "NCCL INFO" in line:
+                    yield line
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def _join(halves: list[_Half], log: NcclLog) -> None:
     receivers = defaultdict(list)
     for half in halves:
         if not half.sends:
             receivers[half.key].append((half.end, half.communicators()))
-    hosts_of_rank = defaultdict(set)
-    for (host, *_), own in comms.items():
-        for comm in own:
-            hosts_of_rank[comm.identity, comm.rank].add(host)
     alike = defaultdict(list)
     for half in (half for half in halves if half.sends):
         alike[id(half.comms), half.key].append(half)
@@ -178,7 +199,7 @@ def _join(halves: list[_Half], comms: dict[tuple[str, ...], list[_Comm]], log: N
             if possible & theirs or not possible or not theirs
         ]
         if guessed := not ends:
-            hosts = {host for identity in possible for host in hosts_of_rank[identity, half.key[4]]}
+            hosts = {host for each in possible for host in log.hosts[each].get(half.key[4], ())}
             ends = [half.end._replace(host=host) for host in hosts]
         ends = [end for end in ends if end.host != half.end.host] or ends
         # A process that sends alike in several communicators sends once to each of their hosts.

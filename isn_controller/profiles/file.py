@@ -12,14 +12,14 @@ from isn_controller.fabric.inventory import parse_speed
 from isn_controller.fabric.units import parse_size
 from isn_controller.profiles.profile import Part, Pattern, Profile
 from isn_controller.profiles.quantities import (
+    UNKNOWN,
+    VERSION,
     format_seconds,
     parse_pattern,
     parse_seconds,
     parse_share,
 )
 
-VERSION = 1
-UNKNOWN = "unknown"
 MAX_HOSTS = 1_000_000
 #: The JSON document's keys, which name their units.
 _IN_JSON = {
@@ -31,7 +31,7 @@ _IN_JSON = {
 _PART_KEYS = ("pattern", "bytes")
 _KEYS = ("version", "parts", *_PART_KEYS, "compute", "step", "communication", "hosts", "speed")
 #: For people; nothing is computed from them.
-_REMARKS = ("name", "job", "notes", "order", "measured_seconds")
+_REMARKS = ("name", "job", "notes")
 #: How far, as a part of the step, rounded times may disagree.
 _ROUNDING = 0.01
 

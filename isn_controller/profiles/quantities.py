@@ -5,6 +5,9 @@ import re
 from isn_controller.errors import InputError, suggestion
 from isn_controller.profiles.profile import Pattern
 
+#: Of the file.
+VERSION = 1
+UNKNOWN = "unknown"
 MAX_SECONDS = 86_400.0
 _NUMBER = r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*"
 _SECONDS = {
@@ -57,5 +60,6 @@ def format_seconds(seconds: float) -> str:
 
 
 def format_size(size: float) -> str:
+    size = max(float(f"{size:.4g}"), 1)
     power = min((len(str(int(size))) - 1) // 3, 4)
     return f"{size / 1000**power:.4g}{('', 'k', 'M', 'G', 'T')[power]}B"

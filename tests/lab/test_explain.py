@@ -67,6 +67,12 @@ def test_nothing_is_blamed_for_healthy_jobs_and_their_bytes_are_counted(lab):
         assert 0 < usage["sent_bytes"] * 8 / usage["observed_seconds"] < 25e6
 
 
+def test_unmodified_gloo_is_profiled_as_a_ring(lab):
+    eventually(lambda: all(flow["usage"] for flow in lab.flows()))
+    profile = json.loads(lab.output("h1", BIN / "isn", "profile", "gloo", "--seconds=4", "--json"))
+    assert [part["pattern"] for part in profile["parts"]] == ["ring"] and profile["hosts"] == 3
+
+
 def test_a_rank_that_computes_slowly_is_named_with_synccl_and_with_gloo(lab):
     lab.delay_file.touch()
     try:

@@ -3,6 +3,7 @@ import pytest
 from isn_controller.errors import InputError
 from isn_controller.profiles.file import load_profile
 from isn_controller.profiles.profile import Part, Pattern, Profile
+from tests.support import manual
 
 RING = "pattern: ring\nbytes: 2GB\n"
 
@@ -30,6 +31,11 @@ def load(tmp_path):
 )
 def test_spellings_of_one_profile(load, text):
     assert load(text) == Profile((Part(Pattern.RING, 2e9),), pytest.approx(0.35))
+
+
+def test_the_manuals_examples_are_read(load):
+    seconds = [load(text).compute_seconds for text in manual.blocks("docs/profiles.md", "yaml")]
+    assert seconds == pytest.approx([0.35, 0.84])
 
 
 def test_a_mixed_job(load):

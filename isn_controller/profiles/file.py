@@ -77,6 +77,8 @@ class _Entry:
                 raise InputError(f"{path}:{line}: unknown key {spelt!r:.60}{hint}")
             if self._spelt.setdefault(key, spelt) != spelt:
                 raise InputError(f"{path}:{line}: {spelt} repeats {self._spelt[key]}; keep one")
+            if spelt in _IN_JSON and spelt not in mapping:
+                raise InputError(f"{path}:{line}: {spelt} is empty; give a value, or `{UNKNOWN}`")
         for spelt in mapping.keys() & known.keys():
             self._spelt.setdefault(known[spelt], spelt)
 
@@ -88,7 +90,7 @@ class _Entry:
         return InputError(f"{self._path}:{line}: {cause}")
 
     def get(self, key: str, parse: Callable[[str], _Value]) -> _Value | None:
-        """Return None for a value that is absent, empty or `unknown`."""
+        """Return None for a value that is absent, null or `unknown`."""
         value: Any = self._mapping.get(self._spelt.get(key, key), UNKNOWN)
         if not isinstance(value, str):
             several = "; list several under `parts`" * (key in _PART_KEYS)

@@ -80,9 +80,17 @@ def _from_calls(log: NcclLog, step: float | None, steps: int | None) -> Draft | 
     stretches, step, how = _stretches(log.calls, step, steps)
     rings, direct = defaultdict[str, float](float), defaultdict[Pair, float](float)
     left_out: set[str] = set()
+    local = Counter(
+        (identity, host)
+        for identity, own in log.hosts.items()
+        for each in own.values()
+        for host in each
+    )
     for (host, _), stretch in stretches.items():
         for call, count in Counter(stretch.calls).items():
-            for peer, size in _sends(call, host, log, left_out):
+            assert call.comm
+            hosts, own = log.hosts[call.comm.identity], local[call.comm.identity, host]
+            for peer, size in _sends(call, host, own, hosts, left_out):
                 if peer:
                     direct[host, peer] += size * count / (stretch.steps or 1)
                 else:
@@ -104,7 +112,7 @@ def _from_calls(log: NcclLog, step: float | None, steps: int | None) -> Draft | 
             f"Calls of unknown size or destination are left out: {some(sorted(left_out))}."
         )
     # A ring's bytes grow with its ranks, and hardly with its hosts once each has several.
-    any_hosts = ring > sum(amounts.values()) / 2 and max(map(len, log.hosts.values())) > 2 * hosts
+    any_hosts = ring > sum(amounts.values()) / 2 and max(map(len, log.hosts.values())) >= 2 * hosts
     if any_hosts:
         notes.append("With several ranks a host, a ring's bytes hold for any number of hosts.")
     known = all(stretch.steps for stretch in stretches.values())
@@ -112,17 +120,20 @@ def _from_calls(log: NcclLog, step: float | None, steps: int | None) -> Draft | 
     return Draft(parts, None if any_hosts else hosts, step, None, notes)
 
 
-def _sends(call: Call, host: str, log: NcclLog, left_out: set[str]) -> Iterator[tuple[str, float]]:
-    """Yield what one rank's call sends to each other host; with no host, round a ring."""
-    assert call.comm
-    hosts, ranks = log.hosts[call.comm.identity], call.comm.size
-    local = sum(host in each for each in hosts.values())
+def _sends(
+    call: Call, host: str, local: int, hosts: dict[int, set[str]], left_out: set[str]
+) -> Iterator[tuple[str, float]]:
+    """Yield what one rank's call sends to each other host; with no host, round a ring.
+
+    Its communicator's ranks are on `hosts`, and `local` of them on its own.
+    """
+    ranks = len(hosts)
     if local == ranks or call.name == "recv" or call.size == 0:
         return
     # A ring leaves each host once. The counts of the first two are of one rank's part.
     copies = {"allgather": ranks - 1, "reducescatter": ranks - 1, "allreduce": 2 - 2 / ranks}
     copies |= {"broadcast": 1, "reduce": 1}
-    at_root = call.comm.rank == call.peer
+    at_root = call.comm is not None and call.comm.rank == call.peer
     peers = {"send": [call.peer], "gather": [call.peer], "alltoall": range(ranks)}
     peers["scatter"] = range(ranks * at_root)
     if call.size is None or call.name not in copies | peers:
@@ -147,8 +158,9 @@ def _stretches(
     found = {key: _repeats(own) for key, own in processes.items()}
     if all(stretch.steps for stretch in found.values()):
         # One process may do the same thing twice while another does two things.
-        fewest = min(stretch.steps for stretch in found.values())
-        found = {k: s._replace(steps=s.steps / round(s.steps / fewest)) for k, s in found.items()}
+        turns = {key: len(processes[key]) * s.steps / len(s.calls) for key, s in found.items()}
+        fewest = min(turns.values())
+        found = {k: s._replace(steps=s.steps / round(turns[k] / fewest)) for k, s in found.items()}
         timed = [stretch.seconds / stretch.steps for stretch in found.values() if stretch.seconds]
         calls = round(max(len(stretch.calls) / stretch.steps for stretch in found.values()))
         how = f"A step is taken to be the {counted(calls, 'call')} that a process keeps repeating."
@@ -161,8 +173,11 @@ def _repeats(own: Calls) -> _Stretch:
     """Return whole steps from the middle of a process's calls, clear of its start and its end."""
     sizes = sorted(call.size or 0 for call in own.calls)
     least = _SMALL * sizes[-min(3, len(sizes))]
-    large = [i for i, call in enumerate(own.calls) if call.name in _POINT_TO_POINT or
-             (call.size or 0) >= least]  # fmt: skip
+    large = [
+        i
+        for i, call in enumerate(own.calls)
+        if call.name in _POINT_TO_POINT or (call.size or 0) >= least
+    ]
     middle = large[len(large) // 4 : len(large) - len(large) // 8]
     # What is routed to experts changes size from step to step.
     calls = (own.calls[i] for i in middle)

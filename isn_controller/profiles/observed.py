@@ -10,6 +10,7 @@ from statistics import fmean
 from isn.v1.evidence_pb2 import Usage
 from isn.v1.operator_pb2 import Flow
 from isn_controller.api.client import Client
+from isn_controller.diagnosis.windows import LAG_SECONDS
 from isn_controller.errors import InputError, counted, some, suggestion
 from isn_controller.profiles.draft import Draft
 from isn_controller.profiles.quantities import format_seconds, format_size
@@ -27,7 +28,12 @@ from isn_controller.profiles.steps import (
 
 #: Agents report every 2 to 5 seconds, and each report reaches 7 back.
 _POLL_SECONDS = 1.0
-_NEVER_PAUSES = _TIMED = 0.9
+#: Of the time, for a job that never pauses; and of the bytes, for spells to be trusted.
+_NEVER_PAUSES, _TIMED = 0.9, 0.9
+_MOST_CLOCK_SECONDS = 1e10
+
+#: A flow's hosts, agent and id.
+_Key = tuple[Pair, str, str]
 
 
 class _Trace:
@@ -66,9 +72,9 @@ class Recording:
 
     def __init__(self, job: str) -> None:
         self._job = job
-        self._traces: dict[tuple[Pair, str, str], _Trace] = {}
+        self._traces: dict[_Key, _Trace] = {}
         #: Every flow, with the size that it declares.
-        self._declared: dict[tuple[Pair, str, str], float] = {}
+        self._declared: dict[_Key, float] = {}
 
     def add(self, flows: Iterable[Flow]) -> None:
         for flow in flows:
@@ -127,17 +133,14 @@ class Recording:
 class _Traffic:
     """Rates in bytes a second, the step and the share; over whole steps where they show."""
 
-    def __init__(self, traces: dict[tuple[Pair, str, str], _Trace]) -> None:
+    def __init__(self, traces: dict[_Key, _Trace]) -> None:
         spells = defaultdict[Pair, list[Spell]](list)
         sent, seconds = defaultdict[Pair, float](float), defaultdict[str, float](float)
-        spans: dict[str, tuple[float, float]] = {}
+        spans = _spans(traces)
         for (pair, _, _), trace in traces.items():
             sent[pair] += trace.sent_bytes
             seconds[pair[0]] = max(seconds[pair[0]], trace.seconds)
             spells[pair] += trace.spells.values()
-            if 0 < trace.first.clock < trace.last.clock < math.inf:
-                start, end = spans.get(pair[0], (math.inf, 0.0))
-                spans[pair[0]] = min(start, trace.first.clock), max(end, trace.last.clock)
         if sum(trace.timed_bytes for trace in traces.values()) < _TIMED * sum(sent.values()):
             spans = {}
         self.seconds = max(seconds.values())
@@ -145,7 +148,7 @@ class _Traffic:
         beats = {
             pair: beat
             for pair, own in spells.items()
-            if pair[0] in spans and (beat := find_beat(merged(own), spans[pair[0]][0]))
+            if pair[0] in spans and (beat := find_beat(merged(own), *spans[pair[0]]))
         }
         beats = common_step(beats, self.rates)
         self.step_seconds = fmean(beat.seconds for beat in beats.values()) if beats else None
@@ -172,6 +175,19 @@ class _Traffic:
             if sent[host] > least
         )
         return max(shares, default=None)
+
+
+def _spans(traces: dict[_Key, _Trace]) -> dict[str, tuple[float, float]]:
+    """Return the time that each host has reported on. Its ranks and agents do so out of turn."""
+    clocks = defaultdict[str, list[tuple[float, float]]](list)
+    for (pair, _, _), trace in traces.items():
+        if 0 < trace.first.clock < trace.last.clock < _MOST_CLOCK_SECONDS:
+            clocks[pair[0]].append((trace.first.clock, trace.last.clock))
+    spans = {}
+    for host, own in clocks.items():
+        latest = max(end for _, end in own)
+        spans[host] = min(own)[0], min(end for _, end in own if end > latest - LAG_SECONDS)
+    return spans
 
 
 def _whole_steps(

@@ -42,12 +42,14 @@ def find_shapes(traffic: Mapping[Pair, float]) -> Shapes:
 
 class _Sieve:
     def __init__(self, traffic: dict[Pair, float]) -> None:
-        self._sent, most = _totals(traffic)[0], max(_totals(traffic)[0].values())
+        self._sent = _totals(traffic)[0]
+        most = max(self._sent.values())
         self._left = {p: a for p, a in traffic.items() if self._sent[p[0]] > _LEAST_PART * most}
         self._drop_faint()
         received = _totals(self._left)[1]
         self._hosts = {src for src, _ in self._left}
-        self._hosts |= {host for host, amount in received.items() if amount > _FAINT * most}
+        least = _FAINT * min(most, max(received.values()))
+        self._hosts |= {host for host, amount in received.items() if amount > least}
         self._left = {pair: a for pair, a in self._left.items() if pair[1] in self._hosts}
         self._taken: dict[Pattern, float] = defaultdict(float)
         self._members: dict[Pattern, Graph] = defaultdict(lambda: defaultdict(set))
@@ -56,7 +58,9 @@ class _Sieve:
 
     def take_meshes(self) -> None:
         mutual = _mutual(self._left)
-        in_triangles = [(a, b) for a in mutual for b in mutual[a] if _meet(mutual[a], mutual[b])]
+        in_triangles = [
+            (a, b) for a in mutual for b in mutual[a] if not mutual[a].isdisjoint(mutual[b])
+        ]
         for group, pairs in _groups(in_triangles):
             if len(pairs) < _FULL_MESH * len(group) * (len(group) - 1):
                 continue
@@ -199,10 +203,6 @@ def _totals(traffic: Mapping[Pair, float]) -> tuple[dict[str, float], dict[str, 
         sent[src] += amount
         received[dst] += amount
     return sent, received
-
-
-def _meet(these: set[str], those: set[str]) -> bool:
-    return not these.isdisjoint(those)
 
 
 def _mutual(pairs: Iterable[Pair]) -> Graph:

@@ -56,15 +56,13 @@ def within(spells: Iterable[Spell], start: float, end: float) -> tuple[float, fl
     return seconds, size
 
 
-def find_beat(spells: list[Spell], since: float) -> Beat | None:
+def find_beat(spells: list[Spell], since: float, until: float) -> Beat | None:
     """Return the steps in merged spells, if they come back regularly after their long pauses."""
     if spells:
         least = 0.05 * median(sorted(spell.size for spell in spells)[-LEAST_STEPS - 1 :])
         spells = [spell for spell in spells if spell.size >= least]
-    first = max(bisect_left(spells, (since,)), 1)
-    pauses = {
-        spells[i].start: spells[i].start - spells[i - 1].end for i in range(first, len(spells))
-    }
+    first, last = max(bisect_left(spells, (since,)), 1), bisect_left(spells, (until,))
+    pauses = {spells[i].start: spells[i].start - spells[i - 1].end for i in range(first, last)}
     if len(pauses) <= LEAST_STEPS:
         return None
     # One or two may be a checkpoint's.

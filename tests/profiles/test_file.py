@@ -68,6 +68,7 @@ def test_a_mixed_job(load):
         (f"{RING}compute: 1e999s", ":3: .* limit"),
         (f"{RING}comptue: 1s", ":3: unknown key 'comptue'; did you mean compute"),
         (f"{RING}step: 1s", ":3: .* `communication: 30%`"),
+        (f"{RING}step: 1s\ncommunication:", ":4: communication is empty"),
         (f"{RING}step: 1s\ncommunication: 30", ":4: .* like 30%"),
         (f"{RING}step: 1s\ncompute: 2s", ":4: compute is longer"),
         (f"{RING}step: 1s\ncommunication: 10%\ncompute: 0.5s", ":5: .* leave 900ms"),

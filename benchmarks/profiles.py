@@ -2,7 +2,8 @@
 
 python -m benchmarks.profiles [workloads, or one by name] [gaps] [shapes] [rails] [gloo] [gloo-mixed]
 
-Jobs have names that say nothing. The true step and share are by the first rank's own clock.
+Jobs have names that say nothing. The true step and share are by the first rank's own clock. The
+share leaves out all-reduces of under 4 kB, whose time is latency; it is also shown with them.
 """
 
 import json
@@ -14,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from benchmarks.targets import Targets, print_table
@@ -35,7 +37,7 @@ PATTERNS = {
 }
 #: About half a second of each on 10 Mbit/s links, and small messages beside them.
 AMOUNTS = {"all_reduce": 84_000, "all_to_all": 168_000, "gather": 24_000, "pipeline": 72_000}
-COMPUTE, CHATTER = Step("compute", 0.7), [Step("all_reduce", 64, 3), Step("barrier")]
+COMPUTE, CHATTER = Step("compute", 0.7), [Step("barrier"), Step("all_reduce", 64)]
 
 
 class Case(NamedTuple):
@@ -80,11 +82,15 @@ def cases(group: str, fabric: Fabric) -> Iterator[Case]:
         sys.exit(f"no case {group}\n{__doc__}")
 
 
+def is_small(step: Step) -> bool:
+    return step.operation == "all_reduce" and step.amount < 1000
+
+
 def true_bytes(team: Team) -> dict[str, float]:
     """Return what a host sends in a round. A ring leaves it once, however many ranks it has."""
     ranks, sizes = len(team.nics), dict[str, float]()
     for step in team.steps:
-        if (pattern := PATTERNS.get(step.operation)) and step.amount > 1000:
+        if (pattern := PATTERNS.get(step.operation)) and not is_small(step):
             senders = ranks - (pattern in ("incast", "pipeline"))
             sizes[pattern] = sizes.get(pattern, 0) + step.payload_bytes(ranks) / senders
     return sizes
@@ -111,8 +117,11 @@ def measure(lab: Any, fabric: Fabric, case: Case, targets: Targets) -> Iterator[
         targets.check(f"{case.name}: wrong patterns", len(parts.keys() ^ sizes.keys()), "<=", 0)
         row = [case.name, ", ".join(map(str, parts)), "", "", ""]
         if case.timed and parts.keys() == sizes.keys():
-            step = sum(seconds for seconds, _ in rounds) / len(rounds)
-            share = 1 - sum(computing for _, computing in rounds) / len(rounds) / step
+            seconds = [fmean(each) for each in zip(*rounds, strict=True)]
+            spent = list(zip(case.teams[0].steps, seconds, strict=True))
+            step = sum(seconds)
+            inside = sum(t for each, t in spent if each.operation != "compute") / step
+            share = inside - sum(t for each, t in spent if is_small(each)) / step
             off = max(((parts[key] or 0) / size - 1 for key, size in sizes.items()), key=abs)
             seen_step, seen_share = answer["step_seconds"] or 0, answer["communication_share"] or 0
             targets.check(f"{case.name}: error of bytes", abs(off), "<=", 0.05)
@@ -121,14 +130,22 @@ def measure(lab: Any, fabric: Fabric, case: Case, targets: Targets) -> Iterator[
             row[2:] = (
                 f"{off:+.1%}",
                 f"{seen_step:.3f} ({step:.3f})",
-                f"{seen_share:.1%} ({share:.1%})",
+                f"{seen_share:.1%} ({share:.1%}; {inside:.1%})",
             )
         yield row
 
 
 def main() -> None:
     targets = Targets()
-    rows = [["Job", "Found", "Bytes a step", "Step, s (true)", "Communication (true)"]]
+    rows = [
+        [
+            "Job",
+            "Found",
+            "Bytes a step",
+            "Step, s (true)",
+            "Communication (true; with small messages)",
+        ]
+    ]
     for group in sys.argv[1:] or ("workloads", "gaps", "shapes", "rails", "gloo", "gloo-mixed"):
         name = "rail-4x2" if group == "rails" else "leaf-spine-8"
         with (

@@ -111,6 +111,9 @@ def test_filters(address, filters, ids):
         ("flows --host h11", "did you mean h1"),
         ("flows --through leaf", "did you mean leaf"),
         ("explain othr", "did you mean other"),
+        ("profile othr", "did you mean other"),
+        ("profile other --seconds nan", "must be from 4"),
+        ("profile other --step soon", "--step 'soon' is not a time"),
         ("status --watch --interval 0", "must be from 0.1"),
     ],
 )

@@ -1,11 +1,12 @@
 """A rank that repeats the lab's steps for ever. Its one argument is its orders, in JSON.
 
-After each round it prints the round's seconds, and those that it spent computing.
+After each round, the first rank prints the seconds that each of the steps took.
 """
 
 import json
 import sys
 import time
+from itertools import pairwise
 from types import SimpleNamespace
 
 from isn_lab.workloads.programs import Step, Task
@@ -43,15 +44,14 @@ class Gloo:
 orders = json.loads(sys.argv[1])
 steps, gloo = [Step(*step) for step in orders.pop("steps")], orders.pop("gloo")
 comm = (Gloo if gloo else Communicator)(**orders)
-tasks = [(step.operation, Task(comm, step)) for step in steps]
+tasks = [Task(comm, step) for step in steps]
 while True:
-    began, computing = time.monotonic(), 0.0
-    for operation, task in tasks:
-        start = time.monotonic()
+    times = [time.monotonic()]
+    for task in tasks:
         try:
             task.perform()
         except RuntimeError:  # the other ranks are being ended too
             sys.exit()
-        computing += (time.monotonic() - start) * (operation == "compute")
+        times.append(time.monotonic())
     if not comm.rank:
-        print(json.dumps([time.monotonic() - began, computing]), flush=True)
+        print(json.dumps([end - start for start, end in pairwise(times)]), flush=True)

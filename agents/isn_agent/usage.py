@@ -39,6 +39,8 @@ class Meter:
         self._bursts = 0
         self._busy = self._backlogged = self._receiver_limited = self._prompted = 0.0
         self._spells: deque[_Spell] = deque(maxlen=MAX_SPELLS)
+        #: Whether the last spell's data may still be on its way.
+        self._draining = False
 
     def observe(self, now: float, sample: Progress, idle: bool) -> None:
         last, seconds = self._last, now - self._then
@@ -70,9 +72,11 @@ class Meter:
                 spells.append(_Spell(start))
             spells[-1].seconds = start + busy - spells[-1].start
             spells[-1].sent_bytes += sent
-        elif spells and spells[-1].end >= self._then - _SLACK_SECONDS:
-            spells[-1].seconds += busy  # what it has sent is still on its way
+            self._draining = True
+        elif self._draining and spells[-1].end >= self._then - _SLACK_SECONDS:
+            spells[-1].seconds += busy
             spells[-1].sent_bytes += sent
+            self._draining = not sent  # or chatter would keep it going
         while len(spells) > 1 and spells[1].end < now - _RECENT_SECONDS:
             spells.popleft()
 

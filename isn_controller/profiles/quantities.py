@@ -56,7 +56,7 @@ def parse_share(text: str) -> float:
 
 
 def format_seconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.4g}ms" if seconds < 1 else f"{seconds:.5g}s"
+    return f"{seconds * 1e3:.4g}ms" if seconds < 1 else f"{seconds:.4g}s"
 
 
 def format_size(size: float) -> str:

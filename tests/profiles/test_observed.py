@@ -73,6 +73,14 @@ def test_a_mixed_jobs_step_holds_all_its_parts_and_their_overlap_counts_once(tmp
     assert (profile.compute_seconds, profile.hosts) == (pytest.approx(1.1, 0.02), 4)
 
 
+def test_chatter_on_a_connection_does_not_prolong_its_spell():
+    meter = Meter(0.0, Progress())
+    for turn in range(1, 100):
+        sent = 50_000 * min(turn, 10) + 100 * turn
+        meter.observe(turn * 0.03, Progress(busy_us=30_000 * turn, sent_bytes=sent), False)
+    assert [spell["seconds"] for spell in meter.totals()["spells"]] == [pytest.approx(0.33)]
+
+
 def test_a_checkpoint_does_not_change_the_bytes():
     sends = [send for send in repeated(1, (0.5, 0.8)) if not 9 < send[0] < 12]
     assert recorded(dict.fromkeys(RING, sends)).draft().parts[Pattern.RING] == pytest.approx(3e5)

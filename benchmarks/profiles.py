@@ -1,9 +1,9 @@
 """`isn profile` on real jobs in the lab, against what the jobs know of themselves. Emulated.
 
-python -m benchmarks.profiles [workloads, or one by name] [gaps] [shapes] [rails] [gloo] [gloo-mixed]
+python -m benchmarks.profiles [workloads | WORKLOAD] [gaps] [shapes] [rails] [gloo] [gloo-mixed]
 
 Jobs have names that say nothing. The true step and share are by the first rank's own clock. The
-share leaves out all-reduces of under 4 kB, whose time is latency; it is also shown with them.
+share is a range: without and with all-reduces of under 4 kB, whose time is latency.
 """
 
 import json
@@ -126,11 +126,12 @@ def measure(lab: Any, fabric: Fabric, case: Case, targets: Targets) -> Iterator[
             seen_step, seen_share = answer["step_seconds"] or 0, answer["communication_share"] or 0
             targets.check(f"{case.name}: error of bytes", abs(off), "<=", 0.05)
             targets.check(f"{case.name}: error of step", abs(seen_step / step - 1), "<=", 0.05)
-            targets.check(f"{case.name}: error of share", abs(seen_share - share), "<=", 0.05)
+            outside = max(share - seen_share, seen_share - inside, 0)
+            targets.check(f"{case.name}: share outside its true range", outside, "<=", 0.05)
             row[2:] = (
                 f"{off:+.1%}",
                 f"{seen_step:.3f} ({step:.3f})",
-                f"{seen_share:.1%} ({share:.1%}; {inside:.1%})",
+                f"{seen_share:.1%} ({share:.1%} to {inside:.1%})",
             )
         yield row
 
@@ -143,7 +144,7 @@ def main() -> None:
             "Found",
             "Bytes a step",
             "Step, s (true)",
-            "Communication (true; with small messages)",
+            "Communication (true)",
         ]
     ]
     for group in sys.argv[1:] or ("workloads", "gaps", "shapes", "rails", "gloo", "gloo-mixed"):

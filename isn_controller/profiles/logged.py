@@ -89,8 +89,8 @@ def _from_calls(log: NcclLog, step: float | None, steps: int | None) -> Draft | 
     for (host, _), stretch in stretches.items():
         for call, count in Counter(stretch.calls).items():
             assert call.comm
-            hosts, own = log.hosts[call.comm.identity], local[call.comm.identity, host]
-            for peer, size in _sends(call, host, own, hosts, left_out):
+            homes, own = log.hosts[call.comm.identity], local[call.comm.identity, host]
+            for peer, size in _sends(call, host, own, homes, left_out):
                 if peer:
                     direct[host, peer] += size * count / (stretch.steps or 1)
                 else:

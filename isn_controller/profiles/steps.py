@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
+from itertools import accumulate, pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -11,8 +12,8 @@ from isn_controller.profiles.shapes import Pair
 PAUSE_SECONDS = 0.05
 LEAST_STEPS = 2
 _MOST_BURSTS_A_STEP = 8
-#: Steps may differ by this part of the time from one burst to the next, and a few by more.
-_JITTER, _REGULAR_SHARE = 0.2, 0.7
+#: Steps may differ by these parts of their bytes and of the time between bursts; a few by more.
+_SIZE_JITTER, _JITTER, _REGULAR_SHARE = 0.05, 0.2, 0.7
 
 
 class Spell(NamedTuple):
@@ -67,17 +68,28 @@ def find_beat(spells: list[Spell], since: float, until: float) -> Beat | None:
         return None
     # One or two may be a checkpoint's.
     long = 0.6 * sorted(pauses.values())[-LEAST_STEPS - 1]
-    for threshold in (long, long / 3):
-        starts = [start for start, pause in pauses.items() if pause >= threshold]
+    cuts = [[at for at, pause in pauses.items() if pause >= least] for least in (long, long / 3)]
+    # Steps send the same however unevenly they come; failing that, they come evenly.
+    totals = accumulate((spell.size for spell in spells), initial=0.0)
+    sent = dict(zip((spell.start for spell in spells), totals, strict=False))
+    for starts in cuts:
+        sizes = [sent[later] - sent[start] for start, later in pairwise(starts)]
+        if (usual := median(sizes)) and _alike(sizes, _SIZE_JITTER * usual) >= _REGULAR_SHARE:
+            return Beat(starts[0], starts[-1], round(sum(sizes) / usual))
+    for starts in cuts:
         slack = _JITTER * (starts[-1] - starts[0]) / (len(starts) - 1)
         for bursts in range(1, min(_MOST_BURSTS_A_STEP, (len(starts) - 1) // LEAST_STEPS) + 1):
             gaps = [later - start for start, later in zip(starts, starts[bursts:], strict=False)]
-            usual = median(gaps)
-            alike = sum(abs(gap - usual) <= slack for gap in gaps)
-            if alike >= (_REGULAR_SHARE if bursts == 1 else 1) * len(gaps):
+            if _alike(gaps, slack) >= (_REGULAR_SHARE if bursts == 1 else 1):
                 steps = (len(starts) - 1) // bursts
                 return Beat(starts[0], starts[steps * bursts], steps)
     return None
+
+
+def _alike(values: list[float], slack: float) -> float:
+    """Return the part of the values that are near their median."""
+    usual = median(values)
+    return sum(abs(value - usual) <= slack for value in values) / len(values)
 
 
 def common_step(beats: Mapping[Pair, Beat], rates: Mapping[Pair, float]) -> dict[Pair, Beat]:

@@ -29,7 +29,7 @@ def test_a_mixed_job_is_profiled_from_its_traffic_whatever_its_name(leaf_spine, 
     with running(lab, fabric, "alltoall", Team("", [2, 5, 0, 7], [], STEPS)) as rounds:
         assert rounds.readline()
         eventually(lambda: len(flows := lab.flows()) == 10 and all(f["usage"] for f in flows))
-        profile = profiled(6) or profiled(30)  # a busy machine makes steps long and irregular
+        profile = profiled(5) or profiled(30)  # a busy machine makes steps long and irregular
     eventually(lambda: not lab.flows() and lab.pins() == 0)
     sizes = {Pattern.RING: 4 * 60_000 * 2 * 3 / 4, Pattern.PIPELINE: 4 * 30_000 * 2}
     assert dict(profile.parts) == pytest.approx(sizes, rel=0.2)

@@ -86,6 +86,15 @@ def test_a_checkpoint_does_not_change_the_bytes():
     assert recorded(dict.fromkeys(RING, sends)).draft().parts[Pattern.RING] == pytest.approx(3e5)
 
 
+def test_uneven_steps_are_known_by_their_bytes():
+    for seed in range(5):
+        rng = random.Random(seed)
+        sends = [(start := i + rng.uniform(0, 0.4), start + 0.2) for i in range(24)]
+        assert recorded(dict.fromkeys(RING, sends)).draft().parts[Pattern.RING] == pytest.approx(
+            2e5
+        )
+
+
 def test_a_job_that_never_pauses_has_no_step_until_it_is_given():
     recording = recorded({pair: [(0, 99)] for pair in RING})
     draft = recording.draft()
@@ -100,7 +109,9 @@ def test_no_step_is_made_up_from_irregular_bursts_or_missed_reports():
     while starts[-1] < 24:
         starts.append(starts[-1] + rng.uniform(0.3, 2))
     assert (
-        not recorded({pair: [(s, s + 0.1) for s in starts] for pair in RING}).draft().step_seconds
+        not recorded({pair: [(s, s + s % 0.2) for s in starts] for pair in RING})
+        .draft()
+        .step_seconds
     )
     draft = recorded(dict.fromkeys(RING, repeated(1, (0, 0.5))), every=10).draft(1)
     assert draft.communication_share is None and draft.parts[Pattern.RING] == pytest.approx(5e5)

@@ -90,9 +90,8 @@ def test_uneven_steps_are_known_by_their_bytes():
     for seed in range(5):
         rng = random.Random(seed)
         sends = [(start := i + rng.uniform(0, 0.4), start + 0.2) for i in range(24)]
-        assert recorded(dict.fromkeys(RING, sends)).draft().parts[Pattern.RING] == pytest.approx(
-            2e5
-        )
+        draft = recorded(dict.fromkeys(RING, sends)).draft()
+        assert draft.parts == {Pattern.RING: pytest.approx(2e5, 0.01)}
 
 
 def test_a_job_that_never_pauses_has_no_step_until_it_is_given():

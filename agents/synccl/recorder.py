@@ -104,6 +104,7 @@ class Recorder:
                 "host": socket.gethostname(),
                 "device": [index, uuid] if self._device is None else [str(self._device)],
                 "kind": name if self._kind is None else self._kind,
+                "asynchronous": bool(name) or self._timings.synchronize is not _wait_for_device,
                 "epoch": epoch,
                 "utc_offset": time.localtime(epoch).tm_gmtoff,
             }

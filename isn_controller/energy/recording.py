@@ -31,6 +31,8 @@ class Header(BaseModel):
     #: The names that a power log may know its accelerator by.
     device: list[str] = ["0"]
     kind: str = ""
+    #: Its device runs behind the host, so an operation may be queued before its data is ready.
+    asynchronous: bool = False
     #: The Unix time that all other times count from.
     epoch: float = Field(ge=0, lt=1e10)
     utc_offset: int = Field(0, ge=-86_400, le=86_400)

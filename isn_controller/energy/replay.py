@@ -20,7 +20,7 @@ from isn_controller.errors import InputError
 _MOST_OPERATIONS = 4000
 #: Up to this size SynCCL doubles, in log n rounds, and above it goes round a ring.
 _DOUBLING_BYTES = 64 << 10
-#: An operation that starts this long after its turn came was waiting for the device.
+#: On an asynchronous device, an operation that starts this long after its turn awaited its data.
 _LATE_SECONDS = 0.002
 _TRIPS = {"all_reduce": 2, "all_gather": 1, "reduce_scatter": 1, "all_to_all": 1}
 _SCALABLE = {*_TRIPS, "broadcast", "reduce", "barrier"}
@@ -153,7 +153,7 @@ def _work_points(rank: Rank, operations: list[Operation], start: float) -> Float
     asked = np.array(list(map(_asked, operations)))
     began, ended = np.array([op[-2:] for op in operations]).T
     turn = np.maximum(asked, np.concatenate([[-np.inf], ended[:-1]]))
-    ready = np.where(began - turn > _LATE_SECONDS, began, asked)
+    ready = np.where((began - turn > _LATE_SECONDS) & rank.header.asynchronous, began, asked)
     waits = rank.waits[np.argsort(rank.waits[:, 0], kind="stable")]
     first_wait = np.minimum.accumulate(np.append(waits[:, 1], rank.ended)[::-1])[::-1]
     needed = first_wait[np.searchsorted(waits[:, 0], asked)]

@@ -1,5 +1,7 @@
 """Phases, predictions and savings, on generated runs whose answers are known."""
 
+import json
+
 import pytest
 from typer.testing import CliRunner
 
@@ -40,6 +42,22 @@ def test_a_prediction_is_what_the_other_run_does(tmp_path, buckets, slow, option
     right = [(a + b) / 10 for a, b in zip(*(by_phase(r, "seconds") for r in real[:2]), strict=True)]
     assert values(predicted["step_seconds"]) == pytest.approx(right, rel=0.005)
     assert predicted["steps"] == pytest.approx(5 / 3 if other == {"ranks": 6} else 5)
+
+
+@pytest.mark.parametrize("asynchronous, waited", [(False, 0.1), (True, 0.3)])
+def test_a_late_start_is_a_wait_for_data_only_on_a_device(tmp_path, asynchronous, waited):
+    """A transfer of 0.3 s was queued at 0 s and began at 0.8 s. It becomes one of 1.1 or 0.5 s."""
+    header = {"version": 1, "rank": 0, "size": 2, "host": "a", "epoch": 0}
+    step = {
+        "end": 1.1,
+        "waits": [[0, 1, 1.1]],
+        "operations": [["all_reduce", 10**6, 2, 0, 0.8, 1.1]],
+    }
+    lines = [header | {"asynchronous": asynchronous}, step]
+    (file := tmp_path / "rank-0.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    rate = 8e6 / (0.5 if asynchronous else 1.1)
+    predicted = energy(file, "--bandwidth", f"{rate}bps")["prediction"]["step_seconds"]
+    assert predicted["communicating"]["value"] == pytest.approx(waited)
 
 
 def test_the_saving_between_two_runs(tmp_path):

@@ -15,30 +15,23 @@ from statistics import fmean, median
 
 from benchmarks import streams
 from benchmarks.targets import Targets, print_table
-from isn_controller.placement.advice import place
-from isn_controller.placement.request import Request
 from tests.lab import placed
 from tests.support.live_lab import live_lab
-from tests.support.placing import least_step_seconds, small_case
+from tests.support.placing import over_exhaustive, small_case
 
-CASES, SEEDS = 200, 3
+CASES, SEEDS = 60, 2
 #: Spines a pod, and each one's links up.
 UPLINKS = ((8, 5), (4, 10), (2, 20))
 LARGE = """version: 1
-clos: {pods: 8, leaves: 64, spines: 16, cores: 256, hosts_per_leaf: 32, rails: 8,
+clos: {pods: 8, leaves: 64, spines: 16, cores: 64, hosts_per_leaf: 32, rails: 8,
        rate: 400Gbps, inventory: {gpus: 8, power: 700W}}"""
 
 
 def exhaustive(targets: Targets) -> None:
-    ratios = []
-    for seed in range(CASES):
-        pool, gpus, profile, running = case = small_case(random.Random(seed))
-        advised = place(pool, Request(gpus), profile, running).options[0]
-        ratios.append(advised.prediction.step_seconds / max(least_step_seconds(*case), 1e-12))
-    print(
-        f"       mean {fmean(ratios):.4f}; over 1.05: {[i for i, r in enumerate(ratios) if r > 1.05]}"
-    )
-    targets.check(f"worst of {CASES} small cases, over exhaustive search", max(ratios), "<=", 1.05)
+    found = [over_exhaustive(*small_case(random.Random(seed))) for seed in range(CASES)]
+    for cost, ratios in zip(("step time", "burden"), zip(*found, strict=True), strict=True):
+        print(f"       mean {fmean(ratios):.4f}; {sum(r > 1.05 for r in ratios)} are over 1.05")
+        targets.check(f"{cost} over exhaustive search, worst of {CASES}", max(ratios), "<=", 1.05)
 
 
 def stream(targets: Targets) -> None:

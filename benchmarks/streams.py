@@ -29,7 +29,7 @@ PODS = (
     {2: 2, 5: 1, 6: 4, 7: 7, 8: 28},
     {2: 1, 4: 2, 5: 5, 6: 8, 7: 8, 8: 5},
 )
-RATE_BPS, GPUS, JOBS, FULL = 400e9, 8, 200, 0.9
+RATE_BPS, GPUS, JOBS, FULL = 400e9, 8, 150, 0.9
 _SIZES = (1, 2, 2, 4, 4, 6, 8, 8, 12, 16, 16, 24, 32, 32, 48, 64, 128)
 _PATTERNS = (Pattern.RING, Pattern.RING, Pattern.ALL_TO_ALL, Pattern.PIPELINE)
 #: With nothing in the way, a step takes a second, and 30% of that is communication.
@@ -113,7 +113,8 @@ def step_seconds(pool: Pool, running: list[Running]) -> list[float]:
     flows, graph = joined([job.flows for job in running]), pool.fabric.graph
     seconds = np.zeros(0)
     if len(flows.src):
-        paths = plan_paths(graph, flows.src, flows.dst, offered_bps(pool, flows) / RATE_BPS).paths
+        load = offered_bps(pool, flows) / RATE_BPS
+        paths = plan_paths(graph, flows.src, flows.dst, load, effort=0.1).paths
         unlimited = np.full(len(paths), np.inf)
         rates = fair_rates(Routes.of_paths(paths), graph.capacity_bps, flows.weight, unlimited)
         seconds = _BYTES * flows.part * 8 / PAYLOAD_SHARE / rates.rate_bps

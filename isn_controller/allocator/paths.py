@@ -5,6 +5,7 @@ the next busiest. New flows start from an edge colouring, which is exact for equ
 regular fabric. Whatever that leaves out is placed greedily, and local search does the rest.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,8 @@ class Placement(NamedTuple):
     peak: float
     #: No choice of paths has a lower peak.
     lower_bound: float
+    #: How many links were looked at.
+    work: int = 0
 
 
 def no_paths(graph: Graph, flows: int) -> IntArray:
@@ -61,13 +64,15 @@ def plan_paths(
     previous: IntArray | None = None,
     immovable: BoolArray | None = None,
     background: FloatArray | None = None,
+    effort: float = 1.0,
 ) -> Placement:
     """Return paths for flows between NICs.
 
     A flow with a live path in `previous` keeps it unless moving it lowers a link's load, and an
-    `immovable` one always keeps it. `background` is weight by link that cannot be moved.
+    `immovable` one always keeps it. `background` is weight by link that cannot be moved. An
+    `effort` below 1 gives a rougher plan sooner.
     """
-    problem = _Problem(graph, src, dst, weight, immovable, background)
+    problem = _Problem(graph, src, dst, weight, immovable, background, effort)
     if previous is not None and (had_path := previous[:, 0] != NO_LINK).any():
         paths = previous.copy()
         if graph.tiers > 2:
@@ -82,12 +87,12 @@ def plan_paths(
         colour_paths(graph, src[order], dst[order], in_order)
         paths[order] = in_order
     best = problem.complete(paths, none)
-    for attempt in range(_RESTARTS if len(src) <= _SMALL else 0):
+    for attempt in range(math.ceil(_RESTARTS * effort) if len(src) <= _SMALL else 0):
         if best.peak <= best.lower_bound * (1 + 1e-6):
             break
         other = problem.complete(no_paths(graph, len(src)), none, shuffle=attempt)
         best = other if other.peak < best.peak * (1 - 1e-9) else best
-    return best
+    return best._replace(work=problem.work)
 
 
 class _Problem:
@@ -99,10 +104,11 @@ class _Problem:
         weight: FloatArray,
         immovable: BoolArray | None,
         background: FloatArray | None,
+        effort: float,
     ) -> None:
         self._graph, self._src, self._dst, self._weight = graph, src, dst, weight
         self._immovable, self._background = immovable, background
-        self.grain = _grain(weight)
+        self.grain, self._effort, self.work = _grain(weight), effort, 0
 
     def complete(self, paths: IntArray, had_path: BoolArray, shuffle: int = 0) -> Placement:
         """Place the flows that lack a live path, heaviest first or shuffled, and then repair."""
@@ -129,8 +135,9 @@ class _Problem:
             max_moves = (MOVES_PER_BROKEN_PATH - 1) * broken if broken else count
             chains = new_chains(graph, paths, weight, ~fixed, running, max_moves, load)
             repair = Repair(graph, search, chains, cuts, self.grain, tolerance)
-            cuts = repair.run(bound, count - kept, kept > 0)
-        return Placement(paths, float(cuts.peak.max(initial=0)), bound)
+            cuts = repair.run(bound, count - kept, kept > 0, self._effort)
+        self.work += int(search.work[0])
+        return Placement(paths, float(cuts.peak.max(initial=0)), bound, self.work)
 
 
 def judge_paths(graph: Graph, paths: IntArray, weight: FloatArray) -> Placement:

@@ -36,20 +36,20 @@ class Repair:
         self._cuts, self._stale = cuts, False
         self._crowded = crowded_links(graph, chains.load, cuts, tolerance)
 
-    def run(self, bound: float, changed: int, running: bool) -> Cuts:
+    def run(self, bound: float, changed: int, running: bool, effort: float) -> Cuts:
         """Improve the paths, with an effort that grows with the number of flows just placed.
 
         Running flows move as far as it takes to lower the busiest link, and only a few of them
         for the sake of the others.
         """
         work, moves_left = self._search.work, self._chains.moves_left
-        for_the_rest = 200_000 + 1_500 * min(changed, 200) + 40 * changed
+        for_the_rest = round(effort * (200_000 + 1_500 * min(changed, 200))) + 40 * changed
         if not running:
             budget = int(work[0]) + for_the_rest
             for steps in _SHORT_CHAINS:
                 self._relieve_all(steps, budget)
             for_the_rest = budget - int(work[0])
-        self._lower_peak(bound, int(work[0]) + 1_000_000 + 100_000 * min(changed, 100))
+        self._lower_peak(bound, int(work[0] + effort * (1_000_000 + 100_000 * min(changed, 100))))
         moves_left[0] = min(moves_left[0], 8 + changed // 2)
         budget = int(work[0]) + for_the_rest
         for steps in _SHORT_CHAINS if running else _LONG_CHAINS:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from isn_controller.placement.pool import Pool
     from isn_controller.profiles.profile import Profile
 
-_USUAL_BYTES, _USUAL_SHARE = 1e9, 0.3
+_USUAL_BYTES = 1e9
 
 
 class Form(str, Enum):
@@ -50,7 +50,9 @@ def place(
     vendor: Annotated[list[str] | None, typer.Option(help="Only this; may be repeated.")] = None,
     site: Annotated[list[str] | None, typer.Option(help="Only here; may be repeated.")] = None,
     memory: Annotated[str | None, typer.Option(help="The least for each accelerator.")] = None,
-    prefer: Annotated[Aim, typer.Option(case_sensitive=False, help="What comes first.")] = Aim.TIME,
+    prefer: Annotated[
+        Aim, typer.Option(case_sensitive=False, help="What comes first.")
+    ] = Aim.BALANCE,
     form: Annotated[
         Form | None,
         typer.Option("--format", case_sensitive=False, help="Print only a node list or host file."),
@@ -119,14 +121,15 @@ def place(
 
 
 def _usual_profile(pool: "Pool", notes: list[str]) -> "Profile":
+    from isn_controller.placement.prediction import USUAL_SHARE
     from isn_controller.profiles.profile import Part, Pattern, Profile
 
     notes.append(
         f"No --profile was given, so the job is taken for a ring that sends 1 GB a step, in "
-        f"{_USUAL_SHARE:.0%} of its time at best."
+        f"{USUAL_SHARE:.0%} of its time at best."
     )
     seconds = _USUAL_BYTES * 8 / max(pool.host_bps.max(), 1)
-    return Profile((Part(Pattern.RING, _USUAL_BYTES),), seconds * (1 / _USUAL_SHARE - 1))
+    return Profile((Part(Pattern.RING, _USUAL_BYTES),), seconds * (1 / USUAL_SHARE - 1))
 
 
 def _host_file(form: Form, option: dict[str, Any]) -> str:
@@ -145,7 +148,7 @@ def _rounded(value: float) -> str:
 
 
 def _show(options: list[dict[str, Any]]) -> None:
-    headers = ("best for", "step", "of it network", "energy a step", "fragmentation")
+    headers = ("best for", "step", "of it network", "harm", "energy a step", "fragmentation")
     table = Table("", *headers, box=None, pad_edge=False)
     for number, option in enumerate(options, 1):
         joules = option["step_joules"]
@@ -153,6 +156,7 @@ def _show(options: list[dict[str, Any]]) -> None:
             str(number),
             option["aim"],
             *(f"{_rounded(option[key])} s" for key in ("step_seconds", "network_seconds")),
+            f"{option['harm']:.0%}",
             "unknown" if joules is None else f"{_rounded(joules / 1000)} kJ",
             f"{option['fragmentation']:.0%}",
         )

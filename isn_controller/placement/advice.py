@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isn_controller.allocator.graph import BoolArray
 from isn_controller.errors import InputError, counted, some
 from isn_controller.placement.aims import Aim
 from isn_controller.placement.candidates import candidates
@@ -19,7 +18,7 @@ from isn_controller.profiles.profile import Profile
 
 #: Step times and energies that are this close count as equal, since the model is no finer.
 _NEAR = 1.02
-#: No trade-off is shown that is slower than this, beside the fastest.
+#: No trade-off is shown that is this many times the best in both step time and burden.
 _BEARABLE = 2.0
 
 
@@ -34,12 +33,12 @@ class Option(NamedTuple):
     fragmentation: float
     #: Greater where the free accelerators are in larger blocks, at every level.
     roominess: int
-    aim: Aim = Aim.TIME
+    aim: Aim = Aim.BALANCE
 
 
 _COSTS: dict[Aim, Callable[[Option], float]] = {
+    Aim.BALANCE: lambda option: option.prediction.burden,
     Aim.TIME: lambda option: option.prediction.step_seconds,
-    Aim.NEIGHBOURS: lambda option: 1 + sum(option.prediction.slowed.values()),
     Aim.ENERGY: lambda option: option.joules,
     Aim.FRAGMENTATION: lambda option: option.fragmentation,
 }
@@ -52,13 +51,17 @@ class Advice(NamedTuple):
 
 
 def place(
-    pool: Pool, request: Request, profile: Profile, running: Sequence[Running], aim: Aim = Aim.TIME
+    pool: Pool,
+    request: Request,
+    profile: Profile,
+    running: Sequence[Running],
+    aim: Aim = Aim.BALANCE,
 ) -> Advice:
-    busy, search = _busy(pool, running), Search(model := Model(pool, profile, running))
-    sets = eligible(pool, request, busy)
+    search = Search(model := Model(pool, profile, running), aim is Aim.TIME)
+    sets = eligible(pool, request, model.busy)
     search.start_from(candidates(pool, sets, request.gpus, model.crowding()))
     search.improve(sets, request.gpus)
-    return _weigh(search, model, request.gpus, busy, aim)
+    return _weigh(search, model, request.gpus, aim)
 
 
 def order(
@@ -76,27 +79,22 @@ def order(
     if request.gpus < len(hosts):
         raise InputError(f"--gpus {request.gpus:,} would leave some of {len(hosts):,} hosts idle")
     running = [job for job in running if set(job.hosts) != set(hosts)]
-    search = Search(model := Model(pool, profile, running))
+    search = Search(model := Model(pool, profile, running), True)
     search.start_from([list(hosts)])
     search.improve([], request.gpus)
-    options, _ = _weigh(search, model, request.gpus, _busy(pool, running), Aim.TIME)
+    options, _ = _weigh(search, model, request.gpus, Aim.TIME)
     return Advice(options[:1], model)
 
 
-def _busy(pool: Pool, running: Sequence[Running]) -> BoolArray:
-    busy = np.zeros(len(pool.names), np.bool_)
-    busy[[host for job in running for host in job.hosts]] = True
-    return busy
-
-
-def _weigh(search: Search, model: Model, gpus: int, busy: BoolArray, aim: Aim) -> Advice:
+def _weigh(search: Search, model: Model, gpus: int, aim: Aim) -> Advice:
     fastest = min(found.step_seconds for _, found in search.tried.values())
+    lightest = min(found.burden for _, found in search.tried.values())
     if fastest == math.inf:
         raise InputError("no hosts were found that all have live paths to one another")
     options = [
-        _option(model, hosts, found, gpus, busy)
+        _option(model, hosts, found, gpus)
         for hosts, found in search.tried.values()
-        if found.step_seconds <= _BEARABLE * fastest
+        if found.step_seconds <= _BEARABLE * fastest or found.burden <= _BEARABLE * lightest
     ]
     best = [_best(options, aim)]
     for other, cost in _COSTS.items():
@@ -114,7 +112,7 @@ def _best(options: list[Option], aim: Aim) -> Option:
     return max(options, key=lambda o: (o.roominess, -o.prediction.step_seconds))._replace(aim=aim)
 
 
-def _option(model: Model, hosts: Hosts, found: Prediction, gpus: int, busy: BoolArray) -> Option:
+def _option(model: Model, hosts: Hosts, found: Prediction, gpus: int) -> Option:
     pool, chosen = model.pool, list(hosts)
     used = pool.gpus[chosen]
     for _ in range(int(used.sum()) - gpus):  # launchers like hosts to be as equal as they can be
@@ -123,7 +121,7 @@ def _option(model: Model, hosts: Hosts, found: Prediction, gpus: int, busy: Bool
     each = pool.watts[chosen] * computing + pool.idle_watts[chosen] * (
         found.step_seconds - computing
     )
-    free = pool.gpus * ~busy * (pool.host_bps > 0)
+    free = pool.gpus * ~model.busy * (pool.host_bps > 0)
     free[chosen] = 0
     blocks = [np.bincount(level, free) for level in pool.group]
     broken = blocks[0] < np.bincount(pool.group[0], pool.gpus * (pool.host_bps > 0))

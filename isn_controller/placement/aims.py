@@ -4,7 +4,7 @@ from enum import Enum
 
 
 class Aim(str, Enum):
+    BALANCE = "balance"
     TIME = "time"
     ENERGY = "energy"
     FRAGMENTATION = "fragmentation"
-    NEIGHBOURS = "neighbours"

@@ -20,6 +20,10 @@ from isn_controller.profiles.profile import Part, Pattern, Profile
 
 #: Between that of 1,500-byte frames, 0.94, and that of jumbo ones.
 PAYLOAD_SHARE = 0.96
+#: Beside the daemon's, which can take a second over one crowded plan.
+_PLANNING_EFFORT = 0.01
+#: The part of its step that a job of which nothing is known spends communicating.
+USUAL_SHARE = 0.3
 
 
 class Prediction(NamedTuple):
@@ -31,10 +35,17 @@ class Prediction(NamedTuple):
     bottleneck: int
     #: By running job: how much longer its communication takes, as a fraction.
     slowed: dict[str, float]
+    #: What running and later jobs lose, summed, each as a fraction of its own step.
+    harm: float
 
     @property
     def step_seconds(self) -> float:
         return self.compute_seconds + self.network_seconds
+
+    @property
+    def burden(self) -> float:
+        """The step time, raised by the harm: taking 10% from others counts as losing 10% itself."""
+        return self.step_seconds * (1 + self.harm)
 
 
 class Model:
@@ -56,6 +67,22 @@ class Model:
         #: By tier below the top, and NIC: a label for the leaf or pod that it is in.
         self._sides = pool.fabric.graph.pod[1:-1, pool.leaf]
         self._other_ends = self._sides[:, self._others.src], self._sides[:, self._others.dst]
+        #: By host.
+        self.busy = np.zeros(len(pool.names), np.bool_)
+        self.busy[[host for job in running for host in job.hosts]] = True
+        graph = pool.fabric.graph
+        lower = graph.tail[graph.uplinks]
+        #: By tier below the top, and label: the rate of the links out.
+        self._room_bps = [
+            np.bincount(
+                pod[lower],
+                graph.capacity_bps[graph.uplinks] * (graph.tier[lower] == tier),
+                len(pod),
+            )
+            for tier, pod in enumerate(graph.pod[1:-1], 1)
+        ]
+        self._free_bps = self._by_leaf(pool.nic_bps * ~self.busy[pool.host_of])
+        self._all_bps = np.maximum(self._by_leaf(pool.nic_bps), 1)
 
     def bytes_of(self, part: Part, hosts: int) -> float:
         if part.pattern in (Pattern.RING, Pattern.ALL_TO_ALL) and (then := self.profile.hosts) > 1:
@@ -70,13 +97,9 @@ class Model:
 
     def crowding(self) -> FloatArray:
         """Return, by level and host, how full its ways out would be with one more NIC sending."""
-        pool, graph = self.pool, self.pool.fabric.graph
-        lower, levels = graph.tail[graph.uplinks], np.zeros(pool.group.shape)
+        pool, levels = self.pool, np.zeros(self.pool.group.shape)
         for level, (side, src, dst) in enumerate(zip(self._sides, *self._other_ends, strict=True)):
-            here, size = graph.tier[lower] == level + 1, len(graph.tier)
-            room = np.bincount(
-                graph.pod[level + 1, lower[here]], graph.capacity_bps[graph.uplinks[here]], size
-            )
+            size = len(room := self._room_bps[level])
             load = np.maximum(
                 *(np.bincount(end, self._offered_bps * (src != dst), size) for end in (src, dst))
             )
@@ -85,23 +108,46 @@ class Model:
         return levels
 
     def predict(self, hosts: Sequence[int]) -> Prediction:
-        total = mean = longest = 0.0
+        total = mean = longest = harm = 0.0
         bottleneck, slowed = -1, dict[str, float]()
         for part in self.profile.parts if len(hosts) > 1 else ():
             flows = flows_of(self.pool, hosts, part.pattern)
-            rate_bps, limit = self._rates(flows, slowed)
+            rate_bps, limit, lost = self._rates(flows, slowed)
+            harm = max(harm, USUAL_SHARE * (lost + self._overdrawn(hosts, flows, rate_bps)))
             if not rate_bps.all():
-                return Prediction(0.0, math.inf, math.inf, -1, {})
+                return Prediction(0.0, math.inf, math.inf, -1, {}, 0.0)
             seconds = self.bytes_of(part, len(hosts)) * flows.part * 8 / PAYLOAD_SHARE / rate_bps
             total, mean = total + seconds.max(), mean + seconds.mean()
             link = int(limit[seconds.argmax()])
             if self.pool.fabric.graph.cut[link] >= 0 and seconds.max() > longest:
                 bottleneck, longest = link, seconds.max()
         compute = float(self.compute_seconds[list(hosts)].max())
-        return Prediction(compute, float(total), float(mean), bottleneck, slowed)
+        return Prediction(compute, float(total), float(mean), bottleneck, slowed, harm)
 
-    def _rates(self, flows: Flows, slowed: dict[str, float]) -> tuple[FloatArray, np.ndarray]:
-        """Return the flows' rates and the links that limit them, and note the harm to others."""
+    def _by_leaf(self, by_nic: FloatArray) -> FloatArray:
+        leaves = len(self.pool.fabric.graph.tier)
+        return np.bincount(np.maximum(self.pool.leaf, 0), by_nic, leaves).astype(np.float64)
+
+    def _overdrawn(self, hosts: Sequence[int], flows: Flows, rate_bps: FloatArray) -> float:
+        """Return how many leaves' uplinks the job takes from the free hosts that it leaves there.
+
+        Without this an all-to-all would take a host from every leaf, and slow every later job.
+        """
+        if not self._room_bps:
+            return 0.0
+        pool, room = self.pool, np.maximum(self._room_bps[0], 1)
+        own = self._by_leaf(pool.nic_bps * np.isin(pool.host_of, hosts))
+        src, dst = pool.leaf[flows.src], pool.leaf[flows.dst]
+        used = np.maximum(
+            *(np.bincount(at, rate_bps * (src != dst), len(room)) for at in (src, dst))
+        )
+        beyond = np.maximum(used / room - own / self._all_bps, 0)
+        return float(beyond @ (np.maximum(self._free_bps - own, 0) / self._all_bps))
+
+    def _rates(
+        self, flows: Flows, slowed: dict[str, float]
+    ) -> tuple[FloatArray, np.ndarray, float]:
+        """Return the flows' rates, the links that limit them, and running jobs' added time."""
         near = np.zeros(len(self._owner), np.bool_)
         for side, src, dst in zip(self._sides, *self._other_ends, strict=True):
             own = side[flows.src], side[flows.dst]
@@ -115,6 +161,7 @@ class Model:
         offered = np.append(offered_bps(self.pool, flows), demand_bps)
         limits = np.append(np.full(count, np.inf), demand_bps)
         rate_bps, limit = self._solve(joined([flows, others]), offered, limits)
+        lost = 0.0
         if (rate_bps[count:] < 0.999 * demand_bps).any():
             after, before = (
                 self._slowest(near, rates)
@@ -123,7 +170,8 @@ class Model:
             for job in np.flatnonzero(before > 1.005 * after).tolist():
                 name = self._running[job].name
                 slowed[name] = max(slowed.get(name, 0), float(before[job] / after[job] - 1))
-        return rate_bps[:count], limit[:count]
+                lost += float(1 / after[job] - 1 / before[job])
+        return rate_bps[:count], limit[:count], lost
 
     def _slowest(self, near: np.ndarray, rate_bps: FloatArray) -> FloatArray:
         """Return, by running job, the least part of its offer that any of these flows gets."""
@@ -137,7 +185,7 @@ class Model:
         self, flows: Flows, offered: FloatArray, demand_bps: FloatArray
     ) -> tuple[FloatArray, np.ndarray]:
         graph = self.pool.fabric.graph
-        self.effort += 500 + len(offered) + len(graph.head) // 16
         load = (offered / offered.max()).round(6).clip(1e-6)
-        paths = plan_paths(graph, flows.src, flows.dst, load).paths
+        paths, _, _, work = plan_paths(graph, flows.src, flows.dst, load, effort=_PLANNING_EFFORT)
+        self.effort += 500 + len(offered) + len(graph.head) // 16 + work // 50
         return fair_rates(Routes.of_paths(paths), graph.capacity_bps, flows.weight, demand_bps)

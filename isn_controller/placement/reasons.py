@@ -23,6 +23,7 @@ def describe(option: Option, model: Model, beside: Option | None) -> dict[str, A
         "network_seconds": found.network_seconds,
         "step_joules": option.joules if option.joules < math.inf else None,
         "fragmentation": option.fragmentation,
+        "harm": found.harm,
         "slowed_jobs": found.slowed,
         "reasons": [*_comparison(option, beside), *_reasons(option, model)],
     }
@@ -70,6 +71,8 @@ def _reasons(option: Option, model: Model) -> list[str]:
     if slowed := sorted(found.slowed.items(), key=lambda item: -item[1]):
         harm = some([f"{job} by {part:.0%}" for job, part in slowed], 3)
         reasons.append(f"It lengthens the communication of {harm}.")
+    elif found.harm >= 0.05:
+        reasons.append("It uses more than its hosts' share of some leaves' uplinks.")
     if len(vendors := sorted(set(pool.vendor[hosts].tolist()))) > 1:
         mix = some([vendor or "unstated" for vendor in vendors])
         reasons.append(f"It mixes vendors ({mix}), which takes SynCCL.")

@@ -19,7 +19,8 @@ _PATIENCE = 80
 
 
 class Search:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, selfish: bool) -> None:
+        """A selfish search seeks the least step time, and another the least burden."""
         #: Everything that has been predicted, by the kinds of its hosts in rank order.
         self.tried: dict[Hosts, tuple[Hosts, Prediction]] = {}
         self._model, self._pool = model, model.pool
@@ -28,6 +29,7 @@ class Search:
         patterns = {part.pattern for part in model.profile.parts}
         self._has_root = Pattern.INCAST in patterns
         self._order_matters = patterns != {Pattern.ALL_TO_ALL}
+        self._selfish = selfish
         self._random = random.Random(0)
 
     def start_from(self, candidates: Iterable[list[int]]) -> None:
@@ -64,8 +66,9 @@ class Search:
             self.tried[kinds] = hosts, self._model.predict(hosts)
         self._model.effort += len(hosts)
         found = self.tried[kinds][1]
+        cost = found.step_seconds if self._selfish else found.burden
         typical = found.mean_network_seconds + self._model.compute_seconds[list(hosts)].mean()
-        return float(f"{found.step_seconds:.6g}"), float(f"{typical:.6g}")
+        return float(f"{cost:.6g}"), float(f"{typical:.6g}")
 
     @property
     def _is_spent(self) -> bool:

@@ -15,7 +15,7 @@ from isn_controller.placement.request import Request
 from isn_controller.placement.running import job_on
 from isn_controller.profiles.profile import Part, Pattern, Profile
 from tests.support.fabrics import clos, with_down
-from tests.support.placing import least_step_seconds, small_case, stocked
+from tests.support.placing import over_exhaustive, small_case, stocked
 
 #: What a 100 Gbit/s NIC sends in a second.
 BYTES = 100e9 / 8 * PAYLOAD_SHARE
@@ -29,7 +29,7 @@ def pool_of(inventory=lambda _: {}, **shape):
     return Pool(stocked(clos(**{"leaves": 3, "spines": 1, "hosts_per_leaf": 4} | shape), inventory))
 
 
-def advised(pool, request, job=None, running=(), aim=Aim.TIME):
+def advised(pool, request, job=None, running=(), aim=Aim.BALANCE):
     options = place(pool, request, job or profile(), running, aim).options
     return [[host + 1 for host in option.hosts] for option in options]
 
@@ -38,7 +38,7 @@ def advised(pool, request, job=None, running=(), aim=Aim.TIME):
 def test_small_cases_come_within_5_percent_of_exhaustive_search(seed):
     pool, gpus, job, running = case = small_case(random.Random(seed), most_hosts=3)
     best = place(pool, Request(gpus), job, running).options[0]
-    assert best.prediction.step_seconds <= 1.05 * least_step_seconds(*case)
+    assert over_exhaustive(*case).max() <= 1.05
     assert sum(best.gpus) == gpus and len(set(best.hosts)) == len(best.hosts)
     assert not any(set(best.hosts) & set(other.hosts) for other in running)
 
@@ -81,6 +81,14 @@ def test_leaves_whose_uplinks_are_in_use_or_down_are_avoided():
     assert beside.network_seconds == pytest.approx(2) and beside.slowed == {"old": pytest.approx(1)}
     cut = Pool(with_down(clos(leaves=3, spines=2, hosts_per_leaf=4), "leaf1:5"))
     assert min(advised(cut, Request(8), profile(Pattern.ALL_TO_ALL))[0]) == 5
+
+
+def test_an_all_to_all_is_spread_for_its_own_sake_only_on_request():
+    pool, job = pool_of(leaves=8, hosts_per_leaf=3), profile(Pattern.ALL_TO_ALL, 2)
+    for aim, leaves in ((Aim.BALANCE, 2), (Aim.TIME, 6)):
+        assert (
+            len({(host - 1) // 3 for host in advised(pool, Request(6), job, aim=aim)[0]}) == leaves
+        )
 
 
 def test_a_hole_is_filled_before_a_whole_leaf_is_broken():

@@ -5,8 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from isn_controller.fabric.fabric import Fabric
+from isn_controller.placement.advice import place
+from isn_controller.placement.aims import Aim
 from isn_controller.placement.pool import Pool
 from isn_controller.placement.prediction import Model
+from isn_controller.placement.request import Request
 from isn_controller.placement.running import job_on
 from isn_controller.profiles.profile import Part, Pattern, Profile
 from tests.support.fabrics import altered, clos
@@ -42,21 +45,36 @@ def small_case(rng, most_hosts=4):
         taken = [hosts.pop() for _ in range(min(rng.randint(1, 4), len(hosts) - free))]
         running.append(job_on(pool, f"job {len(running)}", taken, rng.choice(list(Pattern))))
     patterns = rng.sample(list(Pattern), rng.choice([1, 1, 2]))
-    profile = Profile(tuple(Part(pattern, 1e9) for pattern in patterns), rng.choice([0, 0.1, 0.3]))
+    profile = Profile(
+        tuple(Part(pattern, 1e9) for pattern in patterns), rng.choice([0.001, 0.1, 0.3])
+    )
     gpus = int(np.sort(pool.gpus[hosts])[: rng.randint(3, most_hosts)].sum())
     return pool, gpus, profile, running
 
 
-def least_step_seconds(pool, gpus, profile, running):
-    """Try every order of every set of free hosts that has enough accelerators and no idle host."""
+def least_costs(pool, gpus, profile, running):
+    """Try every order of every set of free hosts that has enough accelerators and no idle host.
+
+    Return the least step time, and the least burden.
+    """
     model, each = Model(pool, profile, running), pool.gpus.tolist()
     free = set(range(len(pool.names))).difference(*(job.hosts for job in running))
 
     def least(chosen, left):
         if (spare := sum(each[host] for host in chosen) - gpus) >= 0:
             needed = spare < min(each[host] for host in chosen)
-            return model.predict(chosen).step_seconds if needed else np.inf
+            found = model.predict(chosen) if needed else None
+            return (found.step_seconds, found.burden) if found else (np.inf, np.inf)
         unlike = {(pool.group[0, host], pool.inventory[host]): host for host in left}
-        return min(least([*chosen, host], left - {host}) for host in unlike.values())
+        return np.min([least([*chosen, host], left - {host}) for host in unlike.values()], axis=0)
 
     return least([], free)
+
+
+def over_exhaustive(pool, gpus, profile, running):
+    """Return the step time of the advice for time, and the burden of the usual, over the least."""
+    fast, usual = (
+        place(pool, Request(gpus), profile, running, aim).options[0].prediction
+        for aim in (Aim.TIME, Aim.BALANCE)
+    )
+    return [fast.step_seconds, usual.burden] / least_costs(pool, gpus, profile, running)

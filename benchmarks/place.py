@@ -41,7 +41,7 @@ def stream(targets: Targets) -> None:
         name = f"{spines} a leaf, {spines * cores_each} a pod"
         means = [
             [streams.mean_step_seconds(pool, policy, seed) for policy in streams.POLICIES]
-            for seed in range(SEEDS)
+            for seed in range(10, 10 + SEEDS)
         ]
         rows.append([name, *(f"{fmean(column):.3f}" for column in zip(*means, strict=True))])
         worst = max(ours / min(others) for *others, ours in means)

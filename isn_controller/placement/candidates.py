@@ -1,7 +1,6 @@
 """Sets of hosts that are worth predicting, each built from the widest pod down by one rule."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -33,11 +32,13 @@ def candidates(
     for aversion in _AVERSIONS:
         for hosts in graded:
             yield builder.packed(hosts, gpus, top, aversion, None)
-    for within_pod in (builder.holes, builder.spread):
-        for hosts in graded:
-            yield builder.packed(hosts, gpus, top, _AVERSIONS[0], within_pod)
     for hosts in graded:
-        yield builder.spread(hosts, gpus)
+        yield builder.packed(hosts, gpus, top, _AVERSIONS[0], builder.holes)
+    for hosts in graded:
+        pods = np.unique(pool.group[1, hosts]) if top > 1 else ()
+        for some in (*(hosts[pool.group[1, hosts] == pod] for pod in pods), hosts):
+            if pool.gpus[some].sum() >= gpus:
+                yield from builder.thinly(some, gpus)
 
 
 def _graded(pool: Pool, hosts: BoolArray, gpus: int) -> list[np.ndarray]:
@@ -99,11 +100,17 @@ class _Builder:
         leaves = sorted(self._branches(hosts, 0), key=lambda leaf: leaf.gpus)
         return self._enough([host for leaf in leaves for host in leaf.hosts.tolist()], gpus)
 
-    def spread(self, hosts: np.ndarray, gpus: int) -> list[int]:
-        """Take one from each leaf in turn, which gives an all-to-all the most uplinks."""
+    def thinly(self, hosts: np.ndarray, gpus: int) -> Iterator[list[int]]:
+        """Take only a few from each leaf, which gives an all-to-all more uplinks.
+
+        Leaves whose uplinks are unused come first, and of those the ones that have least left.
+        """
         leaves = sorted(self._branches(hosts, 0), key=lambda leaf: (leaf.crowding, leaf.gpus))
-        turns = chain.from_iterable(zip_longest(*(leaf.hosts.tolist() for leaf in leaves)))
-        return self._enough([host for host in turns if host is not None], gpus)
+        widest = max(len(leaf.hosts) for leaf in leaves)
+        for most in sorted({-(-widest * part // 8) for part in range(1, 8)}, reverse=True):
+            few = [host for leaf in leaves for host in leaf.hosts[:most].tolist()]
+            if self._pool.gpus[few].sum() >= gpus:
+                yield self._enough(few, gpus)
 
     def _inner(self, branch: _Branch, level: int) -> float:
         """Return how crowded the leaves or pods inside a branch are."""

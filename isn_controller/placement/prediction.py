@@ -44,7 +44,7 @@ class Prediction(NamedTuple):
 
     @property
     def burden(self) -> float:
-        """The step time, raised by the harm: taking 10% from others counts as losing 10% itself."""
+        """Taking 10% from others counts as much as losing 10% itself."""
         return self.step_seconds * (1 + self.harm)
 
 
@@ -129,7 +129,7 @@ class Model:
         return np.bincount(np.maximum(self.pool.leaf, 0), by_nic, leaves).astype(np.float64)
 
     def _overdrawn(self, hosts: Sequence[int], flows: Flows, rate_bps: FloatArray) -> float:
-        """Return how many leaves' uplinks the job takes from the free hosts that it leaves there.
+        """Return how many leaves' uplinks the job takes from hosts that are still free.
 
         Without this an all-to-all would take a host from every leaf, and slow every later job.
         """

@@ -30,8 +30,8 @@ class Profile:
     parts: tuple[Part, ...]
     #: The time of a step that is not spent waiting for the network.
     compute_seconds: float = 0.0
-    #: How many hosts the bytes hold for; 0 for any number. Those of a ring and of an all-to-all grow
-    #: as (n - 1) / n.
+    #: How many hosts the bytes hold for; 0 for any number. Those of a ring and of an all-to-all
+    #: grow as (n - 1) / n.
     hosts: int = 0
     #: The inventory's `speed` of the accelerators that `compute_seconds` holds for; 0 if unknown.
     speed: float = 0.0

@@ -79,14 +79,13 @@ def place(
 
     pool, notes = Pool(Fabric(load_topology(topology))), list[str]()
     job = load_profile(profile) if profile else _usual_profile(pool, notes)
+    if not job.compute_seconds:
+        notes.append("The profile gives no compute time, so only communication is weighed.")
     granted = pool.named(hostlists.expand(hosts or ""))
     if hosts is not None and not granted:
         raise InputError("--hosts is empty")
-    request = Request(
-        gpus or int(pool.gpus[granted].sum()),
-        *(tuple(",".join(names or ()).replace(",", "\n").splitlines()) for names in (vendor, site)),
-        memory_bytes=parse_memory(memory) if memory else 0.0,
-    )
+    wanted = gpus or int(pool.gpus[granted].sum())
+    request = Request(wanted, _listed(vendor), _listed(site), parse_memory(memory) if memory else 0)
     if running:
         others = from_file(pool, running, notes)
     elif controller:
@@ -118,6 +117,10 @@ def place(
         _show([best, *rest])
     for note in notes:
         err.print(plain(note), soft_wrap=True)
+
+
+def _listed(values: list[str] | None) -> tuple[str, ...]:
+    return tuple(name.strip() for value in values or () for name in value.split(","))
 
 
 def _usual_profile(pool: "Pool", notes: list[str]) -> "Profile":

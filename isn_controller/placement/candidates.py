@@ -44,7 +44,7 @@ def candidates(
 def _graded(pool: Pool, hosts: BoolArray, gpus: int) -> list[np.ndarray]:
     """Return the set's fastest, best connected and most frugal parts that still hold the job."""
 
-    def best(among: BoolArray, merit: FloatArray) -> list[BoolArray]:
+    def best(among: BoolArray, merit: np.ndarray) -> list[BoolArray]:
         parts = (among & (merit >= least) for least in np.unique(merit[among])[::-1])
         fitting = [part for part in parts if pool.gpus[part].sum() >= gpus]
         return fitting[: _GRADES - 1] + fitting[_GRADES - 1 :][-1:]
@@ -53,7 +53,7 @@ def _graded(pool: Pool, hosts: BoolArray, gpus: int) -> list[np.ndarray]:
         pool.watts > 0, np.maximum(pool.speed, 1e-6) / np.maximum(pool.watts, 1), 0
     )
     parts = [part for fast in best(hosts, pool.speed) for part in best(fast, pool.host_bps)]
-    parts += best(hosts, pool.gpus * 1.0)[:1] + best(hosts, frugality)[:1]
+    parts += best(hosts, pool.gpus)[:1] + best(hosts, frugality)[:1]
     parts += best(hosts, -pool.watts)[:1]
     return [np.flatnonzero(part) for part in {part.tobytes(): part for part in parts}.values()]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isn_controller.allocator.graph import FloatArray, IntArray
+from isn_controller.allocator.graph import BoolArray, FloatArray, IntArray
 from isn_controller.placement.pool import Pool
 from isn_controller.profiles.profile import Pattern
 
@@ -20,6 +20,9 @@ class Flows(NamedTuple):
     part: FloatArray
     #: How many real connections it stands for. Links are shared by connection.
     weight: FloatArray
+
+    def where(self, chosen: BoolArray) -> "Flows":
+        return Flows(self.src[chosen], self.dst[chosen], self.part[chosen], self.weight[chosen])
 
 
 class Running(NamedTuple):
@@ -57,8 +60,8 @@ def flows_of(pool: Pool, ranked: Sequence[int], pattern: Pattern, most: int = _M
         )
         part, weight = 1 / number, (count - 1) / number
     ones = np.ones(len(src) * rails)
-    ends = (pool.nics[end, :rails].ravel() for end in (src, dst))
-    return Flows(*ends, ones * part / rails, ones * weight)
+    senders, receivers = (pool.nics[end, :rails].ravel() for end in (src, dst))
+    return Flows(senders, receivers, ones * part / rails, ones * weight)
 
 
 def offered_bps(pool: Pool, flows: Flows) -> FloatArray:

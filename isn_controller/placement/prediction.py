@@ -24,6 +24,8 @@ PAYLOAD_SHARE = 0.96
 _PLANNING_EFFORT = 0.01
 #: The part of its step that a job of which nothing is known spends communicating.
 USUAL_SHARE = 0.3
+#: Uplinks that others may come to use are a risk to the job too, however much room they have now.
+_EXPOSURE = 0.1
 
 
 class Prediction(NamedTuple):
@@ -62,10 +64,10 @@ class Model:
         owner = np.repeat(np.arange(len(running)), [len(job.flows.src) for job in running])
         offered = offered_bps(pool, others)
         away = (pool.leaf[others.src] != pool.leaf[others.dst]) & (offered > 0)
-        self._others = Flows(*(column[away] for column in others))
+        self._others = others.where(away)
         self._owner, self._offered_bps = owner[away], offered[away]
         #: By tier below the top, and NIC: a label for the leaf or pod that it is in.
-        self._sides = pool.fabric.graph.pod[1:-1, pool.leaf]
+        self._sides = pool.fabric.graph.pod[1:-1, np.maximum(pool.leaf, 0)]
         self._other_ends = self._sides[:, self._others.src], self._sides[:, self._others.dst]
         #: By host.
         self.busy = np.zeros(len(pool.names), np.bool_)
@@ -81,8 +83,6 @@ class Model:
             )
             for tier, pod in enumerate(graph.pod[1:-1], 1)
         ]
-        self._free_bps = self._by_leaf(pool.nic_bps * ~self.busy[pool.host_of])
-        self._all_bps = np.maximum(self._by_leaf(pool.nic_bps), 1)
 
     def bytes_of(self, part: Part, hosts: int) -> float:
         if part.pattern in (Pattern.RING, Pattern.ALL_TO_ALL) and (then := self.profile.hosts) > 1:
@@ -113,7 +113,7 @@ class Model:
         for part in self.profile.parts if len(hosts) > 1 else ():
             flows = flows_of(self.pool, hosts, part.pattern)
             rate_bps, limit, lost = self._rates(flows, slowed)
-            harm = max(harm, USUAL_SHARE * (lost + self._overdrawn(hosts, flows, rate_bps)))
+            harm = max(harm, USUAL_SHARE * (lost + self._risk(hosts, flows, rate_bps)))
             if not rate_bps.all():
                 return Prediction(0.0, math.inf, math.inf, -1, {}, 0.0)
             seconds = self.bytes_of(part, len(hosts)) * flows.part * 8 / PAYLOAD_SHARE / rate_bps
@@ -124,25 +124,28 @@ class Model:
         compute = float(self.compute_seconds[list(hosts)].max())
         return Prediction(compute, float(total), float(mean), bottleneck, slowed, harm)
 
-    def _by_leaf(self, by_nic: FloatArray) -> FloatArray:
-        leaves = len(self.pool.fabric.graph.tier)
-        return np.bincount(np.maximum(self.pool.leaf, 0), by_nic, leaves).astype(np.float64)
+    def _risk(self, hosts: Sequence[int], flows: Flows, rate_bps: FloatArray) -> float:
+        """Return what later jobs stand to lose where this one shares a leaf's or pod's uplinks.
 
-    def _overdrawn(self, hosts: Sequence[int], flows: Flows, rate_bps: FloatArray) -> float:
-        """Return how many leaves' uplinks the job takes from hosts that are still free.
-
-        Without this an all-to-all would take a host from every leaf, and slow every later job.
+        That is the time that one more connection would lose there, times the part of the hosts that
+        may come to have it. Without this an all-to-all would take a host from every leaf.
         """
-        if not self._room_bps:
-            return 0.0
-        pool, room = self.pool, np.maximum(self._room_bps[0], 1)
-        own = self._by_leaf(pool.nic_bps * np.isin(pool.host_of, hosts))
-        src, dst = pool.leaf[flows.src], pool.leaf[flows.dst]
-        used = np.maximum(
-            *(np.bincount(at, rate_bps * (src != dst), len(room)) for at in (src, dst))
-        )
-        beyond = np.maximum(used / room - own / self._all_bps, 0)
-        return float(beyond @ (np.maximum(self._free_bps - own, 0) / self._all_bps))
+        pool, risk = self.pool, 0.0
+        others_bps = pool.nic_bps * ~np.isin(pool.host_of, hosts)
+        for side, room in zip(self._sides, self._room_bps, strict=True):
+            src, dst = side[flows.src], side[flows.dst]
+            used_bps, connections = (
+                np.maximum(
+                    *(np.bincount(at, amount * (src != dst), len(room)) for at in (src, dst))
+                )
+                for amount in (rate_bps, flows.weight)
+            )
+            at = np.flatnonzero(connections)
+            links = np.maximum(room[at] / pool.nic_bps.max(), 1)
+            gets = np.maximum(1 - used_bps[at] / room[at], 1 / (connections[at] // links + 1))
+            open_ = np.bincount(side, others_bps)[at] / np.bincount(side, pool.nic_bps)[at]
+            risk += float((1 / gets - 1 + _EXPOSURE) @ open_)
+        return risk
 
     def _rates(
         self, flows: Flows, slowed: dict[str, float]
@@ -156,7 +159,7 @@ class Model:
                 np.isin(end, ours[leaving]) for end, ours in zip((src, dst), own, strict=True)
             )
             near |= (src != dst) & np.logical_or(*shared)
-        others, count = Flows(*(column[near] for column in self._others)), len(flows.src)
+        others, count = self._others.where(near), len(flows.src)
         demand_bps = self._offered_bps[near]
         offered = np.append(offered_bps(self.pool, flows), demand_bps)
         limits = np.append(np.full(count, np.inf), demand_bps)

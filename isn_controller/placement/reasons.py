@@ -71,8 +71,8 @@ def _reasons(option: Option, model: Model) -> list[str]:
     if slowed := sorted(found.slowed.items(), key=lambda item: -item[1]):
         harm = some([f"{job} by {part:.0%}" for job, part in slowed], 3)
         reasons.append(f"It lengthens the communication of {harm}.")
-    elif found.harm >= 0.05:
-        reasons.append("It uses more than its hosts' share of some leaves' uplinks.")
+    elif found.harm >= 0.2:
+        reasons.append("It loads uplinks that later jobs would share.")
     if len(vendors := sorted(set(pool.vendor[hosts].tolist()))) > 1:
         mix = some([vendor or "unstated" for vendor in vendors])
         reasons.append(f"It mixes vendors ({mix}), which takes SynCCL.")

@@ -37,6 +37,7 @@ def step_seconds(lab, hosts, steps):
     script, root = _RANK.format_map(globals()), f"10.0.{leaf + 1}.{slot + 1}:29600"
     command = [
         "env",
+        "ISN_JOB=placed",
         "SYNCCL_RING=rank",
         "SYNCCL_ALGORITHM=ring",
         BIN / "python",

@@ -31,6 +31,8 @@ class Option(NamedTuple):
     joules: float
     #: The part of the accelerators still free afterwards that are under partly used leaves.
     fragmentation: float
+    #: The accelerators of its hosts that it does not use.
+    unused: int
     #: Greater where the free accelerators are in larger blocks, at every level.
     roominess: int
     aim: Aim = Aim.BALANCE
@@ -40,7 +42,7 @@ _COSTS: dict[Aim, Callable[[Option], float]] = {
     Aim.BALANCE: lambda option: option.prediction.burden,
     Aim.TIME: lambda option: option.prediction.step_seconds,
     Aim.ENERGY: lambda option: option.joules,
-    Aim.FRAGMENTATION: lambda option: option.fragmentation,
+    Aim.FRAGMENTATION: lambda option: option.unused + option.fragmentation,
 }
 
 
@@ -90,7 +92,11 @@ def _weigh(search: Search, model: Model, gpus: int, aim: Aim) -> Advice:
     fastest = min(found.step_seconds for _, found in search.tried.values())
     lightest = min(found.burden for _, found in search.tried.values())
     if fastest == math.inf:
-        raise InputError("no hosts were found that all have live paths to one another")
+        names = some([model.pool.names[host] for host in next(iter(search.tried.values()))[0]])
+        raise InputError(
+            f"enough accelerators are free, but no set of hosts was found, such as {names}, in "
+            "which all that must talk have a live up-and-down path; see `isn topology check`"
+        )
     options = [
         _option(model, hosts, found, gpus)
         for hosts, found in search.tried.values()
@@ -131,5 +137,6 @@ def _option(model: Model, hosts: Hosts, found: Prediction, gpus: int) -> Option:
         found,
         joules=float(each @ used) if pool.watts[chosen].all() else math.inf,
         fragmentation=float(blocks[0][broken].sum() / max(free.sum(), 1)),
+        unused=int(pool.gpus[chosen].sum()) - gpus,
         roominess=int(sum(block @ block for block in blocks)),
     )

@@ -31,7 +31,8 @@ def candidates(
     top = len(pool.group) - 1
     for aversion in _AVERSIONS:
         for hosts in graded:
-            yield builder.packed(hosts, gpus, top, aversion, None)
+            yield (chosen := builder.packed(hosts, gpus, top, aversion, None))
+            yield builder.snug(chosen, hosts, gpus)
     for hosts in graded:
         yield builder.packed(hosts, gpus, top, _AVERSIONS[0], builder.holes)
     for hosts in graded:
@@ -94,6 +95,13 @@ class _Builder:
                 chosen += self.packed(branch.hosts, gpus, level - 1, aversion, within_pod)
             gpus -= branch.gpus
         return chosen
+
+    def snug(self, chosen: list[int], hosts: np.ndarray, gpus: int) -> list[int]:
+        """Exchange the last host for a smaller one that still does, as near to it as can be."""
+        pool, (*kept, last) = self._pool, chosen
+        others = np.setdiff1d(hosts[pool.gpus[hosts] >= gpus - pool.gpus[kept].sum()], kept)
+        distance = (pool.group[:, others] != pool.group[:, [last]]).sum(axis=0)
+        return [*kept, int(others[np.lexsort((others != last, distance, pool.gpus[others]))[0]])]
 
     def holes(self, hosts: np.ndarray, gpus: int) -> list[int]:
         """Use up the leaves that have least left."""

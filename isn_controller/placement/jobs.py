@@ -60,7 +60,11 @@ def flows_of(pool: Pool, ranked: Sequence[int], pattern: Pattern, most: int = _M
         )
         part, weight = 1 / number, (count - 1) / number
     ones = np.ones(len(src) * rails)
-    senders, receivers = (pool.nics[end, :rails].ravel() for end in (src, dst))
+    # Where a rail is dead at either end, both move to one that they share.
+    shared = (pool.on_rail[src] & pool.on_rail[dst])[:, :rails]
+    stays = shared | ~shared.any(axis=1, keepdims=True)
+    rail = np.where(stays, np.arange(rails), shared.argmax(axis=1)[:, None])
+    senders, receivers = (pool.nics[end[:, None], rail].ravel() for end in (src, dst))
     return Flows(senders, receivers, ones * part / rails, ones * weight)
 
 

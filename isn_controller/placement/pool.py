@@ -1,6 +1,7 @@
 """A fabric's hosts as arrays: what each has, and where it sits."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -46,6 +47,22 @@ class Pool:
                     else usable[rail % len(usable)]
                     for rail in range(len(row))
                 ]
+        #: By host and rail: whether the NIC there is the rail's own.
+        self.on_rail = np.array(
+            [
+                [rail < len(nics) and live[nics[rail]] for rail in range(self.nics.shape[1])]
+                for nics in own
+            ]
+        )
+        if any(link.down for link in fabric.topology.links):
+            links = tuple(link for link in fabric.topology.links if not link.down)
+            joined = Fabric(replace(fabric.topology, links=links)).graph.pod[-1]
+        else:
+            joined = graph.pod[-1]
+        #: A label that hosts share if live links join one of their rails: the one that most have.
+        self.part = np.append(joined, -1)[
+            self.leaf[self.nics[:, self.on_rail.sum(axis=0).argmax()]]
+        ]
         first = [leaf[nics[0]] if nics else 0 for nics in own]
         #: By level and host: a label for its set of leaves, and then for each wider pod.
         self.group = np.array(

@@ -113,9 +113,9 @@ class Model:
         for part in self.profile.parts if len(hosts) > 1 else ():
             flows = flows_of(self.pool, hosts, part.pattern)
             rate_bps, limit, lost = self._rates(flows, slowed)
-            harm = max(harm, USUAL_SHARE * (lost + self._risk(hosts, flows, rate_bps)))
             if not rate_bps.all():
                 return Prediction(0.0, math.inf, math.inf, -1, {}, 0.0)
+            harm = max(harm, USUAL_SHARE * (lost + self._risk(hosts, flows, rate_bps)))
             seconds = self.bytes_of(part, len(hosts)) * flows.part * 8 / PAYLOAD_SHARE / rate_bps
             total, mean = total + seconds.max(), mean + seconds.mean()
             link = int(limit[seconds.argmax()])

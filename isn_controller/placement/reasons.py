@@ -79,6 +79,6 @@ def _reasons(option: Option, model: Model) -> list[str]:
     if (quickest := model.compute_seconds[hosts].min()) < found.compute_seconds:
         ratio = quickest / found.compute_seconds
         reasons.append(f"Its slowest accelerators have {ratio:.0%} of the speed of its fastest.")
-    if unused := int(pool.gpus[hosts].sum()) - sum(option.gpus):
+    if unused := option.unused:
         reasons.append(f"It leaves {counted(unused, 'accelerator')} of its hosts unused.")
     return reasons

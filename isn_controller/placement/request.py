@@ -36,8 +36,9 @@ def unfit(pool: Pool, request: Request) -> dict[str, BoolArray]:
             causes[words] = ~np.isin(have, [name.lower() for name in wanted])
     if least := request.memory_bytes:
         causes["with no memory stated"] = pool.memory_bytes == 0
-        # Makers say GB for both GB and GiB.
-        causes[f"with under {least / 1e9:.4g} GB of memory"] = pool.memory_bytes * 1.074 < least
+        # Makers say GB for both GB and GiB, so 80GB does for 80GiB.
+        enough = (pool.memory_bytes >= least) | np.isclose(pool.memory_bytes * 2**30 / 1e9, least)
+        causes[f"with under {least / 1e9:.4g} GB of memory"] = ~enough
     return causes
 
 
@@ -48,7 +49,7 @@ def eligible(pool: Pool, request: Request, busy: BoolArray) -> list[BoolArray]:
         if lost := int(pool.gpus[left & hosts].sum()):
             losses.append(f"{lost:,} {words}")
         left = left & ~hosts
-    parts = [left & (pool.group[-1] == label) for label in np.unique(pool.group[-1][left])]
+    parts = [left & (pool.part == label) for label in np.unique(pool.part[left])]
     most = max((int(pool.gpus[part].sum()) for part in parts), default=0)
     if most < request.gpus:
         if apart := int(pool.gpus[left].sum()) - most:

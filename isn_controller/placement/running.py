@@ -18,11 +18,18 @@ from isn_controller.textfile import read_text
 
 _PATTERNS: dict[str, Pattern | None] = {p.value.replace("-", ""): p for p in Pattern}
 _PATTERNS |= {"allreduce": Pattern.RING, "idle": None}
-_HEADER = {"nodelist", "nodelist(reason)", "hosts", "host", "nodes"}
+_HEADER = {"nodelist", "hosts", "host", "nodes"}
+_FLOWS_HEADER = re.compile(
+    r"""(?im)^(?=(.*[,;\t|#])?["' ]*(src|source)["' ]*([,;\t|]|\r?$))"""
+    r"(?=.*\b(dst|dest|destination)\b)"
+)
+#: Slurm's, with those of arrays and heterogeneous jobs.
+_JOB_ID = re.compile(r"""[\s"]*([0-9]+(?:[_+](?:[0-9]+|\[[^]]*]?))?)"?(?=[\s,;|]|$)""")
 
 
 def job_on(pool: Pool, name: str, hosts: list[int], pattern: Pattern | None) -> Running:
-    return Running(name, hosts, flows_of(pool, hosts, pattern, 0) if pattern else NO_FLOWS)
+    live = [host for host in hosts if pool.host_bps[host]]
+    return Running(name, hosts, flows_of(pool, live, pattern, 0) if pattern else NO_FLOWS)
 
 
 def from_controller(pool: Pool, flows: Iterable[dict[str, Any]]) -> list[Running]:
@@ -44,31 +51,38 @@ def _sent_bytes(flow: dict[str, Any]) -> float:
 def from_file(pool: Pool, path: Path, notes: list[str]) -> list[Running]:
     """Read a flows file; or a job a line, as its name, its hosts and perhaps its pattern."""
     text = read_text(path)
-    if re.search(r"(?im)^(?=.*\b(src|source)\b)(?=.*\b(dst|dest|destination)\b)", text[:100_000]):
+    if _FLOWS_HEADER.search(text[:100_000]):
         flows = read_csv(path, text, pool.fabric).flows
         return _from_flows(pool, [(f.job, f.src, f.dst, f.size_bytes) for f in flows])
-    jobs, strangers = list[Running](), list[str]()
+    jobs, strangers, is_known, is_wide = list[Running](), list[str](), False, False
     for number, line in enumerate(text.splitlines(), 1):
+        line, name = line.partition("#")[0], f"line {number}"
+        if (job_id := _JOB_ID.match(line)) and pool.find(job_id[1]) is None:
+            name, line, is_known = job_id[1], line[job_id.end() :], True
+        if is_wide:  # squeue's usual columns, of which only the last has hosts
+            line = "".join(re.sub(r"\(.*", "()", line).split()[-1:])
         try:
-            words = expand(line.partition("#")[0])
+            words = expand(re.sub(r"\(.*", "", line))  # less Slurm's reason for a job's waiting
         except InputError as error:
             raise InputError(f"{path}:{number}: {error}") from None
-        if not jobs and _HEADER.intersection(map(str.lower, words)):
+        hosts = [host for host in map(pool.find, words) if host is not None]
+        if not hosts and not jobs and _HEADER.intersection(map(str.lower, words)):
+            is_known, is_wide = True, words[-1].lower() == "nodelist" and len(words) > 2
             strangers.clear()  # they were a title
             continue
-        name, hosts, pattern = f"line {number}", list[int](), _PATTERNS["ring"]
+        pattern = _PATTERNS["ring"]
         for at, word in enumerate(words):
-            if (host := pool.find(word)) is not None:
-                hosts.append(host)
-            elif (plain := re.sub("[-_]", "", word.lower())) in _PATTERNS and at:
+            if pool.find(word) is not None:
+                continue
+            if (plain := re.sub("[-_]", "", word.lower())) in _PATTERNS and at:
                 pattern = _PATTERNS[plain]
-            elif at == 0 and (len(words) > 1 or word[0].isdecimal()):
+            elif at == 0 and len(words) > 1 and name.startswith("line "):
                 name = word
-            elif word[0] != "(":  # Slurm's reason for a job's waiting
+            else:
                 strangers.append(word)
-        if hosts := list(dict.fromkeys(hosts)):
-            jobs.append(job_on(pool, name, hosts, pattern))
-    if strangers and not jobs:
+        if hosts:
+            jobs.append(job_on(pool, name, list(dict.fromkeys(hosts)), pattern))
+    if strangers and not jobs and not is_known:
         raise InputError(
             f"{path} names no host of the topology, only {some(strangers):.300}; "
             "write a job a line, like: 4711 h[1-4] ring"

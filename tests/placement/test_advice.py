@@ -138,3 +138,33 @@ def test_granted_hosts_are_only_ordered():
     (option,) = order(pool, granted, Request(45), profile(), itself).options
     assert option.hosts == (0, 1, 4, 5, 8, 9) and option.gpus == [8, 8, 8, 7, 7, 7]
     assert option.prediction.network_seconds == pytest.approx(1)
+
+
+def test_memory_is_enough_only_if_it_is_as_much_or_the_same_number():
+    pool = pool_of(lambda _: {"memory": "94GB"})
+    assert advised(pool, Request(1, memory_bytes=94 * 2**30))
+    with pytest.raises(InputError, match="under 100 GB"):
+        advised(pool, Request(1, memory_bytes=100e9))
+
+
+@pytest.mark.parametrize("gpus", [1, 9])
+def test_no_accelerator_is_left_unused_where_a_small_host_would_do(gpus):
+    pool = pool_of(lambda host: {"gpus": 1 if host % 4 == 3 else 8})
+    assert place(pool, Request(gpus), profile(), []).options[0].unused == 0
+
+
+def test_hosts_beyond_a_dead_uplink_are_counted_as_short():
+    pool = Pool(with_down(clos(leaves=2, spines=1, hosts_per_leaf=4), "leaf1:5"))
+    with pytest.raises(InputError, match=r"2 accelerators short.*4 with no path to the rest"):
+        advised(pool, Request(6))
+
+
+def test_on_separate_rails_a_host_with_a_dead_nic_uses_its_other():
+    topology = clos(leaves=2, spines=1, hosts_per_leaf=3, rails=2).topology
+    links = [
+        ln._replace(down=str(ln.a) == "h1:eth0") for ln in topology.links if ln.a.node[0] == "h"
+    ]
+    (option,) = place(
+        Pool(Fabric(replace(topology, links=links))), Request(6), profile(), []
+    ).options
+    assert option.prediction.network_seconds == pytest.approx(1)

@@ -70,6 +70,8 @@ def test_host_files(place, form, text):
         "Running jobs\n\n   JOBID NODELIST\n17 H[1-2],h5.example.org\n18\n19 (Resources)\n",
         '\ufeffjob;hosts;pattern\r\n17;"h1,h2,h5";All_Reduce\r\n',
         "h1\nh2  # in repair\nh5\n20 cpu[1-9]\n",
+        "17 nodes h[1-2,5]  # the source and destination of backups\n18_[1-100%4]\n",
+        "JOBID NAME ST NODES NODELIST(REASON)\n9 h3 PD 1 (Nodes h4 are down)\n17 h3 R 3 h[1-2,5]\n",
         "job,src,dst\n17,h1,h2\n17,h2,h5\n",
     ],
 )
@@ -88,7 +90,7 @@ def test_running_jobs_as_people_write_them(place, text):
         ("--hosts h[1-99999999999]", {}, "more than 1,000,000 hosts"),
         ("--gpus 1 --memory 80", {}, "needs a unit"),
         ("--gpus 1 --running jobs", {"jobs": "\n1 h[1-"}, "jobs:2: .* bracket"),
-        ("--gpus 1 --running jobs", {"jobs": "1 gpu7"}, "names no host of the topology"),
+        ("--gpus 1 --running jobs", {"jobs": "mine gpu7"}, "names no host of the topology"),
         ("--gpus 1 --topology t", {"t": SITES.replace("300", "lots")}, "host b1: power 'lots'"),
     ],
 )
@@ -102,6 +104,11 @@ def test_bad_input_gets_its_cause(place, options, files, cause):
 )
 def test_a_node_list_keeps_its_hosts_and_their_order(names):
     assert expand(compress(names)) == names
+
+
+def test_a_queue_with_nothing_on_this_fabric_leaves_all_hosts_free(place):
+    found = place("--gpus 8 --running jobs --json", jobs="17 cpu[01-04]\n18_[1-3]\n")
+    assert len(found["hosts"]) == 8 and "left out: cpu01" in found["notes"][-1]
 
 
 def test_node_lists_are_written_as_slurm_writes_them():

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,8 @@ from isn_lab.testbed.requirements import check_machine
 
 settings.register_profile("isn", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("isn")
+# A shell starts background jobs with Ctrl-C ignored, and the tested commands would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,6 +4,7 @@ A reading is the mean power over a window that ended a little before its time, s
 watts weighted by their parts of that window. That holds however slowly the sensor is read. The
 window and the lag are searched for, and others that fit as well widen the intervals. If the data
 cannot tell phases apart, as when every window holds the same mix, they are given one power.
+So they are if the log's clock seems to be off.
 """
 
 from dataclasses import dataclass, replace
@@ -13,16 +14,22 @@ from typing import NamedTuple
 import numpy as np
 
 from isn_controller.allocator.graph import FloatArray, IntArray
-from isn_controller.energy.figures import COMMUNICATING, PREPROCESSING
+from isn_controller.energy.alignment import better_lag
+from isn_controller.energy.figures import COMMUNICATING, PHASES, PREPROCESSING
 from isn_controller.energy.meters import Meter
 from isn_controller.errors import InputError
 
 MIN_SAMPLES = 8
+#: A power needs so many samples' worth of its own. A phase under this share may take another's.
+_MIN_SEEN, _MINOR = 3, 0.05
+#: Averages hide peaks, but no power is believed beyond so many times the highest reading.
+_CEILING = 2
 #: Where the search starts, in seconds.
-_WINDOWS, _LAGS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 2.0), (0.0, 0.05, 0.1, 0.2)
+_WINDOWS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 2.0)
+_LAGS = (-0.2, -0.1, 0.0, 0.05, 0.1, 0.2)
 _LONGEST_INSTANT = 0.2
 #: The search looks at about so many sensors and samples.
-_SEARCH_METERS, _SEARCH_SAMPLES = 8, 4000
+_SEARCH_METERS, _SEARCH_SAMPLES, _ALIGNMENT_SAMPLES = 8, 4000, 400
 #: A sensor is plausible unless another lowers the squares by this many variances.
 _EVIDENCE = 12
 #: Of the mean power: the least noise assumed, and the widest interval that still says something.
@@ -52,6 +59,10 @@ class Fit:
     residual_watts: float
     #: The samples may have seen another mix of the phases than the run had.
     lopsided: bool
+    #: Seconds to add to the log's times, if its clock seems to be off.
+    shift: float | None
+    #: That shift fits better. Otherwise the lag only reached its bound.
+    misaligned: bool
 
 
 class _Samples(NamedTuple):
@@ -63,18 +74,44 @@ class _Samples(NamedTuple):
     mean_watts: float
 
 
-def fit_powers(kind: str, meters: list[Meter], stated: FloatArray, window: float | None) -> Fit:
+def fit_powers(
+    kind: str, meters: list[Meter], stated: FloatArray, window: float | None, step_seconds: float
+) -> Fit:
     """`stated` is by phase, with NaN for those to fit. With no `window`, the data choose one."""
     free = np.flatnonzero(np.isnan(stated)).tolist()
-    plausible = _plausible_sensors(meters, stated, free, window)
+    peak = max(float(meter.watts.max()) / len(meter.ranks) for meter in meters)
+    ceiling, windows = _CEILING * peak, _windows(meters) if window is None else [window]
+    few, device = _thinned(meters, _SEARCH_SAMPLES), kind or "the devices"
+    plausible = _plausible_sensors(few, stated, windows, ceiling)
     sensor = next(iter(plausible), Sensor(window or 0.0, 0.0))
-    samples = _samples(meters, stated, sensor, sum(sensor))
+    samples = _samples(meters, stated, sensor)
     if (count := len(samples.watts)) < MIN_SAMPLES:
         raise InputError(
-            f"the power log has {count} samples of {kind or 'the devices'} within the run, and a "
+            f"the power log has {count} samples of {device} within the run, and a "
             f"fit needs {MIN_SAMPLES}; sample more often, or state --watts"
         )
     mix = sum((rank.seconds for meter in meters for rank in meter.ranks), np.zeros(3))
+    views = (samples, *(_samples(few, stated, each) for each in plausible))
+    parts = (v.shares / v.shares.sum(axis=1, keepdims=True).clip(1e-9) for v in views)
+    seen = np.min([part.sum(axis=0) for part in parts], axis=0)
+    if unseen := [PHASES[p] for p in free if seen[p] < _MIN_SEEN and mix[p] >= _MINOR * mix.sum()]:
+        raise InputError(
+            f"the power log may have next to no samples of {device} while {' or '.join(unseen)}; "
+            "log whole steps, at an interval that does not keep time with them, or state "
+            f"--watts {','.join(f'{phase}=…' for phase in unseen)}"
+        )
+    lag = better_lag(
+        _thinned(meters, _ALIGNMENT_SAMPLES),
+        stated,
+        sorted({sensor.window_seconds, *windows}),
+        sensor,
+        step_seconds,
+        ceiling,
+        _NOISE_FLOOR * samples.mean_watts,
+    )
+    if not (misaligned := lag is not None) and abs(sensor.lag_seconds) > 0.95 * _LAGS[-1]:
+        lag = sensor.lag_seconds
+    shift = None if lag is None else meters[0].shift - lag
     lopsided = any(
         np.abs(each.shares.sum(axis=0) / each.shares.sum() - mix / mix.sum()).max()
         > 0.05 + len(each.watts) ** -0.5
@@ -89,11 +126,18 @@ def fit_powers(kind: str, meters: list[Meter], stated: FloatArray, window: float
             gap = max(gaps, key=lambda gap: gap @ gap, default=np.zeros(len(groups))) / SIGMAS
             covariance = covariance + np.outer(gap, gap)
         watts, covariance = member @ watts + np.nan_to_num(stated), member @ covariance @ member.T
-        return Fit(kind, watts, covariance, groups, count, sensor, residual, lopsided)
+        return Fit(
+            kind, watts, covariance, groups, count, sensor, residual, lopsided, shift, misaligned
+        )
 
     def is_sound(fit: Fit) -> bool:
         widest = SIGMAS * np.sqrt(fit.covariance.diagonal().max())
-        return bool(widest <= _WIDEST * samples.mean_watts and fit.watts.min() >= 0)
+        return bool(
+            not misaligned
+            and widest <= _WIDEST * samples.mean_watts
+            and 0 <= fit.watts[free].min() <= fit.watts[free].max() <= ceiling
+            and all(seen[list(group)].sum() >= _MIN_SEEN for group in fit.groups)
+        )
 
     def misfit(fit: Fit) -> float:
         """The device computes in neither of two phases, so they are the likeliest to be alike."""
@@ -105,16 +149,37 @@ def fit_powers(kind: str, meters: list[Meter], stated: FloatArray, window: float
     fits = [solve([pair, tuple(set(free) - set(pair))]) for pair in pairs]
     if sound := list(filter(is_sound, fits)):
         return min(sound, key=misfit)
-    if (together := solve([tuple(free)])).watts.min() < 0:
-        raise InputError("the stated watts alone come to more than the power log shows")
+    together = solve([tuple(free)])
+    hint = "" if shift is None else f"; its clock seems off, so try {shift_option(shift)}"
+    if (watts := together.watts[free[0]]) < 0:
+        raise InputError(f"the stated watts alone come to more than the power log shows{hint}")
+    if watts > ceiling or seen[free].sum() < _MIN_SEEN:
+        raise InputError(
+            f"the power log of {device}, which peaks at {peak:,.0f} W, does not bear out a power "
+            f"for {' and '.join(PHASES[p] for p in free)}; check the stated --watts, or state "
+            f"all three{hint}"
+        )
     return together
 
 
-def _samples(meters: list[Meter], stated: FloatArray, sensor: Sensor, margin: float) -> _Samples:
+def shift_option(seconds: float) -> str:
+    return f"--shift {round(seconds, 2) + 0.0:+.10g}s"
+
+
+def _samples(
+    meters: list[Meter],
+    stated: FloatArray,
+    sensor: Sensor,
+    margins: tuple[float, float] | None = None,
+) -> _Samples:
+    """Leave out `margins` at the run's two ends: by default, readings that reach beyond it."""
+    first, last = margins or (sum(sensor), -sensor.lag_seconds)
     shares, watts, blocks = [], [], []
     for meter in meters:
         began, ended = meter.span
-        times = meter.times[usable := meter.times - margin >= began]
+        times = meter.times[
+            usable := (meter.times >= began + first) & (meter.times <= ended - last)
+        ]
         shares.append(meter.shares(times - sensor.lag_seconds, sensor.window_seconds))
         watts.append(meter.watts[usable])
         blocks.append(((times - began) / (ended - began) * _BLOCKS).astype(np.int32))
@@ -123,38 +188,41 @@ def _samples(meters: list[Meter], stated: FloatArray, sensor: Sensor, margin: fl
     return _Samples(mix, read - mix @ np.nan_to_num(stated), np.concatenate(blocks), mean)
 
 
-def _thinned(meters: list[Meter]) -> list[Meter]:
+def _thinned(meters: list[Meter], count: int) -> list[Meter]:
     """Choose samples at random, since every n-th could keep time with the steps."""
     some, rng = meters[:: -(-len(meters) // _SEARCH_METERS)], np.random.default_rng(0)
-    chosen = (np.sort(rng.permutation(len(m.times))[: _SEARCH_SAMPLES // len(some)]) for m in some)
+    chosen = (np.sort(rng.permutation(len(m.times))[: count // len(some)]) for m in some)
     return [
         replace(meter, times=meter.times[own], watts=meter.watts[own])
         for meter, own in zip(some, chosen, strict=True)
     ]
 
 
+def _windows(meters: list[Meter]) -> list[float]:
+    longest = min(meter.span[1] - meter.span[0] for meter in meters) / 4
+    longest = min(longest, _LONGEST_INSTANT if all(m.instant for m in meters) else _WINDOWS[-1])
+    return [window for window in _WINDOWS if window <= longest]
+
+
 def _plausible_sensors(
-    meters: list[Meter], stated: FloatArray, free: list[int], window: float | None
+    few: list[Meter], stated: FloatArray, windows: list[float], ceiling: float
 ) -> dict[Sensor, _Samples]:
     """Return those that fit about as well as the best, and first the one to believe.
 
     That has round figures if possible, and the longest window. Averaged readings barely vary, and
     a short window would explain that with equal powers.
     """
-    longest = min(meter.span[1] - meter.span[0] for meter in meters) / 4
-    longest = min(longest, _LONGEST_INSTANT if all(m.instant for m in meters) else _WINDOWS[-1])
-    windows = [w for w in _WINDOWS if w <= longest] if window is None else [window]
-    grid, few = [Sensor(w, lag) for w in windows for lag in _LAGS], _thinned(meters)
-    margin = sum(grid[-1])
+    grid, free = [Sensor(w, lag) for w in windows for lag in _LAGS], np.isnan(stated)
+    margins = sum(grid[-1]), -_LAGS[0]
     tried: dict[Sensor, tuple[float, _Samples]] = {}
-    if (count := len(_samples(few, stated, grid[0], margin).watts)) < MIN_SAMPLES:
+    if (count := len(_samples(few, stated, grid[0], margins).watts)) < MIN_SAMPLES:
         return {}
 
     def squares(sensor: Sensor) -> float:
         if sensor not in tried:
-            samples = _samples(few, stated, sensor, margin)
+            samples = _samples(few, stated, sensor, margins)
             watts, left, _ = _least_squares(samples, design := samples.shares[:, free])
-            left = left + design @ np.minimum(watts, 0)  # negative watts explain nothing
+            left = left + design @ (watts - watts.clip(0, ceiling))  # the excess explains nothing
             floor = (_NOISE_FLOOR * samples.mean_watts) ** 2 / 100
             tried[sensor] = max(float(left @ left) / count, floor), samples
         return tried[sensor][0]
@@ -172,7 +240,9 @@ def _plausible_sensors(
             step /= 2 if best == last else 1
     bar = squares(least := min(tried, key=squares)) * (1 + _EVIDENCE / count)
     plausible = [sensor for sensor in tried if squares(sensor) <= bar]
-    first = max((s for s in plausible if s in grid), key=lambda s: (s[0], -s[1]), default=least)
+    first = max(
+        (s for s in plausible if s in grid), key=lambda s: (s[0], -abs(s[1])), default=least
+    )
     return {sensor: tried[sensor][1] for sensor in (first, *plausible)}
 
 

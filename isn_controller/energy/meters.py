@@ -27,6 +27,8 @@ class Meter:
     times: FloatArray
     watts: FloatArray
     instant: bool
+    #: What was added to the log's times at the user's word.
+    shift: float
 
     @property
     def span(self) -> tuple[float, float]:
@@ -75,7 +77,7 @@ def read_meters(
                 continue
             name, found = _name(host, series), found + 1
             meter = Meter(
-                name, series.kind, ranks, times[inside], series.watts[inside], series.instant
+                name, series.kind, ranks, times[inside], series.watts[inside], series.instant, shift
             )
             _add(meters, meter, file)
         if not found:

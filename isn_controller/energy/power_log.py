@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,8 @@ _COMPLAINT = re.compile(r"Unable to determine|Failed to initialize|No devices we
 #: The most that nvidia-smi takes from one device to the next.
 _BURST_SECONDS = 0.05
 _Roles = dict[str, list[tuple[int, str, str]]]
+#: The seconds to which a stamp may have been cut.
+_TICKS = (60, 1, 0.1, 0.01, 0.001)
 
 
 @dataclass
@@ -94,13 +98,36 @@ def read_log(path: Path, titles: str | None, notes: list[str]) -> list[Series]:
         host, index, uuid, bus = key
         if bus and not index:  # nvidia-smi numbers devices in the order of their buses
             index = str(sorted(k[3] for k in samples if k[0] == host).index(bus))
-        times, watts = np.unique(np.array(pairs), axis=0).T
         if not (index or uuid):
             _check_one_sensor(path, np.sort(np.array(pairs)[:, 0]))
+        times, watts = _in_order(path, pairs, notes)
         device = tuple(name for name in map(device_name, (index, uuid)) if name)
         instant = used == {"power_draw_instant"}
         found.append(Series(path, host, device, kinds[key], clock, times, watts, instant))
     return found
+
+
+def _in_order(
+    path: Path, pairs: list[tuple[float, float]], notes: list[str]
+) -> tuple[FloatArray, FloatArray]:
+    """Drop repeated rows, and spread readings that share a coarse stamp over its tick."""
+    times, watts = np.unique(np.array(pairs), axis=0).T
+    if np.diff(times).all():
+        return times, watts
+    bursts = dict.fromkeys(tuple(rows) for _, rows in groupby(pairs, key=itemgetter(0)))
+    times, watts = np.array(sorted(chain(*bursts), key=itemgetter(0))).T
+    stamps, firsts, counts = np.unique(times, return_index=True, return_counts=True)
+    ticks = (t for t in _TICKS if np.abs(stamps - (stamps / t).round() * t).max() < 1e-5)
+    if (tick := next(ticks, 1e-5)) >= 0.1:
+        notes.append(
+            f"Readings in {path.name} share stamps, so they are spread evenly over each {tick:g} s."
+        )
+    # The logger began and ended within a tick, so the first and last have only some readings.
+    slots = counts.astype(np.float64)
+    slots[[0, -1]] = np.maximum(slots[[0, -1]], np.median(counts))
+    places = np.arange(len(times)) - np.repeat(firsts, counts) + 0.5
+    places[: counts[0]] += slots[0] - counts[0]
+    return times + tick * places / np.repeat(slots, counts), watts
 
 
 def device_name(text: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from isn_controller.allocator.graph import FloatArray
 from isn_controller.energy.figures import PHASES, Basis, Figure
-from isn_controller.energy.fitting import SIGMAS, Fit, fit_powers
+from isn_controller.energy.fitting import SIGMAS, Fit, fit_powers, shift_option
 from isn_controller.energy.meters import Meter
 from isn_controller.energy.recording import Run
 from isn_controller.errors import InputError, some, suggestion
@@ -107,15 +107,22 @@ def assign_powers(
         if wanted and not any(_within(wanted, name) for name in names.values()):
             known = some(sorted({name or "unnamed" for name in names.values()}))
             raise InputError(f"--watts names the kind {wanted!r:.60}, and the run's are {known}")
+    step_seconds = float(run.seconds.sum(axis=1).mean()) / run.steps
     fits = {
-        name: fit_powers(name, own, fixed, window)
+        name: fit_powers(name, own, fixed, window, step_seconds)
         for name, own in by_kind.items()
         if np.isnan(fixed := _stated_for(name, stated)).any()
     }
     kinds: dict[tuple[str, bytes], Kind] = {}
     for place, (name, inventory) in enumerate(zip(names.values(), inventories, strict=True)):
         watts = fits[name].watts if name in fits else _stated_for(name, stated)
-        listed = np.array([inventory.idle_watts, inventory.watts, inventory.idle_watts])
+        idle = inventory.idle_watts or inventory.watts
+        if idle and not inventory.idle_watts and np.isnan(watts[::2]).any():
+            notes.append(
+                "A host with no `idle_power` is taken to draw its `power` while it waits too, "
+                "which overstates those joules and any saving."
+            )
+        listed = np.array([idle, inventory.watts, idle])
         watts = np.where(np.isnan(watts) & (listed > 0), listed, watts)
         kind = kinds.setdefault((name, watts.tobytes()), Kind(name, [], watts, fits.get(name)))
         kind.members.append(place)
@@ -127,7 +134,7 @@ def assign_powers(
             raise InputError(
                 f"nothing gives the watts of rank {run.ranks[kind.members[0]].header.rank} "
                 f"({kind.name or 'of no named kind'}) while {' or '.join(lacking)}; add --watts "
-                f"{lacking[0]}=…, its power log, or the topology's `power` and `idle_power`"
+                f"{lacking[0]}=…, its power log, or the topology's `power`"
             )
     _describe(run, meters, list(fits.values()), list(kinds.values()), notes)
     return list(kinds.values())
@@ -142,8 +149,17 @@ def _describe(
         notes.append(f"No log covers rank {some(others)}, which take their kind's fitted watts.")
     for fit in fits:
         device = fit.kind or "the devices"
+        if fit.shift is not None:
+            sign = (
+                "fits better at other times, so its phases are not told apart"
+                if fit.misaligned
+                else "needs the largest lag that is allowed, so its watts may be wrong"
+            )
+            notes.append(
+                f"The log of {device} {sign}. Its clock seems off: try {shift_option(fit.shift)}."
+            )
         for group in fit.groups:
-            if len(group) > 1:
+            if len(group) > 1 and not fit.misaligned:
                 notes.append(
                     f"The log of {device} cannot tell {' from '.join(PHASES[p] for p in group)}, "
                     "so they share one power: do not rely on their joules apart, or on predicted "
@@ -155,7 +171,7 @@ def _describe(
                 f"The samples of {device} keep time with the steps, so even the total may be far "
                 "off. Sample at another interval."
             )
-        if fit.residual_watts > 0.2 * fit.watts.max():
+        if fit.shift is None and fit.residual_watts > 0.2 * fit.watts.max():
             notes.append(
                 f"The phases explain the log of {device} poorly. Check that it is of this run, "
                 "and that the clocks agree (--shift)."

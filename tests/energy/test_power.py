@@ -72,7 +72,52 @@ def test_a_late_sensor_with_an_odd_window(tmp_path, fit):
 
 def test_samples_that_keep_time_with_the_steps_are_not_trusted(tmp_path, fit):
     edges = write_run(tmp_path / "run")
-    assert "even the total may be" in " ".join(fit(smi([readings(edges, interval=1.1)]))["notes"])
+    with pytest.raises(InputError, match="does not keep time with them"):
+        fit(smi([readings(edges, interval=1.1)]))
+
+
+@pytest.mark.parametrize(
+    "error, window, advised",
+    [(-0.15, 0, False), (0.21, 0, True), (-0.3, 0, True), (0.5, 0, True), (-0.45, 0.5, True)],
+)
+def test_a_clock_error_is_fitted_or_named_with_its_cure(edges, fit, error, window, advised):
+    log = smi([readings(edges, window=window, interval=0.07)])
+    found = fit(log, "--shift", f"{error}s")
+    advice = re.findall(r"try --shift (\S+s)", " ".join(found["notes"]))
+    assert bool(advice) == advised
+    if advised:
+        assert abs(float(advice[0][:-1])) < 0.1
+        total = found["total"]["joules"]["value"]
+        assert total == pytest.approx(40 * np.dot([0.2, 0.6, 0.3], WATTS), rel=0.03)
+        found = fit(log, "--shift", advice[0])
+        assert "--shift" not in " ".join(found["notes"])
+    assert values(found["kinds"][0]["watts"]) == pytest.approx(WATTS, abs=15)
+
+
+def test_a_power_far_above_every_reading_is_refused(edges, fit):
+    with pytest.raises(InputError, match="does not bear out a power for preprocessing"):
+        fit(smi([readings(edges, window=1.1)]), "--watts", "computing=10,comm=10")
+
+
+@pytest.mark.parametrize("interval", [0.1, 0.5])
+def test_readings_that_share_whole_second_stamps_are_all_measured(tmp_path, fit, interval):
+    edges = write_run(tmp_path / "run", steps=10, load=1.3, compute=3.1, rate=1.2e6)
+    log = re.sub(r"(:\d\d)\.\d{3}", r"\1", smi([readings(edges, interval=interval, noise=0)]))
+    for text in (log, log + log):
+        found = fit(text)
+        (sensor,), right = found["sensors"], 10 * np.dot([1.3, 3.1, 2], WATTS)
+        assert sensor["joules"]["value"] == pytest.approx(right, rel=0.02)
+        assert sensor["covered_share"]["value"] > 0.98
+    assert values(found["kinds"][0]["watts"]) == pytest.approx(WATTS, abs=25)
+
+
+def test_a_phase_that_the_log_missed_is_refused_until_it_is_stated(tmp_path, fit):
+    edges = write_run(tmp_path / "run", steps=10, load=2, compute=20, rate=4e5)
+    log = smi([[sample for sample in readings(edges) if 3 < sample[0] < 22.1]])
+    with pytest.raises(InputError, match="--watts preprocessing=…,communicating=…"):
+        fit(log)
+    watts = fit(log, "--watts", "pre=90,comm=150")["kinds"][0]["watts"]
+    assert values(watts) == pytest.approx(WATTS, abs=10)
 
 
 def headless(text):

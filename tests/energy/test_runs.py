@@ -98,6 +98,11 @@ def test_the_saving_on_a_topology_with_its_watts(tmp_path):
     assert in_order["saved"]["seconds"]["value"] == pytest.approx(0, abs=1e-6)
     text = CliRunner().invoke(app, ["energy", *map(str, options), "--ranks", "4"]).stdout
     assert all(word in text for word in ("measured", "stated", "estimated", "predicted"))
+    assert "idle_power" not in " ".join(found["notes"])
+    topology.write_text(topology.read_text().replace(" idle_power: 100,", ""))
+    found = energy(run, "--topology", topology)
+    assert values(found["kinds"][0]["watts"]) == [500] * 3
+    assert "no `idle_power`" in " ".join(found["notes"])
 
 
 def test_a_killed_job_counts_the_steps_that_all_ranks_ended(tmp_path):

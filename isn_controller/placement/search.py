@@ -36,7 +36,10 @@ class Search:
         for hosts in candidates:
             if self._is_spent and len(self.tried) >= _LEAST_CANDIDATES:
                 return
-            self.score(self.ranked(hosts))
+            self.score(ranked := self.ranked(hosts))
+            roots = {self._kind[host]: at for at, host in enumerate(ranked)}
+            for at in list(roots.values())[: _STARTS * self._has_root]:
+                self.score(ranked[at:] + ranked[:at])
 
     def improve(self, sets: list[BoolArray], gpus: int) -> None:
         """With no sets of hosts to draw on, only the order changes."""
@@ -104,6 +107,9 @@ class Search:
                     for new in shuffled(spare.values()):
                         if found := self._completed(kept, new, gpus):
                             yield self.ranked(found)
+                            if self._order_matters and len(found) == len(hosts):
+                                fresh = iter(set(found).difference(hosts))
+                                yield tuple(h if h in found else next(fresh) for h in hosts)
         for a in shuffled(range(len(hosts))) if self._order_matters else ():
             if a:
                 yield hosts[a:] + hosts[:a]

@@ -35,7 +35,7 @@ class Reading(NamedTuple):
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
+    return f"{share:,.0%}" if share >= 1 else f"{100 * share:.3g}%"
 
 
 def milliseconds(seconds: float) -> str:

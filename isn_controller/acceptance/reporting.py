@@ -53,7 +53,7 @@ def print_result(result: Result, out: Console) -> None:
 
 
 def write_html(path: Path, result: Result, fabric: Fabric) -> None:
-    link_at = {name: link for link, name in enumerate(fabric.port_names)}
+    link_at = fabric.link_from
     share = np.zeros(len(link_at))
     for pair in result.pairs:
         links = [link_at[port] for port in pair["path"]]

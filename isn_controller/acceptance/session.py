@@ -36,7 +36,7 @@ class Session:
         with tempfile.TemporaryDirectory() as folder:
             (file := Path(folder, "topology.yaml")).write_text(opening.topology, encoding="utf-8")
             self.fabric = Fabric(replace(load_topology(str(file)), name=opening.topology_name))
-        self._link_at = {name: link for link, name in enumerate(self.fabric.port_names)}
+        self._link_at = self.fabric.link_from
         #: By NIC, for those that have an agent.
         self.nics: dict[int, tuple[pb.Machine, pb.Interface]] = {
             self.fabric.nic_at[interface.ip]: (machine, interface)

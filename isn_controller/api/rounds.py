@@ -101,7 +101,7 @@ def _ways(
     transfers: Iterable[pb.Transfer], fabric: Fabric, attendants: Mapping[int, Attendant]
 ) -> list[tuple[tuple[int, int], Links]]:
     """Return each transfer's NICs and links. Nothing else can be named as an end."""
-    graph, link_at = fabric.graph, {name: link for link, name in enumerate(fabric.port_names)}
+    graph, link_at = fabric.graph, fabric.link_from
     nic_of, ways = {int(graph.nic_link[nic]): nic for nic in attendants}, []
     for transfer in transfers:
         path = tuple(link_at.get(name, -1) for name in transfer.path)

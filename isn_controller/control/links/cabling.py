@@ -7,7 +7,6 @@ port that it names if nothing else is known of that one. No route or plan depend
 import logging
 import math
 from collections import Counter
-from functools import cached_property
 from typing import NamedTuple
 
 from isn_agent.lldp import Advert
@@ -161,7 +160,10 @@ class Cabling:
                 self.miswired[link] = str(neighbour)
             else:
                 self.unmatched[link] = str(neighbour)
-            if neighbour.port_known and (far := self._link_from.get(str(neighbour))) is not None:
+            if (
+                neighbour.port_known
+                and (far := self._fabric.link_from.get(str(neighbour))) is not None
+            ):
                 named[far] = self._name(place)
         for link, far_end in named.items():
             if link not in right and link ^ 1 not in right:
@@ -183,7 +185,7 @@ class Cabling:
         for link, far in self.miswired.items():
             news[names[link]] = f"is miswired: it leads to {far}, not {self._expected(link)}"
         for port in self._logged.keys() - news.keys():
-            if self._link_from.get(port, -1) // 2 in self.confirmed:
+            if self._fabric.link_from.get(port, -1) // 2 in self.confirmed:
                 news[port] = ""
         for port, text in sorted(news.items()):
             if self._logged.get(port) != text and self._lines[port] < _LINES_A_MINUTE:
@@ -192,7 +194,9 @@ class Cabling:
                     log.warning("%s %s", port, text)
                     self._logged[port] = text
                 else:
-                    log.info("%s now leads to %s", port, self._expected(self._link_from[port]))
+                    log.info(
+                        "%s now leads to %s", port, self._expected(self._fabric.link_from[port])
+                    )
                     del self._logged[port]
 
     def _best(self, place: _Place) -> Neighbour | None:
@@ -208,7 +212,3 @@ class Cabling:
 
     def _expected(self, link: int) -> str:
         return self._fabric.port_names[link ^ 1]
-
-    @cached_property
-    def _link_from(self) -> dict[str, int]:
-        return {name: link for link, name in enumerate(self._fabric.port_names)}

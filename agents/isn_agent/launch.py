@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from isn_agent import guard, supervisor
-from isn_agent.processes import adopt_orphans
+from isn_agent.processes import SIDECAR_NAME, adopt_orphans, set_name
 
 #: The job waits this long at most for the agent to load. It never waits for the controller.
 _LOAD_SECONDS = 10.0
@@ -73,6 +73,7 @@ def _start_job(
     command: list[str], mask: Iterable[int], listener: socket.socket, channel: socket.socket
 ) -> Launched:
     adopt_orphans()
+    set_name(SIDECAR_NAME)  # the job may send before the supervisor has its name
     gate, opener = os.pipe()
     if not (job := os.fork()):
         os.close(opener)

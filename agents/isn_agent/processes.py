@@ -13,8 +13,8 @@ from typing import NamedTuple
 _libc = ctypes.CDLL(None, use_errno=True)
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
-#: What the first process of `isn-agent run` is called. Its job is its own agent's to look after.
-SUPERVISOR_NAME = "isn-supervisor"
+#: What the processes of `isn-agent run` are called. Other agents leave all below them alone.
+SUPERVISOR_NAME, SIDECAR_NAME = "isn-supervisor", "isn-sidecar"
 
 
 class Status(NamedTuple):
@@ -64,7 +64,7 @@ def living(under: int | None = None) -> list[int]:
     else:
         queue = children.pop(under, [])
     for pid in queue:
-        if found[pid].name != SUPERVISOR_NAME:
+        if found[pid].name not in (SUPERVISOR_NAME, SIDECAR_NAME):
             queue += children.pop(pid, [])
     return [pid for pid in queue if not found[pid].ended]
 

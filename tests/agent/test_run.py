@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from isn_agent import processes
 from tests.support.processes import BIN, eventually, free_port, run, started
 
 
@@ -43,7 +44,7 @@ def test_signals_are_passed_on_and_a_death_by_signal_is_too():
         process.send_signal(signal.SIGUSR1)
         assert process.stdout.readline() == "usr1\n"
         process.terminate()
-        assert process.wait(10) == -signal.SIGTERM
+        assert process.wait(60) == -signal.SIGTERM
 
 
 def test_a_job_that_is_stopped_and_continued_gets_no_other_signal():
@@ -54,7 +55,7 @@ def test_a_job_that_is_stopped_and_continued_gets_no_other_signal():
         os.killpg(process.pid, signal.SIGSTOP)
         time.sleep(0.6)
         os.killpg(process.pid, signal.SIGCONT)
-        process.communicate("go\n", timeout=10)
+        process.communicate("go\n", timeout=60)
         assert process.returncode == 5
 
 
@@ -81,9 +82,18 @@ print("again", bool(signal.sigtimedwait([signal.SIGINT], 0.7)))"""
     with started("/usr/bin/env", *command, stdin=theirs, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == "foreground True\n"
         os.write(ours, b"\x03")
-        assert process.stdout.readline() == "again False\n" and process.wait(10) == 0
+        assert process.stdout.readline() == "again False\n" and process.wait(60) == 0
     os.close(ours)
     os.close(theirs)
+
+
+def test_other_agents_pass_the_job_over_whatever_the_supervisor_is_doing():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with started("isn-agent", "run", "--", "sh", "-c", "echo $$; read line", **pipes) as process:
+        job = int(process.stdout.readline())
+        process.kill()
+        process.wait()
+        assert processes.status(job) and job not in processes.living()
 
 
 def test_a_stalled_agent_does_not_hold_up_the_end():

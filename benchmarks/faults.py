@@ -27,7 +27,7 @@ CUTS, RIVAL_RUNS, ROUNDS = 12, 5, 4
 
 def seconds_until(condition: Callable[[], object], since: float | None = None) -> float:
     since = since or time.monotonic()
-    eventually(condition, 60)
+    eventually(condition)
     return time.monotonic() - since
 
 
@@ -57,7 +57,7 @@ def cut(targets: Targets, folder: Path, options: list[str]) -> None:
                 calm.append(max(end.longest_gap(cut_at - 0.9, cut_at) for end in heard))
                 broken.append(job.rounds(ROUNDS))
                 set_link(lab, port, "up")
-                eventually(lambda: all(link["state"] == "up" for link in lab.links()), 60)
+                eventually(lambda: all(link["state"] == "up" for link in lab.links()))
                 job.rounds(1)
                 mended.append(job.rounds(ROUNDS))
         set_link(lab, "leaf1:5", "down")

@@ -199,7 +199,7 @@ def rules(targets: Targets) -> None:
             bridges.daemon.wait()
             time.sleep(1)
             bridges.start_switch_daemon()
-            eventually(Operator(process.address).forwarding, 60)
+            eventually(Operator(process.address).forwarding)
             restored = pins_written(bridges, process)
     targets.check("pins missing after a restart of Open vSwitch", len(new) - len(restored), "<=", 0)
     targets.check("rules a second, into restarted switches", per_second(restored), ">=", 20_000)

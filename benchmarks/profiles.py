@@ -159,7 +159,7 @@ def main() -> None:
             fabric = Fabric(load_topology(str(file)))
             for case in cases(group, fabric):
                 rows += measure(lab, fabric, case, targets)
-                eventually(lambda: not lab.flows(), 30)
+                eventually(lambda: not lab.flows())
     print_table("Profiles from 15 s of traffic on 10 Mbit/s links (emulated)", rows)
     targets.exit()
 

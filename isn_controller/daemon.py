@@ -44,7 +44,6 @@ def run(seat: Seat, edges: Edges) -> None:
     log.info("preparing the allocator; the first start after installing takes half a minute")
     compile_allocator()
     gc.freeze()
-    gc.set_threshold(100_000)  # by default, a burst of intents spends a fifth of its time there
     asyncio.run(_serve(seat, edges))
 
 

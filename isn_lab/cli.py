@@ -8,14 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from isn_controller.cli.console import (
-    JsonOption,
-    StrategyOption,
-    TopologyOption,
-    err,
-    new_app,
-    run_app,
-)
+from isn_controller.cli.console import JsonOption, StrategyOption, TopologyOption, new_app, run_app
+from isn_controller.cli.terminal import err
 from isn_controller.errors import InputError
 from isn_controller.fabric.units import parse_rate
 from isn_lab.choices import (

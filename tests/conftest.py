@@ -12,6 +12,8 @@ settings.register_profile("isn", derandomize=True, deadline=None, max_examples=6
 settings.load_profile("isn")
 # A shell starts background jobs with Ctrl-C ignored, and the tested commands would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Idle OpenMP threads spin, which made two ranks on two cores ten times slower.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -9,17 +9,14 @@ from typing import Any
 from isn_controller.acceptance.criteria import CABLING, COVERAGE, ENVIRONMENT, LINKS, MTU
 from isn_controller.acceptance.evidence import Blame, Symptom
 from isn_controller.acceptance.session import Session
+from isn_controller.control.links.health import Cause
+from isn_controller.diagnosis.words import WHY_OUT
 from isn_controller.errors import counted, some
 from isn_controller.fabric.file import dump_topology
 from isn_controller.fabric.summary import summarise
 from isn_controller.fabric.units import format_rate
 
-_STATES = {
-    "down": "it is down",
-    "silent": "its ports are up, but the controller's beacons do not cross it",
-    "lossy": "it loses the controller's beacons",
-    "held": "it keeps going down and up",
-}
+_FAULTY = {cause.value: cause for cause in (Cause.DOWN, Cause.SILENT, Cause.LOSSY, Cause.HELD)}
 
 
 def usual_mtu(session: Session, nics: Collection[int]) -> int:
@@ -81,8 +78,8 @@ def link_faults(session: Session) -> Iterator[Blame]:
         yield Blame(Symptom(CABLING, text), frozenset((2 * cable, 2 * cable + 1)))
     for cable, state in sorted(session.out_of_service.items()):
         both = frozenset((2 * cable, 2 * cable + 1))
-        if state in _STATES and both.isdisjoint(wrong):
-            yield Blame(Symptom(LINKS, _STATES[state]), both)
+        if state in _FAULTY and both.isdisjoint(wrong):
+            yield Blame(Symptom(LINKS, f"it {WHY_OUT[_FAULTY[state]]}"), both)
 
 
 def missing_agents(session: Session, wanted: Collection[int]) -> Symptom | None:

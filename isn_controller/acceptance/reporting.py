@@ -1,6 +1,5 @@
 """A result as text, as a page, and as JUnit XML."""
 
-import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -10,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from isn_controller.acceptance.result import FAILED, PASSED, SKIPPED, Result
-from isn_controller.errors import InputError, counted
+from isn_controller.errors import InputError, counted, plain
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.units import format_rate
 from isn_controller.reports import colours
@@ -19,18 +18,12 @@ from isn_controller.reports.page import write_page
 
 _STYLES = {PASSED: "green", FAILED: "bold red", SKIPPED: "yellow"}
 _MOST_LINES = 50
-_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\ufffe\uffff]")
 
 
 def verdict(result: Result) -> str:
     found = "passed" if result.passed else f"failed, with {counted(len(result.faults), 'fault')}"
     took = f"{counted(result.rounds, 'round')} in {result.seconds:.0f} s"
     return f"{result.environment['topology']['name']} {found} ({took})."
-
-
-def _plain(text: object) -> str:
-    """Hosts have a hand in the messages."""
-    return _UNPRINTABLE.sub("?", str(text))
 
 
 def print_result(result: Result, out: Console) -> None:
@@ -46,10 +39,10 @@ def print_result(result: Result, out: Console) -> None:
         if lines:
             out.print(f"\n{title}", style="bold")
         for line in lines[:_MOST_LINES]:
-            out.print(f"  {_plain(line)}", soft_wrap=True)
+            out.print(f"  {plain(line)}", soft_wrap=True)
         if len(lines) > _MOST_LINES:
             out.print(f"  and {len(lines) - _MOST_LINES:,} more, which --json and --report list")
-    out.print(f"\n{_plain(verdict(result))} {result.scope}", soft_wrap=True)
+    out.print(f"\n{plain(verdict(result))} {result.scope}", soft_wrap=True)
 
 
 def write_html(path: Path, result: Result, fabric: Fabric) -> None:
@@ -84,13 +77,13 @@ def write_junit(path: Path, result: Result) -> None:
         root := ElementTree.Element("testsuites"),
         "testsuite",
         {key: str(count) for key, count in counts.items()},
-        name=_plain(f"isn accept: {result.environment['topology']['name']}"),
+        name=plain(f"isn accept: {result.environment['topology']['name']}"),
         timestamp=result.started,
         time=str(result.seconds),
     )
     for name, check in result.checks.items():
         case = ElementTree.SubElement(suite, "testcase", name=name, classname="isn.accept")
-        if faults := [_plain(fault) for fault in result.faults if fault.check == name]:
+        if faults := [plain(str(fault)) for fault in result.faults if fault.check == name]:
             ElementTree.SubElement(case, "failure", message=faults[0]).text = "\n".join(faults)
         elif check.status == SKIPPED:
             ElementTree.SubElement(case, "skipped", message=check.measured)

@@ -7,15 +7,8 @@ from typing import Annotated
 
 import typer
 
-from isn_controller.cli.console import (
-    ControllerOption,
-    JsonOption,
-    TlsOption,
-    connect,
-    err,
-    out,
-    print_json,
-)
+from isn_controller.cli.console import ControllerOption, JsonOption, TlsOption, connect, print_json
+from isn_controller.cli.terminal import err, out
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError
 from isn_controller.textfile import check_writable

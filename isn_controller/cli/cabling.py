@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from isn_controller.cli.console import out, warn
+from isn_controller.cli.console import warn
+from isn_controller.cli.terminal import out
 from isn_controller.errors import InputError, counted, some
 
 if TYPE_CHECKING:

@@ -1,25 +1,19 @@
-"""What all commands share: exit statuses, and where output goes."""
+"""What all commands share: options, exit statuses, and plain output."""
 
+import gc
 import io
 import json
-import re
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.console import Console
 
-from isn_controller.errors import InputError, UnavailableError
+from isn_controller.errors import InputError, UnavailableError, plain
 
 if TYPE_CHECKING:
     from isn_controller.api.client import Client
 
 JSON_VERSION = 1
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-# Without markup, names from users' files stay text.
-out = Console(markup=False, highlight=False, emoji=False)
-err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 TopologyOption = Annotated[
     str, typer.Option("--topology", help="A topology file, or the name of a shipped fabric.")
@@ -59,16 +53,13 @@ def print_json(document: dict[str, Any]) -> None:
     print(json.dumps({"version": JSON_VERSION, **document}, allow_nan=False))
 
 
-def plain(text: str) -> str:
-    """Return text for one line of a terminal, with control characters spelt out."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
 def _plain_lines(text: str) -> str:
     return "\n".join(map(plain, text.split("\n")))
 
 
 def warn(message: str) -> None:
+    from isn_controller.cli.terminal import err
+
     err.print(f"warning: {_plain_lines(message)}", style="yellow", soft_wrap=True)
 
 
@@ -76,8 +67,11 @@ def run_app(app: typer.Typer) -> None:
     """Run a command. Bad input exits 2, and something missing or broken exits 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # by default, imports and bursts of intents spend a fifth there
     try:
         app()
     except (InputError, UnavailableError) as error:
         print(_plain_lines(str(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # spares the exit a last collection

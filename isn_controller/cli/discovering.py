@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from isn_controller.cli.cabling import OBSERVING
-from isn_controller.cli.console import ControllerOption, TlsOption, connect, err
+from isn_controller.cli.console import ControllerOption, TlsOption, connect
 from isn_controller.cli.importing import (
     HostsOption,
     IgnoreOption,
@@ -13,6 +13,7 @@ from isn_controller.cli.importing import (
     print_topology,
     read_choices,
 )
+from isn_controller.cli.terminal import err
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError, UnavailableError
 

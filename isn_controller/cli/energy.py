@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from isn_controller.cli.console import JsonOption, err, print_json
+from isn_controller.cli.console import JsonOption, print_json
+from isn_controller.cli.terminal import err
 from isn_controller.errors import InputError
 from isn_controller.fabric.units import format_rate, parse_rate
 

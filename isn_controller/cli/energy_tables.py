@@ -6,9 +6,9 @@ from typing import Any
 from rich.padding import Padding
 from rich.table import Table
 
-from isn_controller.cli.console import out, plain
+from isn_controller.cli.terminal import out
 from isn_controller.energy.figures import PHASES, Figure
-from isn_controller.errors import counted
+from isn_controller.errors import counted, plain
 from isn_controller.fabric.units import format_rate
 
 _MOST_ROWS = 16

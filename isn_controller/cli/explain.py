@@ -5,21 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from isn_controller.cli.console import (
-    ControllerOption,
-    JsonOption,
-    TlsOption,
-    connect,
-    out,
-    plain,
-    print_json,
-)
+from isn_controller.cli.console import ControllerOption, JsonOption, TlsOption, connect, print_json
+from isn_controller.cli.terminal import out
 from isn_controller.defaults import (
     DEFAULT_CONTROLLER,
     DEFAULT_EXPLAIN_SECONDS,
     MAX_EXPLAIN_SECONDS,
 )
-from isn_controller.errors import counted
+from isn_controller.errors import counted, plain
 from isn_controller.fabric.units import format_rate
 
 _MOST_FINDINGS = 5

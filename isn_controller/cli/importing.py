@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from isn_controller.cli.console import err, warn
+from isn_controller.cli.console import warn
+from isn_controller.cli.terminal import err
 from isn_controller.errors import InputError
 from isn_controller.fabric.units import parse_rate
 from isn_controller.textfile import read_text

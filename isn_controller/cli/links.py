@@ -5,14 +5,8 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from isn_controller.cli.console import (
-    ControllerOption,
-    JsonOption,
-    TlsOption,
-    connect,
-    out,
-    print_json,
-)
+from isn_controller.cli.console import ControllerOption, JsonOption, TlsOption, connect, print_json
+from isn_controller.cli.terminal import out
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import counted
 from isn_controller.fabric.units import format_rate

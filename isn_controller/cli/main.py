@@ -1,39 +1,36 @@
-"""The `isn` command. Subcommands import their heavy parts late, so that each starts quickly."""
+"""The `isn` command. A run loads only its own subcommand, and that its heavy parts late."""
 
-from isn_controller.cli import (
-    accept,
-    controller,
-    energy,
-    explain,
-    flows,
-    links,
-    orders,
-    place,
-    plan,
-    profile,
-    standing,
-    status,
-    topology,
-)
+import os
+import sys
+from collections.abc import Iterable
+from importlib import import_module
+
+import typer
+
 from isn_controller.cli.console import new_app, run_app
 
-app = new_app("ISN gives the flows of AI training conflict-free paths and pacing rates.")
-app.command("controller")(controller.controller)
-app.command("plan")(plan.plan)
-app.command("place")(place.place)
-app.command("submit")(standing.submit)
-app.command("withdraw")(standing.withdraw)
-app.command("status")(status.status)
-app.command("explain")(explain.explain)
-app.command("profile")(profile.profile)
-app.command("flows")(flows.flows)
-app.command("links")(links.links)
-for command in (orders.drain, orders.undrain, orders.disable, orders.enable, orders.reload):
-    app.command()(command)
-app.command("accept")(accept.accept)
-app.command("energy")(energy.energy)
-app.add_typer(topology.app, name="topology")
+#: Each subcommand's module.
+_COMMANDS = {
+    **{name: name for name in ("controller", "plan", "place")},
+    **dict.fromkeys(("submit", "withdraw"), "standing"),
+    **{name: name for name in ("status", "explain", "profile", "flows", "links")},
+    **dict.fromkeys(("drain", "undrain", "disable", "enable", "reload"), "orders"),
+    **{name: name for name in ("accept", "energy", "topology")},
+}
+
+
+def build_app(names: Iterable[str] = _COMMANDS) -> typer.Typer:
+    app = new_app("ISN gives the flows of AI training conflict-free paths and pacing rates.")
+    app.callback()(lambda: None)  # or a lone subcommand would become the command
+    for name in names:
+        module = import_module(f"isn_controller.cli.{_COMMANDS[name]}")
+        if name == "topology":
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(name)(getattr(module, name))
+    return app
 
 
 def main() -> None:
-    run_app(app)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would only slow the start
+    run_app(build_app(_COMMANDS.keys() & sys.argv[1:2] or _COMMANDS))

@@ -9,10 +9,10 @@ from isn_controller.cli.console import (
     JsonOption,
     TlsOption,
     connect,
-    out,
     print_json,
     warn,
 )
+from isn_controller.cli.terminal import out
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError, counted
 

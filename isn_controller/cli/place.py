@@ -8,17 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.table import Table
 
-from isn_controller.cli.console import (
-    JsonOption,
-    TlsOption,
-    TopologyOption,
-    connect,
-    err,
-    out,
-    plain,
-    print_json,
-)
-from isn_controller.errors import InputError
+from isn_controller.cli.console import JsonOption, TlsOption, TopologyOption, connect, print_json
+from isn_controller.cli.terminal import err, out
+from isn_controller.errors import InputError, plain
 from isn_controller.placement.aims import Aim
 
 if TYPE_CHECKING:

@@ -13,8 +13,6 @@ from isn_controller.cli.console import (
     JsonOption,
     StrategyOption,
     TopologyOption,
-    err,
-    out,
     print_json,
     warn,
 )
@@ -27,6 +25,7 @@ from isn_controller.cli.sources import (
     NcclUseOption,
     read_traffic,
 )
+from isn_controller.cli.terminal import err, out
 from isn_controller.defaults import DEFAULT_HEADROOM, MAX_STRIPES
 from isn_controller.errors import InputError, counted
 from isn_controller.fabric.units import parse_size

@@ -6,18 +6,11 @@ from typing import Annotated
 
 import typer
 
-from isn_controller.cli.console import (
-    ControllerOption,
-    JsonOption,
-    TlsOption,
-    connect,
-    err,
-    plain,
-    print_json,
-)
+from isn_controller.cli.console import ControllerOption, JsonOption, TlsOption, connect, print_json
 from isn_controller.cli.sources import NcclLogOption
+from isn_controller.cli.terminal import err
 from isn_controller.defaults import DEFAULT_CONTROLLER
-from isn_controller.errors import InputError
+from isn_controller.errors import InputError, plain
 from isn_controller.profiles.quantities import parse_seconds
 
 _LEAST_SECONDS, _USUAL_SECONDS, _MOST_SECONDS = 4, 15.0, 600

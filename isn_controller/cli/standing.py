@@ -6,15 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from isn_controller.cli.console import (
-    ControllerOption,
-    JsonOption,
-    TlsOption,
-    connect,
-    err,
-    out,
-    print_json,
-)
+from isn_controller.cli.console import ControllerOption, JsonOption, TlsOption, connect, print_json
 from isn_controller.cli.sources import (
     ALL_USES,
     FlowsOption,
@@ -24,6 +16,7 @@ from isn_controller.cli.sources import (
     NcclUseOption,
     read_traffic,
 )
+from isn_controller.cli.terminal import err, out
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError, counted
 

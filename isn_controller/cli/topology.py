@@ -12,12 +12,12 @@ from isn_controller.cli.console import (
     TlsOption,
     connect,
     new_app,
-    out,
     print_json,
     warn,
 )
 from isn_controller.cli.discovering import discover
 from isn_controller.cli.importing import import_topology
+from isn_controller.cli.terminal import out
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError
 

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 from rich.cells import cell_len
 
-from isn_controller.cli.console import out, plain, print_json, warn
-from isn_controller.errors import InputError, UnavailableError
+from isn_controller.cli.console import print_json, warn
+from isn_controller.errors import InputError, UnavailableError, plain
 
 Document = dict[str, Any]
 WatchOption = Annotated[
@@ -47,6 +47,8 @@ def show(
     if interval is None:
         put(ask())
         return
+    from isn_controller.cli.terminal import out
+
     if not 0.1 <= interval <= 3600:
         raise InputError(f"--interval is {interval:g}; it must be from 0.1 to 3600")
     with suppress(KeyboardInterrupt):
@@ -66,6 +68,8 @@ def show(
 
 
 def _fill_screen(lines: list[str], interval: float) -> None:
+    from isn_controller.cli.terminal import out
+
     room = max(out.height - 4, 1)
     with out:  # one write, so that it does not flicker
         out.clear()

@@ -1,20 +1,18 @@
 """What hosts ask for and what they are told, as plain values."""
 
 import math
-import re
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 from typing import NamedTuple
 
 from isn_controller.defaults import MAX_STRIPES
-from isn_controller.errors import InputError
+from isn_controller.errors import InputError, plain
 
 MAX_NAME = 256
 MAX_PHASE = 15
 MAX_TAKEN_PORTS = 64
 #: The controller chooses source ports from here up, which is the range that RoCEv2 can produce.
 FIRST_STEERED_PORT = 0xC000
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 WEIGHT_RANGE = (1e-6, 1e6)
 MAX_SIZE_BYTES = 1e18
 #: One 66-byte ACK for two 1514-byte frames.
@@ -106,7 +104,7 @@ def check_name(field: str, value: str) -> None:
         raise InputError(f"{field} is empty")
     if len(value) > MAX_NAME:
         raise InputError(f"{field} has {len(value)} characters; the limit is {MAX_NAME}")
-    if _CONTROL.search(value):
+    if plain(value) != value:
         raise InputError(f"{field} {value!r} holds a control character")
 
 

@@ -1,4 +1,4 @@
-"""What both `isn status` and `isn explain` say."""
+"""What `isn status`, `explain` and `accept` all say."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from isn_controller.control.links.health import Cause
 from isn_controller.control.network import Network
 from isn_controller.fabric.units import format_rate
 
-_OUT = {
+WHY_OUT = {
     Cause.DOWN: "is down",
     Cause.SILENT: "carries nothing, though its ports are up",
     Cause.LOSSY: "loses packets, and is out of service",
@@ -34,7 +34,7 @@ def link_troubles(network: Network) -> Iterator[Trouble]:
         if cause := out.get(cable):
             drained = cause is Cause.DRAINED
             advice = "`isn undrain` returns it." if drained else "Check its cable and both ports."
-            yield Trouble(2 * cable, f"link {link_.a} - {link_.b} {_OUT[cause]}", advice)
+            yield Trouble(2 * cable, f"link {link_.a} - {link_.b} {WHY_OUT[cause]}", advice)
         elif link_.down:
             text = f"link {link_.a} - {link_.b} is marked down in the topology"
             yield Trouble(2 * cable, text, "Once it is mended, correct the file and `isn reload`.")

@@ -14,10 +14,9 @@ from isn_controller.placement.jobs import NO_FLOWS, Flows, Running, flows_of
 from isn_controller.placement.pool import Pool
 from isn_controller.planning.csv_flows import read_csv
 from isn_controller.profiles.profile import Pattern
+from isn_controller.profiles.quantities import pattern_named
 from isn_controller.textfile import read_text
 
-_PATTERNS: dict[str, Pattern | None] = {p.value.replace("-", ""): p for p in Pattern}
-_PATTERNS |= {"allreduce": Pattern.RING, "idle": None}
 _HEADER = {"nodelist", "hosts", "host", "nodes"}
 _FLOWS_HEADER = re.compile(
     r"""(?im)^(?=(.*[,;\t|#])?["' ]*(src|source)["' ]*([,;\t|]|\r?$))"""
@@ -70,12 +69,12 @@ def from_file(pool: Pool, path: Path, notes: list[str]) -> list[Running]:
             is_known, is_wide = True, words[-1].lower() == "nodelist" and len(words) > 2
             strangers.clear()  # they were a title
             continue
-        pattern = _PATTERNS["ring"]
+        pattern: Pattern | None = Pattern.RING
         for at, word in enumerate(words):
             if pool.find(word) is not None:
                 continue
-            if (plain := re.sub("[-_]", "", word.lower())) in _PATTERNS and at:
-                pattern = _PATTERNS[plain]
+            if at and (pattern_named(word) or word.lower() == "idle"):
+                pattern = pattern_named(word)
             elif at == 0 and len(words) > 1 and name.startswith("line "):
                 name = word
             else:

@@ -25,8 +25,12 @@ _SPELLINGS = {
 _PATTERNS = {word: pattern for pattern, words in _SPELLINGS.items() for word in words.split()}
 
 
+def pattern_named(text: str) -> Pattern | None:
+    return _PATTERNS.get(re.sub(r"[\s_\-]", "", text.casefold()))
+
+
 def parse_pattern(text: str) -> Pattern:
-    if not (pattern := _PATTERNS.get(re.sub(r"[\s_\-]", "", text.casefold()))):
+    if not (pattern := pattern_named(text)):
         names = [each.value for each in Pattern]
         raise InputError(f"{text!r:.60} is not one of {', '.join(names)}{suggestion(text, names)}")
     return pattern

@@ -8,7 +8,8 @@ from rich import box
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from isn_controller.cli.console import err, out, print_json, warn
+from isn_controller.cli.console import print_json, warn
+from isn_controller.cli.terminal import err, out
 from isn_controller.textfile import check_writable
 from isn_lab.experiment import Experiment, conduct
 from isn_lab.results import summary

@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import asdict
 from statistics import median
 
-from isn_controller.cli.console import err, out, print_json
+from isn_controller.cli.console import print_json
+from isn_controller.cli.terminal import err, out
 from isn_lab.results.summary import versions
 from isn_lab.results.terminal import draw
 from isn_lab.training.experiment import Training, TrainingRun, conduct

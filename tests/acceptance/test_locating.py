@@ -1,7 +1,6 @@
 """Covering and locating, on simulated fabrics. tests/lab/test_accept.py does it with packets."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +10,8 @@ from isn_controller.acceptance.evidence import Symptom, cables_of
 from isn_controller.acceptance.locating import survey
 from isn_controller.acceptance.traffic import Reading
 from isn_controller.control.forwarding import Forwarding
-from isn_controller.fabric.fabric import Fabric
 from tests.support import fabrics
+from tests.support.hashing import routed
 
 SHAPES = {
     "two leaves": {"leaves": 2, "spines": 4, "hosts_per_leaf": 4},
@@ -29,11 +28,6 @@ every_shape = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 
 def clos(shape):
     return fabrics.clos(**shape)
-
-
-def routed(fabric):
-    switches = tuple(switch._replace(dpid=None) for switch in fabric.topology.switches)
-    return Fabric(replace(fabric.topology, switches=switches))
 
 
 def cover_of(fabric):

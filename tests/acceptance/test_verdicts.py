@@ -107,4 +107,4 @@ def test_a_test_that_is_stopped_fails_and_hosts_words_stay_text_in_its_reports(t
     reporting.write_html(page := tmp_path / "page.html", result, clos(**SMALL))
     reporting.write_junit(junit := tmp_path / "junit.xml", result)
     assert "&lt;script&gt;" in page.read_text() and "<script" not in page.read_text()
-    assert ElementTree.parse(junit).find(".//failure").get("message").endswith("<script>?")
+    assert ElementTree.parse(junit).find(".//failure").get("message").endswith(r"<script>\x1b")

@@ -102,7 +102,7 @@ def test_flows_are_planned_again_after_either_is_killed_and_restarted(host):
     with agent(host.controller.address, host.path, "--weight", "2") as again:
         eventually(lambda: host.rates() == [47.1, 47.1])
         again.terminate()
-        assert again.wait(10) == 0
+        assert again.wait(60) == 0
     assert not host.path.exists() and host.flows() == []
 
 

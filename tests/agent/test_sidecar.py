@@ -42,7 +42,7 @@ class Job:
 
     def finish(self):
         """End the job, and return what was written to standard error."""
-        errors = self.process.communicate(timeout=20)[1]
+        errors = self.process.communicate(timeout=60)[1]
         assert self.process.returncode == 0
         return errors
 

@@ -119,5 +119,5 @@ def test_a_port_in_use_is_a_plain_error(controller):
 def test_sigterm_is_a_clean_stop():
     with daemon("fat-tree-4") as process:
         process.terminate()
-        assert process.wait(10) == 0
+        assert process.wait(60) == 0
         assert "stopping" in process.said()

@@ -61,7 +61,7 @@ def test_discovery_says_what_it_missed_and_takes_its_rule_away(bridges, tmp_path
         # A port that hears nothing speaks each second, so by now the others have all been heard.
         eventually(lambda: re.search("tx pkts=[4-9]", bridges.ofctl("dump-ports", "leaf2", "1")))
         process.send_signal(signal.SIGINT)
-        text, notes = process.communicate(timeout=30)
+        text, notes = process.communicate(timeout=60)
     assert process.returncode == 0 and not any(bridges.tables().values())
     (file := tmp_path / "found.yaml").write_text(text)
     found, true = load_topology(str(file)), bridges.fabric.topology

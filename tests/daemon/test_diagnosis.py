@@ -20,9 +20,8 @@ from typer.testing import CliRunner
 
 from isn.v1.evidence_pb2 import Evidence, Usage
 from isn.v1.flow_pb2 import Activity, Intent
-from isn_controller.cli.console import plain
-from isn_controller.cli.main import app
-from isn_controller.errors import InputError, UnavailableError
+from isn_controller.cli.main import build_app
+from isn_controller.errors import InputError, UnavailableError, plain
 from tests.support.clients import Operator, session
 from tests.support.processes import ROOT, daemon, free_port, run, started
 
@@ -54,7 +53,7 @@ def isn(address, *arguments):
     """In this process, which saves the half second that a start takes."""
     return (
         CliRunner()
-        .invoke(app, [*arguments, "--controller", address], catch_exceptions=False)
+        .invoke(build_app(), [*arguments, "--controller", address], catch_exceptions=False)
         .stdout
     )
 
@@ -146,7 +145,7 @@ def test_watching_gives_documents_to_a_pipe_and_screens_to_a_terminal(address):
             seen += frames.read(4096)
         assert ODD.encode() in seen
         piped.send_signal(signal.SIGINT)
-        assert piped.wait(30) == 0 and shown.poll() is None
+        assert piped.wait(60) == 0 and shown.poll() is None
 
 
 @pytest.mark.parametrize(

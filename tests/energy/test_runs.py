@@ -5,7 +5,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from isn_controller.cli.main import app
+from isn_controller.cli.main import build_app
 from isn_controller.errors import InputError
 from tests.support.recordings import by_phase, energy, values, write_run
 
@@ -96,7 +96,7 @@ def test_the_saving_on_a_topology_with_its_watts(tmp_path):
     assert values(saving["saved"], "basis") == ["predicted"] * 2
     in_order = energy(*options, "--hosts", ",".join(sorted(CROSSING)))["saving"]
     assert in_order["saved"]["seconds"]["value"] == pytest.approx(0, abs=1e-6)
-    text = CliRunner().invoke(app, ["energy", *map(str, options), "--ranks", "4"]).stdout
+    text = CliRunner().invoke(build_app(), ["energy", *map(str, options), "--ranks", "4"]).stdout
     assert all(word in text for word in ("measured", "stated", "estimated", "predicted"))
     assert "idle_power" not in " ".join(found["notes"])
     topology.write_text(topology.read_text().replace(" idle_power: 100,", ""))

@@ -74,6 +74,6 @@ def cable(lab, port):
 
 
 def recovered(lab):
-    eventually(lambda: not lab.flows() and all(link["state"] == "up" for link in lab.links()), 60)
+    eventually(lambda: not lab.flows() and all(link["state"] == "up" for link in lab.links()))
     eventually(lambda: set(lab.ask("cabling")) == {"confirmed"})
     return lab

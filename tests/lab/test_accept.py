@@ -90,7 +90,7 @@ def test_it_refuses_to_disturb_work_unless_forced_and_an_interrupted_test_leaves
         assert done.returncode == 2 and "would disturb these jobs: <script>" in done.stderr
         command = [BIN / "isn", "accept", "--force", "--seconds=60"]
         with lab.spawn("h1", *command, stderr=subprocess.DEVNULL):
-            eventually(lambda: ":19515" in lab.output("h5", "ss", "-Hanu"), 60)
+            eventually(lambda: ":19515" in lab.output("h5", "ss", "-Hanu"))
             assert "another acceptance test is running" in isn(lab, "accept", "--force").stderr
         eventually(lambda: not lab.pins() and ":19515" not in lab.output("h5", "ss", "-Hanu"), 10)
 

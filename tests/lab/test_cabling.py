@@ -36,7 +36,7 @@ def miswired(lab, count):
         rows = lab.ask("cabling") or []
         return sorted(rows) == ["confirmed"] * (16 - count // 2) + ["miswired"] * (count // 2)
 
-    eventually(settled, 30)
+    eventually(settled)
 
 
 def test_swapped_cables_are_named_and_discovered_until_they_are_mended(leaf_spine, tmp_path):
@@ -63,7 +63,7 @@ def test_swapped_cables_are_named_and_discovered_until_they_are_mended(leaf_spin
     miswired(lab, 0)
     said = log.read_text()[earlier:]
     assert said.count("is miswired") == said.count("now leads to") == 8
-    eventually(lambda: all(link["state"] == "up" for link in lab.links()), 60)
+    eventually(lambda: all(link["state"] == "up" for link in lab.links()))
 
 
 def test_discovery_with_no_file_finds_the_fabric_and_leaves_no_rule(leaf_spine, tmp_path):

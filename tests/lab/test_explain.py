@@ -103,7 +103,7 @@ def test_a_shared_bottleneck_is_named_with_the_job_and_the_traffic_that_share_it
 def test_failed_links_are_named_before_the_crowding_that_they_cause(lab):
     cut = ["leaf1:5", "leaf1:6", "leaf1:7"]
     with ExitStack() as stack:
-        stack.callback(eventually, lambda: all(link["state"] == "up" for link in lab.links()), 60)
+        stack.callback(eventually, lambda: all(link["state"] == "up" for link in lab.links()))
         for port in cut:
             stack.callback(set_link, lab, port, "up")
             set_link(lab, port, "down")

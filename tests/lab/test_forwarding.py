@@ -122,7 +122,7 @@ def test_forwarding_outlives_the_controller_and_standard_groups_work_too(lab):
         if lab.topology == "leaf-spine-8":  # others will use it
             stack.callback(lab.start_controller)
             stack.callback(lab.kill_controller)
-        eventually(lambda: "bundle" not in lab.ofctl("leaf1", "dump-flows"), 30)
+        eventually(lambda: "bundle" not in lab.ofctl("leaf1", "dump-flows"))
         # These groups choose alike at every switch, so on three tiers no port takes some paths.
         assignments = stack.enter_context(announced(lab, range(24_000, 24_004), can_reconnect=True))
         ping_all(lab, "h2")

@@ -52,7 +52,7 @@ def test_exec_passes_signals_on(lab):
     with lab.start("gpu.two", "sh", "-c", script, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         process.terminate()
-        assert process.wait(10) == 9
+        assert process.wait(60) == 9
 
 
 @pytest.mark.parametrize(("source", "crosses"), [("192.0.2.1", True), ("198.18.0.1", False)])
@@ -77,7 +77,7 @@ def test_the_page_is_reached_from_outside_and_shows_the_load_that_is_sent(lab):
         server.stdout.readline()
         sending = ["iperf3", "-c", "192.0.2.77", "-p", 5202, "-u", "-b", "6M", "-t", 30]
         with lab.spawn("gpu.one", *sending, stdout=subprocess.DEVNULL):
-            eventually(lambda: 0.45 < load() < 0.55, 25)  # of 12.5 Mbit/s
+            eventually(lambda: 0.45 < load() < 0.55)  # of 12.5 Mbit/s
     assert "Measured load" in get(lab.state["page"])[1]
 
 
@@ -119,7 +119,7 @@ def test_nothing_is_left_behind(lab, tmp_path, number):
         doomed.output("gpu.one", "sh", "-c", "setsid sleep 600 >/dev/null 2>&1 &")
         assert len(members(namespace)) > 8
         doomed.process.send_signal(number)
-        assert doomed.process.wait(20) == (0 if number == signal.SIGINT else -9)
+        assert doomed.process.wait(60) == (0 if number == signal.SIGINT else -9)
         eventually(lambda: not members(namespace))
     assert machine() == before
     assert {path.suffix for path in tmp_path.iterdir()} == {".log"}

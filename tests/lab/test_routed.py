@@ -113,7 +113,7 @@ def test_synccl_moves_when_a_group_changes_its_port_is_taken_or_its_spine_fails(
         eventually(keeps_no_connection_from_an_earlier_steered_port)
 
         fail(failed := before["h1:eth0"]["path"][2].partition(":")[0])
-        eventually(lambda: (flows := steered()) and failed not in str(flows), 30)
+        eventually(lambda: (flows := steered()) and failed not in str(flows))
         assert "unused" in {link["state"] for link in lab.links() if failed in link["endpoints"][1]}
         assert [rank.poll() for rank in ranks] == [None, None]
     eventually(lambda: not lab.flows())

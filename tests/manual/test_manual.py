@@ -19,7 +19,7 @@ from tests.support.processes import ROOT, run, run_json
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")))]
 PROGRAMS = {
-    "isn": isn_controller.cli.main.app,
+    "isn": isn_controller.cli.main.build_app(),
     "isn-agent": isn_agent.cli.app,
     "isn-lab": isn_lab.cli.app,
     "synccl": synccl.cli.main.app,

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from isn_controller.cli.main import app
+from isn_controller.cli.main import build_app
 from isn_controller.errors import InputError
 from isn_controller.placement.hostlists import compress, expand
 
@@ -34,7 +34,7 @@ def place(tmp_path, monkeypatch):
         for name, text in files.items():
             (tmp_path / name).write_text(text)
         words = ["place", "--topology", topology, *options.split()]
-        done = CliRunner().invoke(app, words, catch_exceptions=False)
+        done = CliRunner().invoke(build_app(), words, catch_exceptions=False)
         return json.loads(done.stdout) if "--json" in words else done.stdout
 
     return place

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 from typer.testing import CliRunner
 
-from isn_controller.cli.main import app
+from isn_controller.cli.main import build_app
 from isn_controller.errors import InputError
 from isn_controller.profiles.file import load_profile
 
@@ -43,7 +43,7 @@ def isn(tmp_path):
         files[0].write_text("\n".join(lines[: len(lines) // 2]))
         files[1].write_text("\n".join(lines[len(lines) // 2 :]))
         words = ["profile", "--nccl-log", *map(str, files), *options]
-        text = CliRunner().invoke(app, words, catch_exceptions=False).stdout
+        text = CliRunner().invoke(build_app(), words, catch_exceptions=False).stdout
         return json.loads(text) if "--json" in options else text
 
     return isn

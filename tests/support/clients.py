@@ -37,7 +37,7 @@ class Operator(Client):
             rows = self.flows() if self.forwarding() else []
             return len(rows) == flows and all(r["state"] != "planned" for r in rows) and rows
 
-        return eventually(found, 30)
+        return eventually(found)
 
     def out_of_service(self):
         links = self.links()["links"]

@@ -91,7 +91,7 @@ class LiveLab(ExitStack):
         script = f'echo $$; exec nice -n -10 "$@" 2>>{self.folder}/controller.log'
         process = self.spawn("leaf1", "sh", "-c", script, "sh", *command, stdout=subprocess.PIPE)
         self.controller_pid = int(self.enter_context(process).stdout.readline())
-        eventually(lambda: self.ask("forwarding"), 60)
+        eventually(lambda: self.ask("forwarding"))
 
     def _inside(self, name):
         return Path(f"/proc/{self.state['pid']}/root/proc/{name}").read_text()

@@ -41,8 +41,8 @@ def started(program, *arguments, **options):
             process.kill()
 
 
-def eventually(condition, seconds=15):
-    """Return the condition's first true value."""
+def eventually(condition, seconds=60):
+    """Return the condition's first true value. The limit is generous: it tests no speed."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"

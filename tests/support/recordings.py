@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 import numpy as np
 from typer.testing import CliRunner
 
-from isn_controller.cli.main import app
+from isn_controller.cli.main import build_app
 
 EPOCH, ZONE = 1_780_000_000.0, timezone(timedelta(hours=8))
 WATTS = (90.0, 600.0, 150.0)
@@ -15,7 +15,7 @@ WATTS = (90.0, 600.0, 150.0)
 def energy(*arguments):
     """Return the JSON of `isn energy`, or raise what it raised."""
     done = CliRunner().invoke(
-        app, ["energy", *map(str, arguments), "--json"], catch_exceptions=False
+        build_app(), ["energy", *map(str, arguments), "--json"], catch_exceptions=False
     )
     assert done.exit_code == 0, done.output
     return json.loads(done.stdout)

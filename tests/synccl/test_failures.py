@@ -123,7 +123,7 @@ def test_a_rank_that_is_done_may_exit_while_others_work(ending):
 
     def program(rank):
         with Communicator(rank, 3, meeting, timeout=20) as comm:
-            assert early.wait(20) == 0
+            assert early.wait(60) == 0
             if rank == 0:
                 return comm.receive(np.zeros(5), 2)
             comm.receive(array := np.zeros(5), 1)

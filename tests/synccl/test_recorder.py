@@ -28,7 +28,7 @@ def test_the_example_is_accounted_for_after_it_was_killed(tmp_path):
             environment = os.environ | shared | {"RANK": str(rank)}
             last = stack.enter_context(started("python", *job, env=environment))
         file = tmp_path / "rank-1.jsonl"
-        eventually(lambda: file.exists() and file.read_text().count("\n") > 5, 60)
+        eventually(lambda: file.exists() and file.read_text().count("\n") > 5)
     assert last.returncode == -signal.SIGKILL
     found = energy(tmp_path, "--ranks", 4)
     quick, slow = (by_phase(rank, "seconds") for rank in found["ranks"])

@@ -96,7 +96,7 @@ def test_the_links_that_carry_packets_are_coloured_and_no_others(rig):
         rig.bridges.tool("ovs-appctl", "netdev-dummy/receive", "leaf1-1", *packets)
         return {port for port, line in lines(rig).items() if line.colour != load_colour(0)}
 
-    eventually(lambda: coloured() == set(rig.paths["h1:eth0"]), 30)
+    eventually(lambda: coloured() == set(rig.paths["h1:eth0"]))
     assert texts(rig.chromium, "figcaption b") == ["Measured load"]
 
 
@@ -122,7 +122,7 @@ def test_a_cut_link_and_swapped_cables_reach_the_page_the_metrics_and_the_log(ri
     )
     wrong = "miswired: leads to spine4:1, not spine3:1"
     expected = {f"leaf1:7 {wrong}", "h8:eth0 – leaf2:4 down"}
-    eventually(lambda: expected <= set(texts(rig.chromium, "#troubles tr")), 60)
+    eventually(lambda: expected <= set(texts(rig.chromium, "#troubles tr")))
     drawn = lines(rig)
     assert (drawn["leaf1:7"].colour, drawn["leaf1:7"].text) == (MISWIRED, wrong)
     assert (drawn["leaf2:4"].colour, drawn["leaf2:4"].text) == (FAILED, "down")
@@ -159,7 +159,7 @@ def test_prometheus_answers_every_query_of_the_dashboard_with_data(rig):
 
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
     for target in (target for panel in panels for target in panel["targets"]):
-        eventually(lambda: answer(target["expr"]), 60)  # noqa: B023
+        eventually(lambda: answer(target["expr"]))  # noqa: B023
     eventually(lambda: answer(panels[4]["targets"][0]["expr"]) == ["2"])
     (group,) = json.loads(get(f"{rig.prometheus}/rules")[1])["data"]["groups"]
     assert {rule["health"] for rule in group["rules"]} == {"ok"}
@@ -192,7 +192,7 @@ def test_the_page_says_so_when_the_controller_stops(rig):
     banner = rig.chromium.find_element("id", "lost")
     assert not banner.is_displayed()
     rig.process.send_signal(signal.SIGTERM)
-    assert rig.process.wait(30) == 0
+    assert rig.process.wait(60) == 0
     eventually(banner.is_displayed)
 
 

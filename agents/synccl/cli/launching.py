@@ -71,9 +71,9 @@ def run_here(ranks: int, island: str, launcher: str | None, arguments: list[str]
     with ExitStack() as stack:
         processes = []
         for rank in map(str, range(ranks)):
-            environment = joined(
-                {**os.environ, "RANK": rank, "LOCAL_RANK": rank}, 0, ranks, rendezvous
-            )
+            # As under torchrun, ranks that share a host do not each take all its cores.
+            own = {"OMP_NUM_THREADS": "1", **os.environ, "RANK": rank, "LOCAL_RANK": rank}
+            environment = joined(own, 0, ranks, rendezvous)
             processes.append(subprocess.Popen([*synccl, *arguments], env=environment))
             stack.enter_context(processes[-1])
             stack.callback(processes[-1].kill)

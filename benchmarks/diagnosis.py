@@ -14,7 +14,7 @@ from typing import Any
 
 import grpc
 
-from benchmarks.load import Intents, cpu_seconds, fabric, permutations
+from benchmarks.load import OWN_CONNECTION, Intents, cpu_seconds, fabric, permutations
 from benchmarks.targets import Targets
 from isn.v1 import agent_pb2, agent_pb2_grpc, evidence_pb2, flow_pb2
 from isn_agent.processes import allow_more_descriptors
@@ -32,8 +32,7 @@ class Fleet:
         self._size, self._connected, self._go = size, 0, asyncio.Event()
 
     async def agent(self, number: int, intents: Intents) -> None:
-        own_connection = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-        async with grpc.aio.insecure_channel(self.address, own_connection) as channel:
+        async with grpc.aio.insecure_channel(self.address, OWN_CONNECTION) as channel:
             call = agent_pb2_grpc.AgentServiceStub(channel).Session()
             await call.write(agent_pb2.SessionRequest(agent=f"agent{number}"))
             await call.read()

@@ -24,12 +24,15 @@ import grpc
 
 from benchmarks.targets import Targets
 from isn.v1 import agent_pb2, agent_pb2_grpc, flow_pb2
+from isn_agent.channels import NO_PROBES
 from isn_agent.processes import allow_more_descriptors
 from tests.support.bridges import Bridges
 from tests.support.clients import Operator
 from tests.support.processes import daemon, eventually
 
 Intents = list[flow_pb2.Intent]
+#: An agent's channel, which shares its connection with no other in this process.
+OWN_CONNECTION = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0), NO_PROBES]
 
 
 @contextmanager
@@ -108,8 +111,7 @@ async def announce_at_once(address: str, by_agent: list[Intents]) -> tuple[float
                 await asyncio.sleep(1)
                 await call.write(agent_pb2.SessionRequest())
 
-        own_connection = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-        async with grpc.aio.insecure_channel(address, own_connection) as channel:
+        async with grpc.aio.insecure_channel(address, OWN_CONNECTION) as channel:
             call, states = agent_pb2_grpc.AgentServiceStub(channel).Session(), dict[str, int]()
             waiting = [answered, settled]
             renewing = asyncio.create_task(renew())

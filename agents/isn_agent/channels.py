@@ -6,6 +6,9 @@ import grpc
 
 from isn_agent.tls import Credentials
 
+#: gRPC would follow each small message with a ping to size its windows, at twice the CPU.
+NO_PROBES = ("grpc.http2.bdp_probe", 0)
+
 
 def split_addresses(text: str) -> list[str]:
     return text.replace(",", " ").split() or [text]
@@ -22,6 +25,7 @@ def open_channel(
         ("grpc.min_reconnect_backoff_ms", 2000 if has_others else connect_ms),
         ("grpc.max_receive_message_length", -1),
         ("grpc.enable_http_proxy", 0),
+        NO_PROBES,
     ]
     if not tls:
         return api.insecure_channel(address, options)

@@ -9,6 +9,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from isn.v1 import acceptance_pb2_grpc, agent_pb2_grpc, operator_pb2_grpc
+from isn_agent.channels import NO_PROBES
 from isn_agent.tls import Credentials
 from isn_controller.addresses import Address
 from isn_controller.api.acceptance import AcceptanceService
@@ -25,6 +26,7 @@ _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_concurrent_streams", MAX_CALLS_PER_CONNECTION),
     ("grpc.so_reuseport", 0),
+    NO_PROBES,
     # When a thousand agents come at once, the default would turn some of them away.
     ("grpc.server.max_pending_requests", 65_536),
     ("grpc.server.max_pending_requests_hard_limit", 65_536),

@@ -1,17 +1,22 @@
 """A rank of the mixed job in test_pytorch.py. It names SynCCL only as a backend, until `unequal`.
 
-Rank 0 prints each check's outcome on all ranks, as JSON.
+Rank 0 prints each check's outcome on all ranks, as JSON. benchmarks/device.py runs it on a GPU, and
+gives the rank's device as the argument.
 """
 
 import copy
 import json
 import os
 import random
+import sys
 import tempfile
 import time
 import traceback
+from contextlib import nullcontext
 from datetime import timedelta
+from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -19,15 +24,20 @@ from torch.nn.parallel import DistributedDataParallel
 
 dist.init_process_group("synccl", timeout=timedelta(seconds=60))
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
+DEVICE = sys.argv[1] if sys.argv[1:] else "cpu"
 GLOO = dist.new_group(backend="gloo", timeout=timedelta(seconds=60))
 torch.manual_seed(0)
 INPUTS, TARGETS = torch.randn(24 * SIZE + 2, 30), torch.randn(24 * SIZE + 2, 3)
 LAYERS = [torch.nn.Linear(30, 501), torch.nn.Tanh(), torch.nn.Linear(501, 3)]
 BATCHES = torch.arange(24 * SIZE).split(6 * SIZE)
+INPUTS, TARGETS = INPUTS.to(DEVICE), TARGETS.to(DEVICE)
+#: PyTorch 2.13 renamed these.
+ALL_GATHER = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+REDUCE_SCATTER = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
 
 
 def new_model():
-    return copy.deepcopy(torch.nn.Sequential(*LAYERS))
+    return copy.deepcopy(torch.nn.Sequential(*LAYERS)).to(DEVICE)
 
 
 def loss(model, rows):
@@ -53,14 +63,13 @@ def check(weights, batches=BATCHES):
     ):
         error, learnt = ((weights - right).abs().max() for weights in (found, first))
         assert error < 1e-6 and error < learnt / 1000, (error, learnt)
-        dist.all_gather(copies := [found.clone() for _ in range(SIZE)], found.detach(), GLOO)
-        assert all(torch.equal(each, found) for each in copies)
+        # Devices of different kinds round the optimiser's step differently.
+        dist.all_gather_object(copies := [None] * SIZE, (DEVICE, found.detach().cpu()), GLOO)
+        assert all(torch.equal(each, found.cpu()) for device, each in copies if device == DEVICE)
 
 
 def islands():
-    text = dist.group.WORLD.explain(1 << 20)
-    assert "island gloo:127.0.0.1: ranks 0, 1" in text and ": ranks 2, 3" in text, text
-    assert "island mpi" in text and "islands in chunks" in text
+    return dist.group.WORLD.explain(1 << 20)
 
 
 def ddp():
@@ -72,9 +81,9 @@ def ddp():
 def fsdp():
     from torch.distributed.fsdp import fully_shard
 
-    model = new_model()
+    model, mesh = new_model(), dist.device_mesh.init_device_mesh(DEVICE, (SIZE,))
     for module in (model[0], model[2], model):
-        fully_shard(module)
+        fully_shard(module, mesh=mesh)
     check([weights.full_tensor() for weights in train(model, own(BATCHES))])
 
 
@@ -155,9 +164,9 @@ def operations():
         length, root, op = rng.choice([0, 1, 7, 5003]), rng.randrange(SIZE), rng.choice(ops)
         generator = torch.Generator().manual_seed(100 * case + RANK)
         data = torch.randint(-3, 4, (SIZE, length), generator=generator).to(types[case % 6])
-        found = run_all(data, root, op, None, strided=case % 4 < 2, waited=case % 3 == 0)
+        found = run_all(data.to(DEVICE), root, op, None, strided=case % 4 < 2, waited=case % 3 == 0)
         for name, right in run_all(data, root, op, GLOO, strided=False, waited=True).items():
-            assert torch.equal(found[name], right), (name, case)
+            assert torch.equal(found[name].cpu(), right), (name, case)
 
 
 def run_all(data, root, op, group, strided, waited):
@@ -176,8 +185,8 @@ def run_all(data, root, op, group, strided, waited):
         dist.reduce(out["reduce"], root, op, **how),
         dist.broadcast(out["broadcast"], root, **how),
         dist.all_gather(list(out["listed"]), fresh(data[1]), **how),
-        dist.all_gather_single(out["all_gather"], fresh(data[1]), **how),
-        dist.reduce_scatter_single(out["reduce_scatter"], fresh(data.flatten()), op, **how),
+        ALL_GATHER(out["all_gather"], fresh(data[1]), **how),
+        REDUCE_SCATTER(out["reduce_scatter"], fresh(data.flatten()), op, **how),
         dist.all_to_all_single(out["all_to_all"], fresh(data), **how),
         dist.gather(fresh(data[1]), rows(out["gather"]), root, **how),
         dist.scatter(out["scatter"], rows(fresh(data)), root, **how),
@@ -191,15 +200,28 @@ def uneven_and_point_to_point():
     sent = torch.cat([torch.full((RANK + other,), 10.0 * RANK + other) for other in range(SIZE)])
     right = torch.cat([torch.full((RANK + other,), 10.0 * other + RANK) for other in range(SIZE)])
     counts = [RANK + other for other in range(SIZE)]
-    dist.all_to_all_single(found := torch.zeros_like(right), sent, counts, counts)
-    assert torch.equal(found, right)
-    left, incoming = (RANK - 1) % SIZE, torch.zeros(2_000_000)
+    found = torch.zeros_like(right, device=DEVICE)
+    dist.all_to_all_single(found, sent.to(DEVICE), counts, counts)
+    assert torch.equal(found.cpu(), right)
+    left, incoming = (RANK - 1) % SIZE, torch.zeros(2_000_000, device=DEVICE)
     outgoing = dist.P2POp(dist.isend, incoming + RANK, (RANK + 1) % SIZE)
     for work in dist.batch_isend_irecv([outgoing, dist.P2POp(dist.irecv, incoming, left)]):
         work.wait()
     assert incoming.min() == incoming.max() == left
     dist.send(torch.tensor(RANK), (RANK + 1) % SIZE, tag=5)
     assert dist.recv(number := torch.tensor(-1), tag=5) == left == number
+
+
+def queued_work():
+    """A GPU runs behind its host: the input is still to be written when the call is made."""
+    for waited, stream in product((True, False), (torch.Stream(DEVICE), nullcontext())):
+        with stream if DEVICE != "cpu" else nullcontext():
+            total = torch.zeros(300_000, device=DEVICE)
+            if DEVICE == "cuda":
+                torch.cuda._sleep(100_000_000)
+            if work := dist.all_reduce(total.add_(RANK + 1), async_op=not waited):
+                work.wait()
+            assert total.min() == total.max() == SIZE * (SIZE + 1) / 2
 
 
 def sub_groups_and_a_backend_by_name():
@@ -210,11 +232,12 @@ def sub_groups_and_a_backend_by_name():
         return dist.ProcessGroupGloo(store, rank, size, timeout)
 
     dist.Backend.register_backend("acme", create, devices=["cpu"])
-    os.environ["SYNCCL_ISLAND"] = "acme" if RANK < 3 else "none"
-    part = dist.new_group([1, 2, 3])
-    del os.environ["SYNCCL_ISLAND"]
+    named = {"SYNCCL_ISLAND": "acme" if RANK < 3 else "none", "SYNCCL_ALGORITHM": "islands"}
+    with mock.patch.dict(os.environ, named):
+        part = dist.new_group([1, 2, 3])
     if RANK:
-        dist.all_reduce(total := torch.full((9001,), float(RANK)), dist.ReduceOp.AVG, part)
+        total = torch.full((9001,), float(RANK), device=DEVICE)
+        dist.all_reduce(total, dist.ReduceOp.AVG, part)
         assert total.min() == total.max() == 2 and made == [2] * (RANK < 3)
 
 
@@ -232,6 +255,7 @@ for function in (
     islands,
     operations,
     uneven_and_point_to_point,
+    queued_work,
     ddp,
     fsdp,
     zero,

@@ -19,22 +19,28 @@ def outcomes():
     mpirun = ["mpirun", "--oversubscribe", "-n", 2, BIN / "synccl", "join", "--first-rank", 2]
     torchrun = ["--standalone", "--nproc-per-node", 2, "-m", "synccl", "join", "--first-rank", 0]
     # On loopback the model would choose the ring, and leave both libraries out.
-    variables = {"SYNCCL_ALGORITHM": "islands", "SYNCCL_CHUNK_KB": "16", "OMP_NUM_THREADS": "1"}
+    variables = {"SYNCCL_ALGORITHM": "islands", "SYNCCL_CHUNK_KB": "16"}
     environment = os.environ | MPI_ENVIRONMENT | variables
     options = {"env": environment, "stdin": subprocess.DEVNULL}
     with started("/usr/bin/env", *mpirun, *rest, **options) as mpi:
         done = run("torchrun", *torchrun, *rest, env=environment)
         assert done.returncode == 0, done.stdout + done.stderr
-        assert mpi.wait(30) == 0
+        assert mpi.wait(60) == 0
     return dict(map(json.loads, done.stdout.splitlines()))
+
+
+def test_each_launcher_makes_an_island(outcomes):
+    for text in outcomes["islands"]:
+        assert "island gloo:127.0.0.1: ranks 0, 1" in text and ": ranks 2, 3" in text
+        assert "island mpi" in text and "islands in chunks" in text
 
 
 @pytest.mark.parametrize(
     "check",
     [
-        "islands",
         "operations",
         "uneven_and_point_to_point",
+        "queued_work",
         "ddp",
         "fsdp",
         "zero",

@@ -97,7 +97,7 @@ def echoing(process: Any) -> Iterator[list[float]]:
 
 async def announce_at_once(address: str, by_agent: list[Intents]) -> tuple[float, float]:
     """Return the seconds until every flow has an assignment, and until none is still `planned`."""
-    connected, go = asyncio.Semaphore(0), asyncio.Event()
+    connected, go, done = asyncio.Semaphore(0), asyncio.Event(), asyncio.Event()
     answered, settled = list[float](), list[float]()
 
     async def one(name: str, intents: Intents) -> None:
@@ -117,13 +117,17 @@ async def announce_at_once(address: str, by_agent: list[Intents]) -> tuple[float
             renewing = asyncio.create_task(renew())
             await call.read()
             connected.release()
-            while len(settled) < len(by_agent):
-                states |= {each.id: each.state for each in (await call.read()).assignments}
-                if len(states) == len(intents):
-                    planned = flow_pb2.STATE_PLANNED in states.values()
-                    while len(waiting) > planned:
-                        waiting.pop(0).append(time.monotonic())
-            renewing.cancel()
+            try:
+                while True:
+                    states |= {each.id: each.state for each in (await call.read()).assignments}
+                    if len(states) == len(intents):
+                        planned = flow_pb2.STATE_PLANNED in states.values()
+                        while len(waiting) > planned:
+                            waiting.pop(0).append(time.monotonic())
+                    if len(settled) == len(by_agent):
+                        done.set()
+            finally:
+                renewing.cancel()
 
     agents = asyncio.gather(*(one(f"agent{n}", each) for n, each in enumerate(by_agent)))
     for _ in by_agent:
@@ -131,7 +135,11 @@ async def announce_at_once(address: str, by_agent: list[Intents]) -> tuple[float
     await asyncio.sleep(2)
     began = time.monotonic()
     go.set()
-    await asyncio.wait_for(agents, 300)
+    agents.add_done_callback(lambda _: done.set())
+    await asyncio.wait_for(done.wait(), 300)
+    agents.cancel()
+    with suppress(asyncio.CancelledError):
+        await agents
     return max(answered) - began, max(settled) - began
 
 

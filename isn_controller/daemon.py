@@ -15,6 +15,7 @@ from isn_agent.tls import Credentials
 from isn_controller.addresses import Address
 from isn_controller.api.agents import AgentService
 from isn_controller.api.server import ApiServer
+from isn_controller.control import burst
 from isn_controller.control.links.polling import ROUND_SECONDS
 from isn_controller.control.warmup import compile_allocator
 from isn_controller.errors import InputError
@@ -99,7 +100,7 @@ async def _decide(
     timed: Callable[[float, bool], None] | None,
 ) -> None:
     loop = asyncio.get_running_loop()
-    began = loop.time()
+    began, arrivals = loop.time(), burst.Burst()
     while True:
         probing = seat.controller and seat.controller.steering.busy
         tick = loop.call_later(_PROBING_TICK_SECONDS if probing else _TICK_SECONDS, seat.wake)
@@ -114,6 +115,10 @@ async def _decide(
         if repairs := controller.repair(began):
             switches.write(controller, repairs)
             time.sleep(_HEAD_START_SECONDS)  # lets the sending threads have the interpreter
+        if arrivals.goes_on(0 if repairs else controller.flows.unplanned, began):
+            seat.wake()
+            await asyncio.sleep(burst.LOOK_SECONDS)
+            continue
         changes = controller.step(began)
         switches.send(controller, changes)
         agents.take(controller, changes)

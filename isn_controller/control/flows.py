@@ -118,6 +118,10 @@ class FlowTable:
     def __iter__(self) -> Iterator[Flow]:
         return (flow for bundle in self.bundles.values() for flow in bundle.flows)
 
+    @property
+    def unplanned(self) -> int:
+        return len(self._new)
+
     def take_new(self) -> list[Flow]:
         new, self._new = self._new, []
         return [

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from isn.v1 import cabling_pb2, diagnosis_pb2, operator_pb2_grpc
@@ -214,6 +213,7 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
                 raise InputError(f"intent {message.id!r:.60}: {error}") from None
             if why := caller.why_not_from(intent.header.src, fabric):
                 raise DeniedError(why)
-            hostless = replace(intent, can_pace=False, can_reconnect=False, stripe_ports=())
-            jobs[intent.job][intent.id] = hostless
+            # No host is there to do these.
+            intent.can_pace, intent.can_reconnect, intent.stripe_ports = False, False, ()
+            jobs[intent.job][intent.id] = intent
         return {job: list(intents.values()) for job, intents in jobs.items()}

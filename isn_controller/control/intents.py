@@ -37,7 +37,7 @@ class Header(NamedTuple):
         return Header(self.dst, self.src, self.protocol, self.dst_port, self.src_port)
 
 
-# Never changed, but a frozen one takes three times as long to make.
+# Never changed once it is held, but a frozen one takes three times as long to make.
 @dataclass(slots=True, unsafe_hash=True)
 class Intent:
     """A checked request for one flow. Sizes and demands of 0 are unknown and unlimited."""

@@ -5,7 +5,7 @@ can land on one full link and slow the flow that owns it by a few percent each.
 """
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 
@@ -27,8 +27,9 @@ class _Rollout:
     stages: list[list[_Hop]]
     #: Every rule desired for the header, those of an earlier path included.
     placed: set[tuple[ProgrammedSwitch, Match]]
-    #: The stage that is under way.
+    #: The stage that is under way, and its hops that switches have yet to confirm.
     stage: int = -1
+    awaited: Sequence[_Hop] = ()
 
 
 class Pins:
@@ -80,7 +81,7 @@ class Pins:
     def switch_answered(self, switch: int) -> None:
         for header in self._waiting_on.pop(switch, ()):
             if header not in self._queued and (rollout := self._rollouts.get(header)):
-                self._check(header, rollout)
+                self._check(header, rollout, switch)
 
     def switch_changed(self, index: int) -> None:
         """Check again every path through a switch that has connected, or has other ports."""
@@ -108,27 +109,31 @@ class Pins:
                 hops.append((switch, match, Choice(link, among, only_from)))
         return hops[::-1]
 
-    def _check(self, header: Header, rollout: _Rollout) -> None:
-        """Go on if every switch has confirmed the present stage."""
+    def _check(self, header: Header, rollout: _Rollout, only: int | None = None) -> None:
+        """Ask the awaited switches, or one. Go on if all have confirmed the present stage."""
         if rollout.stage == len(rollout.stages):
             return
-        done = True
-        for switch, match, _ in rollout.stages[rollout.stage]:
-            if switch.holds(match):
-                continue
-            if refusal := switch.refusal(match):
-                self.unpin(header)
-                self.outcomes[header] = Outcome(confirmed=False, refusal=refusal)
-                return
-            self._waiting_on[switch.index].add(header)
-            done = False
-        if done:
+        awaited = []
+        for hop in rollout.awaited:
+            switch, match, _ = hop
+            if only is None or switch.index == only:
+                if switch.holds(match):
+                    continue
+                if refusal := switch.refusal(match):
+                    self.unpin(header)
+                    self.outcomes[header] = Outcome(confirmed=False, refusal=refusal)
+                    return
+                self._waiting_on[switch.index].add(header)
+            awaited.append(hop)
+        rollout.awaited = awaited
+        if not awaited:
             self._advance(header, rollout)
 
     def _advance(self, header: Header, rollout: _Rollout) -> None:
         rollout.stage += 1
         if rollout.stage < len(rollout.stages):
-            for switch, match, choice in rollout.stages[rollout.stage]:
+            rollout.awaited = rollout.stages[rollout.stage]
+            for switch, match, choice in rollout.awaited:
                 switch.pin(match, choice)
                 rollout.placed.add((switch, match))
             self._check(header, rollout)

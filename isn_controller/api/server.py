@@ -36,10 +36,11 @@ _OPTIONS = [
 
 
 def _spare_the_traceback(record: logging.LogRecord) -> bool:
-    """A client's malformed message is no fault of the server's, which gRPC takes it for."""
-    if record.exc_info and isinstance(record.exc_info[1], DecodeError):
-        record.msg, record.args, record.exc_info = "refused a call: %s", (record.exc_info[1],), None
-    return True
+    """gRPC takes a client's malformed message, or its leaving in mid-answer, for a fault here."""
+    error = record.exc_info and record.exc_info[1]
+    if isinstance(error, DecodeError):
+        record.msg, record.args, record.exc_info = "refused a call: %s", (error,), None
+    return not isinstance(error, grpc.aio.InternalError)
 
 
 class ApiServer:

@@ -1,6 +1,7 @@
 """What the controller lets an acceptance test do. Its traffic is in tests/lab/test_accept.py."""
 
 import queue
+import signal
 from contextlib import contextmanager
 
 import grpc
@@ -10,6 +11,9 @@ from isn.v1 import acceptance_pb2 as pb
 from isn.v1.acceptance_pb2_grpc import AcceptanceServiceStub
 from isn_agent.channels import open_channel
 from isn_agent.tls import Credentials
+from isn_controller.acceptance import session
+from isn_controller.api.client import Client
+from isn_controller.errors import UnavailableError
 from tests.support.clients import certificate
 from tests.support.processes import daemon, run
 
@@ -84,3 +88,14 @@ def test_a_host_cannot_stand_in_for_another(secured):
 )
 def test_bad_options_are_refused_before_anything_is_sent(secured, option, cause):
     assert cause in accept(secured, "noc", option)
+
+
+def test_a_controller_that_freezes_ends_the_test(monkeypatch):
+    with (
+        daemon("leaf-spine-8") as process,
+        session.opened(Client(process.address), force=True) as opened,
+    ):
+        monkeypatch.setattr(session, "_PATIENCE_SECONDS", 0.5)
+        process.send_signal(signal.SIGSTOP)
+        with pytest.raises(UnavailableError, match="stopped answering"):
+            opened.run(pb.Round(traffic=pb.TRAFFIC_BULK, seconds=1, port=19515, packets=1))

@@ -78,6 +78,14 @@ def test_acceptance_steers_across_every_link_and_names_the_two_that_it_cannot_te
 
 
 @two_tiers_only
+def test_acceptance_sees_by_the_hosts_own_counters_that_it_would_disturb_traffic(lab):
+    with lab.spawn("h7", *TRAFFIC, "blast", "10.0.2.4", 5e6):
+        eventually(lambda: "udp" in lab.output("h7", "ss", "-Htua"))
+        done = isn(lab, "accept", *planting.QUICK)
+    assert done.returncode == 2 and "would disturb traffic from h7:eth0" in done.stderr
+
+
+@two_tiers_only
 def test_synccl_moves_when_a_group_changes_its_port_is_taken_or_its_spine_fails(lab):
     def steered():
         flows = {flow["src"]: flow for flow in lab.flows() if flow["state"] == "confirmed"}

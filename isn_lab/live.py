@@ -127,17 +127,19 @@ def execute(folder: Path, name: str, command: list[str]) -> int:
     for fd in [os.open(f"{inside}/{kind}", os.O_RDONLY) for kind in ("net", "pid", "mnt")]:
         join_namespace(fd)
     os.chdir(path if os.path.isdir(path) else here)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*_FORWARDED, signal.SIGCHLD))
+
+    def prepare() -> None:
+        signal_on_parent_death(signal.SIGKILL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
     try:
-        process = subprocess.Popen(
-            command,
-            env=os.environ | node["environment"],
-            preexec_fn=lambda: signal_on_parent_death(signal.SIGKILL),
-        )
+        environment = os.environ | node["environment"]
+        process = subprocess.Popen(command, env=environment, preexec_fn=prepare)
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
 
     # The terminal signals the command itself; whatever else is sent here is passed on.
-    signal.pthread_sigmask(signal.SIG_BLOCK, (*_FORWARDED, signal.SIGCHLD))
     while process.poll() is None:
         received = signal.sigwaitinfo((*_FORWARDED, signal.SIGCHLD))
         if received.si_signo != signal.SIGCHLD and received.si_code <= 0:

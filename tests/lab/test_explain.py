@@ -55,12 +55,15 @@ def explained(lab, job, verdict, holds=lambda answer: True):
 
 
 def test_nothing_is_blamed_for_healthy_jobs_and_their_bytes_are_counted(lab):
+    def has_all_its_evidence(answer):
+        return ("SynCCL reports" in str(answer["unseen"])) == (job == "gloo")
+
+    eventually(lambda: all(flow["usage"] and flow["usage"]["bursts"] for flow in lab.flows()))
     for job in HOSTS:
-        answer = explained(lab, job, "none")
+        answer = explained(lab, job, "none", has_all_its_evidence)
         assert answer["summary"].startswith("The network is not the limit")
         assert not answer["causes"] and not answer["notes"]
-        unseen = " ".join(answer["unseen"])
-        assert "Pause counters" in unseen and ("SynCCL reports" in unseen) == (job == "gloo")
+        assert "Pause counters" in str(answer["unseen"])
     for flow in lab.flows():
         usage = flow["usage"]
         assert 0 < usage["busy_seconds"] <= usage["observed_seconds"] and usage["bursts"]

@@ -36,3 +36,8 @@ def counted(number: int, noun: str) -> str:
 def plain(text: str) -> str:
     """Return text for one line of a terminal or of XML, with control characters spelt out."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def rounded(value: float) -> str:
+    """Return three digits, or all the whole ones."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

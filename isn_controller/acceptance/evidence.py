@@ -4,7 +4,7 @@ A link is cleared, up to some load, by a round in which everything that crossed 
 then points at those of its links that it loaded beyond that.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ class Failure(NamedTuple):
     symptom: Symptom
     #: By link of its path: the round's whole load on it.
     loads: dict[int, float]
+    round: int
 
 
 class Blame(NamedTuple):
@@ -43,12 +44,13 @@ class Evidence:
         self.proved: dict[int, float] = defaultdict(float)
         self._failures: list[Failure] = []
         self._passed: set[Links] = set()
+        self._rounds = 0
 
     def add(self, ways: Sequence[Way], symptoms: Sequence[Symptom | None]) -> list[Failure]:
         """Take one round's results, and return its failures."""
-        load = loads(ways)
+        load, self._rounds = loads(ways), self._rounds + 1
         failures = [
-            Failure(symptom, {link: load[link] for link in way.path})
+            Failure(symptom, {link: load[link] for link in way.path}, self._rounds)
             for way, symptom in zip(ways, symptoms, strict=True)
             if symptom
         ]
@@ -64,6 +66,12 @@ class Evidence:
     @property
     def suspects(self) -> frozenset[int]:
         return frozenset().union(*map(self.suspects_of, self._failures))
+
+    def established(self, rounds: int) -> set[frozenset[int]]:
+        """Return the sets of suspects that have failed in so many rounds."""
+        seen = {(self.suspects_of(failure), failure.round) for failure in self._failures}
+        counts = Counter(links for links, _ in seen if links)
+        return {links for links, count in counts.items() if count >= rounds}
 
     def unlocated(self) -> dict[Links, Symptom]:
         """Return the paths that are at fault though each of their links has passed."""

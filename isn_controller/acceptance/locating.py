@@ -30,7 +30,13 @@ def survey(cover: Cover, send: Callable[[Sequence[Way]], list[Reading]]) -> Surv
             readings = send(ways)
             kept |= {r.path: r for r in readings if r.path not in kept or kept[r.path].symptom}
             failures = evidence.add(ways, [reading.symptom for reading in readings])
-            open_ = {link for f in failures if not evidence.is_excused(f) for link in f.loads}
+            known = evidence.established(ATTEMPTS)
+            open_ = {
+                link
+                for failure in failures
+                if not evidence.is_excused(failure) and evidence.suspects_of(failure) not in known
+                for link in failure.loads
+            }
             if not (ways := [way for way in ways if not open_.isdisjoint(way.path)]):
                 return
 

@@ -15,6 +15,7 @@ from isn_controller.acceptance.criteria import Criteria
 from isn_controller.acceptance.evidence import Symptom
 from isn_controller.acceptance.session import Session
 from isn_controller.defaults import MAX_TRANSFERS
+from isn_controller.errors import rounded
 from isn_controller.fabric.routing import Links
 from isn_controller.fabric.units import format_rate
 
@@ -39,7 +40,7 @@ def percent(share: float) -> str:
 
 
 def milliseconds(seconds: float) -> str:
-    return f"{1000 * seconds:.3g} ms"
+    return f"{rounded(1000 * seconds)} ms"
 
 
 class Traffic:

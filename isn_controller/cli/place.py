@@ -10,7 +10,7 @@ from rich.table import Table
 
 from isn_controller.cli.console import JsonOption, TlsOption, TopologyOption, connect, print_json
 from isn_controller.cli.terminal import err, out
-from isn_controller.errors import InputError, plain
+from isn_controller.errors import InputError, plain, rounded
 from isn_controller.placement.aims import Aim
 
 if TYPE_CHECKING:
@@ -138,10 +138,6 @@ def _host_file(form: Form, option: dict[str, Any]) -> str:
     return "\n".join(map(lines[form], option["hosts"], option["gpus"]))
 
 
-def _rounded(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
 def _show(options: list[dict[str, Any]]) -> None:
     headers = ("best for", "step", "of it network", "harm", "energy a step", "fragmentation")
     table = Table("", *headers, box=None, pad_edge=False)
@@ -150,9 +146,9 @@ def _show(options: list[dict[str, Any]]) -> None:
         table.add_row(
             str(number),
             option["aim"],
-            *(f"{_rounded(option[key])} s" for key in ("step_seconds", "network_seconds")),
+            *(f"{rounded(option[key])} s" for key in ("step_seconds", "network_seconds")),
             f"{option['harm']:.0%}",
-            "unknown" if joules is None else f"{_rounded(joules / 1000)} kJ",
+            "unknown" if joules is None else f"{rounded(joules / 1000)} kJ",
             f"{option['fragmentation']:.0%}",
         )
     out.print("Predicted, not measured. The first is advised.")

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from isn_controller.errors import counted, some
+from isn_controller.errors import counted, rounded, some
 from isn_controller.fabric.units import format_rate
 from isn_controller.planning.findings import flow_name
 from isn_controller.planning.solution import Solution
@@ -75,10 +75,7 @@ def _verdict(found: dict[str, Any]) -> str:
 
 
 def _range(spread: dict[str, float], scale: float = 1.0, unit: str = "") -> str:
-    median, low, high = (
-        f"{value:,.0f}" if (value := spread[key] * scale) >= 100 else f"{value:.3g}"
-        for key in ("median", "min", "max")
-    )
+    median, low, high = (rounded(spread[key] * scale) for key in ("median", "min", "max"))
     return f"{median}{unit}" + f" ({low}–{high})" * (low != high)
 
 

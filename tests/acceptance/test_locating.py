@@ -103,7 +103,8 @@ def test_several_faults_at_once_are_all_found():
 
 def test_routers_cannot_turn_traffic_back_so_two_links_in_a_row_are_both_named():
     fabric = routed(clos(SHAPES["two leaves"]))
-    (blame,), _ = surveyed(fabric, {fabric.port_names.index("leaf1:6"): 0})
+    (blame,), rounds = surveyed(fabric, {fabric.port_names.index("leaf1:6"): 0})
+    assert rounds <= 10  # other paths across both are tried, and not three times each
     assert {fabric.port_names[link] for link in blame.links} == {"leaf1:6", "spine2:2"}
 
 

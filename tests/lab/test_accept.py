@@ -27,6 +27,7 @@ def test_a_healthy_fabric_passes_in_every_form_and_keeps_no_rule(lab, tmp_path):
     (command,) = manual.commands("docs/acceptance.md")
     done = lab.run("h1", *f"{BIN}/{command}".split(), *planting.QUICK, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "1,000 ms" in page.read_text()
     assert "16 of 16 links" in done.stdout and "leaf-spine-8 passed" in done.stdout
     assert all(
         "not test RDMA" in text for text in (done.stdout, page.read_text(), junit.read_text())

@@ -17,6 +17,8 @@ ALL_MODES, RIVALS = "ecmp,ecmp16,lb,cc,isn,ideal", ("ecmp", "ecmp16", "lb")
 #: At its own 8 Mbit/s, sixteen ranks and twenty switches fill two cores.
 FAT_TREE = "--topology fat-tree-4 --link-rate 5Mbps"
 ISLANDS = ("private-islands", "fabric-islands")
+#: At 25 Mbit/s, the islands' own traffic and PyTorch fill two cores.
+ISLAND_OPTIONS = "--modes ecmp,isn,ideal --link-rate 10Mbps --islands"
 STEERED = ("allreduce", "routed", "fat-tree", "routed-fat-tree", *ISLANDS)
 CASES = {
     "allreduce": f"--modes {ALL_MODES}",
@@ -25,7 +27,7 @@ CASES = {
     "routed": "--modes ecmp,ecmp16,isn,ideal --fabric routed",
     "fat-tree": f"--modes isn,ideal {FAT_TREE}",
     "routed-fat-tree": f"--modes isn,ideal {FAT_TREE} --fabric routed",
-    **{case: f"--modes ecmp,isn,ideal --islands {case.partition('-')[0]}" for case in ISLANDS},
+    **{case: f"{ISLAND_OPTIONS} {case.partition('-')[0]}" for case in ISLANDS},
     **{
         workload: f"--modes {','.join(RIVALS)},isn --workload {workload}"
         for workload in ("alltoall", "incast", "two-jobs", "phases")

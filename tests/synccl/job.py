@@ -148,6 +148,16 @@ def recorded():
     assert min(began) >= max(queued) and max(over) >= max(ended)
 
 
+def asking_for_a_finished_future_is_no_wait():
+    from synccl import timings
+
+    work = dist.all_reduce(torch.ones(1, device=DEVICE), async_op=True)
+    work.wait()
+    with mock.patch.object(timings, "current", recording := timings.Timings(lambda: None)):
+        assert work.get_future().wait()[0] == SIZE
+    assert recording.take() == []
+
+
 def uneven_inputs():
     model = DistributedDataParallel(new_model())
     with model.join(divide_by_initial_world_size=False):
@@ -262,6 +272,7 @@ for function in (
     unequal,
     resuming,
     recorded,
+    asking_for_a_finished_future_is_no_wait,
     uneven_inputs,
     sub_groups_and_a_backend_by_name,
     an_error_reaches_backward,

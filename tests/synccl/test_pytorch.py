@@ -47,6 +47,7 @@ def test_each_launcher_makes_an_island(outcomes):
         "unequal",
         "resuming",
         "recorded",
+        "asking_for_a_finished_future_is_no_wait",
         "uneven_inputs",
         "sub_groups_and_a_backend_by_name",
         "an_error_reaches_backward",

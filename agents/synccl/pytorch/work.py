@@ -56,9 +56,14 @@ class Work(dist.Work):
         return self._tensors
 
     def get_future(self) -> Any:
-        # C++ sees an error only if it is raised in a callback, and not from `set_exception`.
+        def result(_: object) -> list[torch.Tensor]:
+            """C++ sees only an error that a callback raises. `self.result` would record a wait."""
+            if error := self._future.exception():
+                raise error
+            return self._tensors
+
         done = torch.futures.Future()
-        outcome = done.then(lambda _: self.result())
+        outcome = done.then(result)
         if timings.current and torch._C._current_graph_task_id() >= 0:
             _time_wait_after_backward(timings.current, self._future)
         self._future.add_done_callback(lambda _: done.set_result(None))

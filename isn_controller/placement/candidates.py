@@ -31,10 +31,10 @@ def candidates(
     top = len(pool.group) - 1
     for aversion in _AVERSIONS:
         for hosts in graded:
-            yield (chosen := builder.packed(hosts, gpus, top, aversion, None))
+            yield (chosen := builder.packed(hosts, gpus, top, aversion))
             yield builder.snug(chosen, hosts, gpus)
     for hosts in graded:
-        yield builder.packed(hosts, gpus, top, _AVERSIONS[0], builder.holes)
+        yield builder.packed(hosts, gpus, top, _AVERSIONS[0], holes=True)
     for hosts in graded:
         pods = np.unique(pool.group[1, hosts]) if top > 1 else ()
         for some in (*(hosts[pool.group[1, hosts] == pod] for pod in pods), hosts):
@@ -70,13 +70,13 @@ class _Builder:
         gpus: int,
         level: int,
         aversion: Callable[[float], float],
-        within_pod: Callable[[np.ndarray, int], list[int]] | None,
+        holes: bool = False,
     ) -> list[int]:
         """Take the tightest branch that fits; until one does, take the largest whole."""
         if level == 0:
             return self._enough(hosts[np.argsort(self._rank[hosts])].tolist(), gpus)
-        if level == 1 and within_pod:
-            return within_pod(hosts, gpus)
+        if level == 1 and holes:
+            return self._holes(hosts, gpus)
         chosen: list[int] = []
         branches = self._branches(hosts, level - 1)
         branches.sort(key=lambda branch: (aversion(branch.crowding), -branch.gpus))
@@ -92,7 +92,7 @@ class _Builder:
             if branch.gpus <= gpus:
                 chosen += branch.hosts.tolist()
             else:
-                chosen += self.packed(branch.hosts, gpus, level - 1, aversion, within_pod)
+                chosen += self.packed(branch.hosts, gpus, level - 1, aversion, holes)
             gpus -= branch.gpus
         return chosen
 
@@ -103,7 +103,7 @@ class _Builder:
         distance = (pool.group[:, others] != pool.group[:, [last]]).sum(axis=0)
         return [*kept, int(others[np.lexsort((others != last, distance, pool.gpus[others]))[0]])]
 
-    def holes(self, hosts: np.ndarray, gpus: int) -> list[int]:
+    def _holes(self, hosts: np.ndarray, gpus: int) -> list[int]:
         """Use up the leaves that have least left."""
         leaves = sorted(self._branches(hosts, 0), key=lambda leaf: leaf.gpus)
         return self._enough([host for leaf in leaves for host in leaf.hosts.tolist()], gpus)

@@ -1,6 +1,6 @@
 """`isn place`: its quality, its speed, and its advice in the lab, which needs root.
 
-python -m benchmarks.place [exhaustive] [stream] [speed] [lab]
+python -m benchmarks.place [exhaustive] [stream] [speed] [lab]     # stream takes half an hour
 """
 
 import json
@@ -19,7 +19,7 @@ from tests.lab import placed
 from tests.support.live_lab import live_lab
 from tests.support.placing import over_exhaustive, small_case
 
-CASES, SEEDS = 60, range(20, 26)
+CASES, SEEDS = 60, range(20, 44)
 #: Spines a pod, and each one's links up.
 UPLINKS = ((8, 5), (4, 10), (2, 20))
 LARGE = """version: 1

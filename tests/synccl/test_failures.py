@@ -192,10 +192,50 @@ def test_a_sub_group_names_ranks_by_their_numbers_in_the_job():
     assert str(ranks(4, program)[2]) == "rank 3 has left the group, while rank 2 was in barrier"
 
 
-def test_mpirun_ends_though_a_rank_is_stuck():
-    script = "import synccl, time\ncomm = synccl.Communicator(timeout=3)\n"
-    script += "time.sleep(600) if comm.rank else comm.barrier()"
+def under_mpirun(script):
     join = f"join --first-rank 0 --world-size 2 --rendezvous 127.0.0.1:{free_port()} --".split()
     mpirun = ["mpirun", "--oversubscribe", "-n", 2, BIN / "synccl", *join, BIN / "python"]
-    done = run("/usr/bin/env", *mpirun, "-c", script, env=os.environ | MPI_ENVIRONMENT, timeout=60)
-    assert done.returncode and "rank 1 did not call it" in done.stderr
+    variables = MPI_ENVIRONMENT | {"SYNCCL_ALGORITHM": "islands", "SYNCCL_CHUNK_KB": "4096"}
+    return run("/usr/bin/env", *mpirun, "-c", script, env=os.environ | variables, timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("ending", "said"),
+    [
+        ("comm.barrier()", "rank 1 did not call it"),
+        ("with contextlib.suppress(synccl.CommunicationError): comm.barrier()", "Alarm clock"),
+        ("comm.start(comm.barrier)", "Alarm clock"),
+    ],
+)
+def test_mpirun_ends_though_a_rank_is_stuck(ending, said):
+    script = "import contextlib, synccl, time\ncomm = synccl.Communicator(timeout=3)\n"
+    done = under_mpirun(f"{script}if comm.rank: time.sleep(600)\n{ending}")
+    assert done.returncode and said in done.stderr
+
+
+RECOVERING = """
+import numpy, synccl
+from synccl.islands.mpi import MpiIsland
+
+def fail(island, outgoing, incoming):
+    island._comm.Probe(island.left)  # rank 0's requests are under way
+    raise OSError("planted")
+
+comm, real = synccl.Communicator(timeout=20), MpiIsland.pass_round
+if comm.rank:
+    MpiIsland.pass_round = fail
+try:
+    comm.all_reduce(numpy.ones(100_000))
+except synccl.CommunicationError as error:
+    assert "planted" in str(error), error
+else:
+    raise AssertionError("no error")
+MpiIsland.pass_round = real
+with synccl.Communicator(timeout=20) as comm:
+    assert set(comm.all_reduce(numpy.full(100_000, 3.0))) == {6}
+"""
+
+
+def test_a_job_that_recovers_from_a_failure_inside_mpi_ends_well():
+    done = under_mpirun(RECOVERING)
+    assert done.returncode == 0, done.stderr

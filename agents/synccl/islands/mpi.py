@@ -4,6 +4,7 @@ MPI's blocking calls spin on a core and never time out, so this uses the nonbloc
 """
 
 import atexit
+import ctypes
 import math
 import signal
 import sys
@@ -22,15 +23,17 @@ from synccl.reductions import reduction
 _MAX_NAP_SECONDS = 0.001
 #: Groups take turns, so that MPI need not support calls from several threads at once.
 _turn = threading.Lock()
-#: MPI may still write to the buffers of a request that was given up.
-_abandoned: list[MPI.Request] = []
+#: Of the islands whose groups have failed.
+_timeouts: list[float] = []
 
 
-def _limit_finalize(timeout: float) -> None:
+@atexit.register  # before any group's own handler, so that it runs after them
+def _limit_finalize() -> None:
     """MPI_Finalize waits for a rank that may be stuck. Have mpirun end both instead."""
-    if hasattr(sys, "last_value"):  # nothing caught the error
-        set_abort_status(1)
-    signal.alarm(math.ceil(timeout))
+    if _timeouts:
+        if hasattr(sys, "last_value"):  # nothing caught the error
+            set_abort_status(1)
+        signal.alarm(math.ceil(max(_timeouts)))
 
 
 class MpiIsland(RingIsland):
@@ -48,7 +51,7 @@ class MpiIsland(RingIsland):
         with _turn:
             self._comm = world.Create_group(world.group.Incl(ranks))
         self._requests: list[MPI.Request] = []
-        self._closed = False
+        self._closed = self._failed = False
 
     def pass_round(self, outgoing: Array, incoming: Array) -> None:
         self._complete(
@@ -68,14 +71,16 @@ class MpiIsland(RingIsland):
         with _turn:
             self._closed = True
             if self._requests:
-                _abandoned.extend(self._requests)
-                set_abort_status(1)  # MPI_Finalize would wait for the rank that is gone
-            elif not MPI.Is_finalized():
+                # MPI may use their buffers until MPI_Finalize, which comes after Python's own end.
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._requests))
+            elif not self._failed and not MPI.Is_finalized():
                 self._comm.Free()
 
     def abort(self) -> None:
+        """Keep MPI's communicator: the next to take its number could get its stray messages."""
+        self._failed = True
+        _timeouts.append(self.members.timeout)
         self.close()
-        atexit.register(_limit_finalize, self.members.timeout)
 
     def _complete(self, start: Callable[[], list[MPI.Request]]) -> None:
         """Poll, less often the longer it takes."""

@@ -1,16 +1,29 @@
 """A thread that runs calls in the order given. It is a daemon, since a vendor's call may hang."""
 
+import atexit
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from synccl import timings
 
 T = TypeVar("T")
 MAILBOX_THREAD = "synccl-mailbox"
+_EXIT_SECONDS = 2.0
+_stopping: WeakSet[threading.Thread] = WeakSet()
+
+
+@atexit.register  # before any group's own handler, so that it runs after them
+def _let_calls_return() -> None:
+    """A thread that returns from C++ once Python has begun to shut down aborts the process."""
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for thread in threading.enumerate():
+        if thread in _stopping:
+            thread.join(max(deadline - time.monotonic(), 0))
 
 
 class _Future(Future[T]):
@@ -82,6 +95,7 @@ class Worker:
         with self._lock:
             self._stopped = True
             self._calls.put(None)
+            _stopping.add(self._thread)
 
     def _run(self) -> None:
         while call := self._calls.get():

@@ -110,6 +110,38 @@ def test_a_library_that_fails_or_hangs_does_not_hang_the_job(monkeypatch, hangs,
     assert cause in str(errors[2]) or "ranks 0, 1 did not call it" in str(errors[2])
 
 
+LEAVING = """
+import sys, threading, numpy, synccl
+from synccl.islands.pytorch import GlooIsland
+
+def fail(island, outgoing, incoming):
+    island._backend.recv([incoming], island.left, 0).wait()  # rank 0 now waits inside Gloo
+    raise OSError("planted")
+
+comm = synccl.Communicator(int(sys.argv[1]), 2, sys.argv[2], island="gloo")
+if comm.rank:
+    GlooIsland.pass_round = fail
+try:
+    comm.all_reduce(numpy.ones(100_000))
+except synccl.CommunicationError as error:
+    print(error)
+if sys.argv[3] == "later":
+    input() if comm.rank else [t.join() for t in threading.enumerate() if "island" in t.name]
+"""
+
+
+@pytest.mark.parametrize("when", ["together", "later"])
+def test_a_failure_ends_the_calls_inside_gloo_and_the_ranks_exit_well(when):
+    rest = f"127.0.0.1:{free_port()}", when
+    with (
+        settings(algorithm="islands", chunk_kb=4096),
+        started("python", "-c", LEAVING, 1, *rest, stdin=subprocess.PIPE) as other,
+    ):
+        done = run("python", "-c", LEAVING, 0, *rest, timeout=60)
+        other.communicate("\n", 60)
+    assert done.returncode == other.returncode == 0 and "planted" in done.stdout, done.stderr
+
+
 def test_a_rank_that_never_comes_is_named():
     with pytest.raises(CommunicationError, match="ranks 1, 2 did not arrive"):
         Communicator(0, 3, f"127.0.0.1:{free_port()}", timeout=0.2)

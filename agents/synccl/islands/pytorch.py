@@ -5,6 +5,7 @@ It is apart from PyTorch's own groups, so that it can serve the default one.
 
 import os
 import socket
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -17,6 +18,8 @@ from synccl.islands.neighbours import RingIsland
 from synccl.pytorch.tensors import FUNCTIONS, to_array, to_tensor, torch_type
 
 _OPS = {"sum": "SUM", "product": "PRODUCT", "min": "MIN", "max": "MAX"}
+#: Gloo picks an interface by the tag's remainder, and this one shares tag 0's for up to ten.
+_UNSENT_TAG = 2520
 
 
 def has_backend(name: str) -> bool:
@@ -124,6 +127,13 @@ class GlooIsland(RingIsland, TorchIsland):
 
     def combine(self, op: str, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
         FUNCTIONS[op](a, b, out=out)
+
+    def abort(self) -> None:
+        """Gloo's own `abort` does nothing, but a receive that times out ends all of its calls."""
+        for peer in (self.left, self.right):  # one may have hung up already
+            with suppress(RuntimeError):
+                never = self._backend.recv([torch.empty(1)], peer, _UNSENT_TAG)
+                never.wait(timedelta(milliseconds=1))
 
     def _create(self, timeout: timedelta) -> Any:
         gloo, place = dist.ProcessGroupGloo, (self._store, self.members.rank, self.members.size)

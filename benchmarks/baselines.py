@@ -50,7 +50,9 @@ def greedy(
     return max((total / capacity[link] for link, total in load.items()), default=0.0)
 
 
-def optimum(choices: Choices, weights: Sequence[float], capacity: dict[str, float]) -> float:
+def optimum(
+    choices: Choices, weights: Sequence[float], capacity: dict[str, float], seconds: float
+) -> float:
     """Return the least possible peak; or, if the solver runs out of time, its bound on that."""
     columns = [(flow, path) for flow, paths in enumerate(choices) for path in paths]
     row_of = {link: len(choices) + i for i, link in enumerate(capacity)}
@@ -67,6 +69,6 @@ def optimum(choices: Choices, weights: Sequence[float], capacity: dict[str, floa
         constraints=LinearConstraint(matrix.tocsr(), np.where(high, 1, -np.inf), high),
         integrality=is_choice,
         bounds=Bounds(0, np.where(is_choice, 1, np.inf)),
-        options={"time_limit": 2},
+        options={"time_limit": seconds},
     )
     return float(result.fun if result.success else result.mip_dual_bound)

@@ -16,7 +16,7 @@ from tests.support.fabrics import clos, random_flows, rough
 CASES = 200
 
 
-def peaks(seed: int, equal: bool) -> dict[str, float]:
+def peaks(seed: int, equal: bool, solver_seconds: float = 2) -> dict[str, float]:
     """Return each method's busiest link on a fabric with failures, mixed rates or 3 tiers."""
     rng = np.random.default_rng(seed)
     while True:
@@ -40,7 +40,7 @@ def peaks(seed: int, equal: bool) -> dict[str, float]:
         "first fit": baselines.greedy(*problem, first_fit=True),
         "least loaded": baselines.greedy(*problem, first_fit=False),
         "ISN": float(checker.peak(planned, weight)) * 100e9,
-        "optimum": baselines.optimum(*problem),
+        "optimum": baselines.optimum(*problem, solver_seconds),
     }
 
 

@@ -2,13 +2,20 @@ import os
 import signal
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from isn_controller.control.warmup import compile_allocator
 from isn_controller.errors import UnavailableError
 from isn_lab.testbed.requirements import check_machine
 
-settings.register_profile("isn", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile(
+    "isn",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],  # many tests run on whatever CPU is left
+)
 settings.load_profile("isn")
 # A shell starts background jobs with Ctrl-C ignored, and the tested commands would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -88,7 +88,7 @@ def test_no_switch_gets_more_rules_than_it_has_room_for(seed, room, acks):
 
 
 def test_small_hard_cases_match_the_exact_optimum():
-    cases = [peaks(seed, equal=True) for seed in range(30)]
+    cases = [peaks(seed, equal=True, solver_seconds=np.inf) for seed in range(30)]
     assert [case["ISN"] for case in cases] == pytest.approx(
         [case["optimum"] for case in cases], rel=1e-4
     )

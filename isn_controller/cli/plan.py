@@ -14,7 +14,6 @@ from isn_controller.cli.console import (
     StrategyOption,
     TopologyOption,
     print_json,
-    warn,
 )
 from isn_controller.cli.sources import (
     ALL_USES,
@@ -27,7 +26,7 @@ from isn_controller.cli.sources import (
 )
 from isn_controller.cli.terminal import err, out
 from isn_controller.defaults import DEFAULT_HEADROOM, MAX_STRIPES
-from isn_controller.errors import InputError, counted
+from isn_controller.errors import InputError
 from isn_controller.fabric.units import parse_size
 
 if TYPE_CHECKING:
@@ -40,10 +39,6 @@ _USUAL_EFFORT, _MOST_EFFORT = 350_000, 20_000_000
 class PinBy(str, Enum):
     CONNECTION = "connection"
     PAIR = "pair"
-
-
-class Export(str, Enum):
-    FRR = "frr"
 
 
 def plan(
@@ -76,10 +71,6 @@ def plan(
     strategy: StrategyOption = None,
     as_json: JsonOption = False,
     report: Annotated[Path | None, typer.Option(help="Write an HTML report here.")] = None,
-    export: Annotated[
-        Export | None, typer.Option(case_sensitive=False, help="Write the pins as policy routes.")
-    ] = None,
-    export_dir: Annotated[Path, typer.Option(help="Where they go.")] = Path("isn-frr"),
 ) -> None:
     """Plan flows offline: is the fabric colliding, and what would ISN gain?"""
     gc.disable()  # it would only rescan the millions of values in a large topology
@@ -88,7 +79,7 @@ def plan(
     from isn_controller.fabric.fabric import Fabric
     from isn_controller.fabric.file import load_topology
     from isn_controller.fabric.strategy import load_planner
-    from isn_controller.planning import findings, frr
+    from isn_controller.planning import findings
     from isn_controller.planning.layout import read_layout
     from isn_controller.planning.prediction import Simulator
     from isn_controller.planning.solution import Options, Solution
@@ -98,8 +89,6 @@ def plan(
     if [flows, nccl_log, layout].count(None) != 2 or (more_logs and not nccl_log):
         raise InputError("give the flows by one of --flows FILE, --nccl-log LOG… or --layout SIZES")
     check_range("--headroom", headroom, 0, 0.9)
-    if export and (pin_by is PinBy.CONNECTION or stripes > 1):
-        raise InputError("policy routes pin by pair, so --export rules out --pin-by and --stripes")
     default_bytes = parse_size(size)
     if report:
         check_writable(report)
@@ -114,8 +103,6 @@ def plan(
     else:
         logs = [*(nccl_log or ()), *(more_logs or ())]
         traffic = read_traffic(fabric, flows, logs, maps, nccl_use)
-    if export:
-        traffic.assume_roce()
     seeds = seeds or max(3, min(100, _USUAL_EFFORT // len(traffic.flows)))
     if seeds * len(traffic.flows) > _MOST_EFFORT:
         raise InputError(
@@ -126,25 +113,15 @@ def plan(
     if not is_compiled():
         err.print("Compiling the allocator. This takes half a minute, once.")
     compile_allocator()
-    by_pair = pin_by is PinBy.PAIR or (pin_by is None and (traffic.closed_library or bool(export)))
-    options = Options(headroom, default_bytes, stripes, by_pair, policy_routes=bool(export))
+    by_pair = pin_by is PinBy.PAIR or (pin_by is None and traffic.closed_library)
+    options = Options(headroom, default_bytes, stripes, by_pair)
     solution = Solution(fabric, traffic, options, planner)
-    if export:
-        routers, warnings = frr.export(solution, export_dir)
     ecmp, isn = Simulator(solution).compare(seeds)
     found = findings.findings(solution, ecmp, isn)
     if as_json:
         print_json({"flows": findings.flow_rows(solution), **found})
     else:
         _print_summary(summarise(solution, found))
-    if export:
-        for warning in warnings:
-            warn(warning)
-        err.print(
-            f"Policy routes for {counted(routers, 'router')}: {export_dir.resolve()}; "
-            "those in undo/ remove them",
-            soft_wrap=True,
-        )
     if report:
         from isn_controller.reports.drawing import draw
         from isn_controller.reports.page import write_page

@@ -131,9 +131,9 @@ class Fabric:
         ips = self.topology.links[link // 2].ips
         return ips[1 - link % 2] if ips else None
 
-    def why_no_rule(self, switch: int, policy_routes: bool = False) -> str:
+    def why_no_rule(self, switch: int) -> str:
         name, dpid, _, max_rules, *_ = self.topology.switches[switch]
-        if dpid is None and not policy_routes:
+        if dpid is None:
             return f"{name} chooses the path, and has no dpid"
         return f"{name} has room for {max_rules} rules, and other flows took it"
 

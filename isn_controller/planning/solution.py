@@ -9,13 +9,11 @@ from isn_controller.allocator.allocate import Allocation, Flows, PathPlanner, al
 from isn_controller.allocator.graph import (
     NO_LINK,
     NO_SWITCH,
-    UNLIMITED,
     BoolArray,
     FloatArray,
     IntArray,
     labels,
 )
-from isn_controller.allocator.herding import WHY_NOT_HERDED
 from isn_controller.allocator.pacing import flow_weights
 from isn_controller.allocator.paths import path_weights
 from isn_controller.allocator.rates import fair_rates
@@ -32,8 +30,6 @@ class Options:
     max_stripes: int
     #: Source ports are not known to ISN, so all connections of a NIC pair take one pin.
     by_pair: bool
-    #: The pins will be loaded into routers, which hold them with or without a dpid.
-    policy_routes: bool = False
 
 
 class Solution:
@@ -75,20 +71,16 @@ class Solution:
             placeable=np.ones(len(lead), np.bool_),
             immovable=np.zeros(len(lead), np.bool_),
             max_stripes=np.where(can_stripe, most, 1).astype(np.int32),
-            has_acks=(np.array(protocol)[lead] == Protocol.TCP) & (not options.policy_routes),
+            has_acks=np.array(protocol)[lead] == Protocol.TCP,
             free_port=(np.array(src_port)[lead] == 0) & (not options.by_pair),
             job=self.job[lead],
             phase=np.zeros(len(lead), np.int32),
-            herds=np.full(len(lead), options.policy_routes),
+            herds=np.zeros(len(lead), np.bool_),
         )
-        room = fabric.rule_room
-        if options.policy_routes:
-            limits = (switch.max_rules for switch in fabric.topology.switches)
-            room = np.array([UNLIMITED if most is None else most for most in limits], np.int32)
         self.usable_bps = graph.capacity_bps * (1 - options.headroom)
 
         began = time.perf_counter()
-        self.allocation: Allocation = allocate(graph, bundles, room, planner=planner)
+        self.allocation: Allocation = allocate(graph, bundles, fabric.rule_room, planner=planner)
         merged, routes = len(lead) < len(flows), self.allocation.routes
         self.routes: Routes = routes.take(self.bundle) if merged else routes
         self.rate_bps = fair_rates(
@@ -105,7 +97,5 @@ class Solution:
         if self.allocation.paths[row, 0] != NO_LINK:
             return None
         if (switch := self.allocation.blocker[row]) != NO_SWITCH:
-            return f"left to ECMP: {self.fabric.why_no_rule(switch, self.options.policy_routes)}"
-        if self.allocation.herding[row]:
-            return f"left to ECMP: {WHY_NOT_HERDED}"
+            return f"left to ECMP: {self.fabric.why_no_rule(switch)}"
         return self.fabric.why_unreachable(self.src[flow], self.dst[flow])

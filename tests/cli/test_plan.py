@@ -128,3 +128,10 @@ def test_an_empty_flow_takes_no_time_and_a_repeated_connection_one_path(files):
     )
     paired = run_json("isn", *files(fabric, rows), "--pin-by", "pair")["flows"]
     assert paired[0]["path"] == paired[2]["path"]
+
+
+def test_a_plan_writes_no_routes_for_routers(tmp_path):
+    """Static policy routes lost a pair's packets when a link beyond their next hop failed."""
+    done = run("isn", "plan", *RING, "--export", "frr", cwd=tmp_path)
+    assert done.returncode == 2 and "No such option" in done.stderr
+    assert not list(tmp_path.iterdir())

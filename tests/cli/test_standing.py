@@ -1,4 +1,4 @@
-"""`isn submit`, `isn withdraw` and `isn plan --export`. tests/lab follows their packets."""
+"""`isn submit` and `isn withdraw`. tests/lab follows their packets."""
 
 import json
 import time
@@ -80,19 +80,3 @@ def test_with_no_controller_submit_says_where_it_looked(isn):
         "submit", "--controller", place := f"127.0.0.1:{free_port()}", flows="src,dst\nh1,h5"
     )
     assert done.returncode == 1 and f"no answer from a controller at {place}" in done.stderr
-
-
-def test_an_export_uses_the_topologys_addresses_and_loses_no_undo_file(isn, tmp_path):
-    fabric = dump_topology(routed(clos(leaves=2, spines=15, hosts_per_leaf=16)).topology)
-    (tmp_path / "fabric.yaml").write_text(fabric.replace("100.64.", "172.16."))
-    export = ("plan", "--topology", "fabric.yaml", "--export", "frr")
-    rows = "".join(f"\nh{i},h{i + 16}" for i in range(1, 17))
-    done = isn(*export, "--json", flows=f"src,dst{rows}")
-    (left,) = [flow for flow in json.loads(done.stdout)["flows"] if not flow["path"]]
-    assert "would herd" in left["reason"] and "warning" not in done.stderr
-    routes = (tmp_path / "isn-frr/leaf1.conf").read_text()
-    assert routes.count(" match dst-port 4791") == routes.count(" nexthop 172.16.0.") == 15
-    undo = (tmp_path / "isn-frr/undo/leaf1.conf").read_text()
-    other = isn(*export, flows="src,dst\nh1,h17")
-    assert other.returncode == 2 and "is from another plan" in other.stderr
-    assert (tmp_path / "isn-frr/undo/leaf1.conf").read_text() == undo

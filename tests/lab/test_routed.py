@@ -13,14 +13,12 @@ from tests.lab.flows import (
     check_steering,
     isn,
     lab_with_sink,
-    taken_by_roce,
     uplinks_in_use,
 )
-from tests.support.processes import ROOT, eventually, run_json
+from tests.support.processes import ROOT, eventually
 
 pytestmark = pytest.mark.lab
 
-QUEUE_PAIRS = range(50_000, 50_016)
 two_tiers_only = pytest.mark.parametrize("lab", ["leaf-spine-8"], indirect=True)
 both = pytest.mark.parametrize("lab", ["leaf-spine-8", "three-tiers"], indirect=True)
 
@@ -28,37 +26,13 @@ both = pytest.mark.parametrize("lab", ["leaf-spine-8", "three-tiers"], indirect=
 @pytest.fixture(scope="module")
 def lab(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
-    with lab_with_sink(folder, request.param, "--fabric", "routed", "--frr") as lab:
+    with lab_with_sink(folder, request.param, "--fabric", "routed") as lab:
         yield lab
 
 
 @both
 def test_steered_flows_take_their_planned_links(lab):
     check_steering(lab)
-
-
-@both
-def test_frr_puts_exported_flows_on_their_links_and_the_undo_file_frees_them(lab, tmp_path):
-    (flows := tmp_path / "flows.csv").write_text(f"src,dst\nh2,{lab.last}\nh1,{lab.last}")
-    options = ["--flows", flows, "--export", "frr", "--export-dir", tmp_path / "frr"]
-    path = run_json("isn", "plan", "--topology", lab.topology, *options)["flows"][1]["path"]
-    routers = [file.stem for file in (tmp_path / "frr").glob("*.conf")]
-
-    def state():
-        script = "ip rule; ip route show table all; vtysh -c 'show running-config'"
-        return [lab.output(router, "sh", "-ec", script) for router in routers]
-
-    def load(folder):
-        for router in routers:
-            lab.output(router, "vtysh", "-f", folder / f"{router}.conf")
-
-    before, hashed = state(), taken_by_roce(lab, QUEUE_PAIRS)
-    assert hashed > set(path[1:])
-    load(tmp_path / "frr")
-    eventually(lambda: taken_by_roce(lab, QUEUE_PAIRS) == set(path[1:]))
-    load(tmp_path / "frr/undo")
-    eventually(lambda: state() == before)
-    assert taken_by_roce(lab, QUEUE_PAIRS) == hashed
 
 
 @two_tiers_only

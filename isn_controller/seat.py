@@ -47,6 +47,11 @@ class Seat:
         self._source, self._jobs = source, set[str]()
         self._take_fabric(fabric)
 
+    @property
+    def notes(self) -> list[str]:
+        """The orders that the topology has no place for, as of now. A standby has none."""
+        return records.notes_on(self.controller, self.orders) if self.controller else []
+
     def leading(self) -> Controller:
         if not self.controller:
             leader = f"the leader is at {self.leader}" if self.leader else "none leads yet"

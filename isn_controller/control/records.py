@@ -54,37 +54,64 @@ def of_links(controller: Controller) -> Records:
     return {_LINKS: [[*names[2 * cable : 2 * cable + 2], why.value] for cable, why in out.items()]}
 
 
-def obey(controller: Controller, orders: Mapping[str, Any]) -> list[str]:
-    """Put drains and disabled jobs in force. Return a note for each that no longer applies."""
-    cables, notes = set(), []
+def obey(controller: Controller, orders: Mapping[str, Any]) -> None:
+    """Put drains and disabled jobs in force."""
+    cables = set()
     for target in orders.get(DRAINED) or ():
-        try:
+        with suppress(InputError):  # `notes_on` tells of it
             cables |= controller.network.cables_of([target])
-        except InputError as error:
-            notes.append(f"the drain of {target} has no effect: {error}")
     controller.network.health.drain(cables)
     controller.set_disabled(orders.get(DISABLED) or ())
+
+
+def notes_on(controller: Controller, orders: Mapping[str, Any]) -> list[str]:
+    """Return a note for each order that the controller's topology has no place for."""
+    notes = []
+    for target in orders.get(DRAINED) or ():
+        try:
+            controller.network.cables_of([target])
+        except InputError as error:
+            notes.append(f"the drain of {target} has no effect: {error}")
+    for key, record in orders.items():
+        if not record or not key.startswith(JOB):
+            continue
+        job = key.removeprefix(JOB)
+        held = controller.flows.by_agent.get(STANDING + job, {})
+        total = len(record["intents"])
+        if len(held) < total:
+            first = next(entry for entry in record["intents"] if entry["id"] not in held)
+            why = _why_dropped(first, controller.fabric)
+            notes.append(
+                f"some standing intents of {job} have no effect "
+                f"({total - len(held):,} of {total:,}): {why}"
+            )
     return notes
+
+
+def _why_dropped(entry: dict[str, Any], fabric: Fabric) -> str:
+    try:
+        _to_intent(entry, fabric)
+    except InputError as error:
+        return str(error)
+    return "the controller had no room for them"
 
 
 def restore(controller: Controller, records: Mapping[str, Any], now: float) -> list[str]:
     """Fill a new controller. Return a note for each order that its topology has no place for."""
-    fabric, table, notes = controller.fabric, controller.flows, obey(controller, records)
+    fabric, table = controller.fabric, controller.flows
+    obey(controller, records)
     link_of = {name: link for link, name in enumerate(fabric.port_names)}
     for a, b, cause in records.get(_LINKS) or ():
         if a in link_of and link_of.get(b) == link_of[a] ^ 1:
             controller.network.health.restore(link_of[a] // 2, Cause(cause), now)
     controller.network.update(now)
 
-    flows, left_out = [], dict[str, str]()
+    flows = []
     for agent, entry in _entries(records):
-        try:
+        with suppress(InputError):
             flows.append(
                 (entry.get("order", float("inf")), agent, _to_intent(entry, fabric), entry)
             )
-        except InputError as error:
-            if agent.startswith(STANDING):
-                left_out[agent.removeprefix(STANDING)] = str(error)
     table.unsaved.update(key.removeprefix(_FLOWS) for key in records if key.startswith(_FLOWS))
     # The order decides which flow is striped, so it is kept too.
     for _, agent, intent, entry in sorted(flows, key=lambda flow: flow[0]):
@@ -98,9 +125,7 @@ def restore(controller: Controller, records: Mapping[str, Any], now: float) -> l
                 bundle.home, bundle.steered = path, "steered" in entry
                 for leg, port in entry.get("steered", ()):
                     bundle.ports[bundle.header._replace(src_port=leg)] = port
-    return notes + [
-        f"some standing intents of {job} have no effect: {why}" for job, why in left_out.items()
-    ]
+    return notes_on(controller, records)
 
 
 def _entries(records: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:

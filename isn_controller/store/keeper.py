@@ -21,13 +21,19 @@ class Keeper:
         self.store, self._thread = store, ThreadPoolExecutor(1, "store")
         self.unwritten: dict[str, Any] = {}
         self._writing: asyncio.Task[None] | None = None
-        self._lagging = self.failing = False
+        self._lagging = False
+        #: Why the store is failing. It is empty while the store works.
+        self.failure = ""
+
+    @property
+    def failing(self) -> bool:
+        return bool(self.failure)
 
     async def load(self) -> dict[str, Any]:
         """Begin a term. What the last one left unwritten is out of date."""
         if self._writing:
             self._writing.cancel()
-        self._writing, self._lagging, self.failing = None, False, False
+        self._writing, self._lagging, self.failure = None, False, ""
         stored = await self._call(self.store.load)
         self.unwritten = {}
         return stored
@@ -64,14 +70,14 @@ class Keeper:
             try:
                 await self._call(self.store.write, records, False)
             except StoreError as error:
-                if not self.failing:
+                if not self.failure:
                     log.error("%s; a restart now could move flows", error)
-                self.failing = True
+                self.failure = str(error)
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             for key, record in records.items():
                 if self.unwritten.get(key) is record:
                     self.unwritten.pop(key, None)
-        if self.failing:
+        if self.failure:
             log.info("%s takes writes again", self.store.name)
-        self._writing, self._lagging, self.failing = None, False, False
+        self._writing, self._lagging, self.failure = None, False, ""

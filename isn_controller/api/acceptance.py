@@ -36,7 +36,6 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
         self, requests: AsyncIterator[pb.ConductRequest], context: Any
     ) -> AsyncIterator[pb.ConductResponse]:
         async with self._gate.entered(context) as caller:
-            caller.must_be_operator()
             if (first := await _next(requests := aiter(requests))) is None:
                 return
             if self._attendants is not None:

@@ -1,12 +1,17 @@
 """Who is calling, what they may do, and how often."""
 
+import asyncio
+import os
+import pwd
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, NamedTuple
 
 import grpc
 
+from isn_controller.addresses import Address
+from isn_controller.api import peers
 from isn_controller.errors import InputError, suggestion
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.orders import DeniedError, NotFoundError
@@ -15,6 +20,13 @@ from isn_controller.store.interface import StoreError
 
 CALLS_PER_SECOND, REQUESTS_PER_SECOND = 200, 1000
 _BURST_SECONDS, _REMEMBERED_CALLERS = 2.0, 100_000
+
+#: Every call of ISN's is an order, unless it is one of these or its name says that it only reads.
+_OPEN_CALLS = {"AgentService/Session", "AcceptanceService/Attend", "OperatorService/Explain"}
+_READING = ("Get", "List")
+#: The orders that a host's certificate may give, for its own jobs.
+_HOSTS_ORDERS = {"OperatorService/Submit", "OperatorService/Withdraw"}
+_PACKAGE = "/isn.v1."
 
 
 class LimitError(Exception):
@@ -34,7 +46,7 @@ _CODES = {
 class Caller(NamedTuple):
     #: Its certificate's name; or, with no TLS, its connection's.
     name: str
-    #: Empty for an operator, which everybody is with no TLS.
+    #: Empty for an operator, and with no TLS.
     host: str = ""
 
     def must_be_operator(self) -> None:
@@ -62,10 +74,45 @@ class Pace:
         return 0.0
 
 
-class Gate:
+class Gate(grpc.aio.ServerInterceptor):
+    """As the server's interceptor, it guards every order, so that no method can forget to."""
+
     def __init__(self, seat: Seat, tls: bool) -> None:
         self._seat, self._tls = seat, tls
         self._paces: dict[str, Pace] = {}
+        self._port = 0
+        self._loopback_only = True
+
+    def listens_at(self, address: Address) -> None:
+        self._port = address.port
+        self._loopback_only = peers.is_loopback(address.host)
+
+    async def intercept_service(
+        self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
+    ) -> Any:
+        handler = await continuation(handler_call_details)
+        path = handler_call_details.method
+        if not handler or not path.startswith(_PACKAGE):
+            return handler
+        call = path.removeprefix(_PACKAGE)
+        if call in _OPEN_CALLS or call.partition("/")[2].startswith(_READING):
+            return handler
+        takes = "stream" if handler.request_streaming else "unary"
+        gives = "stream" if handler.response_streaming else "unary"
+        kind = f"{takes}_{gives}"
+        method = getattr(handler, kind)
+
+        async def answer(request: Any, context: Any) -> Any:
+            await self._admit_order(call, context)
+            return await method(request, context)
+
+        async def answers(request: Any, context: Any) -> AsyncIterator[Any]:
+            await self._admit_order(call, context)
+            async with aclosing(method(request, context)) as responses:
+                async for response in responses:
+                    yield response
+
+        return handler._replace(**{kind: answers if handler.response_streaming else answer})
 
     @asynccontextmanager
     async def entered(self, context: Any) -> AsyncIterator[Caller]:
@@ -81,6 +128,34 @@ class Gate:
             code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
             await context.abort(code, str(error)[:2000])
 
+    async def _admit_order(self, call: str, context: Any) -> None:
+        try:
+            if not self._tls:
+                await self._check_user(context.peer())
+            elif call not in _HOSTS_ORDERS:
+                self._identify(context).must_be_operator()
+        except DeniedError as error:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error)[:2000])
+
+    async def _check_user(self, peer: str) -> None:
+        source = peers.address_of(peer)
+        # A local caller may send to loopback from any of the machine's addresses.
+        if not self._loopback_only and not peers.is_loopback(source.host):
+            return
+        trusted = {0, os.geteuid()}
+        try:
+            users = await asyncio.to_thread(peers.users_at, source, self._port)
+        except OSError as error:
+            raise DeniedError(
+                f"cannot tell which user gives this order ({error}); run the controller with --tls"
+            ) from None
+        if strangers := users - trusted:
+            allowed = " and ".join(map(_user_name, sorted(trusted)))
+            raise DeniedError(
+                f"without TLS, this controller takes orders only from {allowed}, and you are "
+                f"{_user_name(min(strangers))}; use sudo, or run the controller with --tls"
+            )
+
     def _identify(self, context: Any) -> Caller:
         if not self._tls:
             return Caller(context.peer())
@@ -93,3 +168,10 @@ class Gate:
         if host not in (hosts := self._seat.fabric.host_nics):
             raise DeniedError(f"the topology has no host {host!r}{suggestion(host, hosts)}")
         return Caller(name, host)
+
+
+def _user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"user {uid}"

@@ -48,7 +48,7 @@ class ApiServer:
         logging.getLogger("grpc._cython.cygrpc").addFilter(_spare_the_traceback)
         gate, self._seat = Gate(seat, bool(tls)), seat
         self.agents, self._checks = AgentService(seat, gate), health.aio.HealthServicer()
-        self._server = server = grpc.aio.server(options=_OPTIONS)
+        self._server = server = grpc.aio.server(interceptors=[gate], options=_OPTIONS)
         agent_pb2_grpc.add_AgentServiceServicer_to_server(self.agents, server)
         operator_pb2_grpc.add_OperatorServiceServicer_to_server(OperatorService(seat, gate), server)
         acceptance = AcceptanceService(seat, gate, self.agents)
@@ -65,6 +65,7 @@ class ApiServer:
         except RuntimeError:
             raise InputError(f"cannot listen on {address}; change --listen") from None
         self.address = address._replace(port=port)
+        gate.listens_at(self.address)
         self._reporting: asyncio.Task[None] | None = None
 
     async def start(self) -> None:

@@ -3,8 +3,10 @@
 import os
 import subprocess
 
-from tests.support.clients import Operator
-from tests.support.processes import BIN, ROOT, daemon, run
+import pytest
+
+from tests.support.clients import Operator, certificate
+from tests.support.processes import BIN, ORDINARY_USER, ROOT, daemon, run
 
 
 def test_slurms_scripts_pin_a_ring_for_a_job_that_asks_and_never_fail_one(tmp_path):
@@ -30,6 +32,26 @@ def test_slurms_scripts_pin_a_ring_for_a_job_that_asks_and_never_fail_one(tmp_pa
     slurm("prolog", SLURM_JOB_COMMENT="isn-ring")
     (tmp_path / "env").unlink()
     slurm("epilog")
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("secured", [False, True])
+def test_slurms_own_user_needs_a_certificate_and_never_fails_a_job(tmp_path, secured):
+    (tmp_path / "slurm.conf").write_text("ClusterName=test\nSlurmctldHost=localhost\n")
+    options = ["--tls", certificate(tmp_path, "controller", "127.0.0.1")] if secured else []
+    tls = certificate(tmp_path, "operator", "slurm") if secured else ""
+    variables = {
+        "SLURM_JOB_ID": "42",
+        "SLURM_JOB_NODELIST": "h[1-2]",
+        "SLURM_JOB_COMMENT": "isn-ring",
+        "SLURM_CONF": f"{tmp_path}/slurm.conf",
+        "ISN_SLURM_ENV": f"{tmp_path}/env",
+    }
+    with daemon("rail-4x2", *options) as process:
+        settings = f"PATH={BIN}:$PATH\nISN_CONTROLLER={process.address}\nISN_TLS={tls}"
+        (tmp_path / "env").write_text(settings)
+        assert run(*ORDINARY_USER, ROOT / "deploy/slurm/prolog", env=variables).returncode == 0
+        assert len(Operator(process.address, tls).flows()) == (2 if secured else 0)
 
 
 def test_systemd_accepts_the_units(tmp_path):

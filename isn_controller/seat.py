@@ -12,11 +12,12 @@ from typing import Any
 
 from isn_controller.control import records
 from isn_controller.control.controller import Changes, Controller, Settings
+from isn_controller.control.record_shapes import fault_in
 from isn_controller.errors import InputError, counted
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.file import load_topology
 from isn_controller.fabric.strategy import load_planner
-from isn_controller.store.interface import Role, Store, StoreError
+from isn_controller.store.interface import Damaged, Role, Store, StoreError, is_order
 from isn_controller.store.keeper import Keeper
 
 log = logging.getLogger(__name__)
@@ -66,6 +67,7 @@ class Seat:
                 loop.call_soon_threadsafe(roles.put_nowait, role)
 
         self.keeper.store.campaign(address, report)
+        self.keeper.start()
         while not isinstance(role := await roles.get(), InputError):
             self.generation, self.leader = role.generation, "" if role.leads else role.leader
             self._install(None)
@@ -144,14 +146,12 @@ class Seat:
                 log.warning("cannot take the lead: %s", error)
                 store.resign(generation)
                 return
+            self._drop_damaged(stored)
             if unstored:  # a way out that was taken while the store was away must stay taken
                 stored[records.DISABLED] = sorted({*unstored, *stored.get(records.DISABLED, ())})
                 self.keeper.note({records.DISABLED: stored[records.DISABLED]})
-            try:
-                controller, _ = self._restored(self.fabric, stored)
-            except (LookupError, TypeError, AttributeError, ValueError) as error:
-                raise InputError(f"{store.name} holds a damaged record: {error!r}") from None
-            self.orders = {key: value for key, value in stored.items() if records.is_order(key)}
+            controller, _ = self._restored(self.fabric, stored)
+            self.orders = {key: value for key, value in stored.items() if is_order(key)}
             self._install(controller)
         flows = counted(sum(map(len, controller.flows.by_agent.values())), "flow")
         leading = f"leading, as generation {generation}; " * bool(generation)
@@ -159,6 +159,23 @@ class Seat:
         for key, what in ((records.DRAINED, "drained"), (records.DISABLED, "disabled")):
             if names := self.orders.get(key):
                 log.warning("%s: %s", what, ", ".join(name or "all jobs" for name in names))
+
+    def _drop_damaged(self, stored: dict[str, Any]) -> None:
+        """Remove what can be planned again. To go on without an order could do harm."""
+        store = self.keeper.store
+        for key, record in list(stored.items()):
+            fault = record.cause if isinstance(record, Damaged) else fault_in(key, record)
+            if not fault:
+                continue
+            problem = f"{store.name}: the record {key!r} is damaged ({fault})"
+            if is_order(key):
+                raise InputError(
+                    f"{problem}; restore a backup, or delete the record and then give its order "
+                    f"again: {store.removal(key)}"
+                )
+            log.warning("%s; planning it again", problem)
+            del stored[key]
+            self.keeper.note({key: None})
 
     def _restored(self, fabric: Fabric, held: Mapping[str, Any]) -> tuple[Controller, list[str]]:
         controller = Controller(fabric, self.settings)

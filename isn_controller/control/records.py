@@ -1,6 +1,7 @@
 """The controller's state as records that can be stored: names, and values that JSON can hold.
 
 Ports and NICs go by name, so records outlive a change of topology. This is version 1 of the format.
+Stores keep the keys under `orders/` with most care. `record_shapes` checks what they give back.
 """
 
 import logging
@@ -25,15 +26,11 @@ Records = dict[str, Any]
 #: What operators have ordered: a record for each job's standing intents, and two lists of names.
 JOB, DRAINED, DISABLED = "orders/job/", "orders/drained", "orders/disabled"
 #: What the controller has worked out: a record for each agent's flows, and the links that are out.
-_FLOWS, _LINKS = "flows/", "links"
+FLOWS, LINKS = "flows/", "links"
 _OPTIONAL = [
     (field.name, field.default) for field in fields(Intent) if field.default is not MISSING
 ]
 _optional_values = attrgetter(*(name for name, _ in _OPTIONAL))
-
-
-def is_order(key: str) -> bool:
-    return key.startswith("orders/")
 
 
 def of_job(intents: Iterable[Intent], owner: str, fabric: Fabric) -> dict[str, Any]:
@@ -43,15 +40,14 @@ def of_job(intents: Iterable[Intent], owner: str, fabric: Fabric) -> dict[str, A
 def of_agents(controller: Controller, agents: Iterable[str]) -> Records:
     by_agent, fabric = controller.flows.by_agent, controller.fabric
     return {
-        _FLOWS + agent: [_of_flow(flow, fabric) for flow in by_agent.get(agent, {}).values()]
-        or None
+        FLOWS + agent: [_of_flow(flow, fabric) for flow in by_agent.get(agent, {}).values()] or None
         for agent in agents
     }
 
 
 def of_links(controller: Controller) -> Records:
     names, out = controller.fabric.port_names, controller.network.health.out
-    return {_LINKS: [[*names[2 * cable : 2 * cable + 2], why.value] for cable, why in out.items()]}
+    return {LINKS: [[*names[2 * cable : 2 * cable + 2], why.value] for cable, why in out.items()]}
 
 
 def obey(controller: Controller, orders: Mapping[str, Any]) -> None:
@@ -101,7 +97,7 @@ def restore(controller: Controller, records: Mapping[str, Any], now: float) -> l
     fabric, table = controller.fabric, controller.flows
     obey(controller, records)
     link_of = {name: link for link, name in enumerate(fabric.port_names)}
-    for a, b, cause in records.get(_LINKS) or ():
+    for a, b, cause in records.get(LINKS) or ():
         if a in link_of and link_of.get(b) == link_of[a] ^ 1:
             controller.network.health.restore(link_of[a] // 2, Cause(cause), now)
     controller.network.update(now)
@@ -112,7 +108,7 @@ def restore(controller: Controller, records: Mapping[str, Any], now: float) -> l
             flows.append(
                 (entry.get("order", float("inf")), agent, _to_intent(entry, fabric), entry)
             )
-    table.unsaved.update(key.removeprefix(_FLOWS) for key in records if key.startswith(_FLOWS))
+    table.unsaved.update(key.removeprefix(FLOWS) for key in records if key.startswith(FLOWS))
     # The order decides which flow is striped, so it is kept too.
     for _, agent, intent, entry in sorted(flows, key=lambda flow: flow[0]):
         table.renew(
@@ -133,10 +129,10 @@ def _entries(records: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]
     for key, record in records.items():
         if record and key.startswith(JOB):
             agent = STANDING + key.removeprefix(JOB)
-            placed = {entry["id"]: entry for entry in records.get(_FLOWS + agent) or ()}
+            placed = {entry["id"]: entry for entry in records.get(FLOWS + agent) or ()}
             yield from ((agent, placed.get(entry["id"], {}) | entry) for entry in record["intents"])
-        elif record and key.startswith(_FLOWS) and not key.startswith(_FLOWS + STANDING):
-            yield from ((key.removeprefix(_FLOWS), entry) for entry in record)
+        elif record and key.startswith(FLOWS) and not key.startswith(FLOWS + STANDING):
+            yield from ((key.removeprefix(FLOWS), entry) for entry in record)
 
 
 def _of_intent(intent: Intent, fabric: Fabric) -> dict[str, Any]:

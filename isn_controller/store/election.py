@@ -41,11 +41,13 @@ class Election(threading.Thread):
         self.term: Term | None = None
         #: The generation that is to be given up.
         self.resigned = 0
+        #: Why etcd cannot be used, while that is so.
+        self.failure = ""
         self._etcd, self._store, self._address, self._report = etcd, store, address, report
         self._ending = threading.Event()
 
     def run(self) -> None:
-        role, failing, pause = None, False, 0.0
+        role, pause = None, 0.0
         while not self._ending.wait(pause):
             pause = _TURN_SECONDS
             try:
@@ -55,17 +57,17 @@ class Election(threading.Thread):
                 else:
                     new = self._renew(self.term) if self.term else self._stand()
             except StoreError as error:
-                if not failing:
+                if not self.failure:
                     doing = "leading on" if self.term else "waiting for it"
                     log.warning("cannot use %s; %s", error, doing)
-                failing = True
+                self.failure = str(error)
                 continue
             except InputError as error:
                 self._report(error)
                 return
-            if failing:
+            if self.failure:
                 log.info("etcd answers again")
-            failing = False
+            self.failure = ""
             if new != role:
                 self._report(role := new)
         self._revoke()

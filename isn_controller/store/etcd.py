@@ -1,6 +1,7 @@
 """Records in etcd, which only the elected controller can write."""
 
 import logging
+import shlex
 import ssl
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -41,7 +42,7 @@ class EtcdStore:
             page = etcd.call("kv/range", _TIMEOUT_SECONDS, key=etcd.key(start), **span)
             for entry in page.get("kvs", ()):
                 key = etcd.name(entry).removeprefix(_RECORDS)
-                records[key], start = decode(self.name, key, value_of(entry)), f"{_RECORDS}{key}\0"
+                records[key], start = decode(value_of(entry)), f"{_RECORDS}{key}\0"
             if not page.get("more"):
                 return records
 
@@ -61,6 +62,13 @@ class EtcdStore:
                 ) from None
             if not written:
                 raise StoreError("this controller no longer leads")
+
+    def maintain(self) -> None:
+        if self._election and self._election.failure:
+            raise StoreError(self._election.failure)
+
+    def removal(self, key: str) -> str:
+        return f"etcdctl del {shlex.quote(self._etcd.prefix.decode() + _RECORDS + key)}"
 
     def close(self) -> None:
         if self._election:

@@ -24,13 +24,13 @@ class Gateway:
         self._members = [(m[1].strip("[]"), int(m[2] or 2379)) for m in found if m]
         if len(self._members) < len(found) or any(port > 65535 for _, port in self._members):
             raise InputError("write --state like etcd://host1:2379,host2:2379/prefix")
-        self._prefix, self._tls, self._first = f"/{path.strip('/') or 'isn'}/".encode(), tls, 0
+        self.prefix, self._tls, self._first = f"/{path.strip('/') or 'isn'}/".encode(), tls, 0
 
     def key(self, name: str) -> str:
-        return b64encode(self._prefix + name.encode()).decode()
+        return b64encode(self.prefix + name.encode()).decode()
 
     def name(self, entry: dict[str, Any]) -> str:
-        return b64decode(entry["key"]).removeprefix(self._prefix).decode()
+        return b64decode(entry["key"]).removeprefix(self.prefix).decode()
 
     def put(self, name: str, value: bytes, **fields: object) -> dict[str, Any]:
         return {

@@ -16,6 +16,12 @@ class StoreError(Exception):
     """The store cannot be read or written now."""
 
 
+class Damaged(NamedTuple):
+    """Stands for a record that cannot be decoded."""
+
+    cause: str
+
+
 class Role(NamedTuple):
     leads: bool
     #: The leader's. It is 0 where there is no election, or no leader.
@@ -32,12 +38,25 @@ class Store(Protocol):
     def resign(self, generation: int) -> None:
         """Give up this term as the leader, if it still runs. This does not block."""
 
-    def load(self) -> dict[str, Any]: ...
+    def load(self) -> dict[str, Any]:
+        """Return every record, or `Damaged` in its place."""
 
     def write(self, records: Mapping[str, Any], durable: bool) -> None:
-        """None removes a record. A durable write is all or nothing, and outlasts a power cut."""
+        """None removes a record. A durable write outlasts a power cut, and takes all of its
+        orders or none."""
+
+    def maintain(self) -> None:
+        """Do what keeps the store usable, or raise StoreError. This is called every second."""
+
+    def removal(self, key: str) -> str:
+        """Return the command by which an operator deletes a record."""
 
     def close(self) -> None: ...
+
+
+def is_order(key: str) -> bool:
+    """An order cannot be worked out again if it is lost. Every other record can."""
+    return key.startswith("orders/")
 
 
 def check_version(store: str, version: object) -> None:
@@ -52,8 +71,8 @@ def encode(record: Any) -> bytes:
     return zlib.compress(_to_json(record).encode(), 1)
 
 
-def decode(store: str, key: str, value: bytes) -> Any:
+def decode(value: bytes) -> Any:
     try:
         return json.loads(zlib.decompress(value))
-    except (zlib.error, ValueError, TypeError) as error:
-        raise InputError(f"{store}: the record {key!r} is damaged ({error})") from None
+    except (zlib.error, ValueError, RecursionError) as error:
+        return Damaged(str(error))

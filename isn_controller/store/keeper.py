@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 #: Hosts wait this long at most for their assignments to be stored.
 PATIENCE_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
+_UPKEEP_SECONDS = 1.0
 _Result = TypeVar("_Result")
 
 
@@ -22,18 +23,28 @@ class Keeper:
         self.unwritten: dict[str, Any] = {}
         self._writing: asyncio.Task[None] | None = None
         self._lagging = False
-        #: Why the store is failing. It is empty while the store works.
-        self.failure = ""
+        self._maintaining: asyncio.Task[None] | None = None
+        self._write_failure = ""
+        self._upkeep_failure = ""
+
+    @property
+    def failure(self) -> str:
+        """Why the store is failing. It is empty while the store works."""
+        return self._upkeep_failure or self._write_failure
 
     @property
     def failing(self) -> bool:
         return bool(self.failure)
 
+    def start(self) -> None:
+        """Look after the store from now on, so that a failure shows even with nothing to write."""
+        self._maintaining = asyncio.create_task(self._maintain())
+
     async def load(self) -> dict[str, Any]:
         """Begin a term. What the last one left unwritten is out of date."""
         if self._writing:
             self._writing.cancel()
-        self._writing, self._lagging, self.failure = None, False, ""
+        self._writing, self._lagging, self._write_failure = None, False, ""
         stored = await self._call(self.store.load)
         self.unwritten = {}
         return stored
@@ -57,6 +68,8 @@ class Keeper:
             self._lagging = bool(late and self._writing)
 
     async def close(self) -> None:
+        if self._maintaining:
+            self._maintaining.cancel()
         await self.flush()
         if self._writing:
             self._writing.cancel()
@@ -70,14 +83,28 @@ class Keeper:
             try:
                 await self._call(self.store.write, records, False)
             except StoreError as error:
-                if not self.failure:
+                if not self._write_failure:
                     log.error("%s; a restart now could move flows", error)
-                self.failure = str(error)
+                self._write_failure = str(error)
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             for key, record in records.items():
                 if self.unwritten.get(key) is record:
                     self.unwritten.pop(key, None)
-        if self.failure:
+        if self._write_failure:
             log.info("%s takes writes again", self.store.name)
-        self._writing, self._lagging, self.failure = None, False, ""
+        self._writing, self._lagging, self._write_failure = None, False, ""
+
+    async def _maintain(self) -> None:
+        while True:
+            await asyncio.sleep(_UPKEEP_SECONDS)
+            try:
+                await self._call(self.store.maintain)
+            except StoreError as error:
+                if not self.failure:
+                    log.error("%s", error)
+                self._upkeep_failure = str(error)
+            else:
+                if self._upkeep_failure:
+                    log.info("%s can be used again", self.store.name)
+                self._upkeep_failure = ""

@@ -62,3 +62,20 @@ def test_notes_follow_the_orders_and_the_topology(tmp_path):
             assert seat.notes == []
 
     asyncio.run(check())
+
+
+def test_a_replaced_file_shows_as_a_failure_with_no_order_given(tmp_path):
+    async def until(condition):
+        while not condition():
+            await asyncio.sleep(0.05)
+
+    async def check():
+        async with leading("leaf-spine-8", state := tmp_path / "state.db") as seat:
+            assert seat.keeper.failure == ""
+            state.write_text("something else")
+            await until(lambda: "replaced or changed" in seat.keeper.failure)
+            state.unlink()
+            await until(lambda: not seat.keeper.failure)
+            assert state.exists()
+
+    asyncio.run(asyncio.wait_for(check(), 60))

@@ -116,7 +116,6 @@ def test_a_file_of_version_1_opens_whole(tmp_path):
     [
         ("PRAGMA user_version = 2", "version 2, and this release reads version 1"),
         ("PRAGMA application_id = 5", "some other program's database"),
-        ("INSERT INTO records VALUES (x'61', x'00')", "the record 'a' is damaged"),
     ],
 )
 def test_a_file_that_cannot_be_trusted_is_refused(tmp_path, script, cause):

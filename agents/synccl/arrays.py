@@ -38,6 +38,11 @@ def narrow(array: Array, dtype: DType) -> Array:
     return np.where(np.isnan(array), 0x7FC0, bits >> 16).astype(np.uint16).view(BFLOAT16)
 
 
+def real_parts(flat: Array) -> Array:
+    """Return a view with two real numbers for each complex one."""
+    return flat.view(flat.real.dtype) if flat.dtype.kind == "c" else flat
+
+
 def flatten(array: Array) -> Array:
     """Return the elements in C order: a view if the array is contiguous, otherwise a copy."""
     if not isinstance(array, np.ndarray):

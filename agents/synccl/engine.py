@@ -14,13 +14,12 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 
 from isn_agent.processes import allow_more_descriptors
 from isn_agent.usage import clock_of
-from synccl import timings
+from synccl import averaging, timings
 from synccl.algorithms.direct import exchange
 from synccl.algorithms.doubling import Doubling, agree
 from synccl.algorithms.hierarchy import Hierarchy, IslandError
@@ -40,7 +39,7 @@ from synccl.net.sockets import Address
 from synccl.net.steps import StalledError, Steps
 from synccl.net.transport import Transport
 from synccl.net.wire import Kind, Pattern, Signature
-from synccl.reductions import Reduction
+from synccl.reductions import Reduction, reduction
 from synccl.settings import Settings
 from synccl.worker import Worker
 
@@ -49,6 +48,7 @@ _PATTERNS = {
     Kind.GATHER: Pattern.GATHER,
     Kind.SCATTER: Pattern.SCATTER,
 }
+_ANY = reduction("or", np.dtype(bool))
 
 
 class Engine:
@@ -74,6 +74,7 @@ class Engine:
         self._watch.on_news.append(self.transport.wake)
         self._steps = steps = Steps(rank, self.transport, self._watch, settings.timeout)
         doubling, ring = Doubling(steps, group.ring), Ring(steps, group.ring)
+        self._doubling = doubling
         self._flat = {"doubling": doubling, "ring": ring}
         self._hierarchy: Hierarchy | None = None
         atexit.register(self._at_exit)
@@ -99,19 +100,19 @@ class Engine:
         return self.group.collectives.peers[self.rank][0][0]
 
     def all_reduce(self, flat: Buffer, reduction: Reduction) -> None:
-        self._collective(Kind.ALL_REDUCE, flat, flat, reduction, None, flat, reduction)
+        self._collective(Kind.ALL_REDUCE, flat, flat, reduction, None)
 
     def reduce(self, flat: Buffer, reduction: Reduction, root: int) -> None:
-        self._collective(Kind.REDUCE, flat, flat, reduction, root, flat, reduction, root)
+        self._collective(Kind.REDUCE, flat, flat, reduction, root)
 
     def broadcast(self, flat: Buffer, root: int) -> None:
-        self._collective(Kind.BROADCAST, flat, flat, None, root, flat, root)
+        self._collective(Kind.BROADCAST, flat, flat, None, root)
 
     def all_gather(self, out: Buffer, own: Buffer) -> None:
-        self._collective(Kind.ALL_GATHER, out, own, None, None, out, own)
+        self._collective(Kind.ALL_GATHER, out, own, None, None)
 
     def reduce_scatter(self, out: Buffer, flat: Buffer, reduction: Reduction) -> None:
-        self._collective(Kind.REDUCE_SCATTER, out, flat, reduction, None, out, flat, reduction)
+        self._collective(Kind.REDUCE_SCATTER, out, flat, reduction, None)
 
     def exchange(
         self,
@@ -264,7 +265,6 @@ class Engine:
         source: Buffer,
         reduction: Reduction | None,
         root: int | None,
-        *arguments: Any,
     ) -> None:
         hierarchy, steps = self.hierarchy, self._steps
         dtype, op = hierarchy.dtype_of(source), reduction.op if reduction else ""
@@ -285,23 +285,59 @@ class Engine:
             if algorithm == "islands":
                 steps.finish()  # a vendor's library may hang or crash on ranks that disagree
                 hierarchy.chunk_bytes = chunk_bytes
-                getattr(hierarchy, kind.name.lower())(*arguments)
+            run = partial(self._run, algorithm, kind, root)
+            if reduction and op == "average" and self._sum_may_overflow(source, dtype):
+                self._large_average(run, out, source, reduction, root in (None, self.rank))
             else:
-                self._on_host(
-                    getattr(self._flat[algorithm], kind.name.lower()), out, source, arguments
-                )
+                run(out, source, reduction)
 
-    def _on_host(
-        self, run: Callable[..., None], out: Buffer, source: Buffer, arguments: tuple[Any, ...]
+    def _sum_may_overflow(self, source: Buffer, dtype: DType) -> bool:
+        """All ranks get the same answer."""
+        if not len(source):
+            return False
+        answer = np.array([averaging.may_overflow(source, dtype, self.size)])
+        self._doubling.all_reduce(answer, _ANY)
+        return bool(answer[0])
+
+    def _large_average(
+        self,
+        run: Callable[[Buffer, Buffer, Reduction], None],
+        out: Buffer,
+        source: Buffer,
+        average: Reduction,
+        gets_result: bool,
     ) -> None:
-        """Run a flat algorithm, staging buffers that are the island's."""
-        if isinstance(out, np.ndarray):
-            run(*arguments)
+        scaled = averaging.scaled_down(self._to_host(source), self.size)
+        scaled_sum = scaled if out is source else np.empty(len(out), scaled.dtype)
+        run(scaled_sum, scaled, average._replace(op="sum"))
+        run(out, source, average)
+        if gets_result:
+            result = self._to_host(out)
+            averaging.mend(result, scaled_sum, self.size)
+            self._from_host(out, result)
+
+    def _run(
+        self,
+        algorithm: str,
+        kind: Kind,
+        root: int | None,
+        out: Buffer,
+        source: Buffer,
+        reduction: Reduction | None,
+    ) -> None:
+        """Run one algorithm. For a flat one, stage buffers that are the island's."""
+        buffers = [out, source] if kind in (Kind.ALL_GATHER, Kind.REDUCE_SCATTER) else [out]
+        options = [option for option in (reduction, root) if option is not None]
+        if algorithm == "islands":
+            getattr(self.hierarchy, kind.name.lower())(*buffers, *options)
             return
-        island = self.hierarchy.island
-        staged = {
-            id(buffer): island.to_host(buffer)
-            for buffer in {id(b): b for b in (out, source)}.values()
-        }
-        run(*(staged.get(id(argument), argument) for argument in arguments))
-        out[:] = island.from_host(staged[id(out)])
+        arrays = [self._to_host(buffer) for buffer in buffers]
+        getattr(self._flat[algorithm], kind.name.lower())(*arrays, *options)
+        self._from_host(out, arrays[0])
+
+    def _to_host(self, buffer: Buffer) -> Array:
+        return buffer if isinstance(buffer, np.ndarray) else self.hierarchy.island.to_host(buffer)
+
+    def _from_host(self, buffer: Buffer, array: Array) -> None:
+        if buffer is not array:
+            buffer[:] = self.hierarchy.island.from_host(array)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from synccl.arrays import BFLOAT16, Array, DType, narrow, type_name, widen
+from synccl.arrays import BFLOAT16, Array, DType, narrow, real_parts, type_name, widen
 
 #: With the kinds of type that each applies to. Their order numbers them on the wire.
 OPS: dict[str, tuple[np.ufunc, str]] = {
@@ -37,7 +37,8 @@ class Reduction(NamedTuple):
         if self.op == "average" and total.dtype == BFLOAT16:
             total[:] = narrow(widen(total) / ranks, BFLOAT16)
         elif self.op == "average":
-            total /= ranks
+            parts = real_parts(total)  # in a complex division, an infinity spoils both parts
+            parts /= ranks
 
 
 def _apply(ufunc: np.ufunc, a: Array, b: Array, out: Array) -> None:

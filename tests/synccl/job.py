@@ -116,6 +116,47 @@ def unequal():
     assert sampler.batch_sizes[3] <= 2 and max(sampler.batch_sizes) <= 6, sampler.batch_sizes
 
 
+def skipping():
+    """The loop skips batches before the parts change, and before a last batch that is one short."""
+    from synccl.pytorch import BalancedSampler, weighted_hook
+
+    samples = 24 * SIZE - 1
+    sampler = BalancedSampler(range(samples), 3 * SIZE, shuffle=False, interval=2)
+    model = DistributedDataParallel(new_model(), bucket_cap_mb=0.01)
+    model.register_comm_hook(sampler, weighted_hook)
+
+    def batches():
+        for number, rows in enumerate(sampler):
+            if number not in (0, 5):
+                time.sleep(0.03 * len(rows) * (RANK == 3))
+                yield rows
+
+    whole = torch.arange(samples).split(3 * SIZE)
+    check(train(model, batches()), [*whole[1:5], *whole[6:]])
+    assert sampler.batch_sizes[3] < 3, sampler.batch_sizes
+
+
+def extreme_averages():
+    from synccl.pytorch import BalancedSampler, weighted_hook
+
+    for dtype in (torch.float16, torch.bfloat16, torch.float32):
+        limits = torch.finfo(dtype)
+        values = [limits.max, -0.61 * limits.max, limits.smallest_normal * limits.eps]
+        right = torch.tensor(values, dtype=dtype, device=DEVICE)
+        dist.all_reduce(found := right.clone(), dist.ReduceOp.AVG)
+        REDUCE_SCATTER(part := torch.zeros_like(right), right.repeat(SIZE), dist.ReduceOp.AVG)
+        for each in (found, part):
+            assert torch.allclose(each.double(), right.double(), 2 * limits.eps, 0), each
+
+    gradient = torch.tensor([[65_504, 2**-24]], dtype=torch.float16, device=DEVICE)
+    model = DistributedDataParallel(torch.nn.Linear(2, 1, False, DEVICE, torch.float16))
+    sampler = BalancedSampler(range(SIZE), SIZE)
+    model.register_comm_hook(sampler, weighted_hook)
+    for _ in sampler:
+        model(gradient).sum().backward()
+    assert torch.equal(model.module.weight.grad, gradient), model.module.weight.grad
+
+
 def resuming():
     """One rank looks at a batch first; then all go on from the middle of a pass."""
     from synccl.pytorch import BalancedSampler, weighted_hook
@@ -270,6 +311,8 @@ for function in (
     fsdp,
     zero,
     unequal,
+    extreme_averages,
+    skipping,
     resuming,
     recorded,
     asking_for_a_finished_future_is_no_wait,

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from synccl import BFLOAT16
-from synccl.arrays import narrow, widen
+from synccl.arrays import named_type, narrow, widen
 from tests.support.processes import eventually
 from tests.support.ranks import each, group, ranks
 
@@ -108,6 +108,43 @@ def test_rounded_results_are_bit_identical_on_all_ranks(comms, dtype):
     assert len({result.tobytes() for result in results}) == 1
     error = np.abs(widen(results[0]) - widen(data).mean(axis=0)).max()
     assert error < (0.03 if dtype == BFLOAT16 else 1e-6)
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float32", "float64", "complex64"])
+def test_an_average_neither_overflows_nor_underflows(comms, name):
+    size, dtype, limits = len(comms), named_type(name), torch.finfo(getattr(torch, name))
+    large, least = limits.max, limits.smallest_normal * limits.eps
+    columns = [[value] * size for value in (large, -large, 0.61 * large, least, -least, 1, np.inf)]
+    columns.append([0.9 * large if rank else -0.2 * large for rank in range(size)])
+    columns.append([large if rank else -np.inf for rank in range(size)])
+    columns.append([least if rank else np.nan for rank in range(size)])
+    real = np.dtype("float32") if name == "complex64" else dtype
+    data = narrow(np.tile(np.transpose(columns), size), real)
+    right = widen(data).astype(np.longdouble).mean(axis=0)
+
+    def program(comm):
+        own = data[comm.rank].view(dtype)
+        part = comm.reduce_scatter(own.copy(), "average")
+        at_root = comm.reduce(kept := own.copy(), size - 1, "average")
+        assert at_root is not None or kept.tobytes() == own.tobytes()
+        return comm.all_reduce(own.copy(), "average"), part, at_root
+
+    wholes, parts, at_roots = zip(*each(program, comms), strict=True)
+    assert len({whole.tobytes() for whole in wholes}) == 1
+    for found in (wholes[0], np.concatenate(parts), at_roots[-1]):
+        found = widen(found.view(real)).astype(np.longdouble)
+        assert np.allclose(found, right, rtol=2 * limits.eps, atol=0, equal_nan=True), found
+
+
+def test_one_ranks_large_values_are_enough_to_guard_an_average():
+    def program(comm):
+        return comm.all_reduce(np.float16([[100, 40_000], [65_504, 40_000]][comm.rank]), "average")
+
+    def lopsided(comm):
+        return comm.all_reduce(np.float16([-65_504 if comm.rank else -96]), "average").item()
+
+    assert [each.tolist() for each in ranks(2, program)] == [[32_800, 40_000]] * 2
+    assert ranks(2, lopsided) == [-32_800] * 2
 
 
 def test_all_gather_and_reduce_scatter_work_in_place(comms):

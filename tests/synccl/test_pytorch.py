@@ -45,6 +45,8 @@ def test_each_launcher_makes_an_island(outcomes):
         "fsdp",
         "zero",
         "unequal",
+        "extreme_averages",
+        "skipping",
         "resuming",
         "recorded",
         "asking_for_a_finished_future_is_no_wait",

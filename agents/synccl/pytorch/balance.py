@@ -4,7 +4,8 @@ All ranks walk the same global batches, and each takes a part that matches its s
 rank's mean gradient by its part gives the gradient of the whole batch, however it was divided.
 
 A loader draws batches ahead of the training loop, so the sampler queues each step's weight for the
-hook, and a new division starts at a step that no rank has drawn yet.
+hook, and a new division starts at a step that no rank has drawn yet. Steps that the loop skips are
+dropped from the queue when the model's inputs show it.
 """
 
 import math
@@ -13,17 +14,13 @@ from collections import deque
 from collections.abc import Iterator, Sequence, Sized
 from itertools import pairwise
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from synccl.pytorch.inputs import Inputs
 from synccl.pytorch.shares import divide, is_better
-
-
-class _Step(NamedTuple):
-    samples: int
-    weight: float
 
 
 class BalancedSampler(torch.utils.data.Sampler[list[int]]):
@@ -73,7 +70,12 @@ class BalancedSampler(torch.utils.data.Sampler[list[int]]):
         #: The speeds that batches are divided by, and those to come, from a numbered step on.
         self._speeds: Sequence[float] = [1.0] * len(table)
         self._coming: deque[tuple[int, Sequence[float]]] = deque()
-        self._queued: deque[_Step] = deque()
+        #: This rank's samples in each step that is drawn and not yet trained.
+        self._queued: deque[int] = deque()
+        self._inputs = Inputs()
+        self._has_short_batch = not whole and self._length % batch_size > 0
+        #: Where a batch may be short: the future of all ranks' samples in the step under way.
+        self._total: Any = None
         self._drawn = self._trained = self._trained_before_pass = self._start = 0
         #: At the last comparisons of this pass: how many steps were drawn and not yet trained.
         self._leads: deque[int] = deque(maxlen=4)
@@ -107,6 +109,7 @@ class BalancedSampler(torch.utils.data.Sampler[list[int]]):
             order = torch.randperm(self._length, generator=generator, device="cpu")
         while self._coming:  # after a `break`, only some ranks may have reached these
             self._speeds = self._coming.popleft()[1]
+        self._inputs.watch(self)
         self._queued.clear()
         self._leads.clear()
         self._drawn, self._began = self._trained, None
@@ -122,26 +125,31 @@ class BalancedSampler(torch.utils.data.Sampler[list[int]]):
         while self._coming and self._coming[0][0] <= self._drawn:
             self._speeds = self._coming.popleft()[1]
         counts = divide(samples, self._speeds, self._limits)
-        self._queued.append(_Step(counts[self._rank], counts[self._rank] / samples))
+        self._queued.append(counts[self._rank])
         self._drawn += 1
         return counts
 
-    def _weight(self) -> float:
+    def _begin_step(self, device: torch.device) -> None:
         if not self._queued:
             raise RuntimeError(
                 "more steps than batches: give this sampler to the DataLoader as batch_sampler, "
                 "and with `accumulate` run all but a step's last batch under no_sync"
             )
-        return self._queued[0].weight
+        for _ in range(self._inputs.skipped(max(samples, 1) for samples in self._queued)):
+            self._queued.popleft()
+        if self._has_short_batch:
+            # A rank's part of the short batch may be as large as its part of a skipped one.
+            own = torch.tensor([self._queued[0]], device=device)
+            self._total = dist.all_reduce(own, group=self._group, async_op=True).get_future()
 
     def _computed(self, began: float | None, ended: float) -> None:
         """Count a step's computing. It began when the step before had its gradients."""
-        step = self._queued.popleft()
+        samples = self._queued.popleft()
         self._trained += 1
         if not self._interval:
             return
-        if began is not None and step.samples:
-            self._own_speeds.append(step.samples / (ended - began))
+        if began is not None and samples:
+            self._own_speeds.append(samples / (ended - began))
         if self._trained % self._interval == 0:
             self._leads.append(len(self._queued))
             if sum(b - a >= self._interval for a, b in pairwise(self._leads)) == 3:
@@ -171,18 +179,27 @@ def weighted_hook(
 
     The loss must be a mean over the rank's samples.
     """
-    gradients, last = bucket.buffer().mul_(sampler._weight()), bucket.is_last()
+    gradients, last = bucket.buffer(), bucket.is_last()
+    if bucket.index() == 0:
+        sampler._begin_step(gradients.device)
+    total = sampler._total
+    # In float16, a small gradient times its weight would be zero.
+    weighted = gradients.float() if gradients.dtype == torch.float16 else gradients
+    weighted.mul_(sampler._queued[0] / sampler._batch_size)
     if last and gradients.device.type != "cpu":
         torch.accelerator.current_stream(gradients.device).synchronize()
     began, ended = sampler._began, time.perf_counter()
-    summed = dist.all_reduce(gradients, group=sampler._group, async_op=True).get_future()
+    summed = dist.all_reduce(weighted, group=sampler._group, async_op=True).get_future()
     if last:
         sampler._computed(began, ended)
 
     def done(future: Any) -> Any:
         future.wait()
+        if total is not None:
+            samples = total.wait()[0].to(torch.promote_types(weighted.dtype, torch.float32))
+            weighted.div_(samples / sampler._batch_size)
         if last:
             sampler._began = time.perf_counter()
-        return gradients
+        return gradients if weighted is gradients else gradients.copy_(weighted)
 
     return summed.then(done)

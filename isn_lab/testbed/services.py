@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import subprocess
 import sys
 import time
@@ -36,6 +37,8 @@ class Services:
         self._strategy = [f"--strategy={strategy}"] if strategy else []
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self.address = f"{network.management_address}:50051"
+        #: Given to ranks, so that they keep none in the user's home.
+        self._secret = secrets.token_hex(16)
         self._client = Client(self.address)
         topology = network.fabric.topology
         TOPOLOGY_FILE.write_text(f"name: {json.dumps(topology.name)}\n{dump_topology(topology)}")
@@ -50,6 +53,7 @@ class Services:
             "ISN_CONTROLLER": self.address,
             "ISN_AGENT": f"{RUN_DIR}/agent-{self._network.host_pids[host]}.sock",
             "ISN_FRAME_OVERHEAD": str(FRAME_OVERHEAD_BYTES),
+            "SYNCCL_SECRET": self._secret,
         }
 
     def start(self, seed: int, http: bool = False) -> None:

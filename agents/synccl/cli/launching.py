@@ -1,6 +1,7 @@
 """Starting ranks: as part of a job that several launchers share, or all on this host."""
 
 import os
+import secrets
 import shlex
 import shutil
 import socket
@@ -55,6 +56,8 @@ def run_here(ranks: int, island: str, launcher: str | None, arguments: list[str]
         raise ValueError("under mpirun or srun, start this through `synccl join`, as one job")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         rendezvous = f"127.0.0.1:{probe.getsockname()[1]}"
+    # These ranks need no home to share a secret.
+    inherited = os.environ | {"SYNCCL_SECRET": secrets.token_hex(32)}
     synccl = [sys.executable, "-m", "synccl"]
     launcher = launcher or ("mpirun --oversubscribe -n" if library_of(island) == "mpi" else "")
     if launcher:
@@ -67,12 +70,13 @@ def run_here(ranks: int, island: str, launcher: str | None, arguments: list[str]
             f"--rendezvous={rendezvous}",
             "--",
         ]
-        return subprocess.call([*words, str(ranks), *synccl, *join, *synccl, *arguments])
+        command = [*words, str(ranks), *synccl, *join, *synccl, *arguments]
+        return subprocess.call(command, env=inherited)
     with ExitStack() as stack:
         processes = []
         for rank in map(str, range(ranks)):
             # As under torchrun, ranks that share a host do not each take all its cores.
-            own = {"OMP_NUM_THREADS": "1", **os.environ, "RANK": rank, "LOCAL_RANK": rank}
+            own = {"OMP_NUM_THREADS": "1", **inherited, "RANK": rank, "LOCAL_RANK": rank}
             environment = joined(own, 0, ranks, rendezvous)
             processes.append(subprocess.Popen([*synccl, *arguments], env=environment))
             stack.enter_context(processes[-1])

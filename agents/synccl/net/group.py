@@ -2,7 +2,6 @@
 
 import socket
 import time
-import warnings
 from contextlib import ExitStack
 from ipaddress import IPv4Address
 from typing import NamedTuple
@@ -10,15 +9,16 @@ from typing import NamedTuple
 from isn_agent.link import fabric_nics
 from synccl.errors import CommunicationError
 from synccl.net import rendezvous
+from synccl.net.devices import Devices
 from synccl.net.rendezvous import Caller, Card
-from synccl.net.sockets import Address, Sockets
+from synccl.net.secret import users_secret
+from synccl.net.sockets import Address, Sockets, listen_on_device
 from synccl.net.transport import Ends
 from synccl.net.watch import Watch
 from synccl.settings import Settings
 
 #: The rail of the address that a rank falls back on.
 _DEFAULT = "default"
-_OPEN_TO_STRAYS = "a rank of another job could join this one; set ISN_JOB or SYNCCL_SECRET"
 
 
 class Group(NamedTuple):
@@ -44,6 +44,8 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
     hint = ""
     try:
         with ExitStack() as stack:
+            # A group of one accepts nobody.
+            secret = settings.secret or (users_secret() if size > 1 else "")
             if not isinstance(root, socket.socket):
                 root = rendezvous.dial(root, settings.timeout) if rank else _serve(root, size)
             stack.enter_context(root)
@@ -54,10 +56,6 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
                 and where[0] not in (local, "localhost")
             ):
                 hint = f"; here {where[0]} is {local}, which other hosts cannot reach"
-            elif rank == 0 and not (
-                IPv4Address(local).is_loopback or settings.job or settings.secret
-            ):
-                warnings.warn(_OPEN_TO_STRAYS, stacklevel=4)
             hosts, place = _own_nics(settings, local)
             data, mail = (
                 {
@@ -80,32 +78,42 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
                     settings.job or name,
                 ],
             }
-            own = Caller(rank, size, settings.job, settings.secret, card)
+            own = Caller(rank, size, settings.job, secret, card)
             cards, token, lines = (
                 rendezvous.attend(root, own) if rank else rendezvous.host(root, own, deadline)
             )
+            for line in lines.values():
+                stack.enter_context(line)
+            rails = sorted(set.intersection(*(set(card["data"]) for card in cards)) - {_DEFAULT})
+            rails = rails or [_DEFAULT]
+            devices = Devices()
+            for rail in rails:
+                devices.choose(hosts[rail], (card["data"][rail][0] for card in cards))
+
+            def ends(use: str, by_host: dict[str, socket.socket], sockets: Sockets) -> Ends:
+                used = {hosts[rail] for rail in rails}
+                for host in by_host.keys() - used:
+                    by_host[host].close()
+                listeners = [by_host[host] for host in used]
+                for host, device in devices.bound.items():
+                    bound = listen_on_device(by_host[host].getsockname(), device)
+                    listeners.append(stack.enter_context(bound))
+                peers = [[tuple(card[use][rail]) for rail in rails] for card in cards]
+                return Ends(cards[0]["name"], rank, token, sockets, listeners, peers, devices)
+
+            collectives = ends("data", data, sockets)
+            messages = ends("mail", mail, Sockets())
+            rendezvous.await_listeners(rank, lines, settings.timeout)
             stack.pop_all()
     except (OSError, CommunicationError) as error:
         raise CommunicationError(
             f"rank {rank} could not meet the others at {name}: {error}{hint}"
         ) from None
 
-    rails = sorted(set.intersection(*(set(card["data"]) for card in cards)) - {_DEFAULT})
-    rails = rails or [_DEFAULT]
-
-    def ends(use: str, listeners: dict[str, socket.socket], sockets: Sockets) -> Ends:
-        used = {hosts[rail] for rail in rails}
-        for host in listeners.keys() - used:
-            listeners[host].close()
-        peers = [[tuple(card[use][rail]) for rail in rails] for card in cards]
-        return Ends(
-            cards[0]["name"], rank, token, sockets, [listeners[host] for host in used], peers
-        )
-
     algorithm, chunk_kb, order, job = cards[0]["choices"]
     return Group(
-        ends("data", data, sockets),
-        ends("mail", mail, Sockets()),
+        collectives,
+        messages,
         Watch(rank, size, lines),
         _ring(cards, rails[0]) if order == "fabric" else list(range(size)),
         [card["island"] for card in cards],

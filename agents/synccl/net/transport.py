@@ -11,8 +11,9 @@ from typing import NamedTuple
 from isn_agent import tcp
 from isn_agent.session import Session
 from synccl.net.channel import Channel, Outbound
+from synccl.net.devices import Devices
 from synccl.net.inbound import Halt, Inbound, PeerGoneError, Receiver
-from synccl.net.sockets import Address, Sockets
+from synccl.net.sockets import Address, Sockets, device_of
 from synccl.net.wire import HELLO, Pattern
 from synccl.settings import Settings
 
@@ -20,6 +21,8 @@ from synccl.settings import Settings
 _SPARE_PORTS = 3
 #: An operation that sends less to each peer is over before a plan could help it.
 _MIN_PLANNED_BYTES = 16 << 10
+#: For a connection that is bound to a device, before it is tried by the host's own routes.
+_BOUND_CONNECT_SECONDS = 5.0
 
 
 class Ends(NamedTuple):
@@ -33,6 +36,7 @@ class Ends(NamedTuple):
     listeners: list[socket.socket]
     #: By rank and NIC: where it listens.
     peers: list[list[Address]]
+    devices: Devices
 
 
 class Transport:
@@ -42,6 +46,8 @@ class Transport:
         self._hello = HELLO.pack(ends.token, ends.rank)
         self._received_by_closed, self._closing = 0, threading.Lock()
         self._channels: dict[tuple[int, Pattern], Channel] = {}
+        #: Connections that do not use their address's NIC. ISN is not told of them.
+        self._unplanned: set[socket.socket] = set()
         self._announced_bytes: dict[tuple[int, Pattern], int] = {}
         self._inbound: dict[int, Inbound] = {}
         #: Connections whose next slice is not wanted yet.
@@ -68,7 +74,8 @@ class Transport:
                 # controller a new plan for every new buffer.
                 size = self._announced_bytes.setdefault((peer, pattern), size)
                 channel = self._channel(peer, pattern)
-                sizes |= dict.fromkeys(channel.homes, size // len(channel.homes))
+                planned = (home for home in channel.homes if home not in self._unplanned)
+                sizes |= dict.fromkeys(planned, size // len(channel.homes))
                 spares = channel.spares
         name = f"{pattern.name.lower()}@{self._ends.name}"
         self.isn.begin(name, pattern.value, sizes, spares)
@@ -160,12 +167,32 @@ class Transport:
             rails = list(zip(ends.peers[ends.rank], ends.peers[peer], strict=True))
             rails = rails[:1] if pattern is Pattern.SMALL else rails * self._settings.connections
             self._channels[peer, pattern] = channel = Channel(
-                Outbound(self._connect(ends.sockets.bind(own[0]), peer, far), peer, pattern)
-                for own, far in rails
+                Outbound(self._open(own[0], peer, far), peer, pattern) for own, far in rails
             )
             if len(rails) == 1 and pattern is Pattern.RING:
-                channel.spares += (ends.sockets.bind(rails[0][0][0]) for _ in range(_SPARE_PORTS))
+                host, device = rails[0][0][0], device_of(channel.homes[0])
+                channel.spares += (ends.sockets.bind(host, device) for _ in range(_SPARE_PORTS))
         return self._channels[peer, pattern]
+
+    def _open(self, host: str, peer: int, far: Address) -> socket.socket:
+        """Return a new connection from an own address, by that address's NIC if it can be."""
+        sockets, devices = self._ends.sockets, self._ends.devices
+        if devices.is_on_this_host(far[0]):
+            # A listener that is bound to a device can answer no other of this host's addresses.
+            sock = self._connect(sockets.bind(far[0]), peer, far)
+            self._unplanned.add(sock)
+            return sock
+        if not devices.is_misrouted(host, far[0]):
+            return self._connect(sockets.bind(host), peer, far)
+        if device := devices.bound.get(host):
+            with suppress(PeerGoneError):
+                seconds = min(_BOUND_CONNECT_SECONDS, self._settings.timeout / 4)
+                return self._connect(sockets.bind(host, device), peer, far, seconds)
+        sock = self._connect(sockets.bind(host), peer, far)
+        if device:
+            devices.give_up(host, f"{far[0]} does not answer by that NIC; check its link")
+        self._unplanned.add(sock)
+        return sock
 
     def _follow_plan(self, channel: Channel) -> None:
         """Move to the connections that ISN has ready, between two slices.
@@ -192,9 +219,11 @@ class Transport:
             channel.remove(outbound)
             outbound.leaving, self._unflushed[outbound] = True, None
 
-    def _connect(self, sock: socket.socket, peer: int, address: Address) -> socket.socket:
+    def _connect(
+        self, sock: socket.socket, peer: int, address: Address, seconds: float | None = None
+    ) -> socket.socket:
         try:
-            sock.settimeout(self._settings.timeout)
+            sock.settimeout(seconds or self._settings.timeout)
             sock.connect(address)
             sock.sendall(self._hello)
         except OSError as error:

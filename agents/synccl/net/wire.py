@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from synccl.reductions import OPS
 
-VERSION = 3
+VERSION = 4
 TOKEN_BYTES = 16
 #: The group's token, and the sender's rank.
 HELLO = Struct(f"!{TOKEN_BYTES}sI")

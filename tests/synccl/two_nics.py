@@ -1,0 +1,32 @@
+"""A rank for test_nics.py. It prints what its NICs sent during some all-reduces, as JSON."""
+
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from synccl import Communicator
+
+
+def sent_packets():
+    rows = (line.split() for line in Path("/proc/net/dev").read_text().splitlines()[2:])
+    return {row[0].rstrip(":"): int(row[10]) for row in rows}
+
+
+with (
+    warnings.catch_warnings(record=True) as warned,
+    Communicator(timeout=float(sys.argv[1])) as comm,
+):
+    before = sent_packets()
+    for _ in range(int(sys.argv[2])):
+        assert set(comm.all_reduce(np.ones(500_000))) == {comm.size}
+    if comm.rank < 2:
+        message = np.ones(500_000)
+        comm.receive(message) if comm.rank else comm.send(message, 1)
+    comm.barrier()
+    sent = {name: count - before[name] for name, count in sent_packets().items()}
+    planned = {flow.intent["src"] for flow in comm._engine.transport.isn._flows.values()}
+    comm.barrier()
+print(json.dumps(sent | {"warned": [str(w.message) for w in warned], "planned": sorted(planned)}))

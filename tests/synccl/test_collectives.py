@@ -60,7 +60,7 @@ def test_operations_match_numpy(comms, length, dtype, op, strided, root):
     low = 0 if dtype.kind in "bu" else -3  # products of five of these are exact in every type
     data = narrow(np.random.default_rng(length).integers(low, 4, (size, size, length)), dtype)
     total = reduce(UFUNCS[op], widen(data))
-    total = narrow(total / size if op == "average" else total, dtype)
+    total = narrow(total / np.full(1, size, np.float64) if op == "average" else total, dtype)
 
     def program(comm):
         own, is_root = data[comm.rank], comm.rank == root

@@ -28,13 +28,12 @@ class Inputs:
         """
         if self._watching:
             return
-        self._watching = True
-        models = [
-            each for each in gc.get_objects() if DistributedDataParallel in type(each).__mro__
-        ]
-        for model in models:
+        for model in gc.get_objects():
+            if not issubclass(type(model), DistributedDataParallel):
+                continue
             if any(state is hook_state for _, state in getattr(model, "_comm_hooks", ())):
                 model.register_forward_pre_hook(self._record, with_kwargs=True)
+                self._watching = True
 
     def skipped(self, sizes: Iterable[int]) -> int:
         """Return how many of the batches of these sizes came before the one in the model."""

@@ -1,6 +1,6 @@
 """`isn accept`."""
 
-import re
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -8,14 +8,14 @@ from typing import Annotated
 import typer
 
 from isn_controller.cli.console import ControllerOption, JsonOption, TlsOption, connect, print_json
+from isn_controller.cli.durations import duration_option
 from isn_controller.cli.terminal import err, out
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError
+from isn_controller.fabric.units import parse_duration, parse_share
 from isn_controller.textfile import check_writable
 
 _LIMITS = "Limits"
-_NUMBER = r"\s*(\d+\.?\d*|\.\d+)\s*"
-_UNITS = {"%": 0.01, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
 
 
 def _limit(text: str) -> typer.models.OptionInfo:
@@ -33,7 +33,7 @@ def accept(
     min_bandwidth: Annotated[str, _limit("Of a path's rate.")] = "90%",
     min_throughput: Annotated[str, _limit("Of the planned bisection and all-reduce.")] = "80%",
     mtu: Annotated[int | None, _limit("Default: that of most NICs.")] = None,
-    seconds: Annotated[float, typer.Option(help="The length of a round.")] = 2.0,
+    seconds: Annotated[float, duration_option("The length of a round.")] = 2.0,
     packets: Annotated[int, typer.Option(help="Small packets on each path.")] = 1000,
     streams: Annotated[
         int | None, typer.Option(help="Connections on each path. Default: one for each 10Gbps.")
@@ -60,10 +60,10 @@ def accept(
         raise InputError("--hosts is empty; leave it out to test all hosts")
     criteria = Criteria(
         *(seconds, packets, port, streams or 0, mtu or 0),
-        max_loss=_share("--max-loss", max_loss),
-        max_p99_seconds=_quantity("--max-latency", max_latency, "s|ms|us|µs", "200us or 5ms"),
-        min_bandwidth=_share("--min-bandwidth", min_bandwidth),
-        min_throughput=_share("--min-throughput", min_throughput),
+        max_loss=_read("--max-loss", parse_share, max_loss),
+        max_p99_seconds=_read("--max-latency", parse_duration, max_latency),
+        min_bandwidth=_read("--min-bandwidth", parse_share, min_bandwidth),
+        min_throughput=_read("--min-throughput", parse_share, min_throughput),
     )
     for path in filter(None, (report, junit)):
         check_writable(path)
@@ -86,13 +86,8 @@ def accept(
     raise typer.Exit(0 if result.passed else 1)
 
 
-def _quantity(flag: str, text: str, units: str, example: str) -> float:
-    if not (match := re.fullmatch(f"{_NUMBER}({units})\\s*", text.lower())):
-        raise InputError(f"{flag} {text!r:.40} is not like {example}")
-    return float(match[1]) * _UNITS[match[2]]
-
-
-def _share(flag: str, text: str) -> float:
-    if (share := _quantity(flag, text, "%", "90% or 0.1%")) > 1:
-        raise InputError(f"{flag} {text} is more than 100%")
-    return share
+def _read(flag: str, parse: Callable[[str], float], text: str) -> float:
+    try:
+        return parse(text)
+    except InputError as error:
+        raise InputError(f"{flag} {error}") from None

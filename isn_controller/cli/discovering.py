@@ -6,6 +6,7 @@ import typer
 
 from isn_controller.cli.cabling import OBSERVING
 from isn_controller.cli.console import ControllerOption, TlsOption, connect
+from isn_controller.cli.durations import duration_option
 from isn_controller.cli.importing import (
     HostsOption,
     IgnoreOption,
@@ -29,7 +30,7 @@ def discover(
         typer.Option(metavar="H:P", help="Listen here for switches, and ask no controller."),
     ] = None,
     seconds: Annotated[
-        float | None, typer.Option(help="With --openflow: the longest to listen. Default: 40.")
+        float | None, duration_option("With --openflow: the longest to listen. Default: 40s.")
     ] = None,
     switches: Annotated[
         int | None, typer.Option(min=1, help="With --openflow: how many switches to wait for.")

@@ -9,7 +9,7 @@ import typer
 from isn_controller.cli.console import JsonOption, print_json
 from isn_controller.cli.terminal import err
 from isn_controller.errors import InputError
-from isn_controller.fabric.units import format_rate, parse_rate
+from isn_controller.fabric.units import format_rate, parse_duration, parse_factor, parse_rate
 
 if TYPE_CHECKING:
     from isn_controller.energy.replay import Replay
@@ -64,7 +64,6 @@ def energy(
     from isn_controller.cli.energy_tables import show
     from isn_controller.energy import account
     from isn_controller.energy.meters import read_meters
-    from isn_controller.energy.power_cells import duration
     from isn_controller.energy.powers import assign_powers, parse_stated
     from isn_controller.energy.recording import read_run
     from isn_controller.energy.replay import Replay, Scenario
@@ -78,7 +77,7 @@ def energy(
     ):
         if wrong:
             raise InputError(cause)
-    window = None if averaging is None else duration(averaging)
+    window = None if averaging is None else parse_duration(averaging, bare=True, signed=True)
     if window is not None and window < 0:
         raise InputError("--averaging cannot be negative")
     stated, names = parse_stated(watts or []), (hosts or "").replace(",", " ").split()
@@ -92,7 +91,8 @@ def energy(
         fabric = Fabric(load_topology(topology))
         inventories = network.inventories(fabric, network.rank_nics(recording, fabric, names))
     logs = [*(power or ()), *(more_logs or ())]
-    meters = read_meters(recording, logs, columns, duration(shift), notes)
+    shift_seconds = parse_duration(shift, bare=True, signed=True)
+    meters = read_meters(recording, logs, columns, shift_seconds, notes)
     kinds = assign_powers(recording, meters, stated, inventories, window, notes)
     document = account.recorded(recording, kinds, meters, notes)
     document |= {"prediction": None, "saving": None}
@@ -126,13 +126,14 @@ def energy(
 
 
 def _bandwidth_bps(text: str | None, replay: "Replay") -> float | None:
-    if text is None or not text.lower().endswith(("x", "×")):
-        return None if text is None else parse_rate(text)
-    if not text[:-1].replace(".", "", 1).isdecimal() or not 1e-6 <= float(text[:-1]) <= 1e6:
-        raise InputError(f"--bandwidth {text!r:.60} is not a factor; write it like 2x or 0.5x")
+    if text is None:
+        return None
+    factor = parse_factor(text)
+    if factor is None:
+        return parse_rate(text)
     if not replay.bandwidth_bps:
         raise InputError("the run shows no bandwidth to multiply; give a rate, like 100Gbps")
-    return replay.bandwidth_bps * float(text[:-1])
+    return replay.bandwidth_bps * factor
 
 
 def _plain(value: Any) -> Any:

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from isn_controller.cli.console import ControllerOption, JsonOption, TlsOption, connect, print_json
+from isn_controller.cli.durations import duration_option
 from isn_controller.cli.sources import NcclLogOption
 from isn_controller.cli.terminal import err
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError, plain
-from isn_controller.profiles.quantities import parse_seconds
 
 _LEAST_SECONDS, _USUAL_SECONDS, _MOST_SECONDS = 4, 15.0, 600
 
@@ -25,11 +25,10 @@ def profile(
     ] = None,
     nccl_log: NcclLogOption = None,
     seconds: Annotated[
-        float, typer.Option(help="How long to watch a job: four steps or more.")
+        float, duration_option("How long to watch a job: four steps or more.")
     ] = _USUAL_SECONDS,
     step: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="A step's length, like 800ms, if you know it."),
+        float | None, duration_option("A step's length, like 800ms, if you know it.")
     ] = None,
     steps: Annotated[
         int | None, typer.Option(min=1, max=10**9, help="How many steps the logs hold.")
@@ -39,12 +38,13 @@ def profile(
     as_json: JsonOption = False,
 ) -> None:
     """Print a job's profile for `isn place`: its pattern, bytes a step and time communicating."""
-    step_seconds = None if step is None else _step_seconds(step)
+    if step is not None and not 1e-6 <= step <= 86_400:
+        raise InputError("--step must be from a microsecond to a day")
     if nccl_log:
         from isn_controller.profiles.logged import draft_from_logs
 
         paths = [*nccl_log, *map(Path, names or ())]
-        draft = draft_from_logs(list(dict.fromkeys(paths)), step_seconds, steps)
+        draft = draft_from_logs(list(dict.fromkeys(paths)), step, steps)
     elif not names or len(names) > 1:
         raise InputError("name one running job, as `isn status` lists it, or give --nccl-log")
     elif steps:
@@ -56,18 +56,8 @@ def profile(
 
         if sys.stderr.isatty():
             err.print(f"Watching {plain(names[0])} for {seconds:g} s.")
-        draft = record(connect(controller, tls), names[0], seconds).draft(step_seconds)
+        draft = record(connect(controller, tls), names[0], seconds).draft(step)
     if as_json:
         print_json(draft.document())
     else:
         print(draft.yaml(), end="")
-
-
-def _step_seconds(text: str) -> float:
-    try:
-        seconds = parse_seconds(text, bare=True)
-    except InputError as error:
-        raise InputError(f"--step {error}") from None
-    if seconds < 1e-6:
-        raise InputError("--step must be a microsecond or more")
-    return seconds

@@ -1,11 +1,13 @@
 """The columns and cells of a power log."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
 from enum import Enum
 from functools import lru_cache
 
 from isn_controller.errors import InputError
+from isn_controller.fabric.units import MAX_CHARACTERS, MAX_WATTS, seconds_in, watts_in
 
 #: By role; the first that a log has is used.
 COLUMNS = {
@@ -21,11 +23,8 @@ COLUMNS = {
     "kind": ("name", "gpu_name", "model", "kind"),
     "host": ("host", "hostname", "node"),
 }
-_WATTS = {"": 1.0, "W": 1.0, "w": 1.0, "watt": 1.0, "watts": 1.0, "kW": 1e3, "kw": 1e3, "mW": 1e-3}
-_WATTS |= {"Watt": 1.0, "Watts": 1.0, "WATTS": 1.0, "KW": 1e3, "mw": 1e-3}
-_SECONDS = {"": 1.0, "s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "min": 60.0, "h": 3600.0}
-_UNIT = re.compile(r"(.+?)(?:\s*[\[(](.*)[\])]|[ _](w|kw|mw|watts|s|ms|seconds|utc))", re.I)
-_QUANTITY = re.compile(r"([-+]?(?:\d[\d.,' ]*|[.,]\d+)(?:[eE][-+]?\d{1,3})?)\s*([A-Za-z]*)")
+_UNIT = re.compile(r"(.+?)(?:\s*[\[(](.*)[\])]|[ _](w|kw|mw|watts|s|ms|us|ns|seconds|utc))", re.I)
+_QUANTITY = re.compile(r"([-+]?(?:\d[\d.,' ]*|[.,]\d+)(?:[eE][-+]?\d{1,3})?)\s*([^\W\d_]*)")
 _ABSENT = re.compile(r"\[.*\]|n/?a|#n/a|nan|null|none|err!|-*|not supported|unknown error", re.I)
 _STAMP = re.compile(
     r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)[T _]+(\d\d?):(\d\d)(?::(\d\d?(?:[.,]\d+)?))?"
@@ -44,6 +43,8 @@ class Clock(Enum):
 def column(title: str) -> tuple[str, str]:
     """Return a title's name and unit: `power.draw [W]` is power_draw, in W."""
     title, unit = title.strip("# \t\xa0"), ""
+    if len(title) > MAX_CHARACTERS:
+        return "", ""
     if found := _UNIT.fullmatch(title):
         title, unit = found[1], found[2] or found[3]
     title = re.sub(r"(?<=[a-z])(?=Draw|Usage|Id|Index|Name)", "_", title)
@@ -60,15 +61,28 @@ def is_stamp(cell: str) -> bool:
 
 def unit_of(cell: str) -> str | None:
     """Return the unit of a number, which may be empty; None if the cell is no number."""
-    return found[2] if (found := _QUANTITY.fullmatch(cell)) else None
+    found = _match_quantity(cell)
+    return found[2] if found else None
+
+
+def _match_quantity(cell: str) -> re.Match[str] | None:
+    return _QUANTITY.fullmatch(cell) if len(cell) <= MAX_CHARACTERS else None
 
 
 def is_power(unit: str | None) -> bool:
-    return bool(unit) and unit in _WATTS
+    return unit is not None and watts_in(unit) is not None
 
 
-def _quantity(cell: str, unit: str, units: dict[str, float], commas: bool) -> float | None:
-    if not (found := _QUANTITY.fullmatch(cell)) or (found[2] or unit) not in units:
+def _quantity(
+    cell: str, unit: str, scale_of: Callable[[str], float | None], commas: bool
+) -> float | None:
+    """`unit` is the column's, for a cell that has none."""
+    found = _match_quantity(cell)
+    if not found:
+        return None
+    unit = found[2] or unit
+    scale = scale_of(unit) if unit else 1.0
+    if scale is None:
         return None
     digits = found[1].replace(" ", "").replace("'", "")
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", digits) and not commas:
@@ -78,7 +92,7 @@ def _quantity(cell: str, unit: str, units: dict[str, float], commas: bool) -> fl
     elif re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+,\d*", digits):
         digits = digits.replace(".", "")
     try:
-        return float(digits.replace(",", ".")) * units[found[2] or unit]
+        return float(digits.replace(",", ".")) * scale
     except ValueError:
         return None
 
@@ -86,16 +100,10 @@ def _quantity(cell: str, unit: str, units: dict[str, float], commas: bool) -> fl
 @lru_cache(1 << 17)
 def watts(cell: str, unit: str, commas: bool) -> float:
     """`commas` says that they separate the cells, and so are no decimal marks."""
-    value = _quantity(cell, unit, _WATTS, commas)
-    if value is None or not 0 <= value <= 1e6:
-        cause = f" in {unit}" if unit not in _WATTS else ""
+    value = _quantity(cell, unit, watts_in, commas)
+    if value is None or not 0 <= value <= MAX_WATTS:
+        cause = f" in {unit}" if unit and not is_power(unit) else ""
         raise InputError(f"{cell!r:.60}{cause} is not a power; write it like 312.5 W")
-    return value
-
-
-def duration(text: str) -> float:
-    if (value := _quantity(text.strip(), "", _SECONDS, False)) is None or abs(value) > 1e10:
-        raise InputError(f"{text!r:.60} is not a time; write it like 0.5s, 100ms or -8h")
     return value
 
 
@@ -122,7 +130,7 @@ def moment(cell: str, unit: str) -> tuple[float, Clock]:
         return start + float(second.replace(",", ".") or 0), clock
     if re.fullmatch(r"\d+,\d+", cell):
         cell = cell.replace(",", ".")
-    value = _quantity(cell, "" if utc else unit, _SECONDS, False)
+    value = _quantity(cell, "" if utc else unit, seconds_in, False)
     if value is None or not -1e8 < value < 1e19:
         raise InputError(
             f"{cell!r:.60} is not a time; write it like 2026/01/31 14:05:09.250, or in seconds"

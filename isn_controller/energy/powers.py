@@ -11,7 +11,8 @@ from isn_controller.energy.fitting import SIGMAS, Fit, fit_powers, shift_option
 from isn_controller.energy.meters import Meter
 from isn_controller.energy.recording import Run
 from isn_controller.errors import InputError, some, suggestion
-from isn_controller.fabric.inventory import Inventory, parse_watts
+from isn_controller.fabric.inventory import Inventory
+from isn_controller.fabric.units import parse_power
 
 Stated = list[tuple[str, FloatArray]]
 
@@ -55,7 +56,8 @@ def parse_stated(texts: list[str]) -> Stated:
         kind, _, rest = text.rpartition(":")
         watts = np.full(3, np.nan)
         for part in rest.split(","):
-            name, equals, value = (each.strip().lower() for each in part.partition("="))
+            name, equals, value = part.partition("=")
+            name = name.strip().lower()
             name = {"compute": "computing", "communication": "communicating"}.get(name, name)
             phases = [i for i, phase in enumerate(PHASES) if phase.startswith(name)]
             if not equals or len(phases) != 1:
@@ -63,7 +65,7 @@ def parse_stated(texts: list[str]) -> Stated:
                     f"--watts {part!r:.60} names no phase; write it like preprocessing=90,"
                     f"computing=650,communicating=140{suggestion(name, PHASES)}"
                 )
-            watts[phases[0]] = parse_watts(value)
+            watts[phases[0]] = parse_power(value)
         stated.append((kind.strip(), watts))
     return sorted(stated, key=lambda each: len(each[0]))
 

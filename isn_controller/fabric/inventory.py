@@ -1,16 +1,12 @@
 """What a topology says of a host's accelerators. Only the commands that use it read it."""
 
-import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from isn_controller.errors import InputError
 from isn_controller.fabric.topology import Host
-from isn_controller.fabric.units import parse_size
-
-_NUMBER = r"(\d+\.?\d*|\.\d+)\s*"
-_FLOPS = {"": 1.0, "g": 1e-3, "t": 1.0, "p": 1e3}
+from isn_controller.fabric.units import parse_power, parse_size, parse_speed
 
 
 class Inventory(NamedTuple):
@@ -34,20 +30,6 @@ def parse_memory(text: str) -> float:
     return size
 
 
-def parse_watts(text: str) -> float:
-    match = re.fullmatch(_NUMBER + r"(?:(k?)w(?:atts?)?)?", text.strip().lower())
-    if not match or not 0 < (watts := float(match[1]) * (1000 if match[2] else 1)) <= 1e6:
-        raise InputError(f"{text!r} is not a power; write it like 700W")
-    return watts
-
-
-def parse_speed(text: str) -> float:
-    match = re.fullmatch(_NUMBER + r"(?:([gtp])flop(?:s|/s)?|x)?", text.strip().lower())
-    if not match or not 1e-6 <= (speed := float(match[1]) * _FLOPS[match[2] or ""]) <= 1e12:
-        raise InputError(f"{text!r} is not a speed; write it like 989TFLOPS, or 0.5")
-    return speed
-
-
 #: By key of the file.
 _READERS: dict[str, Callable[[str], Any]] = {
     "site": str.strip,
@@ -55,8 +37,8 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "model": str.strip,
     "speed": parse_speed,
     "memory": parse_memory,
-    "power": parse_watts,
-    "idle_power": parse_watts,
+    "power": parse_power,
+    "idle_power": parse_power,
 }
 
 

@@ -20,7 +20,7 @@ from isn_controller.control.intents import (
 from isn_controller.defaults import MAX_STRIPES
 from isn_controller.errors import InputError
 from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.units import parse_rate, split_size
+from isn_controller.fabric.units import parse_rate, split_size, split_unit
 from isn_controller.planning.traffic import Demand, Traffic
 
 _SEPARATORS = ",;\t|"
@@ -158,8 +158,8 @@ def _cell_readers(fabric: Fabric, separator: str) -> dict[str, Callable[[str], A
         return int(value)
 
     def demand(text: str) -> float:
-        digits = re.split(r"\s*(?=[kmgtb])", text, maxsplit=1, flags=re.IGNORECASE)[0]
-        return parse_rate(plain(digits) + text[len(digits) :])
+        digits, unit = split_unit(text)
+        return parse_rate(plain(digits) + unit)
 
     readers: dict[str, Callable[[str], Any]] = {
         "src": fabric.nic,

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from textwrap import wrap
 from typing import Any
 
+from isn_controller.fabric.units import format_duration, format_size
 from isn_controller.profiles.profile import Pattern
-from isn_controller.profiles.quantities import UNKNOWN, VERSION, format_seconds, format_size
+from isn_controller.profiles.quantities import UNKNOWN, VERSION
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Draft:
         else:
             pattern, size = parts[0] if parts else (UNKNOWN, UNKNOWN)
             lines += [f"pattern: {pattern}", f"bytes: {size}"]
-        lines.append(f"step: {_or(format_seconds, self.step_seconds)}")
+        lines.append(f"step: {_or(format_duration, self.step_seconds)}")
         lines.append(f"communication: {_or('{:.1%}'.format, self.communication_share)}")
         return "\n".join(lines) + "\n"
 

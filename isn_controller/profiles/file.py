@@ -8,18 +8,17 @@ from typing import Any, TypeVar
 
 from isn_controller.errors import InputError, suggestion
 from isn_controller.fabric import located_yaml
-from isn_controller.fabric.inventory import parse_speed
-from isn_controller.fabric.units import parse_size
-from isn_controller.profiles.profile import Part, Pattern, Profile
-from isn_controller.profiles.quantities import (
-    UNKNOWN,
-    VERSION,
-    format_seconds,
-    parse_pattern,
-    parse_seconds,
+from isn_controller.fabric.units import (
+    format_duration,
+    parse_duration,
     parse_share,
+    parse_size,
+    parse_speed,
 )
+from isn_controller.profiles.profile import Part, Pattern, Profile
+from isn_controller.profiles.quantities import UNKNOWN, VERSION, parse_pattern
 
+MAX_STEP_SECONDS = 86_400.0
 MAX_HOSTS = 1_000_000
 #: The JSON document's keys, which name their units.
 _IN_JSON = {
@@ -106,7 +105,11 @@ class _Entry:
         return value
 
     def seconds(self, key: str) -> float | None:
-        return self.get(key, partial(parse_seconds, bare=self._spelt.get(key) != key))
+        names_its_unit = self._spelt.get(key) != key
+        seconds = self.get(key, partial(parse_duration, bare=names_its_unit))
+        if seconds is not None and seconds > MAX_STEP_SECONDS:
+            raise self.error(key, f"{key} is longer than the limit of a day")
+        return seconds
 
 
 def _parts(path: Path, document: located_yaml.Mapping, top: _Entry) -> list[_Entry]:
@@ -122,7 +125,7 @@ def _parts(path: Path, document: located_yaml.Mapping, top: _Entry) -> list[_Ent
 
 def _compute_seconds(top: _Entry) -> float:
     compute, step = top.seconds("compute"), top.seconds("step")
-    share = top.get("communication", parse_share)
+    share = top.get("communication", partial(parse_share, bare=True))
     if step == 0:
         raise top.error("step", "step must be longer than 0")
     if compute is None:
@@ -135,9 +138,9 @@ def _compute_seconds(top: _Entry) -> float:
                 raise top.error(given, f"{given} does not say how long the job computes; {cure}")
         return 0.0 if step is None or share is None else step * (1 - share)
     if step is not None and compute > step:
-        raise top.error("compute", f"compute is longer than the step of {format_seconds(step)}")
+        raise top.error("compute", f"compute is longer than the step of {format_duration(step)}")
     if step is not None and share is not None and abs(1 - share - compute / step) > _ROUNDING:
-        left = format_seconds(step * (1 - share))
+        left = format_duration(step * (1 - share))
         raise top.error("compute", f"step and communication leave {left} to compute; drop one")
     return compute
 

@@ -12,8 +12,8 @@ from isn.v1.operator_pb2 import Flow
 from isn_controller.api.client import Client
 from isn_controller.diagnosis.windows import LAG_SECONDS
 from isn_controller.errors import InputError, counted, some, suggestion
+from isn_controller.fabric.units import format_duration, format_size
 from isn_controller.profiles.draft import Draft
-from isn_controller.profiles.quantities import format_seconds, format_size
 from isn_controller.profiles.shapes import Pair, Shapes, find_shapes
 from isn_controller.profiles.steps import (
     LEAST_STEPS,
@@ -206,10 +206,10 @@ def _timing_notes(traffic: _Traffic, shapes: Shapes, given_seconds: float | None
     if traffic.share is None:
         cause = "Its agents did not time all that it sent, so no step shows"
     elif traffic.step_seconds:
-        cause = f"Its traffic repeats every {format_seconds(traffic.step_seconds)}"
+        cause = f"Its traffic repeats every {format_duration(traffic.step_seconds)}"
         cause += f" ({traffic.steps:,} times)"
     elif traffic.share > _NEVER_PAUSES:
-        cause = f"It hardly ever pauses for {format_seconds(PAUSE_SECONDS)}, so no step shows"
+        cause = f"It hardly ever pauses for {format_duration(PAUSE_SECONDS)}, so no step shows"
     else:
         cause = f"Its pauses do not show {LEAST_STEPS} regular steps; more --seconds might"
     if given_seconds:

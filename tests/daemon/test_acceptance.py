@@ -81,8 +81,8 @@ def test_a_host_cannot_stand_in_for_another(secured):
 @pytest.mark.parametrize(
     ("option", "cause"),
     [
-        ("--min-bandwidth=0.9", "is not like 90%"),
-        ("--max-latency=5", "is not like 200us or 5ms"),
+        ("--min-bandwidth=0.9", "write it like 90%"),
+        ("--max-latency=5", "5 has no unit"),
         ("--report=/no/such/folder/r.html", "cannot write"),
     ],
 )

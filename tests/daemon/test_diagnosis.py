@@ -111,8 +111,8 @@ def test_filters(address, filters, ids):
         ("flows --through leaf", "did you mean leaf"),
         ("explain othr", "did you mean other"),
         ("profile othr", "did you mean other"),
-        ("profile other --seconds nan", "must be from 4"),
-        ("profile other --step soon", "--step 'soon' is not a time"),
+        ("profile other --seconds 1h", "must be from 4"),
+        ("profile other --step soon", "'soon' is not a time"),
         ("status --watch --interval 0", "must be from 0.1"),
     ],
 )

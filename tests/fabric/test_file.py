@@ -7,7 +7,6 @@ from isn_controller.fabric.clos import fat_tree
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.file import dump_topology, load_topology, shipped
 from isn_controller.fabric.summary import summarise
-from isn_controller.fabric.units import parse_rate
 from tests.support.fabrics import clos
 
 GOOD = """\
@@ -179,10 +178,6 @@ def test_flows_name_their_ends_in_three_ways(load):
     assert [fabric.nic(name) for name in ("h1", "H1", "h2:eth1", "10.0.2.1")] == [0, 0, 2, 1]
     with pytest.raises(InputError, match="name one of h2:eth0, h2:eth1"):
         fabric.nic("h2")
-
-
-def test_rates_count_bits():
-    assert [parse_rate(text) for text in ("2.5G", "25 Mbit/s", "1e3bps")] == [2.5e9, 25e6, 1e3]
 
 
 @pytest.mark.parametrize("shape", [{"leaves": 5, "spines": 2}, fat_tree(4)])

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
+from heapq import nlargest
 from itertools import islice
 
+_LONGEST_GUESSED = 64
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
 
 
@@ -18,8 +20,14 @@ class UnavailableError(RuntimeError):
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """Return "; did you mean …?" for the closest choice, or nothing."""
-    by_fold = {choice.casefold(): choice for choice in islice(choices, 5000)}
-    close = get_close_matches(word.casefold()[:256], by_fold, n=1, cutoff=0.7)
+    if len(word) > _LONGEST_GUESSED:
+        return ""
+    word = word.casefold()
+    short = (choice for choice in islice(choices, 5000) if len(choice) <= 2 * _LONGEST_GUESSED)
+    by_fold = {choice.casefold(): choice for choice in short}
+    # A full comparison is slow, so only the choices that share the most letters get one.
+    likely = nlargest(200, by_fold, lambda fold: SequenceMatcher(None, fold, word).quick_ratio())
+    close = get_close_matches(word, likely, n=1, cutoff=0.7)
     return f"; did you mean {by_fold[close[0]]}?" if close else ""
 
 
@@ -27,6 +35,12 @@ def some(names: Sequence[str], most: int = 5) -> str:
     """Return a list for a message, cut short if it is long."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def shortened(cause: object, most: int = 400) -> str:
+    """Return a message without the middle of any very long text that it quotes."""
+    text = str(cause)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 :]}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,5 +1,6 @@
 """`isn topology`."""
 
+import gc
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -45,6 +46,7 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Validate a topology, and say what it holds. With --cabling, exit 1 if a port is miswired."""
+    gc.disable()  # it would only rescan the millions of values in a large topology
     from isn_controller.fabric.fabric import Fabric
     from isn_controller.fabric.file import load_topology, shipped
     from isn_controller.fabric.summary import summarise
@@ -96,6 +98,7 @@ def generate(
     ] = None,
 ) -> None:
     """Print the topology file of a regular Clos fabric."""
+    gc.disable()  # it would only rescan the millions of values in a large topology
     from pydantic import ValidationError
 
     from isn_controller.fabric import clos

@@ -4,7 +4,7 @@ A reading is the mean power over a window that ended a little before its time, s
 watts weighted by their parts of that window. That holds however slowly the sensor is read. The
 window and the lag are searched for, and others that fit as well widen the intervals. If the data
 cannot tell phases apart, as when every window holds the same mix, they are given one power.
-So they are if the log's clock seems to be off.
+So they are if the log's clock seems to be off. Their intervals then cover how they might differ.
 """
 
 from dataclasses import dataclass, replace
@@ -57,12 +57,8 @@ class Fit:
     sensor: Sensor
     #: The root mean square of what the fit leaves of a reading.
     residual_watts: float
-    #: The samples may have seen another mix of the phases than the run had.
-    lopsided: bool
     #: Seconds to add to the log's times, if its clock seems to be off.
     shift: float | None
-    #: That shift fits better. Otherwise the lag only reached its bound.
-    misaligned: bool
 
 
 class _Samples(NamedTuple):
@@ -78,6 +74,26 @@ def fit_powers(
     kind: str, meters: list[Meter], stated: FloatArray, window: float | None, step_seconds: float
 ) -> Fit:
     """`stated` is by phase, with NaN for those to fit. With no `window`, the data choose one."""
+    fit = _fit(kind, meters, stated, window, step_seconds)
+    lag = fit.sensor.lag_seconds
+    if not _at_bound(lag):
+        return fit
+    # The true lag may lie beyond the bound, so the search starts again from there.
+    moved = [replace(meter, times=meter.times - lag, shift=meter.shift - lag) for meter in meters]
+    again = _fit(kind, moved, stated, window, step_seconds)
+    if again.shift is not None:
+        return fit
+    sensor = again.sensor._replace(lag_seconds=round(lag + again.sensor.lag_seconds, 4))
+    return replace(again, sensor=sensor)
+
+
+def _at_bound(lag: float) -> bool:
+    return abs(lag) > 0.95 * _LAGS[-1]
+
+
+def _fit(
+    kind: str, meters: list[Meter], stated: FloatArray, window: float | None, step_seconds: float
+) -> Fit:
     free = np.flatnonzero(np.isnan(stated)).tolist()
     peak = max(float(meter.watts.max()) / len(meter.ranks) for meter in meters)
     ceiling, windows = _CEILING * peak, _windows(meters) if window is None else [window]
@@ -109,14 +125,12 @@ def fit_powers(
         ceiling,
         _NOISE_FLOOR * samples.mean_watts,
     )
-    if not (misaligned := lag is not None) and abs(sensor.lag_seconds) > 0.95 * _LAGS[-1]:
+    if lag is None and _at_bound(sensor.lag_seconds):
         lag = sensor.lag_seconds
     shift = None if lag is None else meters[0].shift - lag
-    lopsided = any(
-        np.abs(each.shares.sum(axis=0) / each.shares.sum() - mix / mix.sum()).max()
-        > 0.05 + len(each.watts) ** -0.5
-        for each in (samples, *plausible.values())
-    )
+    # Samples that keep time with the steps see another mix of the phases than the run had.
+    mixes = (each.shares.sum(axis=0) / each.shares.sum() for each in (samples, *plausible.values()))
+    seen_mix = max(mixes, key=lambda each: np.abs(each - mix / mix.sum()).max())
 
     def solve(groups: list[tuple[int, ...]]) -> Fit:
         member = np.array([[phase in group for group in groups] for phase in range(3)], np.float64)
@@ -126,14 +140,12 @@ def fit_powers(
             gap = max(gaps, key=lambda gap: gap @ gap, default=np.zeros(len(groups))) / SIGMAS
             covariance = covariance + np.outer(gap, gap)
         watts, covariance = member @ watts + np.nan_to_num(stated), member @ covariance @ member.T
-        return Fit(
-            kind, watts, covariance, groups, count, sensor, residual, lopsided, shift, misaligned
-        )
+        return Fit(kind, watts, covariance, groups, count, sensor, residual, shift)
 
     def is_sound(fit: Fit) -> bool:
         widest = SIGMAS * np.sqrt(fit.covariance.diagonal().max())
         return bool(
-            not misaligned
+            shift is None
             and widest <= _WIDEST * samples.mean_watts
             and 0 <= fit.watts[free].min() <= fit.watts[free].max() <= ceiling
             and all(seen[list(group)].sum() >= _MIN_SEEN for group in fit.groups)
@@ -143,12 +155,21 @@ def fit_powers(
         """The device computes in neither of two phases, so they are the likeliest to be alike."""
         return fit.residual_watts * (1 if (PREPROCESSING, COMMUNICATING) in fit.groups else 1.01)
 
-    if is_sound(apart := solve([(phase,) for phase in free])):
+    def widened(fit: Fit) -> Fit:
+        """Phases that share a power may really differ, as far as the data allow."""
+        choices = [_spread(fit, seen_mix, ceiling)]
+        if shift is None and (seen[free] >= _MIN_SEEN).all():
+            gap = (apart.watts - fit.watts) / SIGMAS
+            choices.append(2 * (apart.covariance + np.outer(gap, gap)))
+        return replace(fit, covariance=fit.covariance + min(choices, key=np.trace))
+
+    apart = solve([(phase,) for phase in free])
+    if is_sound(apart):
         return apart
     pairs = combinations(free, 2) if len(free) == 3 else ()
     fits = [solve([pair, tuple(set(free) - set(pair))]) for pair in pairs]
     if sound := list(filter(is_sound, fits)):
-        return min(sound, key=misfit)
+        return widened(min(sound, key=misfit))
     together = solve([tuple(free)])
     hint = "" if shift is None else f"; its clock seems off, so try {shift_option(shift)}"
     if (watts := together.watts[free[0]]) < 0:
@@ -159,7 +180,29 @@ def fit_powers(
             f"for {' and '.join(PHASES[p] for p in free)}; check the stated --watts, or state "
             f"all three{hint}"
         )
-    return together
+    return widened(together)
+
+
+def _spread(fit: Fit, mix: FloatArray, ceiling: float) -> FloatArray:
+    """Return a covariance that covers every way to divide a shared power among its phases.
+
+    Their mean, in the `mix` that the samples saw, stays as fitted, and each lies between 0 and
+    `ceiling`. So the total keeps its narrow interval, and what depends on the division does not.
+    """
+    covariance = np.zeros((3, 3))
+    for group in fit.groups:
+        shared = float(fit.watts[group[0]])
+        # Of two phases, either one fixes the other.
+        for phase in group if len(group) > 2 else group[1:]:
+            others = [other for other in group if other != phase]
+            ratio = max(float(mix[phase]), 1e-9) / max(float(mix[others].sum()), 1e-9)
+            up = min(ceiling - shared, shared / ratio)
+            down = min(shared, (ceiling - shared) / ratio)
+            move = np.zeros(3)
+            move[phase] = max(up, down)
+            move[others] = -move[phase] * ratio
+            covariance += np.outer(move, move) / SIGMAS**2
+    return covariance
 
 
 def shift_option(seconds: float) -> str:

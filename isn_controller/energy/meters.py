@@ -15,6 +15,8 @@ from isn_controller.errors import InputError, counted, some
 
 #: A pause of this many usual intervals is a gap, and nothing is assumed about it.
 _GAP_INTERVALS = 3
+#: A fast logger is often held up for a moment, which is no gap.
+_SHORTEST_GAP_SECONDS = 0.25
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Meter:
     def logged(self) -> tuple[float, float]:
         """Return the joules under the samples, and the seconds that they cover."""
         steps = np.diff(self.times)
-        steps[steps > _GAP_INTERVALS * self.interval] = 0
+        steps[steps > max(_GAP_INTERVALS * self.interval, _SHORTEST_GAP_SECONDS)] = 0
         return float(steps @ (self.watts[1:] + self.watts[:-1]) / 2), float(steps.sum())
 
 
@@ -60,13 +62,16 @@ def read_meters(
     by_host: dict[str, list[Rank]] = {}
     for rank in run.ranks:
         by_host.setdefault(_short(rank.header.host), []).append(rank)
-    meters: dict[frozenset[int], Meter] = {}
+    by_rank: dict[int, Meter] = {}
     unused = []
     for source in sources:
         given, _, file = ("", "", source) if Path(source).exists() else source.rpartition("=")
         outside, found = "", 0
-        for series in (every := read_log(Path(file), titles, notes)):
-            host = _short(series.host or given) or _host_of(series.file, list(by_host))
+        every = read_log(Path(file), titles, notes)
+        if not given and not all(series.host for series in every):
+            given = _host_of(Path(file), list(by_host))
+        for series in every:
+            host = _short(series.host or given)
             if not (ranks := _ranks_of(series, by_host.get(host, []))):
                 unused.append(_name(host, series))
                 continue
@@ -79,39 +84,42 @@ def read_meters(
             meter = Meter(
                 name, series.kind, ranks, times[inside], series.watts[inside], series.instant, shift
             )
-            _add(meters, meter, file)
+            _add(by_rank, meter, file)
         if not found:
             logged = some([_name(s.host or given, s) for s in every])
             ran = some([f"{r.header.host} device {r.header.device[0]}" for r in run.ranks])
             raise InputError(outside or f"{file}: it is of {logged}, and the run was on {ran}")
     if unused:
         notes.append(f"No rank ran on {some(unused)}, whose samples are left out.")
-    for meter in meters.values():
+    meters = [
+        meter for rank, meter in sorted(by_rank.items()) if rank == meter.ranks[0].header.rank
+    ]
+    for meter in meters:
         if len(meter.ranks) > 1:
             notes.append(
                 f"The sensor of {meter.name} is taken to measure "
                 f"{counted(len(meter.ranks), 'rank')} together; watts are one rank's part."
             )
-    return sorted(meters.values(), key=lambda meter: meter.ranks[0].header.rank)
+    return meters
 
 
-def _add(meters: dict[frozenset[int], Meter], meter: Meter, file: str) -> None:
-    """Join a sensor's log to its earlier part."""
-    key = frozenset(rank.header.rank for rank in meter.ranks)
-    for other_key, other in meters.items():
-        if key & other_key:
-            apart = meter.times[0] > other.times[-1] or meter.times[-1] < other.times[0]
-            if key != other_key or not apart:
-                raise InputError(
-                    f"{file}: rank {min(key & other_key)} has two sensors at once; give each log "
-                    "once, with its host: --power HOST=FILE"
-                )
-            order = np.argsort(times := np.concatenate([other.times, meter.times]))
-            meter.times, meter.watts = (
-                times[order],
-                np.concatenate([other.watts, meter.watts])[order],
+def _add(meters: dict[int, Meter], meter: Meter, file: str) -> None:
+    """File a sensor under each of its ranks, and join its log to its earlier part."""
+    numbers = [rank.header.rank for rank in meter.ranks]
+    shared = [number for number in numbers if number in meters]
+    if shared:
+        other = meters[shared[0]]
+        apart = meter.times[0] > other.times[-1] or meter.times[-1] < other.times[0]
+        if meter.ranks != other.ranks or not apart:
+            raise InputError(
+                f"{file}: rank {shared[0]} has two sensors at once; give each log "
+                "once, with its host: --power HOST=FILE"
             )
-    meters[key] = meter
+        times = np.concatenate([other.times, meter.times])
+        order = np.argsort(times)
+        meter.times = times[order]
+        meter.watts = np.concatenate([other.watts, meter.watts])[order]
+    meters.update(dict.fromkeys(numbers, meter))
 
 
 def _short(host: str) -> str:
@@ -131,7 +139,8 @@ def _host_of(file: Path, hosts: list[str]) -> str:
     if len(hosts) == 1:
         return hosts[0]
     name = file.name.casefold()
-    named = [h for h in hosts if re.search(rf"(?<![a-z\d]){re.escape(h)}(?![a-z\d])", name)]
+    hosts_within = (host for host in hosts if host in name)
+    named = [h for h in hosts_within if re.search(rf"(?<![a-z\d]){re.escape(h)}(?![a-z\d])", name)]
     if not named:
         raise InputError(
             f"{file}: the run was on {some(hosts)}; say which this log is of: --power HOST=FILE"

@@ -15,15 +15,24 @@ from isn_controller.allocator.graph import FloatArray
 from isn_controller.energy import power_cells as cells
 from isn_controller.energy.power_cells import COLUMNS, Clock
 from isn_controller.errors import InputError, counted
+from isn_controller.fabric.lines import split_lines
 from isn_controller.textfile import read_text
 
 MAX_LINES = 2_000_000
+MAX_SENSORS = 16_384
+_LONGEST_LINE = 10_000
 _SEPARATORS, _HEADER_WITHIN_LINES = ";\t|, ", 100
 #: What nvidia-smi prints among its rows when a device fails.
 _COMPLAINT = re.compile(r"Unable to determine|Failed to initialize|No devices were found")
 #: The most that nvidia-smi takes from one device to the next.
 _BURST_SECONDS = 0.05
-_Roles = dict[str, list[tuple[int, str, str]]]
+#: A column's place, name and unit.
+_Column = tuple[int, str, str]
+#: Its host, index, UUID and bus, as far as the log gives them.
+_Sensor = tuple[str, str, str, str]
+_Roles = dict[str, list[_Column]]
+#: A column for one device of several, like gpu0_watts.
+_NUMBERED = re.compile(r"gpu_?(\d{1,4})(?:_(\w+))?")
 #: The seconds to which a stamp may have been cut.
 _TICKS = (60, 1, 0.1, 0.01, 0.001)
 
@@ -47,16 +56,15 @@ class Series:
 def read_log(path: Path, titles: str | None, notes: list[str]) -> list[Series]:
     """`titles` names the columns, with commas, in place of the log's own header."""
     text = read_text(path)
-    lines = text.replace("\0", "").replace("\xa0", " ").splitlines()
-    if len(lines) > MAX_LINES:
-        raise InputError(f"{path}: more than {MAX_LINES:,} lines, which is the limit")
+    lines = split_lines(path, text.replace("\0", "").replace("\xa0", " "), MAX_LINES, _LONGEST_LINE)
     first, separator, header = _layout(path, lines, titles, notes)
     roles, end = _roles(header), len(lines)
+    devices = _devices(path, roles, notes)
     if end - first > 1 and not text.endswith(("\n", "\r")) and _is_cut(lines[-2:], separator):
         notes.append(f"The last line of {path.name} looks cut short, and is left out.")
         end -= 1
-    samples: dict[tuple[str, ...], list[tuple[float, float]]] = {}
-    kinds: dict[tuple[str, ...], str] = {}
+    samples: dict[_Sensor, list[tuple[float, float]]] = {}
+    kinds: dict[_Sensor, str] = {}
     clocks, used, absent, number = set(), set(), 0, first
     try:
         for number in range(first + 1, end + 1):
@@ -69,10 +77,12 @@ def read_log(path: Path, titles: str | None, notes: list[str]) -> list[Series]:
             if len(row) < len(header) or any(row[len(header) :]):
                 raise InputError(f"{counted(len(row), 'cell')} under {len(header)} columns")
             own = {role: row[places[0][0]] for role, places in roles.items()}
-            power = next((p for p in roles["watts"] if not cells.is_absent(row[p[0]])), None)
-            if not power or cells.is_absent(own["time"]):
+            powers = _readings(row, devices)
+            if not powers or cells.is_absent(own["time"]):
                 absent += 1
                 continue
+            if len(powers) < len(devices):
+                absent += 1
             stamp = own["time"]
             if ":" in stamp and "date" in own and not cells.is_stamp(stamp):
                 stamp = f"{own['date']} {stamp}"
@@ -80,12 +90,16 @@ def read_log(path: Path, titles: str | None, notes: list[str]) -> list[Series]:
             clocks.add(clock)
             if len(clocks) > 1:
                 raise InputError(f"{stamp!r} is in {clock.value}, unlike the rows above it")
-            used.add(power[1])
-            key = tuple(own.get(role, "") for role in ("host", "index", "uuid", "bus"))
-            if key not in kinds:
-                kinds[key] = " ".join(own.get("kind", "").split())
-            value = cells.watts(row[power[0]], power[2], separator == ",")
-            samples.setdefault(key, []).append((time, value))
+            host, index, uuid, bus = (own.get(r, "") for r in ("host", "index", "uuid", "bus"))
+            for numbered, (place, name, unit) in powers:
+                used.add(name)
+                key = (host, numbered or index, uuid, bus)
+                if key not in kinds:
+                    if len(kinds) == MAX_SENSORS:
+                        raise InputError(f"more than {MAX_SENSORS:,} sensors, the limit for a file")
+                    kinds[key] = " ".join(own.get("kind", "").split())
+                value = cells.watts(row[place], unit, separator == ",")
+                samples.setdefault(key, []).append((time, value))
     except InputError as error:
         raise InputError(f"{path}:{number}: {error}") from None
     if not samples:
@@ -93,17 +107,68 @@ def read_log(path: Path, titles: str | None, notes: list[str]) -> list[Series]:
         raise InputError(f"{path}: no samples, since {cause}")
     if absent:
         notes.append(f"{path.name}: left out {counted(absent, 'row')} with no reading.")
+    buses: dict[str, dict[str, int]] = {}
+    for host, bus in sorted((key[0], key[3]) for key in samples):
+        own_buses = buses.setdefault(host, {})
+        own_buses.setdefault(bus, len(own_buses))
     found = []
-    for key, pairs in samples.items():
+    for key, pairs in sorted(samples.items()):
         host, index, uuid, bus = key
         if bus and not index:  # nvidia-smi numbers devices in the order of their buses
-            index = str(sorted(k[3] for k in samples if k[0] == host).index(bus))
+            index = str(buses[host][bus])
         if not (index or uuid):
             _check_one_sensor(path, np.sort(np.array(pairs)[:, 0]))
         times, watts = _in_order(path, pairs, notes)
         device = tuple(name for name in map(device_name, (index, uuid)) if name)
         instant = used == {"power_draw_instant"}
         found.append(Series(path, host, device, kinds[key], clock, times, watts, instant))
+    return found
+
+
+def _numbered(column: _Column) -> tuple[int, str] | None:
+    """Return the device and the kind of reading, for titles like `gpu0_power` and `GPU 0 [W]`."""
+    _, name, unit = column
+    match = _NUMBERED.fullmatch(name)
+    if match and (match[2] in COLUMNS["watts"] or (not match[2] and cells.is_power(unit))):
+        return int(match[1]), match[2] or "watts"
+    return None
+
+
+def _devices(path: Path, roles: _Roles, notes: list[str]) -> dict[str, list[_Column]]:
+    """Return the power columns by device index. That is empty where a row is of one sensor."""
+    powers = roles["watts"]
+    names = [name for _, name, _ in powers]
+    if len(set(names)) == len(names) and not _numbered(powers[0]):
+        return {"": powers}
+    if roles.keys() & {"index", "uuid", "bus"}:
+        raise InputError(f"{path}: a row is of one device, and has several powers; keep one")
+    devices: dict[str, list[_Column]] = {}
+    turns = Counter[str]()
+    for place, name, unit in powers:
+        if numbered := _numbered((place, name, unit)):
+            index, name = numbered
+        else:
+            index = turns[name]
+            turns[name] += 1
+        own = devices.setdefault(str(index), [])
+        if any(name == other for _, other, _ in own):
+            raise InputError(f"{path}: two columns are the {name} of device {index}; keep one")
+        own.append((place, name, unit))
+    if turns:
+        notes.append(
+            f"The power columns of {path.name} are taken as devices 0 to {len(devices) - 1}."
+        )
+    return devices
+
+
+def _readings(row: list[str], devices: dict[str, list[_Column]]) -> list[tuple[str, _Column]]:
+    """Return for each device the best of its columns that has a reading in this row."""
+    found = []
+    for index, columns in devices.items():
+        for column in columns:
+            if not cells.is_absent(row[column[0]]):
+                found.append((index, column))
+                break
     return found
 
 
@@ -140,7 +205,7 @@ def _split(line: str, separator: str) -> list[str]:
         return re.split(r"(?<!/\d\d)(?<!-\d\d)\s+(?![kKm]?W\b|\[)", line.strip())
     row = line.split(separator)
     if '"' in line:
-        row = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
+        row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     return [cell.strip() for cell in row]
 
 
@@ -151,6 +216,8 @@ def _roles(header: Iterable[str]) -> _Roles:
         role: [column for name in names for column in named if column[1] == name]
         for role, names in COLUMNS.items()
     }
+    if not roles["watts"]:
+        roles["watts"] = [column for column in named if _numbered(column)]
     if not roles["time"]:
         roles["time"], roles["date"] = roles["date"], []
     return {role: columns for role, columns in roles.items() if columns}
@@ -169,7 +236,7 @@ def _is_data(row: list[str]) -> bool:
 def _tables(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
     for number, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
         for separator in _SEPARATORS:
-            if len(row := _split(line[:10_000], separator)) > 1:
+            if len(row := _split(line, separator)) > 1:
                 yield number, separator, row
 
 
@@ -186,7 +253,10 @@ def _layout(
         number, separator, header = max(above, key=lambda table: (table[1] != " ", table[0]))
         powers = _roles(header)["watts"]
         if len({name for _, name, _ in powers}) < len(powers):
-            raise InputError(f"{path}:{number + 1}: two columns are {powers[0][1]}; keep one")
+            raise InputError(
+                f"{path}:{number + 1}: two columns are {powers[0][1]}; keep one, or if each is "
+                "a device's, name them like gpu0_watts"
+            )
         return (min(number + 1, data[0]) if data else number + 1), separator, header
     cure = "name its columns, like --columns timestamp,index,name,power.draw"
     if not data:

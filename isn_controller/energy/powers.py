@@ -118,25 +118,22 @@ def assign_powers(
     kinds: dict[tuple[str, bytes], Kind] = {}
     for place, (name, inventory) in enumerate(zip(names.values(), inventories, strict=True)):
         watts = fits[name].watts if name in fits else _stated_for(name, stated)
-        idle = inventory.idle_watts or inventory.watts
-        if idle and not inventory.idle_watts and np.isnan(watts[::2]).any():
-            notes.append(
-                "A host with no `idle_power` is taken to draw its `power` while it waits too, "
-                "which overstates those joules and any saving."
-            )
-        listed = np.array([idle, inventory.watts, idle])
+        listed = np.array([inventory.idle_watts, inventory.watts, inventory.idle_watts])
         watts = np.where(np.isnan(watts) & (listed > 0), listed, watts)
         kind = kinds.setdefault((name, watts.tobytes()), Kind(name, [], watts, fits.get(name)))
         kind.members.append(place)
-    if all(np.isnan(kind.watts).all() for kind in kinds.values()):
-        notes.append("For joules, give --power LOG, --watts, or a --topology that has `power`.")
+    if not stated and not meters and any(np.isnan(kind.watts).any() for kind in kinds.values()):
+        notes.append(
+            "For joules, give --power LOG, --watts, or a --topology whose hosts have `power` and "
+            "`idle_power`."
+        )
         return []
     for kind in kinds.values():
         if lacking := [PHASES[phase] for phase in np.flatnonzero(np.isnan(kind.watts))]:
             raise InputError(
                 f"nothing gives the watts of rank {run.ranks[kind.members[0]].header.rank} "
                 f"({kind.name or 'of no named kind'}) while {' or '.join(lacking)}; add --watts "
-                f"{lacking[0]}=…, its power log, or the topology's `power`"
+                f"{lacking[0]}=…, its power log, or the topology's `power` and `idle_power`"
             )
     _describe(run, meters, list(fits.values()), list(kinds.values()), notes)
     return list(kinds.values())
@@ -152,27 +149,17 @@ def _describe(
     for fit in fits:
         device = fit.kind or "the devices"
         if fit.shift is not None:
-            sign = (
-                "fits better at other times, so its phases are not told apart"
-                if fit.misaligned
-                else "needs the largest lag that is allowed, so its watts may be wrong"
-            )
             notes.append(
-                f"The log of {device} {sign}. Its clock seems off: try {shift_option(fit.shift)}."
+                f"The log of {device} fits better at other times, so its phases are not told "
+                f"apart. Its clock seems off: try {shift_option(fit.shift)}."
             )
         for group in fit.groups:
-            if len(group) > 1 and not fit.misaligned:
+            if len(group) > 1 and fit.shift is None:
                 notes.append(
                     f"The log of {device} cannot tell {' from '.join(PHASES[p] for p in group)}, "
-                    "so they share one power: do not rely on their joules apart, or on predicted "
-                    "and saved ones. Log power.draw.instant, record for longer, give --averaging, "
-                    "or state some --watts."
+                    "so they share one power, with a wide ±. Log power.draw.instant, sample at "
+                    "another interval, record for longer, give --averaging, or state some --watts."
                 )
-        if fit.lopsided and any(len(group) > 1 for group in fit.groups):
-            notes.append(
-                f"The samples of {device} keep time with the steps, so even the total may be far "
-                "off. Sample at another interval."
-            )
         if fit.shift is None and fit.residual_watts > 0.2 * fit.watts.max():
             notes.append(
                 f"The phases explain the log of {device} poorly. Check that it is of this run, "

@@ -1,7 +1,7 @@
 """Regular Clos fabrics from a few numbers."""
 
-from collections import Counter
 from ipaddress import IPv4Address
+from itertools import count
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -11,7 +11,12 @@ from isn_controller.fabric.hashing import HashEntry
 from isn_controller.fabric.topology import Host, Link, Nic, Port, Switch, Topology
 from isn_controller.fabric.units import parse_rate
 
-MAX_LINKS = 4_000_000
+#: 131,072 GPUs with two ports each, under three full tiers, have 786,432 links.
+MAX_LINKS = 1 << 20
+MAX_NICS = 1 << 18
+MAX_SWITCHES = 1 << 16
+#: Of the inventory, as text, times the hosts that each get a copy.
+MAX_INVENTORY_CHARACTERS = 64 << 20
 _FIRST_ADDRESS = int(IPv4Address("10.0.0.0"))
 
 Rate = Annotated[float, BeforeValidator(lambda value: parse_rate(str(value)))]
@@ -57,8 +62,17 @@ class Clos(BaseModel):
             raise InputError(f"{self.pods} pods need cores to join them")
         per_leaf = self.hosts_per_leaf + self.spines * self.parallel
         links = self.pods * (self.leaves * per_leaf + self.cores * self.parallel)
-        if links > MAX_LINKS:
-            raise InputError(f"this fabric has {links:,} links; the limit is {MAX_LINKS:,}")
+        nics = self.pods * self.leaves * self.hosts_per_leaf
+        switches = self.pods * (self.leaves + self.spines) + self.cores
+        inventory = len(self.inventory.model_dump_json()) * (nics // self.rails)
+        for number, noun, limit in (
+            (links, "links", MAX_LINKS),
+            (nics, "NICs", MAX_NICS),
+            (switches, "switches", MAX_SWITCHES),
+            (inventory, "characters of inventory", MAX_INVENTORY_CHARACTERS),
+        ):
+            if number > limit:
+                raise InputError(f"this fabric has {number:,} {noun}; the limit is {limit:,}")
         return self
 
     def build(self, name: str) -> Topology:
@@ -66,11 +80,10 @@ class Clos(BaseModel):
         leaves = [f"leaf{i + 1}" for i in range(self.pods * self.leaves)]
         spines = [f"spine{i + 1}" for i in range(self.pods * self.spines)]
         cores = [f"core{i + 1}" for i in range(self.cores)]
-        used: Counter[str] = Counter()
+        numbers = {switch: map(str, count(1)) for switch in (*leaves, *spines, *cores)}
 
         def next_port(switch: str) -> Port:
-            used[switch] += 1
-            return Port(switch, str(used[switch]))
+            return Port(switch, next(numbers[switch]))
 
         block = 1 << self.hosts_per_leaf.bit_length()
         if len(leaves) < 1 << 16:

@@ -73,6 +73,11 @@ class Fabric:
             by_fold.setdefault(host.casefold(), []).append(host)
         return by_fold
 
+    def knows_host(self, name: str) -> bool:
+        """Whether `nic` would find this name's host. It is quick, since it explains nothing."""
+        host = name.partition(":")[0].strip()
+        return name in self.nic_at or host.casefold() in self._hosts_by_fold
+
     def nic(self, name: str) -> int:
         """Return the NIC that an address, `host:nic` or a one-NIC host stands for."""
         if (known := self._nic_by_name.get(name)) is not None:
@@ -87,7 +92,7 @@ class Fabric:
         found = [i for i in nics if wanted.casefold() in ("", self.nics[i].name.casefold())]
         if len(found) == 1:
             return found[0]
-        choices = ", ".join(str(self.nics[i]) for i in nics)
+        choices = some([str(self.nics[i]) for i in nics], 16)
         cause = f"no NIC {wanted!r}" if wanted else f"{len(nics)} NICs"
         raise InputError(f"host {host} has {cause}; name one of {choices}")
 

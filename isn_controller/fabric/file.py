@@ -1,24 +1,29 @@
 """Reading and writing topology files."""
 
+import gc
 import json
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from importlib.resources import files
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from isn_controller.errors import InputError, suggestion
+from isn_controller.errors import InputError, shortened, some, suggestion
 from isn_controller.fabric import located_yaml
-from isn_controller.fabric.schema import VERSION, TopologyFile, explain
+from isn_controller.fabric.schema import ENTRIES, VERSION, TopologyFile, explain
 from isn_controller.fabric.topology import Host, Link, Nic, Port, Switch, Topology
 from isn_controller.fabric.units import format_rate
 
 MAX_REPORTED = 10
+_NEEDS_NO_QUOTES = re.compile(r"(?i)(?!null$)\w[\w.\-]*")
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
 
 Place = tuple[str | int, ...]
-Problems = list[tuple[Place, str]]
+Problems = Iterator[tuple[Place, str]]
 
 
 def shipped() -> dict[str, Path]:
@@ -27,6 +32,19 @@ def shipped() -> dict[str, Path]:
     return {path.stem: path for path in paths if path.suffix == ".yaml"}
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Pause the garbage collector, which would only rescan the millions of values being made."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def load_topology(source: str) -> Topology:
     """Return the topology in a file, or the shipped one of that name."""
     path = Path(source)
@@ -49,16 +67,35 @@ def load_topology(source: str) -> Topology:
     try:
         parsed = TopologyFile.model_validate(document)
     except ValidationError as error:
-        problems = [(details["loc"], explain(details)) for details in error.errors()]
+        problems = _malformed(document, error)
     else:
         problems = _contradictions(parsed, line)
-    if problems:
-        found = sorted((line(place), cause) for place, cause in problems)
+    first = list(islice(problems, MAX_REPORTED + 1))
+    if first:
+        found = sorted((line(place), shortened(cause)) for place, cause in first)
         messages = [f"{path}:{number}: {cause}" for number, cause in found[:MAX_REPORTED]]
         if len(found) > MAX_REPORTED:
-            messages.append(f"{path}: and {len(found) - MAX_REPORTED} more")
+            messages.append(f"{path}: and more; mend these first")
         raise InputError("\n".join(messages))
     return _topology(parsed, parsed.name or path.stem)
+
+
+def _malformed(document: dict[str, Any], error: ValidationError) -> Problems:
+    """Yield what `error` holds, and then the mistakes of the entries that it did not reach."""
+    stopped_at = {}
+    for details in error.errors(include_url=False):
+        yield details["loc"], explain(details)
+        match details["loc"]:
+            case (str(key), int(index), *_) if key in ENTRIES:
+                stopped_at[key] = index
+    for key, last in stopped_at.items():
+        for index in range(last + 1, len(document[key])):
+            try:
+                ENTRIES[key].model_validate(document[key][index])
+            except ValidationError as later:
+                for details in later.errors(include_url=False):
+                    details["loc"] = (key, index, *details["loc"])
+                    yield details["loc"], explain(details)
 
 
 def _topology(parsed: TopologyFile, name: str) -> Topology:
@@ -86,59 +123,62 @@ def _topology(parsed: TopologyFile, name: str) -> Topology:
 
 
 def _contradictions(parsed: TopologyFile, line: Callable[[Place], int]) -> Problems:
-    """Return what is wrong between entries that are each well formed."""
+    """Yield what is wrong between entries that are each well formed."""
     lists = {"switches": parsed.switches, "hosts": parsed.hosts, "links": parsed.links}
-    if parsed.clos:
-        return [((key,), f"give {key} or clos, not both") for key, found in lists.items() if found]
-    if empty := [key for key, found in lists.items() if not found]:
-        return [((key,), f"the file lists no {key}") for key in empty]
+    for key, entries in lists.items():
+        if parsed.clos and entries:
+            yield (key,), f"give {key} or clos, not both"
+        elif not parsed.clos and not entries:
+            yield (key,), f"the file lists no {key}"
+    if parsed.clos or not all(lists.values()):
+        return
 
-    problems: Problems = []
     first_use: dict[Hashable, Place] = {}
 
-    def claim(kind: str, value: object, place: Place, cure: str) -> None:
+    def claim(kind: str, value: object, place: Place, cure: str) -> Problems:
         if (first := first_use.setdefault((kind, value), place)) != place:
-            problems.append(
-                (place, f"{kind} {value} is already used on line {line(first)}; {cure}")
-            )
+            yield place, f"{kind} {value} is already used on line {line(first)}; {cure}"
 
     for i, switch in enumerate(parsed.switches):
-        claim("name", switch.name, ("switches", i), "rename one")
+        yield from claim("name", switch.name, ("switches", i), "rename one")
         if switch.dpid is not None:
-            claim("dpid", switch.dpid, ("switches", i, "dpid"), "give each switch its own")
+            yield from claim(
+                "dpid", switch.dpid, ("switches", i, "dpid"), "give each switch its own"
+            )
         if switch.ip:
-            claim("address", switch.ip, ("switches", i, "ip"), "give each switch its own")
+            yield from claim(
+                "address", switch.ip, ("switches", i, "ip"), "give each switch its own"
+            )
     for i, host in enumerate(parsed.hosts):
-        claim("name", host.name, ("hosts", i), "rename one")
+        yield from claim("name", host.name, ("hosts", i), "rename one")
         for j, nic in enumerate(host.nics):
-            claim("NIC", Port(host.name, nic.name), ("hosts", i, "nics", j), "rename one")
-            claim("address", nic.ip, ("hosts", i, "nics", j, "ip"), "give each NIC its own")
+            place = ("hosts", i, "nics", j)
+            yield from claim("NIC", Port(host.name, nic.name), place, "rename one")
+            yield from claim("address", nic.ip, (*place, "ip"), "give each NIC its own")
 
     switches = {switch.name for switch in parsed.switches}
-    nics = {host.name: [nic.name for nic in host.nics] for host in parsed.hosts}
+    nics = {host.name: dict.fromkeys(nic.name for nic in host.nics) for host in parsed.hosts}
     for i, link in enumerate(parsed.links):
         for j, port in enumerate(link.endpoints):
             place = ("links", i, "endpoints", j)
             if port.node in switches or port.name in nics.get(port.node, ()):
-                claim("port", port, place, "give this link a free port")
+                yield from claim("port", port, place, "give this link a free port")
             elif port.node in nics:
-                has = ", ".join(nics[port.node])
-                problems.append((place, f"host {port.node} has no NIC {port.name}; it has {has}"))
+                has = some(list(nics[port.node]), 16)
+                yield place, f"host {port.node} has no NIC {port.name}; it has {has}"
             else:
-                hint = ""
-                if len(problems) < MAX_REPORTED:
-                    hint = suggestion(port.node, [*sorted(switches), *nics])
-                problems.append((place, f"unknown host or switch {port.node!r}{hint}"))
+                hint = suggestion(port.node, [*sorted(switches), *nics])
+                yield place, f"unknown host or switch {port.node!r}{hint}"
         for j, ip in enumerate(link.ips or ()):
-            claim("address", ip, ("links", i, "ips", j), "give each end of a link its own")
+            place = ("links", i, "ips", j)
+            yield from claim("address", ip, place, "give each end of a link its own")
         a, b = (port.node for port in link.endpoints)
         if link.ips and (a in nics or b in nics):
-            problems.append((("links", i, "ips"), "only links between switches take ips"))
+            yield ("links", i, "ips"), "only links between switches take ips"
         if a in nics and b in nics:
-            problems.append((("links", i), f"link joins hosts {a} and {b}; put a switch between"))
+            yield ("links", i), f"link joins hosts {a} and {b}; put a switch between"
         elif a == b:
-            problems.append((("links", i), f"link joins {a} to itself"))
-    return problems
+            yield ("links", i), f"link joins {a} to itself"
 
 
 def dump_topology(topology: Topology) -> str:
@@ -156,9 +196,11 @@ def dump_topology(topology: Topology) -> str:
         lines.append(_entry({"name": host.name, "nics": nics, **host.inventory}))
     lines.append("links:")
     for link in topology.links:
-        entry = {"endpoints": [str(link.a), str(link.b)], "rate": format_rate(link.rate_bps, 15)}
-        optional = {"down": link.down, "ips": link.ips}
-        lines.append(_entry(entry | {k: v for k, v in optional.items() if v}))
+        ends = f"{_quoted(str(link.a))}, {_quoted(str(link.b))}"
+        rate = _inline(format_rate(link.rate_bps, 15))
+        down = ", down: true" if link.down else ""
+        ips = f", ips: {_inline(link.ips)}" if link.ips else ""
+        lines.append(f"  - {{endpoints: [{ends}], rate: {rate}{down}{ips}}}")
     return "\n".join(lines) + "\n"
 
 
@@ -171,6 +213,6 @@ def _inline(value: Any) -> str:
         return "{" + ", ".join(f"{_inline(k)}: {_inline(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_inline, value)) + "]"
-    if isinstance(value, str) and re.fullmatch(r"(?i)(?!null$)\w[\w.\-]*", value):
+    if isinstance(value, str) and _NEEDS_NO_QUOTES.fullmatch(value):
         return value
-    return json.dumps(value, ensure_ascii=False)
+    return _quoted(value)

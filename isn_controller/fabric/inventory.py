@@ -44,11 +44,17 @@ _READERS: dict[str, Callable[[str], Any]] = {
 
 def inventory_of(host: Host) -> Inventory:
     """A host that gives no `gpus` has one for each NIC."""
-    texts = (str(host.inventory[key]) if key in host.inventory else None for key in _READERS)
     try:
+        texts = [_text(key, host.inventory.get(key)) for key in _READERS]
         return _read(int(host.inventory.get("gpus", len(host.nics))), *texts)
     except InputError as error:
         raise InputError(f"host {host.name}: {error}") from None
+
+
+def _text(key: str, value: object) -> str | None:
+    if isinstance(value, list | dict):
+        raise InputError(f"{key} takes one value, not a list or a mapping")
+    return None if value is None else str(value)
 
 
 @lru_cache(1024)

@@ -84,7 +84,7 @@ class HostEntry(_Entry):
     model_config = ConfigDict(extra="allow")
 
     name: Name
-    nics: Annotated[list[NicEntry], Field(min_length=1)]
+    nics: Annotated[list[NicEntry], Field(min_length=1, fail_fast=True)]
     gpus: GpuCount | None = None
 
 
@@ -101,9 +101,18 @@ class TopologyFile(_Entry):
     version: int
     name: str | None = None
     clos: Clos | None = None
-    switches: list[SwitchEntry] = []
-    hosts: list[HostEntry] = []
-    links: list[LinkEntry] = []
+    # Aliases can repeat one mistake millions of times, so each list stops at its first.
+    switches: Annotated[list[SwitchEntry], Field(fail_fast=True)] = []
+    hosts: Annotated[list[HostEntry], Field(fail_fast=True)] = []
+    links: Annotated[list[LinkEntry], Field(fail_fast=True)] = []
+
+
+#: By key of the file: the model of each entry in that list.
+ENTRIES: dict[str, type[BaseModel]] = {
+    "switches": SwitchEntry,
+    "hosts": HostEntry,
+    "links": LinkEntry,
+}
 
 
 _KEYS = [

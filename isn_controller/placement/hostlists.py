@@ -8,34 +8,41 @@ from math import prod
 from isn_controller.errors import InputError
 
 MAX_HOSTS = 1_000_000
+_LONGEST_NAME = 253
 _ITEM = re.compile(r"""(?:\[[^\[\]]*\]|[^\s,;|"'])+""")
 
 
-def expand(text: str) -> list[str]:
-    """Items may be parted by commas, spaces, semicolons or bars."""
+def expand(text: str, most: int = MAX_HOSTS) -> list[str]:
+    """Return up to `most` names. Items may be parted by commas, spaces, semicolons or bars."""
     names: list[str] = []
     for item in _ITEM.findall(text):
         pieces = re.split(r"\[([^\[\]]*)\]", item)
         if any("[" in piece or "]" in piece for piece in pieces):
             raise InputError(f"{item!r:.80} has a bracket with no partner")
-        choices = [_numbers(piece) if at % 2 else [piece] for at, piece in enumerate(pieces)]
-        if len(names) + prod(map(len, choices)) > MAX_HOSTS:
-            raise InputError(f"the list names more than {MAX_HOSTS:,} hosts")
+        brackets = list(map(_spans, pieces[1::2]))
+        if brackets and sum(map(len, pieces[::2])) + len(brackets) > _LONGEST_NAME:
+            raise InputError(f"{item!r:.80} makes names of more than {_LONGEST_NAME} characters")
+        count = prod(sum(len(span) for span, _ in spans) for spans in brackets)
+        if len(names) + count > most:
+            raise InputError(f"more than {MAX_HOSTS:,} hosts are named, which is the limit")
+        choices = [[piece] for piece in pieces]
+        choices[1::2] = (
+            [str(number).zfill(digits) for span, digits in spans for number in span]
+            for spans in brackets
+        )
         names += map("".join, product(*choices))
     return names
 
 
-def _numbers(ranges: str) -> list[str]:
-    numbers: list[str] = []
+def _spans(ranges: str) -> list[tuple[range, int]]:
+    """Return the numbers between two brackets, and the digits that each is padded to."""
+    spans = []
     for part in ranges.split(","):
-        match = re.fullmatch(r"\s*([0-9]{1,18})(?:\s*-\s*([0-9]{1,18}))?\s*", part)
+        match = re.fullmatch(r"([0-9]{1,18})(?:\s*-\s*([0-9]{1,18}))?", part.strip())
         if not match or int(match[2] or match[1]) < int(match[1]):
             raise InputError(f"[{ranges:.80}] is not like [1-4,7]")
-        span = range(int(match[1]), int(match[2] or match[1]) + 1)
-        if len(numbers) + len(span) > MAX_HOSTS:
-            raise InputError(f"the list names more than {MAX_HOSTS:,} hosts")
-        numbers += (str(number).zfill(len(match[1])) for number in span)
-    return numbers
+        spans.append((range(int(match[1]), int(match[2] or match[1]) + 1), len(match[1])))
+    return spans
 
 
 def compress(names: Iterable[str]) -> str:

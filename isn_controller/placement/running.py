@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 
 from isn_controller.errors import InputError, some
-from isn_controller.placement.hostlists import expand
+from isn_controller.fabric.lines import split_lines
+from isn_controller.placement.hostlists import MAX_HOSTS, expand
 from isn_controller.placement.jobs import NO_FLOWS, Flows, Running, flows_of
 from isn_controller.placement.pool import Pool
-from isn_controller.planning.csv_flows import read_csv
+from isn_controller.planning.csv_flows import has_header, read_csv
 from isn_controller.profiles.profile import Pattern
 from isn_controller.profiles.quantities import pattern_named
 from isn_controller.textfile import read_text
 
+MAX_LINES = 200_000
 _HEADER = {"nodelist", "hosts", "host", "nodes"}
-_FLOWS_HEADER = re.compile(
-    r"""(?im)^(?=(.*[,;\t|#])?["' ]*(src|source)["' ]*([,;\t|]|\r?$))"""
-    r"(?=.*\b(dst|dest|destination)\b)"
-)
 #: Slurm's, with those of arrays and heterogeneous jobs.
 _JOB_ID = re.compile(r"""[\s"]*([0-9]+(?:[_+](?:[0-9]+|\[[^]]*]?))?)"?(?=[\s,;|]|$)""")
 
@@ -50,20 +48,22 @@ def _sent_bytes(flow: dict[str, Any]) -> float:
 def from_file(pool: Pool, path: Path, notes: list[str]) -> list[Running]:
     """Read a flows file; or a job a line, as its name, its hosts and perhaps its pattern."""
     text = read_text(path)
-    if _FLOWS_HEADER.search(text[:100_000]):
+    if has_header(text):
         flows = read_csv(path, text, pool.fabric).flows
         return _from_flows(pool, [(f.job, f.src, f.dst, f.size_bytes) for f in flows])
     jobs, strangers, is_known, is_wide = list[Running](), list[str](), False, False
-    for number, line in enumerate(text.splitlines(), 1):
+    room = MAX_HOSTS
+    for number, line in enumerate(split_lines(path, text, MAX_LINES), 1):
         line, name = line.partition("#")[0], f"line {number}"
         if (job_id := _JOB_ID.match(line)) and pool.find(job_id[1]) is None:
             name, line, is_known = job_id[1], line[job_id.end() :], True
         if is_wide:  # squeue's usual columns, of which only the last has hosts
             line = "".join(re.sub(r"\(.*", "()", line).split()[-1:])
         try:
-            words = expand(re.sub(r"\(.*", "", line))  # less Slurm's reason for a job's waiting
+            words = expand(line.partition("(")[0], room)  # less Slurm's reason for a job's waiting
         except InputError as error:
             raise InputError(f"{path}:{number}: {error}") from None
+        room -= len(words)
         hosts = [host for host in map(pool.find, words) if host is not None]
         if not hosts and not jobs and _HEADER.intersection(map(str.lower, words)):
             is_known, is_wide = True, words[-1].lower() == "nodelist" and len(words) > 2
@@ -87,7 +87,9 @@ def from_file(pool: Pool, path: Path, notes: list[str]) -> list[Running]:
             "write a job a line, like: 4711 h[1-4] ring"
         )
     if strangers:
-        notes.append(f"{path} names what the topology lacks, which was left out: {some(strangers)}")
+        notes.append(
+            f"{path} names what the topology lacks, which was left out: {some(strangers):.300}"
+        )
     return jobs
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable
 from difflib import get_close_matches
 from functools import cache, partial
@@ -18,13 +19,15 @@ from isn_controller.control.intents import (
     check_range,
 )
 from isn_controller.defaults import MAX_STRIPES
-from isn_controller.errors import InputError
+from isn_controller.errors import InputError, shortened
 from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.units import parse_rate, split_size, split_unit
+from isn_controller.fabric.lines import split_lines
+from isn_controller.fabric.units import MAX_CHARACTERS, parse_rate, split_size, split_unit
 from isn_controller.planning.traffic import Demand, Traffic
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
+_HEADER_CHARACTERS = 10_000
 _ALIASES = {
     "source": "src",
     "destination": "dst",
@@ -38,6 +41,7 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IG
 
 
 def read_csv(path: Path, text: str, fabric: Fabric) -> Traffic:
+    split_lines(path, text)  # for its limits; a quoted cell may hold a line break
     lines = io.StringIO(text, newline="")
     header_line, separator, header = _find_header(path, lines)
     traffic, readers = Traffic(), _cell_readers(fabric, separator)
@@ -46,13 +50,24 @@ def read_csv(path: Path, text: str, fabric: Fabric) -> Traffic:
         columns = _columns(header, readers, traffic.notes)
         for row in rows:
             cells = [cell.strip() for cell in row]
-            if any(cells) and row != header and not _is_remark(cells, columns, readers):
+            if any(cells) and row != header and not _is_remark(cells, columns, readers, fabric):
                 traffic.add(_demand(cells, columns, readers))
     except (InputError, csv.Error) as error:
-        raise InputError(f"{path}:{header_line + rows.line_num}: {error}") from None
+        raise InputError(f"{path}:{header_line + rows.line_num}: {shortened(error)}") from None
     if not traffic.flows:
         raise InputError(f"{path}:{header_line}: the header has no flows below it")
     return traffic
+
+
+def has_header(text: str) -> bool:
+    """Whether this is a flows file."""
+    try:
+        _find_header(
+            Path(), io.StringIO(text[: _HEADER_WITHIN_LINES * _HEADER_CHARACTERS], newline="")
+        )
+    except InputError:
+        return False
+    return True
 
 
 def _column_name(title: str) -> str:
@@ -68,7 +83,9 @@ def _find_header(path: Path, lines: io.StringIO) -> tuple[int, str, list[str]]:
         for separator in _SEPARATORS:
             header = next(
                 csv.reader(
-                    [line[:10_000].replace("\0", "")], delimiter=separator, skipinitialspace=True
+                    [line[:_HEADER_CHARACTERS].replace("\0", "")],
+                    delimiter=separator,
+                    skipinitialspace=True,
                 )
             )
             if {"src", "dst"} <= set(map(_column_name, header)):
@@ -78,11 +95,12 @@ def _find_header(path: Path, lines: io.StringIO) -> tuple[int, str, list[str]]:
 
 def _columns(header: list[str], known: dict[str, Any], notes: list[str]) -> list[str]:
     columns = list(map(_column_name, header))
+    counts = Counter(columns)
+    absent = [column for column in known if column not in counts]
     for title, name in zip(header, columns, strict=True):
-        if name in known and columns.count(name) > 1:
+        if name in known and counts[name] > 1:
             raise InputError(f"there are two {name} columns; keep one")
         if name and name not in known:
-            absent = [column for column in known if column not in columns]
             alike = [column for column in absent if column in re.findall("[a-z]+", name)]
             if close := get_close_matches(name, absent, 1, 0.8) or [
                 c for c in alike if c in ("bytes", "weight", "demand")
@@ -95,10 +113,13 @@ def _columns(header: list[str], known: dict[str, Any], notes: list[str]) -> list
 
 
 def _is_remark(
-    cells: list[str], columns: list[str], readers: dict[str, Callable[[str], Any]]
+    cells: list[str], columns: list[str], readers: dict[str, Callable[[str], Any]], fabric: Fabric
 ) -> bool:
     if not cells[0].startswith("#"):
         return False
+    ends = (cell for name, cell in zip(columns, cells, strict=False) if name in ("src", "dst"))
+    if not all(map(fabric.knows_host, ends)):
+        return True
     try:
         _demand(cells, columns, readers)
     except InputError:
@@ -186,6 +207,10 @@ def _protocol(text: str) -> Protocol:
 
 def _plain_number(text: str, separator: str) -> str:
     """Return a number without its thousands separators, and with a decimal point."""
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(
+            f"{text[:20]!r}… is longer than the {MAX_CHARACTERS} characters of a number"
+        )
     text = re.sub(r"(?<=\d)[\s'_\u2019](?=\d{3})", "", text).replace("\u2212", "-")
     if lone := re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", text):
         # Only a comma-separated file shows that its author writes decimal points.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from isn_controller.errors import InputError
 from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.lines import split_lines
 from isn_controller.planning.traffic import Demand, Traffic
 
 _START = re.compile(r"(?:\s*#.*\n)*\s*nodes[ \t]+\d+\s", re.IGNORECASE)
@@ -18,12 +19,14 @@ def is_matrix(text: str) -> bool:
 def read_matrix(path: Path, text: str, fabric: Fabric) -> Traffic:
     traffic, counts, nics = Traffic(), {}, list[int]()
     starts, triggered, local = set(), 0, 0
-    for number, line in enumerate(text.lower().splitlines(), 1):
+    for number, line in enumerate(split_lines(path, text.lower(), longest=10_000), 1):
         try:
             match line.partition("#")[0].split():
                 case ["nodes" | "connections" | "triggers" | "failures" as word, count] if (
-                    count.isdecimal()
+                    count.isdecimal() and len(count) < 19
                 ):
+                    if word in counts:
+                        raise InputError(f"{word} is given twice; keep one matrix in a file")
                     counts[word] = int(count)
                     nics = _nodes(fabric, int(count), traffic.notes) if word == "nodes" else nics
                 case [] | ["trigger" | "failure", *_]:
@@ -61,7 +64,7 @@ def _connection(line: str, nodes: int) -> tuple[int, int, dict[str, str]]:
         raise InputError(f"node {max(src, dst)} is not among the {nodes} that the file announces")
     fields = dict(zip(words[::2], words[1::2], strict=True))
     if not re.fullmatch(r"\d{1,18}", size := fields.get("size", "0")):
-        raise InputError(f"size {size!r} is not a number of bytes")
+        raise InputError(f"size {size!r:.60} is not a number of bytes")
     return src, dst, fields
 
 

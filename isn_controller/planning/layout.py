@@ -20,7 +20,7 @@ _KINDS = ("tp", "dp", "pp", "ep")
 def read_layout(text: str, fabric: Fabric, default_bytes: float) -> Traffic:
     degree, sent_bytes = dict.fromkeys(_KINDS, 1), dict.fromkeys(_KINDS, default_bytes)
     seen = set()
-    for part in re.split(r"\s*[,;]\s*|\s+(?=\w+\s*=)", text.strip(" ,;")):
+    for part in re.split(r" ?[,;] ?| (?=\w+ ?=)", " ".join(text.split()).strip(" ,;")):
         match = re.fullmatch(r"(tp|dp|pp|ep)\s*=\s*([1-9]\d{0,6})(?::(.+))?", part, re.IGNORECASE)
         if not match or (kind := match[1].lower()) in seen:
             raise InputError(f"--layout: cannot use {part!r}; write it like dp=16,pp=4,ep=8:64MB")

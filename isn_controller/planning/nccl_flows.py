@@ -7,6 +7,7 @@ from pathlib import Path
 from isn_controller.control.intents import Protocol
 from isn_controller.errors import InputError, some
 from isn_controller.fabric.fabric import Fabric
+from isn_controller.fabric.lines import split_lines
 from isn_controller.planning.nccl_log import End, NcclLog, read_logs
 from isn_controller.planning.traffic import ROCE_PORT, Demand, Traffic
 from isn_controller.textfile import read_text
@@ -67,12 +68,13 @@ def read_nccl(paths: list[Path], fabric: Fabric, maps: list[str], uses: list[str
 def _read_maps(maps: list[str]) -> dict[str, str]:
     mapping: dict[str, str] = {}
     for entry in maps:
-        lines = entry.split(",") if "=" in entry else read_text(Path(entry)).splitlines()
+        path = Path(entry)
+        lines = entry.split(",") if "=" in entry else split_lines(path, read_text(path))
         for number, line in enumerate(lines, 1):
             words = re.split(r"[\s=,;]+", line.partition("#")[0].strip())
             place = "--map" if "=" in entry else f"{entry}:{number}"
             if any(words) and (len(words) != 2 or not all(words)):
-                raise InputError(f"{place}: cannot use {line!r}; write it like node-a=h1")
+                raise InputError(f"{place}: cannot use {line!r:.80}; write it like node-a=h1")
             if any(words) and mapping.setdefault(words[0], words[1]) != words[1]:
                 raise InputError(f"{place}: {words[0]} is mapped twice")
     return mapping

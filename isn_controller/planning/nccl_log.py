@@ -7,9 +7,10 @@ line's is worked out from the `comm … rank … nranks` lines of the same proce
 
 import re
 import sys
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ from isn_controller.errors import InputError
 from isn_controller.planning.nccl_calls import MAX_CALLS, Calls, Comm, call_fields, time_in
 
 MAX_LINE_CHARACTERS = 1 << 20
+#: NCCL cuts its messages at about 1,000 characters. What follows is another program's output.
+_MESSAGE_CHARACTERS = 4000
+#: A communicator logs two or three.
+MAX_COMM_LINES = 4096
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _RECORD = re.compile(r":(\d+):(\d+) \[(-?\d+)\] NCCL INFO ")
 _HOST = re.compile(r"[\w.\-]{1,253}")
@@ -24,7 +29,8 @@ _HALF = re.compile(
     r"(?:Ring|Channel) (\d+)(?:/(\d+))? ?: (\d+)(?:\[(\w+)\])? -> (\d+)(?:\[(\w+)\])? "
     r"\[(send|receive)\] via NET/([^/]+)/(\d+)(?:.* comm (0x[0-9a-f]+))?"
 )
-_COMM = re.compile(r"comm (0x[0-9a-f]+) rank (\d+) nranks (\d+)(?:.* commId (0x[0-9a-f]+))?.*Init")
+_COMM = re.compile(r"comm (0x[0-9a-f]+) rank (\d+) nranks (\d+)")
+_COMM_ID = re.compile(r" commId (0x[0-9a-f]+)")
 _CHILD = re.compile(r"parent 0x[0-9a-f]+ (?:splitCount \d+ |childCount \d+ )?color (-?\d+)")
 _DEVICES = re.compile(r"NET/(\w+) ?: Using(.*)")
 _DEVICE = re.compile(r"\[(\d+)\]([\w.+\-]+)(?::(\d+\.\d+\.\d+\.\d+))?")
@@ -52,10 +58,13 @@ class Connection(NamedTuple):
     use: str
 
 
+#: Channel, connection index, and the rank and GPU of sender and receiver.
+_Key = tuple[int, int, int, str, int, str]
+
+
 @dataclass(eq=False)
 class _Half:
-    #: Channel, connection index, and the rank and GPU of sender and receiver.
-    key: tuple[int, int, int, str, int, str]
+    key: _Key
     sends: bool
     end: End
     pointer: str | None
@@ -63,7 +72,7 @@ class _Half:
     comms: list[Comm]
     use: str = "rings"
 
-    def communicators(self) -> set[str]:
+    def communicators(self) -> frozenset[str]:
         """Return the communicators that this line could belong to; none if the log cannot say."""
         src, dst = self.key[2], self.key[4]
         fitting = [
@@ -73,7 +82,7 @@ class _Half:
         ]
         sure = [c for c in fitting if c.pointer == self.pointer]
         sure = sure or [c for c in fitting if c.thread == self.thread]
-        return {comm.identity for comm in sure or fitting}
+        return frozenset(comm.identity for comm in sure or fitting)
 
 
 @dataclass
@@ -129,9 +138,15 @@ def read_logs(paths: list[Path], with_calls: bool = False) -> NcclLog:
         elif match := _CONNECTED.match(text):
             for half in unlabelled.pop(process, ()):
                 half.use = "rings" if match[1] == "rings" else "trees"
-        elif match := _COMM.search(text):
+        elif (match := _COMM.search(text)) and "Init" in text[match.end() :]:
+            if len(comms[process]) == MAX_COMM_LINES:
+                raise InputError(
+                    f"process {pid:.20} of {host} logs more than {MAX_COMM_LINES:,} lines about "
+                    "new communicators, which is the limit; give the logs of one run"
+                )
+            comm_id = _COMM_ID.search(text, match.end())
             child = _CHILD.search(text)
-            identity = f"{match[4]}/{match[3]}/{child and child[1]}"
+            identity = f"{comm_id and comm_id[1]}/{match[3]}/{child and child[1]}"
             comm = Comm(match[1], int(match[2]), int(match[3]), identity, thread)
             comms[process].append(comm)
             log.calls[host, pid].comms[comm.pointer] = comm
@@ -159,9 +174,10 @@ def _records(paths: list[Path], with_calls: bool) -> Iterator[_Record]:
                 word, prefix, before = tail[0][::-1] if tail else "", before, parts[i + 3]
                 hosts.update([word] * (i == 0))
                 host, pid, thread, gpu = map(sys.intern, (word, *parts[i : i + 3]))
-                if not (fields := call_fields(before)):
-                    if i + 4 < len(parts) or re.search("NET/|omm|Connected|Bootstrap", before):
-                        records.append((i == 0, _Record(host, pid, thread, gpu, before)))
+                text = before[:_MESSAGE_CHARACTERS]
+                if not (fields := call_fields(text)):
+                    if i + 4 < len(parts) or re.search("NET/|omm|Connected|Bootstrap", text):
+                        records.append((i == 0, _Record(host, pid, thread, gpu, text)))
                 elif with_calls:
                     record = _Record(host, pid, thread, gpu, "", fields, time_in(prefix))
                     records.append((i == 0, record))
@@ -183,31 +199,79 @@ def _lines(path: Path) -> Iterator[str]:
         raise InputError(f"{path}: {error.strerror}") from None
 
 
+class _Receivers:
+    """The NICs at which a send could end, by key and communicator.
+
+    Large jobs have thousands of communicators whose lines share a key, so nothing here compares
+    each send with each receive.
+    """
+
+    def __init__(self, log: NcclLog) -> None:
+        self._log = log
+        #: By key and communicator: each NIC, and the place of its first line.
+        self._ends: dict[_Key, dict[str | None, dict[End, int]]] = defaultdict(dict)
+        self._by_host: dict[tuple[_Key, frozenset[str]], dict[str, list[End]]] = {}
+        self._ranked: dict[tuple[int, frozenset[str]], set[str]] = {}
+
+    def add(self, half: _Half, possible: frozenset[str], place: int) -> None:
+        for identity in possible or (None,):
+            self._ends[half.key].setdefault(identity, {}).setdefault(half.end, place)
+
+    def by_host(self, key: _Key, possible: frozenset[str]) -> dict[str, list[End]]:
+        """Return the NICs that logged a matching receive, in the order of the log."""
+        if (key, possible) not in self._by_host:
+            known = self._ends[key]
+            identities = (*possible, None) if possible else tuple(known)
+            found = [item for each in identities for item in known.get(each, {}).items()]
+            hosts: dict[str, list[End]] = {}
+            for end in dict.fromkeys(end for end, _ in sorted(found, key=itemgetter(1))):
+                hosts.setdefault(end.host, []).append(end)
+            self._by_host[key, possible] = hosts
+        return self._by_host[key, possible]
+
+    def hosts_of_rank(self, rank: int, possible: frozenset[str]) -> set[str]:
+        if (rank, possible) not in self._ranked:
+            ranks = (self._log.hosts[identity] for identity in possible)
+            self._ranked[rank, possible] = {host for each in ranks for host in each.get(rank, ())}
+        return self._ranked[rank, possible]
+
+
 def _join(halves: list[_Half], log: NcclLog) -> None:
-    receivers = defaultdict(list)
-    for half in halves:
-        if not half.sends:
-            receivers[half.key].append((half.end, half.communicators()))
-    alike = defaultdict(list)
-    for half in (half for half in halves if half.sends):
-        alike[id(half.comms), half.key].append(half)
-    for half in (half for half in halves if half.sends):
-        possible = half.communicators()
-        ends = [
-            end
-            for end, theirs in receivers[half.key]
-            if possible & theirs or not possible or not theirs
-        ]
-        if guessed := not ends:
-            hosts = {host for each in possible for host in log.hosts[each].get(half.key[4], ())}
-            ends = [half.end._replace(host=host) for host in hosts]
-        ends = [end for end in ends if end.host != half.end.host] or ends
-        # A process that sends alike in several communicators sends once to each of their hosts.
-        twins, peers = alike[id(half.comms), half.key], sorted({end.host for end in ends})
-        if len(twins) == len(peers):
-            ends = [end for end in ends if end.host == peers[twins.index(half)]]
-        if len({end.host for end in ends}) == 1:
-            log.connections.append(Connection(half.end, ends[0], half.use))
-            log.guessed += guessed or len(set(ends)) > 1
+    receivers = _Receivers(log)
+    known: dict[tuple[object, ...], frozenset[str]] = {}
+    sends = []
+    twins: Counter[tuple[int, _Key]] = Counter()
+    for place, half in enumerate(halves):
+        asked = (id(half.comms), half.sends, half.key[2], half.key[4], half.pointer, half.thread)
+        if asked not in known:
+            known[asked] = half.communicators()
+        if half.sends:
+            sends.append((half, known[asked], twins[id(half.comms), half.key]))
+            twins[id(half.comms), half.key] += 1
         else:
+            receivers.add(half, known[asked], place)
+    for half, possible, turn in sends:
+        logged = receivers.by_host(half.key, possible)
+        hosts = logged or receivers.hosts_of_rank(half.key[4], possible)
+        host = _peer(hosts, half.end.host, turn, twins[id(half.comms), half.key])
+        if host is None:
             log.lost += 1
+            continue
+        ends = logged.get(host) or [half.end._replace(host=host)]
+        log.connections.append(Connection(half.end, ends[0], half.use))
+        log.guessed += not logged or len(ends) > 1
+
+
+def _peer(hosts: Collection[str], own: str, turn: int, twins: int) -> str | None:
+    """Return the receiving host, if the log tells it.
+
+    A process that sends alike in several communicators, `twins` times, sends once to each of their
+    hosts.
+    """
+    others = len(hosts) - (own in hosts)
+    if others == 0:
+        return own if hosts else None
+    if others not in (1, twins):
+        return None
+    peers = sorted(host for host in hosts if host != own)
+    return peers[turn if others == twins else 0]

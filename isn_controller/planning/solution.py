@@ -14,6 +14,7 @@ from isn_controller.allocator.graph import (
     IntArray,
     labels,
 )
+from isn_controller.allocator.herding import WHY_NOT_HERDED
 from isn_controller.allocator.pacing import flow_weights
 from isn_controller.allocator.paths import path_weights
 from isn_controller.allocator.rates import fair_rates
@@ -75,7 +76,7 @@ class Solution:
             free_port=(np.array(src_port)[lead] == 0) & (not options.by_pair),
             job=self.job[lead],
             phase=np.zeros(len(lead), np.int32),
-            herds=np.zeros(len(lead), np.bool_),
+            herds=np.full(len(lead), options.by_pair),
         )
         self.usable_bps = graph.capacity_bps * (1 - options.headroom)
 
@@ -98,4 +99,6 @@ class Solution:
             return None
         if (switch := self.allocation.blocker[row]) != NO_SWITCH:
             return f"left to ECMP: {self.fabric.why_no_rule(switch)}"
+        if self.allocation.herding[row]:
+            return f"left to ECMP: {WHY_NOT_HERDED}"
         return self.fabric.why_unreachable(self.src[flow], self.dst[flow])

@@ -19,6 +19,7 @@ from isn_controller.profiles.profile import Part, Pattern, Profile
 from isn_controller.profiles.quantities import UNKNOWN, VERSION, parse_pattern
 
 MAX_STEP_SECONDS = 86_400.0
+MAX_VALUES = 100_000
 MAX_HOSTS = 1_000_000
 #: The JSON document's keys, which name their units.
 _IN_JSON = {
@@ -39,7 +40,7 @@ _Value = TypeVar("_Value")
 
 def load_profile(path: Path) -> Profile:
     """Return the profile in a file. Its parts of one pattern are added together."""
-    document = located_yaml.load(path)
+    document = located_yaml.load(path, most_values=MAX_VALUES)
     if not isinstance(document, located_yaml.Mapping):
         raise InputError(f"{path}:1: not a profile: expected lines like `pattern: ring`")
     if (version := str(document.get("version", VERSION))) not in (f"{VERSION}", f"{VERSION}.0"):

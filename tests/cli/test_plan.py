@@ -56,12 +56,8 @@ def test_a_prediction_counts_only_what_can_be_enforced(files):
     fabric = clos(leaves=2, spines=4, hosts_per_leaf=4, rate="400G", uplink_rate="100G")
     command = files(fabric, "src,dst\n" + "h1,h5\n" * 4)
     assert len({tuple(flow["path"]) for flow in run_json("isn", *command)["flows"]}) == 4
-    assert (
-        len(
-            {tuple(flow["path"]) for flow in run_json("isn", *command, "--pin-by", "pair")["flows"]}
-        )
-        == 1
-    )
+    by_pair = run_json("isn", *command, "--pin-by", "pair")["flows"]
+    assert all("would herd" in flow["reason"] for flow in by_pair)  # as the daemon decides
     no_room = run_json("isn", *command, "--max-rules", 0)
     assert no_room["jobs"][0]["isn_seconds"] == pytest.approx(no_room["jobs"][0]["ecmp_seconds"])
     assert "left to ECMP" in no_room["flows"][0]["reason"]
@@ -128,6 +124,12 @@ def test_an_empty_flow_takes_no_time_and_a_repeated_connection_one_path(files):
     )
     paired = run_json("isn", *files(fabric, rows), "--pin-by", "pair")["flows"]
     assert paired[0]["path"] == paired[2]["path"]
+
+
+def test_the_connections_of_a_pinned_pair_take_one_path(files):
+    command = files(clos(leaves=2, spines=4, hosts_per_leaf=4), "src,dst\n" + "h1,h5\n" * 4)
+    flows = run_json("isn", *command, "--pin-by", "pair")["flows"]
+    assert len({tuple(flow["path"]) for flow in flows}) == 1
 
 
 def test_a_plan_writes_no_routes_for_routers(tmp_path):

@@ -112,7 +112,7 @@ def test_filters(address, filters, ids):
         ("explain othr", "did you mean other"),
         ("profile othr", "did you mean other"),
         ("profile other --seconds 1h", "must be from 4"),
-        ("profile other --step soon", "'soon' is not a time"),
+        ("profile other --step 25h", "--step must be from a microsecond to a day"),
         ("status --watch --interval 0", "must be from 0.1"),
     ],
 )

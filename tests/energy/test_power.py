@@ -78,7 +78,7 @@ def test_samples_that_keep_time_with_the_steps_are_not_trusted(tmp_path, fit):
 
 @pytest.mark.parametrize(
     "error, window, advised",
-    [(-0.15, 0, False), (0.21, 0, True), (-0.3, 0, True), (0.5, 0, True), (-0.45, 0.5, True)],
+    [(-0.15, 0, False), (0.21, 0, False), (-0.3, 0, True), (0.5, 0, True), (-0.45, 0.5, True)],
 )
 def test_a_clock_error_is_fitted_or_named_with_its_cure(edges, fit, error, window, advised):
     log = smi([readings(edges, window=window, interval=0.07)])
@@ -92,6 +92,46 @@ def test_a_clock_error_is_fitted_or_named_with_its_cure(edges, fit, error, windo
         found = fit(log, "--shift", advice[0])
         assert "--shift" not in " ".join(found["notes"])
     assert values(found["kinds"][0]["watts"]) == pytest.approx(WATTS, abs=15)
+
+
+def covers(figure, right):
+    return abs(figure["value"] - right) <= max(15, figure["error"])
+
+
+@pytest.mark.parametrize("error", [0.25, -0.25, 0.3, -0.35, 0.45])
+def test_a_lag_beyond_the_bound_gives_no_wrong_watts(edges, fit, error):
+    found = fit(smi([readings(edges, window=0.5, interval=0.07)]), "--shift", f"{error}s")
+    assert all(map(covers, found["kinds"][0]["watts"].values(), WATTS))
+
+
+def test_the_intervals_of_phases_that_share_a_power_cover_their_own(tmp_path, fit):
+    edges = write_run(tmp_path / "run", steps=200, load=0.05, compute=0.15, rate=48e6)
+    found = fit(smi([readings(edges, window=1)]), "--bandwidth", "0.1x")
+    assert all(map(covers, found["kinds"][0]["watts"].values(), WATTS))
+    assert covers(found["prediction"]["total"]["joules"], 400 * np.dot([0.05, 0.15, 0.5], WATTS))
+    total = found["total"]["joules"]
+    assert total["error"] < 0.03 * total["value"]
+
+
+@pytest.mark.parametrize(
+    "header, options",
+    [
+        ("timestamp,a,b", ["--columns", "timestamp,watts,watts"]),
+        ("timestamp,gpu0_watts,GPU 1 power [W]", []),
+    ],
+)
+def test_a_column_for_each_gpu_is_a_sensor_for_each(edges, fit, header, options):
+    rows = [f"{stamp(time)},100,300\n" for time, _ in readings(edges)]
+    found = fit(f"{header}\n{''.join(rows)}", *options)
+    joules = [sensor["joules"]["value"] for sensor in found["sensors"]]
+    assert joules == pytest.approx([2200, 6600], rel=0.01)
+
+
+def test_short_pauses_of_a_fast_logger_are_no_gaps(edges, fit):
+    pauses = np.random.default_rng(0).choice([0.004, 0.03], 4000, p=[0.9, 0.1])
+    rows = [f"{stamp(time)},300\n" for time in pauses.cumsum()]
+    (sensor,) = fit("time,watts\n" + "".join(rows))["sensors"]
+    assert sensor["joules"]["value"] == pytest.approx(300 * 22, rel=0.01)
 
 
 def test_a_power_far_above_every_reading_is_refused(edges, fit):
@@ -206,6 +246,11 @@ def test_a_log_from_another_zone_is_refused_with_the_shift_that_cures_it(edges, 
         (lambda text: headless(text).replace(" W\n", " W, 700.00 W\n"), "--columns"),
         (lambda text: "".join(text.splitlines(keepends=True)[:6]), "has 5 samples"),
         (lambda text: f"time,gpu,watts\n{stamp(1)},5,100\n", "device 5, and the run was on"),
+        (lambda text: text.replace(" W\n", " " * 9000 + "!\n", 1), "csv:2: .* is not a power"),
+        (
+            lambda text: text.replace(" W\n", " " * 20_000 + "W\n", 1),
+            "csv:2: longer than the limit",
+        ),
         (lambda text: "", "found no times with watts"),
     ],
 )

@@ -101,8 +101,9 @@ def test_the_saving_on_a_topology_with_its_watts(tmp_path):
     assert "idle_power" not in " ".join(found["notes"])
     topology.write_text(topology.read_text().replace(" idle_power: 100,", ""))
     found = energy(run, "--topology", topology)
-    assert values(found["kinds"][0]["watts"]) == [500] * 3
-    assert "no `idle_power`" in " ".join(found["notes"])
+    assert found["total"]["joules"] is None and "`idle_power`" in " ".join(found["notes"])
+    found = energy(run, "--topology", topology, "--watts", "pre=80,comm=90")
+    assert values(found["kinds"][0]["watts"]) == [80, 500, 90]
 
 
 def test_a_killed_job_counts_the_steps_that_all_ranks_ended(tmp_path):

@@ -7,7 +7,8 @@ from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from isn_controller.errors import InputError, some
+from isn_controller.errors import InputError, shortened, some
+from isn_controller.fabric.clos import MAX_LINKS
 from isn_controller.fabric.schema import node_name, port_name
 from isn_controller.fabric.topology import Host, Link, Nic, Port, Switch, Topology
 from isn_controller.fabric.units import format_rate
@@ -36,6 +37,11 @@ class Cabling:
     inventory: dict[str, Any] = field(default_factory=dict)
     guessed_hosts: bool = True
     notes: list[str] = field(default_factory=list)
+
+    def add(self, cable: Cable) -> None:
+        if len(self.cables) == MAX_LINKS:
+            raise InputError(f"more than {MAX_LINKS:,} links, which is the limit")
+        self.cables.append(cable)
 
 
 @dataclass(frozen=True)
@@ -115,7 +121,7 @@ def _usable(
                     f"port {a if a in used else b} is already used on line {other.line}"
                 )
         except InputError as error:
-            raise InputError(f"{path}:{cable.line}: {error}") from None
+            raise InputError(f"{path}:{cable.line}: {shortened(error)}") from None
         used[a] = used[b] = cable._replace(a=a, b=b)
         if a.node == b.node or (is_host[cable.a.node] and is_host[cable.b.node]):
             direct.append(f"{a}–{b}")

@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-from isn_controller.errors import InputError
+from isn_controller.errors import InputError, shortened
 from isn_controller.fabric import located_yaml
 from isn_controller.fabric.importers.cabling import SWITCH_NAME, Cable, Cabling
 from isn_controller.fabric.schema import address
 from isn_controller.fabric.topology import Port
 
 _ROUTER_IMAGE = re.compile(r"frr|bird|sonic|cumulus|openvswitch|vyos", re.IGNORECASE)
+_LONGEST_IMAGE = 512
 _OUTSIDE = ("host", "mgmt-net", "macvlan")
 
 
@@ -18,6 +19,12 @@ def _under(value: Any, *keys: Any) -> dict[str, Any]:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) and isinstance(key, str) else None
     return value if isinstance(value, dict) else {}
+
+
+def _setting(key: str, layers: tuple[dict[str, Any], ...]) -> str:
+    """Return a node's kind or image from the first layer that gives it."""
+    value = next((layer[key] for layer in layers if key in layer), "")
+    return value[:_LONGEST_IMAGE] if isinstance(value, str) else ""
 
 
 def read(path: Path) -> Cabling:
@@ -28,23 +35,25 @@ def read(path: Path) -> Cabling:
         raise InputError(f"{path}:1: a containerlab file needs topology.nodes and topology.links")
     for name in nodes.lines:
         own = _under(nodes, name)
-        node = _under(topology, "defaults") | _under(topology, "groups", own.get("group")) | own
-        image = (_under(topology, "kinds", node.get("kind")) | node).get("image")
-        is_router = _ROUTER_IMAGE.search(str(image)) or SWITCH_NAME.search(name)
-        if node.get("kind", "linux") in ("linux", "ext-container", "generic_vm") and not is_router:
+        layers = (own, _under(topology, "groups", own.get("group")), _under(topology, "defaults"))
+        kind = _setting("kind", layers) or "linux"
+        image = _setting("image", (*layers, _under(topology, "kinds", kind)))
+        is_router = _ROUTER_IMAGE.search(image) or SWITCH_NAME.search(name)
+        if kind.lower() in ("linux", "ext-container", "generic_vm") and not is_router:
             cabling.hosts.add(name)
+    known = {*nodes.lines, *_OUTSIDE}
     outside = 0
     for link, line in zip(links, links.lines, strict=True):
         try:
             ends = _ends(link, cabling)
-            if unknown := [end.node for end in ends if end.node not in (*nodes.lines, *_OUTSIDE)]:
+            if unknown := [end.node for end in ends if end.node not in known]:
                 raise InputError(f"unknown node {unknown[0]!r}")
+            if ends and all(end.node in nodes.lines for end in ends):
+                cabling.add(Cable(ends[0], ends[1], line))
+            else:
+                outside += 1
         except InputError as error:
-            raise InputError(f"{path}:{line}: {error}") from None
-        if ends and all(end.node in nodes.lines for end in ends):
-            cabling.cables.append(Cable(ends[0], ends[1], line))
-        else:
-            outside += 1
+            raise InputError(f"{path}:{line}: {shortened(error)}") from None
     if outside:
         cabling.notes.append(f"{outside} links that lead out of the lab were left out")
     return cabling

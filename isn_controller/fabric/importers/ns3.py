@@ -8,7 +8,9 @@ from collections import Counter
 from pathlib import Path
 
 from isn_controller.errors import InputError
+from isn_controller.fabric.clos import MAX_LINKS
 from isn_controller.fabric.importers.cabling import Cable, Cabling
+from isn_controller.fabric.lines import split_lines
 from isn_controller.fabric.topology import Port
 from isn_controller.fabric.units import parse_rate
 from isn_controller.textfile import read_text
@@ -21,7 +23,7 @@ def _number(word: str) -> int:
 
 
 def read(path: Path) -> Cabling:
-    lines = enumerate(read_text(path).splitlines(), 1)
+    lines = enumerate(split_lines(path, read_text(path)), 1)
     rows = ((number, words) for number, line in lines if (words := line.partition("#")[0].split()))
     cabling, line = Cabling(guessed_hosts=False), 1
     try:
@@ -36,9 +38,12 @@ def read(path: Path) -> Cabling:
             )
         else:
             raise InputError("the header must give the numbers of nodes, switches and links")
+        if max(links, nvswitches + switches) > MAX_LINKS:
+            raise InputError(f"more than {MAX_LINKS:,} links or switches, which is the limit")
         ids: list[int] = []
         while len(ids) < nvswitches + switches and (row := next(rows, None)):
-            line, ids = row[0], ids + list(map(_number, row[1]))
+            line = row[0]
+            ids += map(_number, row[1])
         if len(set(ids)) != nvswitches + switches or not per_host:
             raise InputError(
                 f"the header announces {nvswitches + switches} switches, and {len(set(ids))} follow"
@@ -72,7 +77,7 @@ def read(path: Path) -> Cabling:
                     f"node {max(a, b)} is not among the {nodes} that the header announces"
                 )
             if found <= links and not inside & {a, b}:
-                cabling.cables.append(Cable(port(a), port(b), line, rate_bps))
+                cabling.add(Cable(port(a), port(b), line, rate_bps))
         if found < links:
             raise InputError(f"the header announces {links} links, and the file ends after {found}")
     except InputError as error:

@@ -7,14 +7,16 @@ from pathlib import Path
 
 from isn_controller.errors import InputError
 from isn_controller.fabric.importers.cabling import SWITCH_NAME, Cable, Cabling
+from isn_controller.fabric.lines import split_lines
 from isn_controller.fabric.topology import Port
 from isn_controller.textfile import read_text
 
 _ID = r'(?:"(?:[^"\\\n]|\\.)*"|\w(?:[\w./]|-(?![->]))*)'
 _NODE = rf"{_ID}(?:\s*:\s*{_ID})?"
-_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//.*|#.*|/\*(?s:.*?)(?:\*/|\Z)')
+_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*"?)|//.*|#.*|/\*(?s:.*?)(?:\*/|\Z)')
 _SKIPPED = re.compile(
-    rf"[\s;,{{}}]+|(?:strict\s+)?(?:di|sub)?graph\b\s*{_ID}?\s*\{{|{_ID}\s*=\s*{_ID}", re.IGNORECASE
+    rf"[\s;,{{}}]+|(?:strict\s+)?(?:di|sub)?graph\b\s*(?:{_ID}\s*)?\{{|{_ID}\s*=\s*{_ID}",
+    re.IGNORECASE,
 )
 _STATEMENT = re.compile(rf'({_NODE}(?:\s*-[->]\s*{_NODE})*)(?:\s*\[((?:"[^"]*"|[^\]"])*)\])?')
 _FUNCTION = re.compile(r'\bfunction\s*=\s*"?([\w-]+)')
@@ -31,7 +33,10 @@ def read(path: Path) -> Cabling:
                 raise InputError(
                     f'{path}:{line}: an edge needs ports, like "leaf1":"swp1" -- "h1":"eth1"'
                 )
-            cabling.cables.append(Cable(a, b, line))
+            try:
+                cabling.add(Cable(a, b, line))
+            except InputError as error:
+                raise InputError(f"{path}:{line}: {error}") from None
     ports = [port for cable in cabling.cables for port in cable[:2]]
     switches = {p.node for p in ports if _SWITCH_PORT.match(p.name) or SWITCH_NAME.search(p.node)}
     for node in {port.node for port in ports}:
@@ -45,7 +50,8 @@ def read(path: Path) -> Cabling:
 
 def _statements(path: Path) -> Iterator[tuple[int, list[Port], str]]:
     """Yield the line, the nodes and the attributes of each node or edge statement."""
-    text = _COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), read_text(path))
+    text = "\n".join(split_lines(path, read_text(path)))
+    text = _COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), text)
     position, line = 0, 1
     while position < len(text):
         if not (match := _SKIPPED.match(text, position)):

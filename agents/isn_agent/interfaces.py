@@ -9,6 +9,7 @@ from typing import NamedTuple
 from isn_agent.netlink import attribute, dump, local_addresses
 
 _RTM_GETLINK, _IFLA_ADDRESS, _IFLA_IFNAME, _ETHERNET = 18, 1, 3, 1
+_IFLA_LINKINFO, _INFO_KIND = 18, 1
 
 
 class Interface(NamedTuple):
@@ -16,6 +17,8 @@ class Interface(NamedTuple):
     number: int
     mac: bytes
     addresses: list[str]
+    #: As `ip link add` names it, such as "vlan". A real NIC has none.
+    kind: str
 
 
 def ethernet_interfaces() -> list[Interface]:
@@ -28,6 +31,21 @@ def ethernet_interfaces() -> list[Interface]:
             name = attribute(data, at + 32, at + length, _IFLA_IFNAME)
             mac = attribute(data, at + 32, at + length, _IFLA_ADDRESS)
             if kind == _ETHERNET and name and mac:
-                text = os.fsdecode(data[name : data.index(0, name)])
-                found.append(Interface(text, number, data[mac : mac + 6], addresses[number]))
+                info = attribute(data, at + 32, at + length, _IFLA_LINKINFO)
+                info_kind = (
+                    attribute(data, info, info + 4, _INFO_KIND) if info else 0
+                )  # it is first
+                found.append(
+                    Interface(
+                        _text(data, name),
+                        number,
+                        data[mac : mac + 6],
+                        addresses[number],
+                        _text(data, info_kind) if info_kind else "",
+                    )
+                )
     return found
+
+
+def _text(data: bytes, at: int) -> str:
+    return os.fsdecode(data[at : data.index(0, at)])

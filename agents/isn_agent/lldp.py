@@ -18,6 +18,10 @@ BRIDGE, ROUTER, STATION = 0x04, 0x10, 0x80
 _END, _CHASSIS, _PORT, _TTL, _PORT_DESCRIPTION, _NAME, _DESCRIPTION, _CAPABLE, _ADDRESS = range(9)
 _CHASSIS_MAC, _CHASSIS_ADDRESS, _PORT_MAC, _PORT_ADDRESS, _PORT_NAME, _LOCAL = 4, 5, 3, 4, 5, 7
 _IPV4, _UNNUMBERED = 1, 1
+_ORGANIZATION = 127
+#: How DCBX's fields start: IEEE 802.1's congestion notification, ETS (two), PFC and application
+#: priorities; and the older CIN and CEE.
+_DCBX = (*(b"\x00\x80\xc2" + bytes([subtype]) for subtype in range(8, 13)), b"\x00\x1b\x21")
 _TYPE = pack("!H", ETHER_TYPE)
 _MAC = re.compile(r"([0-9a-f]{2}:){5}[0-9a-f]{2}")
 
@@ -65,14 +69,7 @@ def decode(frame: bytes) -> Advert | None:
     """Return None for anything but a well-formed frame from the far end of the cable."""
     if frame[:6] != NEAREST_BRIDGE or frame[12:14] != _TYPE or len(frame) > MAX_FRAME_BYTES:
         return None
-    fields, at = [], 14
-    while at + 2 <= len(frame):
-        kind, length = divmod(int.from_bytes(frame[at : at + 2], "big"), 1 << 9)
-        if kind == _END:
-            break
-        if (at := at + 2 + length) > len(frame):
-            return None
-        fields.append((kind, frame[at - length : at]))
+    fields = _fields(frame)
     if [kind for kind, value in fields[:3] if len(value) > 1] != [_CHASSIS, _PORT, _TTL]:
         return None
     first = dict(reversed(fields))
@@ -88,6 +85,23 @@ def decode(frame: bytes) -> Advert | None:
         int.from_bytes(first.get(_CAPABLE, b"")[2:4], "big"),
         tuple(socket.inet_ntoa(a) for a in addresses if len(a) == 4)[:MAX_ADDRESSES],
     )
+
+
+def negotiates_dcbx(frame: bytes) -> bool:
+    return any(kind == _ORGANIZATION and value.startswith(_DCBX) for kind, value in _fields(frame))
+
+
+def _fields(frame: bytes) -> list[tuple[int, bytes]]:
+    """Return each field's type and value, or nothing if one is cut short."""
+    fields, at = [], 14
+    while at + 2 <= len(frame):
+        kind, length = divmod(int.from_bytes(frame[at : at + 2], "big"), 1 << 9)
+        if kind == _END:
+            break
+        if (at := at + 2 + length) > len(frame):
+            return []
+        fields.append((kind, frame[at - length : at]))
+    return fields
 
 
 def _identifier(value: bytes, mac: int, address: int) -> str:

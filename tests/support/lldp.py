@@ -8,7 +8,18 @@ MAC, NAME, LOCAL = 3, 5, 7
 HEADER = bytes.fromhex("0180c200000e" + "020000000009" + "88cc")
 
 
-def frame(name, port, *, subtype=NAME, described="", address="", switch=False, ttl=120, chassis=9):
+def frame(
+    name,
+    port,
+    *,
+    subtype=NAME,
+    described="",
+    address="",
+    switch=False,
+    ttl=120,
+    chassis=9,
+    extension=b"",
+):
     capable = 0x14 if switch else 0x80
     fields = [
         lldp.ChassisID(subtype=4, chassis_id=bytes([2, 0, 0, 0, 0, chassis])),
@@ -23,6 +34,9 @@ def frame(name, port, *, subtype=NAME, described="", address="", switch=False, t
     if address:
         where = {"addr_subtype": 1, "addr": inet_aton(address), "oid": b""}
         fields.append(lldp.ManagementAddress(intf_subtype=2, intf_num=2, **where))
+    if extension:
+        oui, number, info = extension[:3], extension[3], extension[4:]
+        fields.append(lldp.OrganizationallySpecific(oui=oui, subtype=number, info=info))
     return HEADER + bytes(lldp.lldp([*fields, lldp.End()]).serialize(None, None))
 
 

@@ -49,6 +49,8 @@ async def serve(
     def on_response(response: agent_pb2.SessionResponse) -> None:
         for probe in response.probes:
             prober.send(probe)
+        if watcher:  # first, so that a rank never takes the sidecar's cap for its socket's own
+            watcher.take(response)
         ranks.relay(response)
         if announcer and response.locations:
             announcer.take_fabric_addresses(nic.ip for nic in response.locations)
@@ -56,8 +58,6 @@ async def serve(
             while attending:
                 attending.pop().cancel()
             attending.append(asyncio.create_task(attend(upstream.channel, settings.frame_overhead)))
-        if watcher:
-            watcher.take(response)
 
     async def watch() -> None:
         try:

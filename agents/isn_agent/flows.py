@@ -8,6 +8,8 @@ from contextlib import suppress
 
 from isn_agent import tcp
 from isn_agent.activity import Activity, Watch
+from isn_agent.egress import Selectors
+from isn_agent.netlink import Ends
 from isn_agent.protocol import Message
 from isn_agent.usage import Meter
 
@@ -86,6 +88,10 @@ class SocketFlow(Flow):
                 "mss": sock.getsockopt(socket.SOL_TCP, socket.TCP_MAXSEG),
             }
         )
+        self.ends = Ends(self.intent["src"], self.intent["dst"], src_port, dst_port)
+        self.selectors = Selectors.of(sock)
+        #: Whether its packets leave by its address's NIC; None until that has been checked.
+        self.uses_its_nic: bool | None = None
         self.sock, self.watch = sock, Watch(now)
         self.began: float | None = now
         #: By port: connections under way, and when to give up on each.
@@ -96,7 +102,9 @@ class SocketFlow(Flow):
         self._dialled = False
         self._applied_bps: dict[int, float] = {}
         #: The application's own cap, which is never exceeded, and is put back.
-        self._own_bps = tcp.pacing_bps(sock)
+        self._own_bps: float | None = None
+        #: The cap that the application's socket was left with.
+        self._left_bps: float | None = None
         self._retired = tcp.Progress()
         self.meter = Meter(now, self.progress())
 
@@ -175,10 +183,15 @@ class SocketFlow(Flow):
             if total_bps
         }
         if wanted != self._applied_bps:
+            with suppress(OSError):  # closed; the next sample withdraws it
+                if (found := tcp.pacing_bps(self.sock)) != self._left_bps:
+                    self._own_bps = found  # the application has set it since
             for port in wanted.keys() | self._applied_bps.keys():
                 least = tcp.lowest(wanted.get(port), self._own_bps)
-                with suppress(OSError):  # closed; the next sample withdraws it
+                with suppress(OSError):
                     tcp.pace(self._socks[port], least)
+            with suppress(OSError):
+                self._left_bps = tcp.pacing_bps(self.sock)
             self._applied_bps = wanted
 
     def end(self) -> None:
@@ -193,6 +206,7 @@ class SocketFlow(Flow):
             self.dialling[port] = sock, now + _DIAL_SECONDS
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             sock.setsockopt(socket.SOL_TCP, socket.TCP_NODELAY, 1)
+            self.selectors.apply(sock)
             sock.bind((self.intent["src"], port))
         sock, deadline = self.dialling[port]
         status = sock.connect_ex((self.intent["dst"], self.intent["dst_port"]))

@@ -7,6 +7,8 @@ import socket
 from collections.abc import Callable
 
 from isn.v1 import agent_pb2, flow_pb2
+from isn_agent.egress import Routes
+from isn_agent.netlink import Ends
 
 _IP_RECVERR = 11
 _ICMP_ORIGIN, _TIME_EXCEEDED = 2, 11
@@ -64,6 +66,7 @@ def _launch(probe: agent_pb2.Probe) -> socket.socket:
             # The way of a flow's ACKs is probed from its listener's port, if the listener allows.
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        Routes().bind_to_nic(sock, Ends(src, dst, probe.src_port, probe.dst_port))
         sock.bind((src, probe.src_port))
         if (status := sock.connect_ex((dst, probe.dst_port))) not in (0, errno.EINPROGRESS):
             # A connection that has these very ports is reported as a missing address.

@@ -17,6 +17,7 @@ from weakref import WeakSet
 
 from isn_agent import tcp
 from isn_agent.activity import BUSY_TICK_SECONDS, IDLE_TICK_SECONDS
+from isn_agent.egress import CURE, RouteChanges, Routes
 from isn_agent.flows import Flow, SocketFlow
 from isn_agent.link import AgentLink
 from isn_agent.protocol import MAX_ENTRIES, Message
@@ -63,6 +64,9 @@ class Session:
         self._path = agent_path()
         self._flows: dict[str, Flow] = {}
         self._by_socket: dict[socket.socket, SocketFlow] = {}
+        #: Flows whose NIC has yet to be checked. Only those that pass are in `_flows`.
+        self._unchecked: list[SocketFlow] = []
+        self._warned_of_detour = False
         self._current: set[socket.socket] = set()
         self._lock = threading.Lock()
         self._link: AgentLink | None = None
@@ -156,17 +160,19 @@ class Session:
                 flow = SocketFlow(sock, spares, self._common, now)
             except OSError:
                 return False  # the peer is gone, as the rank will find when it sends
-            self._by_socket[sock] = self._flows[flow.intent["id"]] = flow
+            self._by_socket[sock] = flow
+            self._unchecked.append(flow)
         flow.describe(facts)
         flow.watch.wake(now)
-        return flow.reported != flow.activity
+        return flow.uses_its_nic is not False and flow.reported != flow.activity
 
     def _run(self) -> None:
+        route_changes = RouteChanges()
         try:
             while self._running:
                 poll = select.poll()
                 with self._lock:
-                    self._turn(time.monotonic())
+                    self._turn(time.monotonic(), route_changes)
                     for flow in self._by_socket.values():
                         for sock, _ in flow.dialling.values():
                             poll.register(sock, select.POLLOUT)
@@ -177,17 +183,21 @@ class Session:
                 with suppress(BlockingIOError):
                     os.eventfd_read(self._bell)
         finally:
+            route_changes.close()
             with self._lock:
                 self._disconnect("the client is closed")
                 for each in self._flows.values():
                     each.end()
 
-    def _turn(self, now: float) -> None:
+    def _turn(self, now: float, route_changes: RouteChanges) -> None:
         if now >= self._sample_at:
             self._sample(now)
+        if route_changes.happened():
+            self._unchecked = list(self._by_socket.values())
         ended = [key for key, flow in self._flows.items() if flow.ended]
         for key in ended:
             del self._flows[key]
+        ended += self._check_nics()
         try:
             if self._link is None and now >= self._connect_at:
                 self._connect_at = now + _RECONNECT_SECONDS
@@ -202,6 +212,28 @@ class Session:
                 log.warning("ISN: running unplanned: %s", error)
             self._disconnect(f"no agent at {self._path}")
             self._follow(now)
+
+    def _check_nics(self) -> list[str]:
+        """Admit the flows that leave by their address's NIC. Return those that no longer do."""
+        routes = Routes()
+        withdrawn = []
+        for flow in self._unchecked:
+            if flow.ended:
+                continue
+            key = flow.intent["id"]
+            cause = routes.detour(flow.ends, flow.selectors)
+            flow.uses_its_nic = cause is None
+            if cause is None:
+                self._flows[key] = flow
+                continue
+            flow.give_up(cause)
+            if self._flows.pop(key, None):
+                withdrawn.append(key)
+            if self._link and not self._warned_of_detour and not routes.is_local(flow.ends.dst):
+                self._warned_of_detour = True
+                log.warning("ISN: a flow runs unplanned: %s; %s", cause, CURE)
+        self._unchecked = []
+        return withdrawn
 
     def _sample(self, now: float) -> None:
         """Update each socket's activity, and end the flows of those that have closed."""

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Container
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,9 +13,11 @@ from isn.v1 import agent_pb2, evidence_pb2, flow_pb2
 from isn_agent import netlink
 from isn_agent.activity import BUSY_TICK_SECONDS, IDLE_TICK_SECONDS, Activity, Watch
 from isn_agent.discovery import BulkFilter, NicShare, NicShares
+from isn_agent.egress import CURE, RouteChanges, Routes, Selectors
 from isn_agent.framing import Framing
 from isn_agent.netlink import MSS, SENT, UID, Ends, Reading
 from isn_agent.pacer import Pacer
+from isn_agent.processes import borrowed
 from isn_agent.scope import Owner, Scope, owners
 from isn_agent.settings import Enforce
 from isn_agent.upstream import Upstream
@@ -29,6 +32,7 @@ _FORGET_SECONDS, _RECHECK_SECONDS = 60.0, 10.0
 #: Looks grow rarer once the agent has used more than this part of a core, beyond a short burst.
 _CPU_SHARE, _CPU_BURST_SECONDS = 0.02, 0.05
 _MAX_TICK_SECONDS = 0.75
+_ROUTES_SECONDS = 1.0
 
 
 class Options(NamedTuple):
@@ -42,6 +46,7 @@ class Options(NamedTuple):
 class _Flow:
     id: str
     ends: Ends
+    selectors: Selectors
     owner: Owner
     framing: Framing
     may_pace: bool
@@ -74,6 +79,9 @@ class Sidecar:
         self._filter, self._shares = BulkFilter(), NicShares()
         self._readings: dict[int, Reading] = {}
         self._lease_end = 0.0
+        self._route_changes = RouteChanges()
+        self._check_routes_at = 0.0
+        self._warned_of_detour = False
         upstream.witnesses.append(self._testify)
 
     async def run(self) -> None:
@@ -93,6 +101,7 @@ class Sidecar:
                 "cannot read the kernel's socket statistics, so finding no flows: %s", error
             )
         finally:
+            self._route_changes.close()
             self._options.pacer.apply({}, self._readings, time.monotonic())
 
     def take(self, response: agent_pb2.SessionResponse) -> None:
@@ -108,12 +117,16 @@ class Sidecar:
                 self._drop(inode)
                 self._ignored[inode] = now + _FORGET_SECONDS
         if response.assignments:
+            if announced := self._announced():
+                for inode in [i for i, flow in self._flows.items() if flow.ends[2:] in announced]:
+                    self._drop(inode)
             self._pace(now)
 
     def _look(self, readings: dict[int, Reading], now: float) -> bool:
         """Take in one reading of all connections, and tell whether any of ours is busy."""
         self._readings = readings
         announced, busy = self._announced(), False
+        self._follow_routes(now)
         self._admit(readings, announced, now)
         for inode, flow in list(self._flows.items()):
             reading = readings.get(inode)
@@ -146,6 +159,9 @@ class Sidecar:
             return
         options = self._options
         ours = owners(options.scope, {inode: readings[inode][UID] for inode in new})
+        routes = Routes()
+        selectors = {inode: _selectors(readings[inode], owner) for inode, owner in ours.items()}
+        ours = {i: ours[i] for i in ours if self._uses_its_nic(routes, new[i], selectors[i])}
         senders = Counter(flow.ends.src for flow in self._flows.values() if not flow.reported.idle)
         senders.update(new[inode].src for inode in ours)
         for inode, owner in ours.items():
@@ -157,6 +173,7 @@ class Sidecar:
             self._flows[inode] = _Flow(
                 flow_id,
                 ends,
+                selectors[inode],
                 owner,
                 Framing(reading[MSS], self._overhead),
                 options.enforce.rates and options.pacer.may_pace(owner.holder),
@@ -166,6 +183,28 @@ class Sidecar:
                 now,
             )
             del self._ignored[inode]
+
+    def _follow_routes(self, now: float) -> None:
+        """Give up the flows that a change of routes has moved to another NIC."""
+        if now < self._check_routes_at:
+            return
+        self._check_routes_at = now + _ROUTES_SECONDS
+        if self._route_changes.happened():
+            routes = Routes()
+            for inode, flow in list(self._flows.items()):
+                if not self._uses_its_nic(routes, flow.ends, flow.selectors):
+                    self._drop(inode)
+
+    def _uses_its_nic(self, routes: Routes, ends: Ends, selectors: Selectors) -> bool:
+        if not (cause := routes.detour(ends, selectors)):
+            return True
+        # Traffic within the host was never for the fabric, so it deserves no warning.
+        level = logging.INFO
+        if not self._warned_of_detour and not routes.is_local(ends.dst):
+            self._warned_of_detour = True
+            level = logging.WARNING
+        log.log(level, "leaving the connection to %s alone: %s; %s", ends.dst, cause, CURE)
+        return False
 
     def _report(self, flow: _Flow) -> None:
         options, activity = self._options, flow.watch.activity
@@ -207,3 +246,11 @@ class Sidecar:
         flow = self._flows.pop(inode)
         del self._inode_of[flow.id]
         self._upstream.withdraw(flow.id)
+
+
+def _selectors(reading: Reading, owner: Owner) -> Selectors:
+    """The kernel's table shows ordinary users no mark, so ask the socket itself if possible."""
+    if owner.holder:
+        with suppress(OSError), borrowed(owner.holder) as sock:
+            return Selectors.of(sock)
+    return Selectors(reading[UID], netlink.bound_device(reading))

@@ -1,6 +1,7 @@
 """A program that knows nothing of ISN. It sends flat out, and prints its sockets' caps on request.
 
 Each argument is SOURCE>DESTINATION:PORT, with any of: ,mapped ,chatter ,cap=BYTES_A_SECOND
+,device=NAME ,mark=NUMBER
 """
 
 import ctypes
@@ -22,6 +23,11 @@ def connect(spec):
     prefix = "::ffff:" * ("mapped" in flags)
     sock = socket.socket(socket.AF_INET6 if prefix else socket.AF_INET)
     sock.setsockopt(socket.SOL_TCP, socket.TCP_MAXSEG, 1460)
+    for name, _, value in (flag.partition("=") for flag in flags):
+        if name == "device":
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, value.encode())
+        elif name == "mark":
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, int(value))
     sock.bind((prefix + source, 0))
     sock.connect((prefix + host, int(port)))
     for flag in flags:
@@ -51,5 +57,15 @@ for line in sys.stdin:
         sending.clear()
     elif line == "resume\n":
         sending.set()
-    print(json.dumps({"caps": list(map(cap, socks)), "parent": os.getppid()}), flush=True)
+    elif line.startswith("cap="):
+        socks[0].setsockopt(socket.SOL_SOCKET, MAX_PACING_RATE, struct.pack("Q", int(line[4:])))
+    elif line == "announce\n":
+        import isn_agent
+
+        client = isn_agent.Client("announced")
+        client.announce(socks[0])
+    elif line == "close\n":
+        client.close()
+    state = {"caps": list(map(cap, socks)), "pid": os.getpid(), "parent": os.getppid()}
+    print(json.dumps(state), flush=True)
 os._exit(0)

@@ -10,6 +10,8 @@ from queue import Empty, SimpleQueue
 from isn.v1 import acceptance_pb2 as pb
 from isn_agent import tcp
 from isn_agent.acceptance import datagrams, streams
+from isn_agent.egress import Routes, Selectors
+from isn_agent.netlink import Ends
 
 #: Whatever the controller asks.
 _MAX_SECONDS, _MAX_PACKETS, _MAX_TRANSFERS = 60, 100_000, 4096
@@ -67,7 +69,7 @@ class Bench:
     def _bound(self, ip: str, port: int) -> socket.socket:
         sock = self._own(socket.socket(type=socket.SOCK_DGRAM if self._udp else socket.SOCK_STREAM))
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, not self._udp)
-        with suppress(PermissionError):  # before Linux 5.7; the host's routes then choose
+        with suppress(PermissionError):  # before Linux 5.7; senders then check their route
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, self._devices[ip].encode())
         sock.bind((ip, port))
         return sock
@@ -108,6 +110,9 @@ class Bench:
         round_ = self._round
         with self._measuring(transfer) as found:
             sock = self._bound(transfer.src, transfer.src_port)
+            ends = Ends(transfer.src, transfer.dst, transfer.src_port, round_.port)
+            if cause := Routes().detour(ends, Selectors.of(sock)):
+                raise OSError(cause)  # or another NIC's cable would be tested in its place
             if self._udp:
                 datagrams.send(sock, round_, transfer, self._stop)
                 return

@@ -8,16 +8,19 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
-from isn_agent import guard, launch, scope
+from isn_agent import guard, launch, launchers, scope, supervisor
+from isn_agent.cgroups import Cgroups
 from isn_agent.framing import ETHERNET_OVERHEAD_BYTES
+from isn_agent.ledger import Ledger, lift_abandoned
 from isn_agent.pacer import Pacer
 from isn_agent.protocol import DEFAULT_SOCKET
-from isn_agent.settings import Enforce, enforcement
+from isn_agent.settings import enforcement
 from isn_agent.tls import Credentials
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -49,10 +52,13 @@ TlsOption = Annotated[
 WeightOption = Annotated[
     float | None, typer.Option(callback=_check_weight, help="Sets every flow's weight.")
 ]
+_MAX_OVERHEAD = 1000
 OverheadOption = Annotated[
-    int,
+    int | None,
     typer.Option(
-        envvar="ISN_FRAME_OVERHEAD", min=0, max=1000, help="Wire bytes around each IP packet."
+        min=0,
+        max=_MAX_OVERHEAD,
+        help="Wire bytes around each IP packet. Default: ISN_FRAME_OVERHEAD, or 38.",
     ),
 ]
 
@@ -72,21 +78,25 @@ def run(
     weight: WeightOption = None,
     controller: ControllerOption = DEFAULT_CONTROLLER,
     tls: TlsOption = None,
-    frame_overhead: OverheadOption = ETHERNET_OVERHEAD_BYTES,
+    frame_overhead: OverheadOption = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Say which connections are left alone, and why.")
     ] = False,
 ) -> None:
     """Run a job as it is, and have its bulk TCP connections pinned and paced."""
-    if not any(enforce := _enforcement()):
-        launch.become(command)
-    if job:
-        os.environ["ISN_JOB"] = job
+    process = launch.Job(command)
     try:
+        if not any(enforce := enforcement()):
+            process.become()
+        if job:
+            process.set_variable("ISN_JOB", job)
+        overhead = _overhead(frame_overhead)
         credentials = Credentials.read(tls) if tls else None
     except ValueError as error:
-        print(f"isn-agent: {error}; running the job without an agent of its own", file=sys.stderr)
-        launch.become(command)
+        supervisor.say(f"{error}; running the job without an agent of its own")
+        process.become()
+    if advice := launchers.advice(command):
+        supervisor.say(advice)
 
     async def look_after(launched: launch.Launched) -> None:
         from isn_agent import agent, sidecar
@@ -100,14 +110,24 @@ def run(
         loop.add_signal_handler(signal.SIGCHLD, reap)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         loop.call_soon(launched.release)
-        options = sidecar.Options(
-            scope.own_descendants, Pacer(launched.guard_channel), enforce, job
-        )
-        settings = agent.Settings(controller, credentials, weight, frame_overhead)
+        loop.call_soon(_lift_after_killed_runs, launched.folder.parent)
+        advising = None if advice else asyncio.create_task(launchers.watch_descendants())
+        pacer = Pacer(launched.guard_channel, Ledger(launched.folder))
+        options = sidecar.Options(scope.own_descendants, pacer, enforce, job)
+        settings = agent.Settings(controller, credentials, weight, overhead)
         await agent.serve(settings, launched.listener, options, stop)
+        if advising:
+            advising.cancel()
 
     logging.basicConfig(format="isn-agent: %(message)s", level="INFO" if verbose else "WARNING")
-    launch.launch(command, lambda launched: asyncio.run(look_after(launched)))
+    launch.launch(process, lambda launched: asyncio.run(look_after(launched)))
+
+
+def _lift_after_killed_runs(temporary: Path) -> None:
+    for folder in temporary.glob(f"{launch.FOLDER_PREFIX}*"):
+        with suppress(OSError):
+            if folder.lstat().st_uid == os.geteuid() and lift_abandoned(folder):
+                supervisor.remove_folder(str(folder))
 
 
 @app.command()
@@ -125,18 +145,21 @@ def serve(
         typer.Option("--cgroup", help="Also find those of this cgroup and all below it; / is all."),
     ] = None,
     weight: WeightOption = None,
-    frame_overhead: OverheadOption = ETHERNET_OVERHEAD_BYTES,
+    frame_overhead: OverheadOption = None,
     lldp: Annotated[
-        bool, typer.Option(envvar="ISN_LLDP", help="Announce the fabric's NICs to their switches.")
+        bool, typer.Option(envvar="ISN_LLDP", help="Answer the LLDP of ISN's switches.")
     ] = True,
     accept: Annotated[bool, typer.Option(help="Send test traffic for `isn accept`.")] = True,
 ) -> None:
     """Serve the ranks on this host until interrupted."""
     from isn_agent import agent, sidecar
 
-    uids, enforce = set(map(_uid, users or ())), _enforcement()
+    uids = set(map(_uid, users or ()))
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
     try:
+        enforce = enforcement()
+        overhead = _overhead(frame_overhead)
+        covered = scope.host_scope(uids, Cgroups(cgroups or ()))
         credentials = Credentials.read(tls) if tls else None
     except ValueError as error:
         _refuse(str(error))
@@ -146,16 +169,17 @@ def serve(
         _refuse(
             f"cannot listen at {path}: {error.strerror or error}; give another path with --socket"
         )
+    lift_abandoned(path.parent)
 
     async def until_interrupted() -> None:
         stop, options = asyncio.Event(), None
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         if uids or cgroups:
-            options = sidecar.Options(scope.host_scope(uids, cgroups or ()), _guarded(), enforce)
+            options = sidecar.Options(covered, _guarded(Ledger(path.parent)), enforce)
             if not any(options.scope()):
                 logging.info("no process is in --user or --cgroup yet")
-        settings = agent.Settings(controller, credentials, weight, frame_overhead, lldp, accept)
+        settings = agent.Settings(controller, credentials, weight, overhead, lldp, accept)
         await agent.serve(settings, listener, options, stop)
 
     try:
@@ -169,11 +193,14 @@ def _refuse(cause: str) -> NoReturn:
     raise typer.Exit(2)
 
 
-def _enforcement() -> Enforce:
-    try:
-        return enforcement()
-    except ValueError as error:
-        _refuse(str(error))
+def _overhead(option: int | None) -> int:
+    """Read the variable here, since a bad value must not stop the job that `run` was given."""
+    if option is not None:
+        return option
+    text = os.environ.get("ISN_FRAME_OVERHEAD", "").strip() or str(ETHERNET_OVERHEAD_BYTES)
+    if not text.isdecimal() or int(text) > _MAX_OVERHEAD:
+        raise ValueError(f"ISN_FRAME_OVERHEAD is {text!r}; use a number from 0 to {_MAX_OVERHEAD}")
+    return int(text)
 
 
 def _uid(user: str) -> int:
@@ -183,7 +210,7 @@ def _uid(user: str) -> int:
         _refuse(f"--user: this host has no user {user!r}; give a name or a number")
 
 
-def _guarded() -> Pacer:
+def _guarded(ledger: Ledger) -> Pacer:
     """Start a guard, which ends by itself after this process."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
@@ -194,7 +221,7 @@ def _guarded() -> Pacer:
             stdout=subprocess.DEVNULL,
             start_new_session=True,
         )
-    return Pacer(ours)
+    return Pacer(ours, ledger)
 
 
 def _listen(path: Path) -> socket.socket:

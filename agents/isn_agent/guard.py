@@ -2,6 +2,7 @@
 
 The kernel never lifts a cap by itself. So before the agent sets one on another process's socket,
 and a few times a second after that, it sends the guard the list of all that it has set.
+A cap that is not in the list is the program's own, and is never touched.
 """
 
 import signal
@@ -12,10 +13,11 @@ from pathlib import Path
 from struct import Struct
 
 from isn_agent import tcp
-from isn_agent.processes import Holder, borrowed, find_holders
+from isn_agent.processes import Holder, borrowed, find_holders, is_gone
 
-#: A `Holder`, and the cap that the socket had of its own, or 0.
-ENTRY = Struct("=QIId")
+#: A `Holder`, and three caps, each 0 for none: the socket's own, the one that the agent has set,
+#: and the one that it is about to set.
+ENTRY = Struct("=QIIddd")
 MAX_ENTRIES = 4096
 PATIENCE_SECONDS = 1.0
 #: Each list opens with HEARD and is answered by it. LIFTED says that the caps are gone.
@@ -39,11 +41,11 @@ def watch(channel: socket.socket) -> None:
         except ConnectionResetError:  # it left an answer unread; its last list may still follow
             continue
         except TimeoutError:
-            _lift(capped)
+            lift(capped)
             answer, waiting = LIFTED, False
         else:
             if not message:
-                _lift(capped)
+                lift(capped)
                 return
             capped = message[len(HEARD) :]
             answer, waiting = HEARD, bool(capped)
@@ -52,18 +54,28 @@ def watch(channel: socket.socket) -> None:
             channel.send(answer, socket.MSG_NOSIGNAL)
 
 
-def _lift(capped: bytes) -> None:
-    own_bps = {Holder(*place): bps or None for *place, bps in ENTRY.iter_unpack(capped)}
-    moved = {holder.inode: bps for holder, bps in own_bps.items() if not _restore(holder, bps)}
+def lift(capped: bytes) -> bool:
+    """Put back the sockets' own caps. Return False if the right to do so was lacking."""
+    # A socket's last entry counts.
+    entries = {entry[0]: entry for entry in ENTRY.iter_unpack(capped)}
+    allowed = True
+    moved = set()
+    for inode, pid, fd, *caps in entries.values():
+        try:
+            _restore(Holder(inode, pid, fd), *caps)
+        except OSError as error:
+            allowed = allowed and is_gone(error)
+            moved.add(inode)
     for holder in find_holders(moved):
-        _restore(holder, moved[holder.inode])
+        with suppress(OSError):
+            _restore(holder, *entries[holder.inode][3:])
+    return allowed
 
 
-def _restore(holder: Holder, bps: float | None) -> bool:
-    with suppress(OSError), borrowed(holder) as sock:
-        tcp.pace(sock, bps)
-        return True
-    return False
+def _restore(holder: Holder, own_bps: float, *agents_bps: float) -> None:
+    with borrowed(holder) as sock:
+        if tcp.pacing_bps(sock) in agents_bps:
+            tcp.pace(sock, own_bps or None)
 
 
 def main() -> None:

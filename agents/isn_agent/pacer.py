@@ -7,6 +7,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from isn_agent import guard, tcp
+from isn_agent.ledger import Ledger
 from isn_agent.processes import Holder, borrowed, find_holders, is_gone
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,10 @@ class _Cap:
     #: As the kernel gives it back.
     set_bps: float | None = None
 
+    def entry(self, next_bps: float | None) -> bytes:
+        coming = tcp.as_kept(next_bps) if next_bps else 0
+        return guard.ENTRY.pack(*self.holder, self.own_bps or 0, self.set_bps or 0, coming)
+
     def set(self, bps: float | None) -> None:
         with borrowed(self.holder) as sock:
             if (found := tcp.pacing_bps(sock)) != self.set_bps:
@@ -33,8 +38,9 @@ class _Cap:
 
 
 class Pacer:
-    def __init__(self, channel: socket.socket) -> None:
+    def __init__(self, channel: socket.socket, ledger: Ledger) -> None:
         channel.setblocking(False)
+        self._ledger = ledger
         self._channel: socket.socket | None = channel
         self._caps: dict[int, _Cap] = {}
         self._listed: set[int] = set()
@@ -80,10 +86,14 @@ class Pacer:
         ending = [(caps[inode], None) for inode in caps.keys() - by_inode.keys()]
         for cap in self._set(ending, sending):
             del caps[cap.holder.inode]
-        if caps.keys() != self._listed or (caps and now >= self._renew_at):
-            self._tell_guard(now)
-        listed = ((caps[inode], by_inode.get(inode)) for inode in caps.keys() & self._listed)
-        self._set([(cap, bps) for cap, bps in listed if bps and bps != cap.wanted_bps], sending)
+        changes = [
+            (cap, bps)
+            for inode, cap in caps.items()
+            if (bps := by_inode.get(inode)) and bps != cap.wanted_bps
+        ]
+        due = changes or caps.keys() != self._listed or (caps and now >= self._renew_at)
+        if due and self._tell_guard(by_inode, now):
+            self._set(changes, sending)
 
     def _set(
         self, changes: Sequence[tuple[_Cap, float | None]], sending: Container[int]
@@ -111,15 +121,18 @@ class Pacer:
             done.append(cap)
         return done
 
-    def _tell_guard(self, now: float) -> None:
-        entries = (guard.ENTRY.pack(*cap.holder, cap.own_bps or 0) for cap in self._caps.values())
+    def _tell_guard(self, wanted: dict[int, float], now: float) -> bool:
+        """Send and record the list of caps, and tell whether the wanted ones may now be set."""
+        entries = b"".join(cap.entry(wanted.get(inode)) for inode, cap in self._caps.items())
+        self._ledger.record(entries)
         try:
             if self._channel:
-                self._channel.send(guard.HEARD + b"".join(entries), socket.MSG_NOSIGNAL)
+                self._channel.send(guard.HEARD + entries, socket.MSG_NOSIGNAL)
         except OSError:
-            return  # it is stalled or gone, as its silence will show
+            return False  # it is stalled or gone, as its silence will show
         self._listed, self._renew_at = set(self._caps), now + _RENEW_SECONDS
         self._answer_by = min(self._answer_by, now + guard.PATIENCE_SECONDS)
+        return True
 
     def _hear_guard(self) -> None:
         while self._channel:

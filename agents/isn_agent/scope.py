@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from isn_agent import processes
+from isn_agent.cgroups import Cgroups
 from isn_agent.processes import Holder
 from isn_agent.settings import launcher_job
 
@@ -22,16 +23,15 @@ def own_descendants() -> list[int]:
     return processes.living(os.getpid())
 
 
-def host_scope(uids: Collection[int], cgroups: Collection[str]) -> Scope:
+def host_scope(uids: Collection[int], cgroups: Cgroups) -> Scope:
     """Return the processes of any of these users or cgroups, but not those of `isn-agent run`."""
-    prefixes = tuple(_cgroup_name(cgroup).rstrip("/") + "/" for cgroup in cgroups)
 
-    def belongs(pid: int) -> bool:
-        lines = processes.read(pid, "cgroup").splitlines() if prefixes else ()
-        listed = any(f"{line.split(':', 2)[-1]}/".startswith(prefixes) for line in lines)
-        return listed or (bool(uids) and _uid(pid) in uids)
+    def members() -> list[int]:
+        pids = processes.living()
+        listed = cgroups.members(pids)
+        return [pid for pid in pids if pid in listed or (uids and _uid(pid) in uids)]
 
-    return lambda: filter(belongs, processes.living())
+    return members
 
 
 def owners(scope: Scope, uid_of_socket: Mapping[int, int]) -> dict[int, Owner]:
@@ -56,17 +56,6 @@ def owners(scope: Scope, uid_of_socket: Mapping[int, int]) -> dict[int, Owner]:
     for inode in unclaimed - {holder.inode for holder in processes.find_holders(unclaimed)}:
         found[inode] = Owner(_job(hidden[uid_of_socket[inode]]), None)
     return found
-
-
-def _cgroup_name(text: str) -> str:
-    """Return a cgroup as /proc names it, given that or its folder."""
-    rows = (line.split() for line in processes.read(os.getpid(), "mounts").splitlines())
-    mounts = [row[1] for row in rows if row[2].startswith("cgroup")]
-    path = os.path.normpath("/" + text.lstrip("/"))
-    for mount in (*sorted(mounts, key=len, reverse=True), "/sys/fs/cgroup"):
-        if f"{path}/".startswith(f"{mount}/"):
-            return path.removeprefix(mount)
-    return path
 
 
 def _uid(pid: int) -> int | None:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from isn_agent import guard, processes
+from isn_agent.witness import Witness
 
 _JOB_CONTROL = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT, signal.SIGSTOP}
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGKILL}
@@ -21,47 +22,65 @@ _AGENT_EXIT_SECONDS, _POLL_SECONDS = 2.0, 0.5
 
 
 def main() -> None:
-    channel, agent, job = map(int, sys.argv[1:4])
-    supervise(socket.socket(fileno=channel), agent, job, sys.argv[4])
+    to_agent, to_witness, agent, witness_pid, job = map(int, sys.argv[1:6])
+    witness = Witness(socket.socket(fileno=to_witness), witness_pid)
+    supervise(socket.socket(fileno=to_agent), witness, agent, job, sys.argv[6])
 
 
-def supervise(channel: socket.socket, agent: int, job: int, path: str) -> NoReturn:
+def supervise(
+    channel: socket.socket, witness: Witness, agent: int, job: int, folder: str
+) -> NoReturn:
     processes.set_name(processes.SUPERVISOR_NAME)
     guarding = threading.Thread(target=guard.watch, args=(channel,))
-    guarding.start()
-    threading.Thread(target=_end_stalled_agent, args=(agent, job), daemon=True).start()
-    status = _wait(agent, job)
-    guarding.join()
-    remove_socket(path)
+    try:
+        guarding.start()
+        threading.Thread(target=_end_stalled_agent, args=(agent, job), daemon=True).start()
+    except RuntimeError:  # a limit on threads or memory; failing here would kill the job
+        os.kill(agent, signal.SIGKILL)
+    status = _wait(witness, agent, job)
+    witness.end()
+    if guarding.is_alive():
+        guarding.join()
+    remove_folder(folder)
     _end_like(status)
 
 
-def remove_socket(path: str) -> None:
+def say(text: str) -> None:
+    """Write to standard error, which may be closed or broken."""
     with suppress(OSError):
-        os.unlink(path)
-    with suppress(OSError):
-        os.rmdir(os.path.dirname(path))
+        os.write(2, os.fsencode(f"isn-agent: {text}\n"))
 
 
-def _wait(agent: int, job: int) -> int:
+def remove_folder(folder: str) -> None:
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            os.unlink(os.path.join(folder, name))
+        os.rmdir(folder)
+
+
+def _wait(witness: Witness, agent: int, job: int) -> int:
     """Pass signals on until the job ends. It becomes our child when the agent, its parent, ends."""
     while True:
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
             if child[0] == job:
                 return child[1]
             if child[0] == agent and (state := processes.status(job)) and not state.ended:
-                with suppress(OSError):
-                    os.write(2, b"isn-agent: the agent has ended; the job goes on unplanned\n")
+                say("the agent has ended; the job goes on unplanned")
         got = signal.sigwaitinfo(SIGNALS)
         with suppress(OSError):
-            if _is_for_the_job(got, job):
+            if _is_for_the_job(got, job, witness):
                 os.kill(job, got.si_signo)
 
 
-def _is_for_the_job(got: signal.struct_siginfo, job: int) -> bool:
-    if got.si_signo in _FROM_TERMINAL and got.si_code > 0:
-        return os.getpgid(job) != os.getpgrp()  # the terminal has told the whole group
-    return got.si_signo != signal.SIGCHLD and got.si_pid != os.getpid()
+def _is_for_the_job(got: signal.struct_siginfo, job: int, witness: Witness) -> bool:
+    from_kernel = got.si_code > 0
+    if got.si_pid == os.getpid() or (got.si_signo == signal.SIGCHLD and from_kernel):
+        return False
+    if os.getpgid(job) != os.getpgrp():
+        return True
+    if got.si_signo in _FROM_TERMINAL and from_kernel:
+        return False  # the terminal has told the whole group
+    return not witness.also_got(got)
 
 
 def _end_stalled_agent(agent: int, job: int) -> None:

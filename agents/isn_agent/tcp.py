@@ -38,8 +38,13 @@ def progress(sock: socket.socket) -> Progress:
 
 def pace(sock: socket.socket, payload_bps: float | None) -> None:
     """Cap the socket's rate, or with None lift the cap. The kernel never lifts it by itself."""
-    rate = _UNLIMITED if payload_bps is None else max(1, round(payload_bps / 8))
+    rate = _UNLIMITED if payload_bps is None else int(as_kept(payload_bps) / 8)
     sock.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, _RATE.pack(rate))
+
+
+def as_kept(payload_bps: float) -> float:
+    """Return a cap as the kernel keeps it, in whole bytes a second."""
+    return max(1, round(payload_bps / 8)) * 8.0
 
 
 def pacing_bps(sock: socket.socket) -> float | None:

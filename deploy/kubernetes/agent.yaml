@@ -22,7 +22,8 @@ spec:
       containers:
         - name: agent
           image: isn-agent:0.1.0  # build it from the Dockerfile beside this file
-          command: [isn-agent, serve, --cgroup, /kubepods.slice]
+          # The pods' cgroup under the kubelet's systemd driver, and under its cgroupfs driver.
+          command: [isn-agent, serve, --cgroup, /kubepods.slice, --cgroup, /kubepods]
           env:
             - {name: ISN_CONTROLLER, value: "isn1.example:50051,isn2.example:50051"}
             - {name: ISN_TLS, value: /etc/isn/host}
@@ -33,8 +34,10 @@ spec:
             requests: {cpu: 50m, memory: 96Mi}
             limits: {memory: 256Mi}
           volumeMounts:
+            # It also holds the list of caps, from which the next pod lifts those of a killed one.
             - {name: socket, mountPath: /run/isn}
             - {name: certificate, mountPath: /etc/isn/host, readOnly: true}
+            # A pod has its own cgroup namespace. Only this mount gives it the host's names.
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
       volumes:
         - {name: socket, hostPath: {path: /run/isn, type: DirectoryOrCreate}}

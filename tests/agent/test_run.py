@@ -2,6 +2,8 @@
 
 import os
 import pty
+import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -87,13 +89,136 @@ print("again", bool(signal.sigtimedwait([signal.SIGINT], 0.7)))"""
     os.close(theirs)
 
 
-def test_other_agents_pass_the_job_over_whatever_the_supervisor_is_doing():
+def test_other_agents_pass_the_job_over():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with started("isn-agent", "run", "--", "sh", "-c", "echo $$; read line", **pipes) as process:
         job = int(process.stdout.readline())
-        process.kill()
-        process.wait()
         assert processes.status(job) and job not in processes.living()
+
+
+def has_ended(pid):
+    state = processes.status(pid)
+    return not state or state.ended
+
+
+@pytest.mark.parametrize("agent_gets", [0, signal.SIGSTOP, signal.SIGKILL])
+def test_kill_9_ends_the_job_whatever_has_become_of_the_agent(agent_gets):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    script = "echo $$ $PPID; read line"
+    with started("isn-agent", "run", "--", "sh", "-c", script, **pipes) as process:
+        job, agent = map(int, process.stdout.readline().split())
+        os.kill(agent, agent_gets)
+        if agent_gets == signal.SIGKILL:
+            eventually(lambda: processes.status(job).parent == process.pid)
+        process.kill()
+        try:
+            eventually(lambda: has_ended(job), 20)
+        finally:
+            if agent_gets == signal.SIGSTOP:
+                os.kill(agent, signal.SIGCONT)
+    if agent_gets == signal.SIGKILL:  # nobody was left to remove it
+        shutil.rmtree(*Path(os.environ["TMPDIR"]).iterdir())
+
+
+COUNTER = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGRTMIN, signal.SIGRTMIN + 1])
+print(flush=True)
+signal.sigwait([signal.SIGRTMIN + 1])
+count = 0
+while signal.sigtimedwait([signal.SIGRTMIN], 0):
+    count += 1
+print(count)"""
+
+
+@pytest.mark.parametrize("target", ["process", "group", "every process"])
+def test_a_signal_reaches_the_job_once_however_it_is_sent(target):
+    """Real-time signals queue, so a second one cannot hide behind the first."""
+    options = {"stdout": subprocess.PIPE, "start_new_session": True}
+    with started("isn-agent", "run", "--", sys.executable, "-c", COUNTER, **options) as process:
+        process.stdout.readline()
+        pids = {"process": [process.pid], "group": [-process.pid]}.get(target)
+        if not pids:  # as systemd and Slurm do
+            (agent,) = children(process.pid)
+            pids = [*children(agent), agent, process.pid]
+        for pid in pids * 2:
+            os.kill(pid, signal.SIGRTMIN)
+        process.send_signal(signal.SIGRTMIN + 1)
+        assert process.stdout.readline() == "2\n" and process.wait(60) == 0
+
+
+def children(pid):
+    states = {each: processes.status(each) for each in processes.all_pids()}
+    return [each for each, state in states.items() if state and state.parent == pid]
+
+
+#: Each is run by bash, with `env` and then with `isn-agent run --` as $RUN.
+LIKE_ENV = {
+    "no shebang": "echo 'echo ran $1; exit 4' >script; chmod +x script; PATH=.:$PATH $RUN script a",
+    "closed stdin": "$RUN sh -c 'ls /proc/$$/fd; cat' <&-",
+    "closed stdout": "$RUN sh -c 'test -e /proc/$$/fd/1; echo $? >out' >&-; cat out",
+    "closed stderr": "$RUN sh -c 'ls /proc/$$/fd' 2>&-; $RUN nonesuch 2>&-; true",
+    "all closed": "$RUN sh -c 'ls /proc/self/fd >out; exit 3' <&- >&- 2>&-; echo $?; cat out",
+    "bad enforce": "ISN_ENFORCE=of $RUN echo ran",
+    "bad overhead": "ISN_FRAME_OVERHEAD=38B $RUN echo ran; ISN_FRAME_OVERHEAD=-1 $RUN echo ran",
+    "bad others": "ISN_CONTROLLER=:: ISN_PATHS=x ISN_LLDP=x ISN_JOB=$'\\xff' $RUN echo ran",
+    "bad tls": "ISN_TLS=/nonesuch $RUN echo ran 2>&-",
+    "signals": "env --ignore-signal=CHLD,INT,HUP --block-signal=USR1 $RUN grep ^Sig[BI] $STATUS",
+    "environment": "env -i PATH=$PATH TMPDIR=$TMPDIR $'B=\\xff' ISN_CONTROLLER=$ISN_CONTROLLER"
+    " $RUN env | grep -av ^ISN_AGENT= | od -c",
+    "limits": "ulimit -Sn 100; umask 027; $RUN sh -c 'cat /proc/self/limits; umask'",
+    "no descriptors": "ulimit -n 9; $RUN echo ran",
+    "empty name": "$RUN ''",
+    "not a program": "$RUN /; echo $?; $RUN /etc/passwd/x",
+}
+
+
+@pytest.mark.parametrize("script", LIKE_ENV.values(), ids=LIKE_ENV)
+def test_the_job_runs_as_under_env(script, tmp_path):
+    def outcome(prefix):
+        environment = os.environ | {"RUN": prefix, "STATUS": "/proc/self/status"}
+        done = run("/bin/bash", "-c", script, env=environment, cwd=tmp_path, timeout=60)
+        return done.returncode, done.stdout
+
+    assert outcome(f"{BIN}/isn-agent run --") == outcome("/usr/bin/env")
+
+
+def test_a_pipe_that_the_job_closes_is_closed():
+    ours, theirs = os.pipe()
+    command = ["bash", "-c", f"exec {theirs}>&-; read line"]
+    options = {"stdin": subprocess.PIPE, "pass_fds": [theirs]}
+    with started("isn-agent", "run", "--", *command, **options), open(ours) as pipe:
+        os.close(theirs)
+        assert select.select([pipe], [], [], 20)[0] and pipe.read() == ""
+
+
+@pytest.mark.parametrize(
+    ("command", "cure"),
+    [
+        ("docker run --gpus all image train", "docker run --network host IMAGE isn-agent run --"),
+        ("env A=1 srun -N2 train", "srun ... isn-agent run --"),
+        ("mpirun -np 8 train", "mpirun ... isn-agent run --"),
+        ("sbatch job.sh", "in the job's script"),
+        ("srun isn-agent run -- train", None),
+        ("docker ps", None),
+        ("echo srun", None),
+    ],
+)
+def test_a_launcher_whose_ranks_are_out_of_sight_runs_and_gets_advice(command, cure, tmp_path):
+    for name in ("docker", "srun", "mpirun", "sbatch"):
+        (tmp_path / name).symlink_to("/bin/true")
+    environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    done = run("isn-agent", "run", "--", *command.split(), env=environment)
+    assert done.returncode == 0
+    assert cure in done.stderr if cure else "isn-agent run" not in done.stderr
+
+
+def test_a_launcher_inside_a_script_gets_advice_too(tmp_path):
+    (srun := tmp_path / "srun").symlink_to("/bin/cat")
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with started("isn-agent", "run", "--", "sh", "-c", f"{srun}; true", **pipes) as process:
+        os.set_blocking(process.stderr.fileno(), False)
+        eventually(lambda: "srun ... isn-agent run --" in process.stderr.readline(), 20)
 
 
 def test_a_stalled_agent_does_not_hold_up_the_end():

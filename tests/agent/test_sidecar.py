@@ -13,9 +13,10 @@ from pathlib import Path
 
 import pytest
 
+from isn_agent import processes
 from isn_controller.api.client import Client
 from tests.support.loopback import write_topology
-from tests.support.processes import BIN, ORDINARY_USER, agent, daemon, eventually, started
+from tests.support.processes import BIN, ORDINARY_USER, agent, daemon, eventually, run, started
 
 SENDER = [sys.executable, Path(__file__).with_name("sender.py")]
 #: Two flows into one 100 Mbit/s NIC, at 1448 bytes of payload in 1538.
@@ -134,12 +135,11 @@ def test_no_socket_stays_throttled_when_a_part_stalls_or_dies(host, victim):
     finally:
         os.kill(pid, signal.SIGCONT)
     eventually(lambda: job.caps() == PACED)
-    if victim != "controller":
+    if victim == "agent":
         os.kill(pid, signal.SIGKILL)
         eventually(lambda: job.caps() == UNPACED)
         time.sleep(0.5)
         assert job.caps() == UNPACED
-    if victim == "agent":
         assert "the job goes on unplanned" in job.finish()
 
 
@@ -149,6 +149,48 @@ def test_workers_in_sessions_of_their_own_are_freed_when_the_group_is_killed(hos
     eventually(lambda: job.caps() == PACED)
     os.killpg(job.process.pid, signal.SIGKILL)
     eventually(lambda: job.caps() == UNPACED)
+
+
+def kill_together(*pids):
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            os.kill(pid, number)
+
+
+def test_the_next_run_frees_workers_that_outlived_an_agent_and_its_guard(host, tmp_path):
+    command = ["isn-agent", "run", "--", "sh", "-c", '"$@"; true', "sh", *SENDER, *host.two]
+    job = host.start(*command, TMPDIR=str(tmp_path))
+    eventually(lambda: job.caps() == PACED)
+    kill_together(job.process.pid, processes.status(job.ask()["parent"]).parent)
+    eventually(lambda: not host.flows())
+    assert job.caps() == PACED
+    later = host.start("isn-agent", "run", "--", "cat", TMPDIR=str(tmp_path))
+    eventually(lambda: job.caps() == UNPACED, 20)
+    later.finish()
+    assert not os.listdir(tmp_path)
+
+
+def test_the_guard_keeps_a_cap_that_the_program_set_after_the_agents(host):
+    job = host.run(*host.two)
+    eventually(lambda: job.caps() == PACED)
+    os.kill(job.ask("cap=1000000")["parent"], signal.SIGKILL)
+    eventually(lambda: job.caps()[1] is None)
+    time.sleep(0.2)
+    assert job.caps() == [8, None]
+
+
+def test_a_socket_that_is_announced_while_paced_is_left_with_no_cap(host):
+    job = host.run(*host.two)
+    eventually(lambda: job.caps() == PACED)
+    job.ask("announce")
+    eventually(lambda: "announced" in [flow["job"] for flow in host.flows()])
+    eventually(lambda: job.caps() == PACED)
+    job.ask("pause")
+    eventually(lambda: job.caps() == UNPACED, 20)
+    job.ask("resume")
+    eventually(lambda: job.caps() == PACED)
+    job.ask("cap=1000000")
+    assert job.ask("close")["caps"][0] == 8
 
 
 def test_of_nested_sidecars_the_inner_one_has_the_job(host):
@@ -189,8 +231,9 @@ def cgroup():
     root = Path(next(row[1] for row in mounts if row[2] == "cgroup2"))
     (folder := root / f"isn-test-{os.getpid()}" / "step").mkdir(parents=True)
     yield folder
-    eventually(lambda: not (folder / "cgroup.procs").read_text())
-    folder.rmdir()
+    for child in filter(Path.is_dir, folder.parent.iterdir()):
+        eventually(lambda child=child: not (child / "cgroup.procs").read_text())
+        child.rmdir()
     folder.parent.rmdir()
 
 
@@ -207,3 +250,48 @@ def test_serve_looks_after_a_user_or_a_cgroup_under_a_guard(cgroup, host, tmp_pa
         assert len(host.flows()) == 2 and bystander.caps() == [8]
         serving.kill()
         eventually(lambda: job.caps() == UNPACED)
+
+
+@pytest.mark.root
+def test_the_next_serve_lifts_the_caps_of_a_killed_one_and_no_others(cgroup, host, tmp_path):
+    specs = (host.two[0], f"{host.two[0]},cap=10000000", host.two[1], host.two[1])
+    job = host.start(*SENDER, *specs)
+    (cgroup / "cgroup.procs").write_text(str(job.process.pid))
+    path = tmp_path / "agent.sock"
+    with agent(host.controller.address, path, "--cgroup", cgroup) as serving:
+        eventually(lambda: job.caps() == [24] * 4)
+        with agent(host.controller.address, tmp_path / "neighbour.sock"):
+            time.sleep(0.3)
+            assert job.caps() == [24] * 4
+        kill_together(serving.pid, *processes.living(serving.pid))
+    assert job.ask("cap=1000000")["caps"] == [8, 24, 24, 24]
+    with agent(host.controller.address, path):
+        eventually(lambda: job.caps() == [8, 80, None, None], 20)
+        eventually(lambda: not list(tmp_path.glob("isn-caps-*")))
+
+
+def in_a_pod(cgroup, *steps):
+    """Return a prefix that enters a sibling cgroup, and makes it the root of a new namespace."""
+    (pod := cgroup.parent / "pod").mkdir()
+    script = " && ".join([*steps, 'exec "$@"'])
+    enter = f'echo $$ >{pod}/cgroup.procs && exec unshare --cgroup --mount "$@"'
+    return ["/bin/sh", "-c", enter, "sh", "sh", "-c", script, "sh", BIN / "isn-agent", "serve"]
+
+
+@pytest.mark.root
+def test_serve_finds_a_cgroup_by_the_hosts_name_from_inside_a_pod(cgroup, host, tmp_path):
+    host.start(*SENDER, f"{host.two[0]},cap=1000000")
+    job = host.start(*SENDER, *host.two)
+    (cgroup / "cgroup.procs").write_text(str(job.process.pid))
+    options = ["--socket", tmp_path / "agent.sock", "--cgroup", f"/{cgroup.parent.name}"]
+    host.start(*in_a_pod(cgroup), *options, "--no-lldp")
+    eventually(lambda: job.caps() == PACED, 30)
+    assert len(host.flows()) == 2
+
+
+@pytest.mark.root
+def test_a_pod_without_the_hosts_cgroups_is_told_to_mount_them(cgroup, tmp_path):
+    own_tree = ["umount -R -l /sys/fs/cgroup", "mount -t cgroup2 none /sys/fs/cgroup"]
+    options = ["--socket", tmp_path / "agent.sock", "--cgroup", f"/{cgroup.parent.name}"]
+    done = run(*in_a_pod(cgroup, *own_tree), *options, "--no-lldp", timeout=20)
+    assert done.returncode == 2 and "mount the host's /sys/fs/cgroup" in done.stderr

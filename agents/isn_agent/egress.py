@@ -26,7 +26,7 @@ _ATTRIBUTES_AT = 28
 #: Netlink groups: links, IPv4 addresses, routes and rules.
 _CHANGES = 0x1 | 0x10 | 0x40 | 0x80
 _LOOPBACK = 1
-_SO_BINDTOIFINDEX = 62
+_NAME_BYTES = 16
 _DSCP_BITS = 0xFC
 
 
@@ -43,9 +43,10 @@ class Selectors(NamedTuple):
 
     @classmethod
     def of(cls, sock: socket.socket) -> "Selectors":
+        device = sock.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, _NAME_BYTES)
         return cls(
             os.fstat(sock.fileno()).st_uid,
-            sock.getsockopt(socket.SOL_SOCKET, _SO_BINDTOIFINDEX),
+            socket.if_nametoindex(os.fsdecode(device.rstrip(b"\0"))) if device else 0,
             sock.getsockopt(socket.SOL_SOCKET, socket.SO_MARK) & 0xFFFFFFFF,
             sock.getsockopt(socket.SOL_IP, socket.IP_TOS),
             sock.getsockopt(socket.SOL_SOCKET, socket.SO_PROTOCOL),
@@ -54,7 +55,7 @@ class Selectors(NamedTuple):
     def apply(self, sock: socket.socket) -> None:
         """Have a new socket routed in the same way."""
         if self.device:
-            sock.setsockopt(socket.SOL_SOCKET, _SO_BINDTOIFINDEX, self.device)
+            _bind(sock, self.device)
         if self.mark:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, pack("I", self.mark))
         sock.setsockopt(socket.SOL_IP, socket.IP_TOS, self.tos)
@@ -87,7 +88,7 @@ class Routes:
         """Return None if the packets leave by their source's NIC, and otherwise what they do."""
         try:
             if (nic := self.nic_of(ends.src)) is None:
-                return f"no single interface has the address {ends.src}"
+                return f"no single interface has {ends.src} as an IPv4 address"
             with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as sock:
                 marks = _marks_in_rules(sock) if selectors.mark is None else {selectors.mark}
                 others = {_way_out(sock, ends, selectors, mark) for mark in marks} - {nic}
@@ -106,7 +107,7 @@ class Routes:
         if nic == _LOOPBACK:
             return
         try:
-            sock.setsockopt(socket.SOL_SOCKET, _SO_BINDTOIFINDEX, nic)
+            _bind(sock, nic)
         except PermissionError:  # before Linux 5.7, the host's routes choose
             if cause := self.detour(ends, Selectors.of(sock)):
                 raise OSError(cause) from None
@@ -139,6 +140,11 @@ class RouteChanges:
     def close(self) -> None:
         if self._sock:
             self._sock.close()
+
+
+def _bind(sock: socket.socket, device: int) -> None:
+    name = os.fsencode(socket.if_indextoname(device))
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, name)
 
 
 def _way_out(sock: socket.socket, ends: Ends, selectors: Selectors, mark: int) -> int:

@@ -12,6 +12,7 @@ import os
 import select
 import signal
 import socket
+import sys
 import tempfile
 import traceback
 from collections.abc import Callable
@@ -167,7 +168,7 @@ def _start_witness(channel: socket.socket) -> None:
                 channel.send(b"%d" % os.getpid())
                 channel.set_inheritable(True)
                 os.dup2(1, 2)
-                arguments = guard.command(witness.__name__, channel.fileno())
+                arguments = [sys.executable, "-I", "-S", witness.__file__, str(channel.fileno())]
                 os.execv(arguments[0], arguments)
             finally:
                 os._exit(1)

@@ -2,7 +2,8 @@
 
 The kernel does not say whether a signal went to one process, to its group or to its whole cgroup.
 So an idle process stands beside the job, with the same parent, group and cgroup. What reached it
-has reached the job, and must not be passed on a second time.
+has reached the job, and must not be passed on a second time. It runs as a script, without the
+rest of the package, to stay small.
 """
 
 import fcntl
@@ -13,8 +14,6 @@ import sys
 import time
 from collections import deque
 from contextlib import suppress
-
-from isn_agent.processes import set_name
 
 #: systemd and Slurm signal a cgroup's processes one by one. They get this long to reach the rest.
 _SPREAD_SECONDS = 0.05
@@ -56,7 +55,8 @@ def _name(got: signal.struct_siginfo) -> bytes:
 
 
 def main() -> None:
-    set_name("isn-witness")
+    with suppress(OSError), open("/proc/self/comm", "w") as name:
+        name.write("isn-witness")
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])
     channel = socket.socket(fileno=int(sys.argv[1]))
     # A question raises SIGIO, so that one call waits for both signals and questions.
@@ -78,3 +78,7 @@ def main() -> None:
         if matches:
             heard.remove(matches[0])
         channel.send(_YES if matches else _NO)
+
+
+if __name__ == "__main__":
+    main()

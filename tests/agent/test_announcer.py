@@ -1,7 +1,6 @@
 """The agent's LLDP, on real veths and beside a real lldpd."""
 
 import socket
-import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -153,17 +152,29 @@ def test_it_gives_way_to_an_lldpd_that_starts_later(switch):
         assert lldp.Advert(ours.chassis, "eth0", 0, port_is_name=True) in switch.heard(0)
 
 
-def test_beside_networkd_it_listens_first_and_then_hears_a_speaker_with_no_open_socket(switch):
-    """As systemd-networkd does, the speaker opens a socket for each frame."""
-    (program := switch.folder / "systemd-networkd").symlink_to("/bin/cat")
-    with started(program, stdin=subprocess.PIPE):
+def test_it_never_speaks_beside_networkd_which_holds_no_socket(cables, switch):
+    settings = "[Match]\\nName=eth0\\n[Network]\\nEmitLLDP=yes\\nLLDP=no\\nKeepConfiguration=yes\\n"
+    steps = [
+        "mount -t tmpfs tmpfs /run",
+        "mount -t tmpfs tmpfs /etc/systemd",
+        "mount -t sysfs -o ro sysfs /sys",  # so that it does not wait for udev
+        "mkdir -p /run/systemd/network",
+        f"printf '{settings}' >/run/systemd/network/0.network",
+        "exec /lib/systemd/systemd-networkd",
+    ]
+    with started("/usr/bin/unshare", "--mount", "sh", "-c", " && ".join(steps)):
+        eventually(lambda: switch.heard(0))
         agent = switch.serve()
         switch.ports[0].send(SWITCH)
-        eventually(lambda: "listening for other speakers" in agent.said())
-        with packet_socket("eth0") as sock:
-            sock.send(frame("host", "eth0"))
-        switch.ports[0].send(SWITCH)
-        eventually(lambda: "another program speaks" in agent.said())
+        eventually(lambda: "eth0 by LLDP" in agent.said())
+        cables.ip("link set eth0 down", "link set eth0 up")  # it speaks again at once
+
+        def is_heard():
+            with suppress(OSError):  # the link is still down
+                switch.ports[0].send(SWITCH)
+            return "another program speaks" in agent.said()
+
+        eventually(is_heard)
     assert switch.from_agent(0) == []
 
 

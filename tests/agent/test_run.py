@@ -183,6 +183,15 @@ def test_the_job_runs_as_under_env(script, tmp_path):
     assert outcome(f"{BIN}/isn-agent run --") == outcome("/usr/bin/env")
 
 
+@pytest.mark.parametrize("closing", ["<&-", ">&-", "<&- >&- 2>&-"])
+def test_the_agent_serves_a_job_whose_standard_descriptors_are_closed(closing):
+    job = "from isn_agent import link, settings; agent = link.AgentLink(settings.agent_path());"
+    job += "agent.send(); agent.sock.settimeout(20); assert b'version' in agent.sock.recv(99)"
+    command = [BIN / "isn-agent", "run", "--", sys.executable, "-c", job]
+    done = run("/bin/sh", "-c", f'exec "$@" {closing}', "sh", *command)
+    assert done.returncode == 0 and "Traceback" not in done.stderr
+
+
 def test_a_pipe_that_the_job_closes_is_closed():
     ours, theirs = os.pipe()
     command = ["bash", "-c", f"exec {theirs}>&-; read line"]

@@ -50,9 +50,12 @@ class Meter:
 
     def logged(self) -> tuple[float, float]:
         """Return the joules under the samples, and the seconds that they cover."""
-        steps = np.diff(self.times)
+        began, ended = self.span
+        # The first and last readings hold out to the run's ends, unless a gap lies between.
+        steps = np.diff(self.times, prepend=began, append=ended)
+        watts = np.pad(self.watts, 1, mode="edge")
         steps[steps > max(_GAP_INTERVALS * self.interval, _SHORTEST_GAP_SECONDS)] = 0
-        return float(steps @ (self.watts[1:] + self.watts[:-1]) / 2), float(steps.sum())
+        return float(steps @ (watts[1:] + watts[:-1]) / 2), float(steps.sum())
 
 
 def read_meters(

@@ -131,7 +131,7 @@ def test_short_pauses_of_a_fast_logger_are_no_gaps(edges, fit):
     pauses = np.random.default_rng(0).choice([0.004, 0.03], 4000, p=[0.9, 0.1])
     rows = [f"{stamp(time)},300\n" for time in pauses.cumsum()]
     (sensor,) = fit("time,watts\n" + "".join(rows))["sensors"]
-    assert sensor["joules"]["value"] == pytest.approx(300 * 22, rel=0.01)
+    assert sensor["joules"]["value"] == pytest.approx(300 * 22)
 
 
 def test_a_power_far_above_every_reading_is_refused(edges, fit):

@@ -134,6 +134,7 @@ def skipping():
     whole = torch.arange(samples).split(3 * SIZE)
     check(train(model, batches()), [*whole[1:5], *whole[6:]])
     assert sampler.batch_sizes[3] < 3, sampler.batch_sizes
+    assert copy.deepcopy(sampler).batch_sizes == sampler.batch_sizes
 
 
 def extreme_averages():

@@ -145,6 +145,7 @@ class BalancedSampler(torch.utils.data.Sampler[list[int]]):
     def _computed(self, began: float | None, ended: float) -> None:
         """Count a step's computing. It began when the step before had its gradients."""
         samples = self._queued.popleft()
+        self._total = None  # a model is pickled with its hook's state, and a future cannot be
         self._trained += 1
         if not self._interval:
             return

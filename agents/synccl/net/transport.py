@@ -46,8 +46,6 @@ class Transport:
         self._hello = HELLO.pack(ends.token, ends.rank)
         self._received_by_closed, self._closing = 0, threading.Lock()
         self._channels: dict[tuple[int, Pattern], Channel] = {}
-        #: Connections that do not use their address's NIC. ISN is not told of them.
-        self._unplanned: set[socket.socket] = set()
         self._announced_bytes: dict[tuple[int, Pattern], int] = {}
         self._inbound: dict[int, Inbound] = {}
         #: Connections whose next slice is not wanted yet.
@@ -74,8 +72,7 @@ class Transport:
                 # controller a new plan for every new buffer.
                 size = self._announced_bytes.setdefault((peer, pattern), size)
                 channel = self._channel(peer, pattern)
-                planned = (home for home in channel.homes if home not in self._unplanned)
-                sizes |= dict.fromkeys(planned, size // len(channel.homes))
+                sizes |= dict.fromkeys(channel.homes, size // len(channel.homes))
                 spares = channel.spares
         name = f"{pattern.name.lower()}@{self._ends.name}"
         self.isn.begin(name, pattern.value, sizes, spares)
@@ -179,9 +176,7 @@ class Transport:
         sockets, devices = self._ends.sockets, self._ends.devices
         if devices.is_on_this_host(far[0]):
             # A listener that is bound to a device can answer no other of this host's addresses.
-            sock = self._connect(sockets.bind(far[0]), peer, far)
-            self._unplanned.add(sock)
-            return sock
+            return self._connect(sockets.bind(far[0]), peer, far)
         if not devices.is_misrouted(host, far[0]):
             return self._connect(sockets.bind(host), peer, far)
         if device := devices.bound.get(host):
@@ -191,7 +186,6 @@ class Transport:
         sock = self._connect(sockets.bind(host), peer, far)
         if device:
             devices.give_up(host, f"{far[0]} does not answer by that NIC; check its link")
-        self._unplanned.add(sock)
         return sock
 
     def _follow_plan(self, channel: Channel) -> None:

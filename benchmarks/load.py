@@ -180,7 +180,7 @@ def pins_written(bridges: Any, process: Any) -> list[float]:
         time.sleep(1)
     for name in bridges.names:
         asked_at, dump = time.monotonic(), bridges.ofctl("dump-flows", name)
-        ages = re.findall(r"duration=([\d.]+)s.*nw_src", dump)
+        ages = re.findall(r"duration=([\d.]+)s.*priority=[23]\d\d,", dump)
         written += [asked_at - float(age) for age in ages]
     return written
 

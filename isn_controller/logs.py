@@ -34,6 +34,7 @@ EVENTS = {
     "%s lacks ports that the topology names: %s": "ports_missing switch ports",
     "%s differed in %d rules or groups; mending them": "rules_mended switch count",
     "%s refused %d rules: %s": "rules_refused switch count cause",
+    "%s; no flow through it gets a planned path": "switch_unusable cause",
     "cannot steer: %s": "steering_failed cause",
     "closing the stream of agent %r: %r": "agent_dropped agent cause",
     "job %s has its first flows": "job_began job",
@@ -42,6 +43,8 @@ EVENTS = {
     "%s began an acceptance test": "acceptance_began caller",
     "an operator has drained %s": "drained target",
     "an operator has undrained %s": "undrained target",
+    "an operator has released %s": "released target",
+    "an operator has reclaimed %s": "reclaimed target",
     "an operator has disabled %s": "disabled job",
     "an operator has enabled %s": "enabled job",
 }

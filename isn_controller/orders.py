@@ -1,10 +1,10 @@
-"""What operators order: standing intents, drains, and disabled jobs.
+"""What operators order: standing intents, drains, disabled jobs and released switches.
 
 An order is checked, then stored, and only then put in force and acknowledged.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from isn_controller.control import records
@@ -41,6 +41,10 @@ class Orders:
     @property
     def disabled(self) -> list[str]:
         return list(self._seat.orders.get(records.DISABLED, ()))
+
+    @property
+    def released(self) -> list[str]:
+        return list(self._seat.orders.get(records.RELEASED, ()))
 
     async def submit(self, jobs: dict[str, list[Intent]], owner: str) -> dict[str, int]:
         """Return, by job, how many intents these replace."""
@@ -87,6 +91,44 @@ class Orders:
         log.info("an operator has undrained %s", name)
         records.obey(controller, self._seat.orders)
         return name
+
+    async def release(self, names: Sequence[str], force: bool) -> list[str]:
+        """With no names, release every switch that has a dpid. Return the proper names."""
+        controller = self._seat.leading()
+        if controller.settings.observe:
+            raise InputError("the controller only observes, and so deletes no rule")
+        switches = {switch.name: switch for switch in controller.switches.values()}
+        chosen = [self._seat.fabric.switch_named(name) for name in names] or list(switches)
+        if lacking := [name for name in chosen if name not in switches]:
+            raise InputError(f"{lacking[0]} has no dpid, so ISN has never written to it")
+        stranded = [
+            name
+            for name in chosen
+            if not (switches[name].left_alone or switches[name].others_forward)
+        ]
+        if stranded and not force:
+            raise InputError(
+                f"only ISN's routes forward through {some(stranded)}, so this would stop the "
+                "traffic there; add your own rules first, or give --force"
+            )
+        await self._commit({records.RELEASED: sorted({*self.released, *chosen}) or None})
+        log.warning("an operator has released %s", some(chosen))
+        records.obey(controller, self._seat.orders)
+        return chosen
+
+    async def reclaim(self, names: Sequence[str]) -> list[str]:
+        controller, released = self._seat.leading(), self.released
+        by_fold = {name.casefold(): name for name in released}
+        chosen = [
+            name if name in released else by_fold.get(name.casefold(), name) for name in names
+        ]
+        for name in set(chosen) - set(released):
+            raise NotFoundError(f"{name!r:.300} is not released{_hint(name, released, 'are')}")
+        chosen = chosen or released
+        await self._commit({records.RELEASED: sorted(set(released) - set(chosen)) or None})
+        log.info("an operator has reclaimed %s", some(chosen))
+        records.obey(controller, self._seat.orders)
+        return chosen
 
     def disable_now(self, job: str) -> None:
         """The way out must work on the worst day, so it waits for neither lock nor store."""

@@ -16,7 +16,7 @@ from isn_controller.fabric.file import dump_topology
 from isn_controller.fabric.summary import summarise
 from isn_controller.fabric.units import format_rate
 
-_FAULTY = {cause.value: cause for cause in (Cause.DOWN, Cause.SILENT, Cause.LOSSY, Cause.HELD)}
+_FAULTY = {cause.value: cause for cause in Cause if cause not in (Cause.UNUSED, Cause.DRAINED)}
 
 
 def usual_mtu(session: Session, nics: Collection[int]) -> int:

@@ -1,5 +1,6 @@
 """Asking a running controller."""
 
+import math
 from collections.abc import Iterable
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -111,14 +112,15 @@ class Client:
                     "endpoints": list(link.endpoints),
                     "state": link.state,
                     "rate_bps": link.rate_bps,
-                    "measured_bps": list(link.measured_bps),
-                    "unmanaged_bps": list(link.unmanaged_bps),
+                    "measured_bps": list(map(_known, link.measured_bps)),
+                    "unmanaged_bps": list(map(_known, link.unmanaged_bps)),
                 }
                 for link in reply.links
             ],
             "drained": list(reply.drained),
             "all_disabled": reply.all_disabled,
             "disabled_jobs": list(reply.disabled_jobs),
+            "notes": list(reply.notes),
         }
 
     def hosts(self) -> "Topology":
@@ -168,6 +170,10 @@ def _fields(message: Any) -> dict[str, Any]:
             value = [_fields(each) if field.message_type else each for each in value]
         found[field.name] = value
     return found
+
+
+def _known(value: float) -> float | None:
+    return None if math.isnan(value) else value
 
 
 def _word(enum_name: str) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from isn.v1 import agent_pb2, flow_pb2, operator_pb2
 from isn_controller.control.controller import Report
 from isn_controller.control.flows import STANDING, Flow
@@ -20,6 +22,7 @@ from isn_controller.control.intents import (
 )
 from isn_controller.control.network import Network
 from isn_controller.control.steering.probes import Probe
+from isn_controller.control.switch import ProgrammedSwitch
 from isn_controller.diagnosis.windows import Window
 from isn_controller.errors import InputError
 from isn_controller.fabric.fabric import Fabric
@@ -151,16 +154,32 @@ def write_flow(flow: Flow, fabric: Fabric, window: Window) -> operator_pb2.Flow:
     return message
 
 
-def write_links(network: Network) -> Iterator[operator_pb2.Link]:
-    unmanaged, out = network.polling.unmanaged, network.health.out
-    measured, taken = (
-        a.reshape(-1, 2).tolist() for a in (unmanaged.measured_bps, unmanaged.rate_bps)
+def write_switch(switch: ProgrammedSwitch) -> operator_pb2.Switch:
+    message = operator_pb2.Switch(
+        name=switch.name,
+        dpid=switch.dpid,
+        connected=switch.sync is not None,
+        forwarding=switch.forwarding,
+        pins=len(switch.pins),
+        left_alone=switch.left_alone,
     )
+    if switch.sync:
+        message.rules = switch.sync.rule_count
+        message.groups = len(switch.sync.groups.held)
+        message.foreign_rules = len(switch.foreign.all)
+    return message
+
+
+def write_links(network: Network, now: float) -> Iterator[operator_pb2.Link]:
+    states = network.link_states(now)
+    measured_bps = network.polling.unmanaged.known_bps(now)
+    unmanaged_bps = np.where(np.isnan(measured_bps), np.nan, network.polling.unmanaged.rate_bps)
     for cable, link in enumerate(network.fabric.topology.links):
+        both = slice(2 * cable, 2 * cable + 2)
         yield operator_pb2.Link(
             endpoints=[str(link.a), str(link.b)],
-            state="down" if link.down else out[cable].value if cable in out else "up",
+            state=states[cable],
             rate_bps=link.rate_bps,
-            measured_bps=measured[cable],
-            unmanaged_bps=taken[cable],
+            measured_bps=measured_bps[both].tolist(),
+            unmanaged_bps=unmanaged_bps[both].tolist(),
         )

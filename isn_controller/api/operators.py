@@ -9,7 +9,7 @@ from isn.v1 import cabling_pb2, diagnosis_pb2, operator_pb2_grpc
 from isn.v1 import operator_pb2 as pb
 from isn_controller.api.access import Caller, Gate, LimitError
 from isn_controller.api.cabling import write_neighbours
-from isn_controller.api.convert import read_intent, write_flow, write_links
+from isn_controller.api.convert import read_intent, write_flow, write_links, write_switch
 from isn_controller.api.selection import select
 from isn_controller.control.flows import ALL_JOBS, MAX_FLOWS, STANDING
 from isn_controller.control.intents import Intent, check_name, check_range
@@ -18,7 +18,7 @@ from isn_controller.diagnosis.explain import explain
 from isn_controller.diagnosis.scene import Scene
 from isn_controller.diagnosis.status import summarise
 from isn_controller.diagnosis.windows import Windows
-from isn_controller.errors import InputError
+from isn_controller.errors import InputError, some
 from isn_controller.orders import DeniedError, Orders
 from isn_controller.seat import Seat, StandbyError
 
@@ -47,7 +47,7 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
     ) -> diagnosis_pb2.GetStatusResponse:
         async with self._gate.entered(context):
             try:
-                return summarise(self._seat.leading(), self._orders.disabled)
+                return summarise(self._seat, asyncio.get_running_loop().time())
             except StandbyError as error:
                 return diagnosis_pb2.GetStatusResponse(
                     role="standby",
@@ -104,16 +104,7 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
         async with self._gate.entered(context):
             controller = self._seat.leading()
         return pb.ListSwitchesResponse(
-            switches=[
-                pb.Switch(
-                    name=switch.name,
-                    dpid=switch.dpid,
-                    connected=switch.sync is not None,
-                    forwarding=switch.forwarding,
-                    pins=len(switch.pins),
-                )
-                for switch in controller.switches.values()
-            ],
+            switches=map(write_switch, controller.switches.values()),
             probes=controller.steering.probes.sent,
         )
 
@@ -129,9 +120,12 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
     async def ListLinks(self, request: pb.ListLinksRequest, context: Any) -> pb.ListLinksResponse:
         async with self._gate.entered(context):
             network, disabled = self._seat.leading().network, self._orders.disabled
+        now, drained = asyncio.get_running_loop().time(), self._orders.drained
+        note = network.why_not_drained(some(drained), self._seat.settings.observe)
         return pb.ListLinksResponse(
-            links=[link async for link in _in_turns(write_links(network))],
-            drained=self._orders.drained,
+            links=[link async for link in _in_turns(write_links(network, now))],
+            drained=drained,
+            notes=[note] if drained and note else [],
             all_disabled=ALL_JOBS in disabled,
             disabled_jobs=[job for job in disabled if job != ALL_JOBS],
         )
@@ -156,9 +150,10 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
 
     async def Drain(self, request: pb.DrainRequest, context: Any) -> pb.DrainResponse:
         async with self._for_operators(context):
-            return pb.DrainResponse(
-                target=await self._carry_out(self._orders.drain(request.target))
-            )
+            network = self._seat.leading().network
+            target = await self._carry_out(self._orders.drain(request.target))
+            note = network.why_not_drained(target, self._seat.settings.observe)
+            return pb.DrainResponse(target=target, note=note)
 
     async def Undrain(self, request: pb.UndrainRequest, context: Any) -> pb.UndrainResponse:
         async with self._for_operators(context):
@@ -177,6 +172,16 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
         async with self._for_operators(context):
             await self._carry_out(self._orders.enable(request.job))
             return pb.EnableResponse(flows=self._count_flows(request.job))
+
+    async def Release(self, request: pb.ReleaseRequest, context: Any) -> pb.ReleaseResponse:
+        async with self._for_operators(context):
+            releasing = self._orders.release(request.switches, request.force)
+            return pb.ReleaseResponse(switches=await self._carry_out(releasing))
+
+    async def Reclaim(self, request: pb.ReclaimRequest, context: Any) -> pb.ReclaimResponse:
+        async with self._for_operators(context):
+            reclaiming = self._orders.reclaim(request.switches)
+            return pb.ReclaimResponse(switches=await self._carry_out(reclaiming))
 
     async def Reload(self, request: pb.ReloadRequest, context: Any) -> pb.ReloadResponse:
         async with self._for_operators(context):

@@ -72,6 +72,14 @@ def controller(
     standard_groups: Annotated[
         bool, typer.Option("--standard-groups", help="Use select groups on Open vSwitch too.")
     ] = False,
+    take_over: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SWITCH",
+            help="Route between NICs here even if other rules already do, across VLANs too. "
+            "'*' is every switch.",
+        ),
+    ] = None,
     strategy: StrategyOption = None,
     log_format: Annotated[
         LogFormat, typer.Option(case_sensitive=False, help="json: one object a line.")
@@ -82,7 +90,7 @@ def controller(
     from isn_controller import daemon, logs
     from isn_controller.addresses import Address
     from isn_controller.api.client import read_credentials
-    from isn_controller.control.controller import Settings
+    from isn_controller.control.controller import ALL_SWITCHES, Settings
     from isn_controller.control.intents import check_range
     from isn_controller.fabric.fabric import Fabric
     from isn_controller.fabric.file import load_topology
@@ -99,6 +107,7 @@ def controller(
     api_address, switch_address = Address.parse(listen), Address.parse(openflow)
     fabric, credentials = Fabric(load_topology(topology)), read_credentials(tls)
     load_planner(fabric, strategy)
+    taken = frozenset(n if n == ALL_SWITCHES else fabric.switch_named(n) for n in take_over or ())
     may_be_remote = bool(credentials or insecure)
     api_address.listen("--listen", may_be_remote).close()  # fails now, not after compiling
     switch_listener = switch_address.listen("--openflow", may_be_remote)
@@ -109,7 +118,9 @@ def controller(
     store = _open_store(state, etcd_tls)
 
     logs.configure(log_format is LogFormat.JSON)
-    settings = Settings(headroom, lease, hash_seed, standard_groups, strategy, observe, reconcile)
+    settings = Settings(
+        headroom, lease, hash_seed, standard_groups, strategy, observe, reconcile, taken
+    )
     edges = daemon.Edges(api_address, switch_listener, credentials, switch_timeout, *web)
     daemon.run(Seat(topology, fabric, settings, store), edges)
 

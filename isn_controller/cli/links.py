@@ -1,14 +1,22 @@
 """`isn links`."""
 
+from collections import Counter
 from typing import Annotated
 
 import typer
 from rich.table import Table
 
-from isn_controller.cli.console import ControllerOption, JsonOption, TlsOption, connect, print_json
+from isn_controller.cli.console import (
+    ControllerOption,
+    JsonOption,
+    TlsOption,
+    connect,
+    print_json,
+    warn,
+)
+from isn_controller.cli.status import describe_links
 from isn_controller.cli.terminal import out
 from isn_controller.defaults import DEFAULT_CONTROLLER
-from isn_controller.errors import counted
 from isn_controller.fabric.units import format_rate
 
 
@@ -24,14 +32,12 @@ def links(
         print_json(document)
         return
     rows = document["links"]
-    up = sum(row["state"] == "up" for row in rows)
-    out.print(f"{up:,} of {counted(len(rows), 'link')} in service")
+    states = Counter(row["state"] for row in rows)
+    out.print(describe_links(len(rows), states["up"], states["unknown"]))
     table = Table("link", "state", "carries, each way", "of which unmanaged", box=None)
     for row in rows:
-        if everything or row["state"] != "up" or any(row["unmanaged_bps"]):
-            loads = (
-                " / ".join(map(format_rate, row[k])) for k in ("measured_bps", "unmanaged_bps")
-            )
+        if everything or row["state"] not in ("up", "unknown") or any(row["unmanaged_bps"]):
+            loads = _each_way(row["measured_bps"]), _each_way(row["unmanaged_bps"])
             table.add_row(" - ".join(row["endpoints"]), row["state"], *loads)
     if table.rows:
         out.print(table)
@@ -39,3 +45,9 @@ def links(
         out.print(f"drained: {', '.join(drained)}", soft_wrap=True)
     if disabled := ["all jobs"] * document["all_disabled"] or document["disabled_jobs"]:
         out.print(f"ISN is disabled for {', '.join(disabled)}", soft_wrap=True)
+    for note in document["notes"]:
+        warn(note)
+
+
+def _each_way(rates_bps: list[float | None]) -> str:
+    return " / ".join("unknown" if bps is None else format_rate(bps) for bps in rates_bps)

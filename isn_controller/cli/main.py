@@ -14,7 +14,8 @@ _COMMANDS = {
     **{name: name for name in ("controller", "plan", "place")},
     **dict.fromkeys(("submit", "withdraw"), "standing"),
     **{name: name for name in ("status", "explain", "profile", "flows", "links")},
-    **dict.fromkeys(("drain", "undrain", "disable", "enable", "reload"), "orders"),
+    **dict.fromkeys(("drain", "undrain", "disable", "enable"), "orders"),
+    **dict.fromkeys(("release", "reclaim", "reload"), "orders"),
     **{name: name for name in ("accept", "energy", "topology")},
 }
 

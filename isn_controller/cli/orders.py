@@ -1,5 +1,6 @@
-"""`isn drain`, `undrain`, `disable`, `enable` and `reload`."""
+"""`isn drain`, `undrain`, `disable`, `enable`, `release`, `reclaim` and `reload`."""
 
+import time
 from typing import Annotated, Any
 
 import typer
@@ -14,11 +15,14 @@ from isn_controller.cli.console import (
 )
 from isn_controller.cli.terminal import out
 from isn_controller.defaults import DEFAULT_CONTROLLER
-from isn_controller.errors import InputError, counted
+from isn_controller.errors import InputError, UnavailableError, counted, some
+
+_RELEASE_SECONDS = 30.0
 
 TargetArgument = Annotated[
     str, typer.Argument(help="A switch, or one of its links as switch:port.")
 ]
+SwitchesArgument = Annotated[list[str] | None, typer.Argument(help="Default: all switches.")]
 JobArgument = Annotated[str | None, typer.Argument(help="Default: all jobs.")]
 
 
@@ -28,10 +32,14 @@ def drain(
     tls: TlsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Move all traffic off a switch or a link between switches, for maintenance."""
+    """Move traffic off a switch or a link between switches, and say what cannot be moved."""
     reply = connect(controller, tls).call("Drain", target=target)
-    text = f"draining {reply.target}; `isn links` shows when its traffic has gone"
-    _tell(as_json, text, drained=reply.target)
+    text = f"draining {reply.target}"
+    if reply.note:
+        warn(reply.note)
+    else:
+        text += "; `isn links` shows when its traffic has gone"
+    _tell(as_json, text, drained=reply.target, note=reply.note or None)
 
 
 def undrain(
@@ -69,6 +77,50 @@ def enable(
     flows = connect(controller, tls).call("Enable", job=_name(job)).flows
     _tell(
         as_json, f"enabled for {job or 'all jobs'}: {counted(flows, 'flow')}", job=job, flows=flows
+    )
+
+
+def release(
+    switches: SwitchesArgument = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if no other rules would forward the traffic.")
+    ] = False,
+    controller: ControllerOption = DEFAULT_CONTROLLER,
+    tls: TlsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove all of ISN's rules and groups from switches, and keep them out."""
+    client = connect(controller, tls)
+    names = list(client.call("Release", switches=switches, force=force).switches)
+    deadline = time.monotonic() + _RELEASE_SECONDS
+    while True:
+        listed = [each for each in client.call("ListSwitches").switches if each.name in names]
+        if not any(each.rules or each.groups for each in listed) or time.monotonic() > deadline:
+            break
+        time.sleep(0.1)
+    if rest := [each.name for each in listed if each.rules or each.groups or not each.connected]:
+        raise UnavailableError(
+            f"released, but not yet confirmed by {some(rest)}; keep the controller running until "
+            "they connect, and run this again"
+        )
+    text = f"{some(names)}: none of ISN's rules and groups are left; `isn reclaim` undoes this"
+    _tell(
+        as_json,
+        text if names else "no switch has a dpid, so ISN has written nothing",
+        released=names,
+    )
+
+
+def reclaim(
+    switches: SwitchesArgument = None,
+    controller: ControllerOption = DEFAULT_CONTROLLER,
+    tls: TlsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Let ISN program again the switches that `isn release` took from it."""
+    names = list(connect(controller, tls).call("Reclaim", switches=switches).switches)
+    _tell(
+        as_json, f"reclaimed {some(names)}" if names else "no switch is released", reclaimed=names
     )
 
 

@@ -31,14 +31,27 @@ def _draw(status: Document) -> list[str]:
     return [*lines, *columns(_counts(status)), "", *_jobs(status["jobs"]), "", *_attention(status)]
 
 
+def describe_links(links: int, in_service: int, unknown: int) -> str:
+    if not unknown:
+        return f"{in_service:,} of {counted(links, 'link')} in service"
+    out = links - in_service - unknown
+    counts = (in_service, "in service"), (out, "out of service"), (unknown, "unknown")
+    parts = ", ".join(f"{count:,} {words}" for count, words in counts if count)
+    return f"{counted(links, 'link')}: {parts}"
+
+
 def _counts(status: Document) -> list[tuple[str, str]]:
-    programmed = status["programmed_switches"]
-    switches = [f"{status['forwarding_switches']:,} of {programmed:,} forwarding"] * bool(
-        programmed
-    )
+    switches = []
+    if programmed := status["programmed_switches"]:
+        switches.append(f"{status['forwarding_switches']:,} of {programmed:,} forwarding")
+    if left_alone := status["switches_left_alone"]:
+        switches.append(f"{left_alone:,} left alone")
     if others := status["switches"] - programmed:
         switches.append(f"{others:,} not programmed")
-    links = f"{status['links_in_service']:,} of {status['links']:,} in service"
+    if foreign := status["foreign_rules"]:
+        switches.append(f"{counted(foreign, 'rule')} of others, untouched")
+    links = describe_links(status["links"], status["links_in_service"], status["links_unknown"])
+    links = links.replace(" links in ", " in ")  # the line has that heading
     if fullest := status["fullest_link"]:
         links += f"; the fullest is {fullest}, at {status['fullest_link_share']:.0%}"
     hosts = f"{status['hosts_with_agents']:,} of {counted(status['hosts'], 'host')}"

@@ -6,13 +6,16 @@ from isn_controller.control.intents import Assignment, Mechanism, State, Stripe
 OBSERVING = "the controller only observes"
 
 
-def assignment_of(flow: Flow, generation: int, observing: bool) -> Assignment:
+def assignment_of(flow: Flow, generation: int, observing: bool, routed: bool) -> Assignment:
+    """`routed`: every programmed switch on the flow's path has confirmed its routes."""
     bundle = flow.bundle
     stripes = tuple(
         Stripe(path, bundle.ports.get(header, header.src_port), share, share * flow.rate_bps)
         for header, path, share in bundle.legs or [Leg(bundle.header, (), 1.0)]
     )
     state, reason = bundle.state, bundle.reason
+    if state is State.CONFIRMED and not routed:
+        state = State.PLANNED
     if observing and not reason:
         state, reason = State.PLANNED, OBSERVING
     elif bundle.why_not_steered:

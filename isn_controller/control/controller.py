@@ -6,10 +6,11 @@ plan, desired tables, and the differences to send. The caller supplies the time 
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from isn_controller.allocator.graph import BoolArray
 from isn_controller.control.assigning import assignment_of, orders, ways
 from isn_controller.control.courses import Courses
 from isn_controller.control.dialect import Dialect
@@ -22,6 +23,7 @@ from isn_controller.control.network import Network
 from isn_controller.control.planner import Plan
 from isn_controller.control.rules import Batch, Ports, Refusals, SwitchView, Tables
 from isn_controller.control.settling import Settling
+from isn_controller.control.standing import NicTraffic
 from isn_controller.control.steering.probes import Probe
 from isn_controller.control.switch import ProgrammedSwitch
 from isn_controller.defaults import (
@@ -35,6 +37,9 @@ from isn_controller.fabric.strategy import load_planner
 
 log = logging.getLogger(__name__)
 
+#: No switch has this name.
+ALL_SWITCHES = "*"
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -45,6 +50,8 @@ class Settings:
     strategy: str | None = None
     observe: bool = False
     reconcile_seconds: float = DEFAULT_RECONCILE_SECONDS
+    #: The switches to route through even if they forward by others' rules.
+    take_over: frozenset[str] = frozenset()
 
 
 @dataclass
@@ -88,6 +95,13 @@ class Controller:
         #: By dpid: when pins that the switch held on connecting, and that nobody claims, may go.
         self._inherited_until: dict[int, float] = {}
         self._generation, self._links_changed = 0, False
+        self._traffic = NicTraffic(fabric.graph)
+        #: Whether a switch may have begun or ceased to be left alone, or to refuse its routes.
+        self._switches_changed = True
+        #: The flows that cross a switch which has yet to confirm its routes.
+        self._unrouted: dict[Flow, None] = {}
+        for switch in self.switches.values():
+            switch.taken_over = not settings.take_over.isdisjoint((switch.name, ALL_SWITCHES))
 
     def report(self, agent: str, report: Report, now: float) -> dict[str, str]:
         """Apply an agent's batch and renew its lease. Return the refusals, by intent."""
@@ -108,6 +122,15 @@ class Controller:
     def set_disabled(self, jobs: Iterable[str]) -> None:
         """Leave these jobs to plain ECMP, unpaced. `ALL_JOBS` stands for every one."""
         self._disabled, self.flows.intents_changed = frozenset(jobs), True
+
+    def set_released(self, names: Collection[str]) -> None:
+        """Take all of ISN's rules and groups out of these switches, and of no others."""
+        for switch in self.switches.values():
+            released = switch.name in names
+            if released != switch.released:
+                switch.released = released
+                switch.reconsider()
+                self._switch_reconsidered(switch)
 
     def switch_connected(self, dpid: int, view: SwitchView, now: float) -> None:
         settings, switch = self.settings, self.switches[dpid]
@@ -130,6 +153,9 @@ class Controller:
         if switch.sync and (count := switch.sync.end_audit(tables)):
             log.warning("%s differed in %d rules or groups; mending them", switch.name, count)
             self._pins.switch_changed(switch.index)
+        if switch.take_foreign_rules(tables):
+            self._switch_reconsidered(switch)
+        self._pins.switch_counted(switch.index, tables.pin_bytes)
 
     def probe_caught(self, dpid: int, port: int, probe_id: int, now: float) -> None:
         if (link := self.switches[dpid].link_of(port)) is not None:
@@ -148,6 +174,11 @@ class Controller:
             count = len(refusals.rules)
             log.warning("%s refused %d rules: %s", switch.name, count, ", ".join(sorted(causes)))
             self._retry_at = min(self._retry_at, now + RETRY_SECONDS)
+        refused = switch.routes_refused
+        switch.check_routes()
+        self._switches_changed |= switch.routes_refused != refused
+        if switch.index in self.network.unready:
+            self._check_ready(switch)
         self._pins.switch_answered(switch.index)
 
     @property
@@ -186,10 +217,36 @@ class Controller:
         return Changes(flows, self._batches(now), polls, probes, *tidings)
 
     def _follow_links(self, now: float) -> bool:
+        if self._switches_changed and not self.settings.observe:
+            self._switches_changed = False
+            self._review_switches(now)
         if (rerouted := self.network.update(now)) is not None:
             self._enforcement.reroute(rerouted)
             self.flows.intents_changed = self._links_changed = True
         return rerouted is not None
+
+    def _review_switches(self, now: float) -> None:
+        before = self.network.unusable
+        if not self.network.review_switches(now):
+            return
+        self.flows.intents_changed = True
+        for _, why in sorted(self.network.unusable.items() - before.items()):
+            log.warning("%s; no flow through it gets a planned path", why)
+
+    def _switch_reconsidered(self, switch: ProgrammedSwitch) -> None:
+        self._switches_changed = True
+        self._check_ready(switch)
+        self._pins.switch_changed(switch.index)
+
+    def _check_ready(self, switch: ProgrammedSwitch) -> None:
+        unready, touched = self.network.unready, self._enforcement.touched
+        if switch.forwarding:
+            unready.discard(switch.index)
+            touched.update(self._unrouted)
+            self._unrouted = {}
+        elif switch.sync and switch.index not in unready:
+            unready.add(switch.index)
+            touched.update(dict.fromkeys(self.flows))
 
     def _settle_paths(self, now: float) -> None:
         """Plan until neither links nor refusals call for more."""
@@ -213,8 +270,11 @@ class Controller:
             self._sample_at = now + self.network.polling.sample_seconds
             bundles, observing = self.flows.bundles.values(), self.settings.observe
             astray = (b.header.src for b in bundles if b.unconfirmed or observing)
-            unmanaged.sample(plan.routes if plan else None, astray)
+            unmanaged.sample(plan.routes if plan else None, astray, now)
             self.loads.add(unmanaged.measured_bps, now)
+            self._traffic.sample(unmanaged.known_bps(now), now)
+            if plan and (self._unseen(plan) != plan.unseen).any():
+                self.flows.activity_changed = True
         woken, self.flows.woken = self.flows.woken, []
         for intent in woken:
             unmanaged.awoke(intent.header.src)
@@ -222,9 +282,12 @@ class Controller:
         if plan and (settled or self.flows.activity_changed or unmanaged.changed):
             self.flows.activity_changed = unmanaged.changed = False
             changed = plan.update_rates(
-                self.settings.headroom, self._settling.until, unmanaged.rate_bps
+                self.settings.headroom, self._settling.until, unmanaged.rate_bps, self._unseen(plan)
             )
             self._enforcement.touched |= dict.fromkeys(changed)
+
+    def _unseen(self, plan: Plan) -> BoolArray:
+        return plan.standing.unseen(self._traffic, self._pins.unused)
 
     def _batches(self, now: float) -> dict[int, Batch]:
         if self._inherited_until:
@@ -247,13 +310,16 @@ class Controller:
     def _ports_resolved(self, switch: ProgrammedSwitch, now: float) -> None:
         if missing := switch.missing_ports:
             log.warning("%s lacks ports that the topology names: %s", switch.name, missing)
-        self._pins.switch_changed(switch.index)
+        self._switch_reconsidered(switch)
         self.steering.forget(switch.index, now)
 
     def _replan(self, now: float) -> None:
         bundles, enforcement = list(self.flows.bundles.values()), self._enforcement
-        self.plan = Plan(self.fabric, self._planner, bundles, self._disabled, now)
+        self.plan = Plan(
+            self.fabric, self._planner, bundles, self._disabled, self.network.unusable, now
+        )
         self._settling.keep_only(self.plan.jobs)
+        self._unrouted = {flow: None for flow in self._unrouted if flow in flow.bundle.flows}
         for bundle, reason in self.plan.unplaced():
             enforcement.fall_back(bundle, reason)
             for retry_at in (bundle.refused_until, bundle.steer_again_at):
@@ -264,7 +330,14 @@ class Controller:
 
     def _assign(self, flow: Flow, now: float) -> bool:
         """Give the flow its assignment, and tell whether its host must hear of it."""
-        old, new = flow.assignment, assignment_of(flow, self._generation + 1, self.settings.observe)
+        unready, head = self.network.unready, self.fabric.graph.head
+        routed = not unready or all(
+            unready.isdisjoint(head[list(leg.path)].tolist()) for leg in flow.bundle.legs
+        )
+        if not routed:
+            self._unrouted[flow] = None
+        old = flow.assignment
+        new = assignment_of(flow, self._generation + 1, self.settings.observe, routed)
         if old and old[1:] == new[1:]:
             return False
         flow.assignment, self._generation = new, new.generation

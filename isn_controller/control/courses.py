@@ -91,13 +91,15 @@ class Courses:
 
     def _write(self, course: Course, header: Header, path: Links) -> None:
         address = self._network.forwarding.address
-        ends = address[header.dst], 32, address[header.src]
+        ends = address[header.dst], 32, address[header.src], 32
         match = Match(0, _PRIORITY, IPV4, *ends, int(header.protocol), *header[3:])
         for ingress, link in pairwise(path):
             switch = self._network.switches[int(self._head[ingress])]
             in_port, port = switch.port_of(ingress ^ 1), switch.port_of(link)
             if not switch.sync:
                 course.refusal = f"{switch.name} is not connected"
+            elif objection := switch.objection(match):
+                course.refusal = objection
             elif in_port is None or port is None:
                 course.refusal = f"{switch.name} lacks a port that the topology names"
             else:

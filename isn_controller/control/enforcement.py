@@ -55,7 +55,7 @@ class Enforcement:
                 else:
                     chosen = self.pins.pin(header, path)
                     bundle.mechanism = Mechanism.PIN if chosen else Mechanism.ECMP
-            self.touched |= dict.fromkeys(bundle.flows)
+            self.touched |= bundle.flows
 
     def reroute(self, changed: dict[int, set[int]]) -> None:
         """Links have changed, and with them these switches' next hops for these targets."""
@@ -81,7 +81,7 @@ class Enforcement:
         if bundle.reason != reason:
             self.release(bundle)
             bundle.home, bundle.mechanism, bundle.reason = (), Mechanism.ECMP, reason
-            self.touched |= dict.fromkeys(bundle.flows)
+            self.touched |= bundle.flows
 
     def take_outcomes(self, now: float) -> bool:
         """Apply what switches and probes have answered, and tell whether to plan again."""
@@ -92,7 +92,7 @@ class Enforcement:
                 bundle = self._owner[header]
                 self._take(bundle, header, outcome, now)
                 refused |= bool(outcome.refusal)
-                self.touched |= dict.fromkeys(bundle.flows)
+                self.touched |= bundle.flows
         return refused
 
     def _take(self, bundle: Bundle, header: Header, outcome: Outcome, now: float) -> None:

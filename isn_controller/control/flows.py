@@ -39,7 +39,7 @@ class Bundle:
     header: Header
     #: Counts bundles as they are made.
     serial: int
-    flows: list["Flow"] = field(default_factory=list)
+    flows: dict["Flow", None] = field(default_factory=dict)
     #: Its path when whole, which the next plan starts from; and the connections that it has now.
     home: Links = ()
     legs: tuple[Leg, ...] = ()
@@ -58,6 +58,11 @@ class Bundle:
     why_not_steered: str = ""
     failed_searches: int = 0
     steer_again_at: float = 0.0
+
+    @property
+    def intent(self) -> Intent:
+        """That of its first flow."""
+        return next(iter(self.flows)).intent
 
     @property
     def state(self) -> State:
@@ -167,7 +172,7 @@ class FlowTable:
             self._serial += 1
             bundle = self.bundles[header] = Bundle(header, self._serial)
         flow = flows[intent.id] = Flow(agent, intent, bundle)
-        bundle.flows.append(flow)
+        bundle.flows[flow] = None
         self._new.append(flow)
         self.woken.append(intent)
         self._count += 1
@@ -208,7 +213,7 @@ class FlowTable:
 
     def withdraw(self, agent: str, flow_id: str) -> None:
         if flow := self.by_agent[agent].pop(flow_id, None):
-            flow.bundle.flows.remove(flow)
+            del flow.bundle.flows[flow]
             if not flow.bundle.flows:
                 self.emptied.append(self.bundles.pop(flow.bundle.header))
             self._count -= 1

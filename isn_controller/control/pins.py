@@ -5,7 +5,7 @@ can land on one full link and slow the flow that owns it by a few percent each.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 
@@ -42,6 +42,10 @@ class Pins:
         #: The rollouts to start: along a new path, or with None the same.
         self._queued: dict[Header, Links | None] = {}
         self._waiting_on: dict[int, set[Header]] = defaultdict(set)
+        #: The headers whose pins matched no packet between a switch's last two readings.
+        self.unused: set[Header] = set()
+        self._matched_bytes: dict[int, Mapping[Match, int]] = {}
+        self._nic_at = {address: nic for nic, address in enumerate(forwarding.address)}
 
     @property
     def busy(self) -> bool:
@@ -55,6 +59,7 @@ class Pins:
     def unpin(self, header: Header) -> None:
         self.outcomes.pop(header, None)
         self._queued.pop(header, None)
+        self.unused.discard(header)
         if rollout := self._rollouts.pop(header, None):
             for switch, match in rollout.placed:
                 switch.unpin(match)
@@ -83,6 +88,17 @@ class Pins:
             if header not in self._queued and (rollout := self._rollouts.get(header)):
                 self._check(header, rollout, switch)
 
+    def switch_counted(self, switch: int, matched_bytes: Mapping[Match, int]) -> None:
+        before = self._matched_bytes.get(switch, {})
+        self._matched_bytes[switch] = matched_bytes
+        for match in matched_bytes.keys() & self._switches[switch].pins.keys():
+            ends = self._nic_at[match.src], self._nic_at[match.dst]
+            header = Header(*ends, Protocol(match.protocol), match.src_port, match.dst_port)
+            if matched_bytes[match] == before.get(match):
+                self.unused.add(header)
+            else:
+                self.unused.discard(header)
+
     def switch_changed(self, index: int) -> None:
         """Check again every path through a switch that has connected, or has other ports."""
         switch = self._switches[index]
@@ -101,7 +117,7 @@ class Pins:
         """Return the programmed hops of a path at which ECMP has a choice, downstream first."""
         forwarding, (src, dst, protocol, src_port, dst_port) = self._forwarding, header
         priority += 2 * (src_port > 0) + (dst_port > 0)
-        ends = forwarding.address[dst], 32, forwarding.address[src]
+        ends = forwarding.address[dst], 32, forwarding.address[src], 32
         match, hops = Match(0, priority, IPV4, *ends, int(protocol), src_port, dst_port), []
         for index, ingress, link, among in forwarding.choices(path, dst):
             if switch := self._switches.get(index):

@@ -1,6 +1,6 @@
 """From the flow table to the allocator's arrays, and back."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from isn_controller.allocator.graph import (
     NO_SWITCH,
     BoolArray,
     FloatArray,
+    Graph,
     IntArray,
     labels,
 )
@@ -18,6 +19,7 @@ from isn_controller.allocator.pacing import Pacing, flow_weights, plan_rates
 from isn_controller.allocator.paths import no_paths, path_weights
 from isn_controller.control.flows import ALL_JOBS, Bundle, Flow, Leg
 from isn_controller.control.intents import Header, Protocol
+from isn_controller.control.standing import StandingFlows
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.routing import Links
 
@@ -33,7 +35,7 @@ def _stripe_headers(bundles: Sequence[Bundle]) -> list[list[Header]]:
     taken, found = {bundle.header for bundle in bundles}, []
     for bundle in bundles:
         found.append([bundle.header])
-        for port in bundle.flows[0].intent.stripe_ports if len(bundle.flows) == 1 else ():
+        for port in bundle.intent.stripe_ports if len(bundle.flows) == 1 else ():
             if (header := bundle.header._replace(src_port=port)) not in taken:
                 taken.add(header)
                 found[-1].append(header)
@@ -49,7 +51,7 @@ def _steerable(bundles: Sequence[Bundle], now: float) -> BoolArray:
     overruled |= {h.reversed() for h in headers if not h.dst_port and h.protocol is Protocol.TCP}
 
     def steerable(bundle: Bundle) -> bool:
-        if len(bundle.flows) > 1 or not bundle.flows[0].intent.can_reconnect:
+        if len(bundle.flows) > 1 or not bundle.intent.can_reconnect:
             return False
         if bundle.failed_searches and not bundle.steered and bundle.legs:
             return False
@@ -63,6 +65,11 @@ def _steerable(bundles: Sequence[Bundle], now: float) -> BoolArray:
     return np.array(list(map(steerable, bundles)), np.bool_)
 
 
+def _why_stranded(graph: Graph, header: Header, unusable: Mapping[int, str]) -> str:
+    links = (link for link in graph.nic_link[[header.src, header.dst]] if link != NO_LINK)
+    return next(filter(None, (unusable.get(graph.head[link]) for link in links)), "")
+
+
 class Plan:
     """Paths for one set of intents. Rates can be worked out again as activity changes."""
 
@@ -72,8 +79,10 @@ class Plan:
         planner: PathPlanner,
         bundles: Sequence[Bundle],
         disabled: Container[str],
+        unusable: Mapping[int, str],
         now: float,
     ) -> None:
+        """`unusable` gives, by switch, why no flow of its hosts can be held to a path."""
         self._fabric, self._bundles, graph = fabric, bundles, fabric.graph
         self.flows = [flow for bundle in bundles for flow in bundle.flows]
         intents = [flow.intent for flow in self.flows]
@@ -97,7 +106,12 @@ class Plan:
             return np.bincount(bundle_of, holds, len(bundles)) > 0
 
         self._disabled = any_flow(off[self._job])
-        self._steered = _steerable(bundles, now) & ~self._disabled
+        self.standing = StandingFlows(graph, self.flows)
+        self._why_stranded = [
+            _why_stranded(graph, bundle.header, unusable) if unusable else "" for bundle in bundles
+        ]
+        barred = self._disabled | np.array(list(map(bool, self._why_stranded)), np.bool_)
+        self._steered = _steerable(bundles, now) & ~barred
         self._unwilling = any_flow([not intent.can_pin for intent in intents])
         refused = np.array([bundle.refused_until > now for bundle in bundles], np.bool_)
         self._headers = _stripe_headers(bundles)
@@ -111,18 +125,19 @@ class Plan:
             src=src,
             dst=np.array([bundle.header.dst for bundle in bundles], np.int32),
             weight=np.bincount(bundle_of, load, len(bundles)).astype(np.float64),
-            placeable=self._steered | ~(self._unwilling | refused | self._disabled),
+            placeable=self._steered | ~(self._unwilling | refused | barred),
             immovable=any_flow([intent.immovable for intent in intents]),
             max_stripes=np.array(list(map(len, self._headers)), np.int32),
             has_acks=np.array([b.header.protocol is Protocol.TCP for b in bundles], np.bool_),
             free_port=np.zeros(len(bundles), np.bool_),
             job=self._job[np.searchsorted(bundle_of, np.arange(len(bundles)))],
-            phase=np.array([bundle.flows[0].intent.phase for bundle in bundles], np.int32),
+            phase=np.array([bundle.intent.phase for bundle in bundles], np.int32),
             steered=self._steered,
             herds=np.array([not bundle.header.src_port for bundle in bundles], np.bool_),
         )
         self._allocation = allocate(graph, flows, fabric.rule_room, self._before, planner)
         self._left_to_nic: BoolArray | None = None
+        self.unseen = np.zeros(len(self.flows), np.bool_)
         self.routes = self._allocation.routes.take(bundle_of)
 
     def placed(self) -> Iterator[tuple[Bundle, Links, tuple[Leg, ...], bool]]:
@@ -139,7 +154,7 @@ class Plan:
             if len(bundle.legs) != 1
             or bundle.stale
             or bundle.steered != steered[row]
-            or (bundle.steered and bundle.flows[0].intent.taken_ports)
+            or (bundle.steered and bundle.intent.taken_ports)
         }
         for row in sorted(rows):
             if home := _links(paths[row]):
@@ -157,6 +172,8 @@ class Plan:
             bundle = self._bundles[row]
             if self._disabled[row]:
                 yield bundle, WHY_DISABLED
+            elif self._why_stranded[row]:
+                yield bundle, self._why_stranded[row]
             elif not reachable[row]:
                 yield bundle, self._fabric.why_unreachable(bundle.header.src, bundle.header.dst)
             elif self._unwilling[row]:
@@ -169,9 +186,16 @@ class Plan:
                 yield bundle, bundle.refusal
 
     def update_rates(
-        self, headroom: float, settling: Container[str], unmanaged_bps: FloatArray
+        self,
+        headroom: float,
+        settling: Container[str],
+        unmanaged_bps: FloatArray,
+        unseen: BoolArray,
     ) -> list[Flow]:
-        """Set each flow's rate from its activity, and return the flows that changed."""
+        """Set each flow's rate from its activity, and return the flows that changed.
+
+        The `unseen` flows are given the rate that they would get, and take it from nobody.
+        """
         busy = np.array([not flow.activity.idle for flow in self.flows], np.bool_)
         used_bps = np.array([flow.activity.app_limited_bps or np.inf for flow in self.flows])
 
@@ -183,11 +207,13 @@ class Plan:
             )
 
         # An all-to-all that needs no pacing in full flow is not paced through its ragged ends.
-        if self._left_to_nic is None:
-            self._left_to_nic = rates(self._weight, self._demand_bps).left_to_nic
-        rate_bps, paced, between_jobs, _ = rates(
-            self._weight * busy, np.minimum(self._demand_bps, used_bps)
-        )
+        if self._left_to_nic is None or (unseen != self.unseen).any():
+            self._left_to_nic = rates(self._weight * ~unseen, self._demand_bps).left_to_nic
+        self.unseen = unseen
+        demand_bps = np.minimum(self._demand_bps, used_bps)
+        rate_bps, paced, between_jobs, _ = rates(self._weight * busy * ~unseen, demand_bps)
+        if unseen.any():
+            rate_bps[unseen] = rates(self._weight * busy, demand_bps).rate_bps[unseen]
         paced &= between_jobs | ~self._left_to_nic
         # A flow that limits itself is left unpaced, or it could never show that it wants more.
         paced &= self._can_pace & (rate_bps < used_bps)

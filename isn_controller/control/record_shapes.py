@@ -65,6 +65,7 @@ _SHAPES: dict[str, TypeAdapter[Any]] = {
     records.JOB: TypeAdapter(_Job),
     records.DRAINED: _NAMES,
     records.DISABLED: _NAMES,
+    records.RELEASED: _NAMES,
     records.FLOWS + STANDING: TypeAdapter(list[_Placed]),
     records.FLOWS: TypeAdapter(list[_Flow]),
     records.LINKS: TypeAdapter(list[tuple[StrictStr, StrictStr, Cause]]),

@@ -23,8 +23,9 @@ log = logging.getLogger(__name__)
 
 #: None removes a record.
 Records = dict[str, Any]
-#: What operators have ordered: a record for each job's standing intents, and two lists of names.
+#: What operators have ordered: a record for each job's standing intents, and lists of names.
 JOB, DRAINED, DISABLED = "orders/job/", "orders/drained", "orders/disabled"
+RELEASED = "orders/released"
 #: What the controller has worked out: a record for each agent's flows, and the links that are out.
 FLOWS, LINKS = "flows/", "links"
 _OPTIONAL = [
@@ -51,13 +52,14 @@ def of_links(controller: Controller) -> Records:
 
 
 def obey(controller: Controller, orders: Mapping[str, Any]) -> None:
-    """Put drains and disabled jobs in force."""
+    """Put drains, disabled jobs and released switches in force."""
     cables = set()
     for target in orders.get(DRAINED) or ():
         with suppress(InputError):  # `notes_on` tells of it
             cables |= controller.network.cables_of([target])
     controller.network.health.drain(cables)
     controller.set_disabled(orders.get(DISABLED) or ())
+    controller.set_released(set(orders.get(RELEASED) or ()))
 
 
 def notes_on(controller: Controller, orders: Mapping[str, Any]) -> list[str]:

@@ -1,7 +1,7 @@
 """Switch rules and groups as plain values.
 
-A rule's cookie and a group's id are digests of what they do, under a mark that says they are ours.
-So a switch's tables are compared with the desired ones as numbers.
+A rule's cookie is a digest of what it does, under a mark that says it is ours. So a switch's rules
+are compared with the desired ones as numbers.
 """
 
 from collections.abc import Mapping
@@ -18,9 +18,13 @@ OWNER_GROUP = 0xA << 28
 OWNER_GROUP_MASK = 0xF << 28
 
 IPV4, ARP, BEACON = 0x0800, 0x0806, 0x88B5
+#: Rules of the lowest priority that is not a table miss lead from table 0 to the routes.
+ENTRY_PRIORITY, ROUTE_TABLE = 1, 1
 ROUTE_PRIORITY, ACK_PRIORITY, PIN_PRIORITY, PROBE_PRIORITY = 100, 200, 300, 400
 #: The ports that stand for the controller, and for the one that a packet came in by.
 CONTROLLER, IN_PORT = 0xFFFFFFFD, 0xFFFFFFF8
+#: Stands for `NORMAL`, a flood, a group, another table, and whatever else may pick any port.
+ANY_PORT = 0xFFFFFFFC
 #: Those above are not physical.
 MAX_PORT = 0xFFFFFF00
 #: In place of a cookie: the rule is ours, and does not do what its cookie says.
@@ -36,7 +40,7 @@ def probe_mark(tier: int) -> int:
 
 
 class Match(NamedTuple):
-    """A rule's place and fields; 0 stands for any. For ARP, `dst` is the target address."""
+    """A rule's place and fields; 0 stands for any. ARP's addresses are sender and target."""
 
     table: int
     priority: int
@@ -44,6 +48,7 @@ class Match(NamedTuple):
     dst: int = 0
     dst_bits: int = 0
     src: int = 0
+    src_bits: int = 0
     protocol: int = 0
     src_port: int = 0
     dst_port: int = 0
@@ -83,6 +88,11 @@ class Hash(NamedTuple):
     kind: str = "hash"
 
 
+class ToGroup(NamedTuple):
+    id: int
+    kind: str = "group"
+
+
 class Select(NamedTuple):
     """A select group whose buckets watch their ports."""
 
@@ -100,7 +110,17 @@ class Failover(NamedTuple):
 
 
 Group = Select | Failover
-Action = Output | Lookup | Hash | Group
+#: What a rule in a switch does. There, a group goes by its id.
+RuleAction = Output | Lookup | Hash | ToGroup
+Action = RuleAction | Group
+
+
+class GroupEntry(NamedTuple):
+    """A group as a switch holds it."""
+
+    group: Group
+    #: Of a fast-failover group: the id of its select group.
+    ecmp_id: int = 0
 
 
 @lru_cache(maxsize=1 << 16)
@@ -109,27 +129,16 @@ def cookie(action: Action) -> int:
     return OWNER_COOKIE | int.from_bytes(digest, "big")
 
 
-def group_id(group: Group) -> int:
-    return OWNER_GROUP | cookie(group) & ~OWNER_GROUP_MASK & 0xFFFFFFFF
-
-
-def groups_of(action: Action) -> tuple[Group, ...]:
-    """Return the groups that an action needs, each after those that it refers to."""
-    if isinstance(action, Failover):
-        return action.ecmp, action
-    return (action,) if isinstance(action, Select) else ()
-
-
 class Batch(NamedTuple):
     """Changes to one switch, to be applied in the order of these fields.
 
     Pins go first to make room, and old routes last, so that no packet finds none.
     """
 
-    add_groups: list[Group]
-    mend_groups: list[Group]
+    add_groups: list[tuple[int, GroupEntry]]
+    mend_groups: list[tuple[int, GroupEntry]]
     delete_pins: list[Match]
-    add_rules: list[tuple[Match, Action]]
+    add_rules: list[tuple[Match, RuleAction]]
     delete_routes: list[Match]
     delete_groups: list[int]
 
@@ -137,17 +146,42 @@ class Batch(NamedTuple):
 class Refusals(NamedTuple):
     """The additions of a batch that the switch refused, and why."""
 
-    groups: dict[Group, str]
+    groups: dict[int, str]
     rules: dict[Match, str]
 
 
-class Tables(NamedTuple):
-    """What a switch holds of ours."""
+class ForeignRule(NamedTuple):
+    """A rule that is not ours. 0 stands for any, as in `Match`."""
 
-    #: Each rule's cookie.
+    table: int
+    priority: int
+    #: Where it may send a packet. Empty if it drops.
+    outputs: frozenset[int]
+    eth_type: int = 0
+    in_port: int = 0
+    src: int = 0
+    src_mask: int = 0
+    dst: int = 0
+    dst_mask: int = 0
+    protocol: int = 0
+    src_port: int = 0
+    dst_port: int = 0
+    #: It matches on something besides its Ethernet type, which may not be among the above.
+    narrow: bool = False
+
+
+class Tables(NamedTuple):
+    """What a switch holds."""
+
+    #: Each of our rules' cookie.
     rules: dict[Match, int]
-    #: By id: whether the group does what its id says.
-    groups: dict[int, bool]
+    #: Ours, by id. None is one that somebody has edited.
+    groups: dict[int, GroupEntry | None]
+    foreign_rules: tuple[ForeignRule, ...] = ()
+    #: Ids in our range that others have taken.
+    foreign_groups: frozenset[int] = frozenset()
+    #: How many bytes each pin has matched.
+    pin_bytes: Mapping[Match, int] = MappingProxyType({})
 
 
 class Ports(NamedTuple):

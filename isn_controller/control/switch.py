@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from isn_controller.control.dialect import Dialect, Route
+from isn_controller.control.addresses import NicAddresses, Prefix
+from isn_controller.control.dialect import Dialect, Entry, Route
+from isn_controller.control.foreign import ForeignRules
 from isn_controller.control.forwarding import Forwarding
 from isn_controller.control.rules import (
     BEACON,
@@ -16,6 +18,7 @@ from isn_controller.control.rules import (
     Output,
     Ports,
     SwitchView,
+    Tables,
     probe_mark,
 )
 from isn_controller.control.sync import TableSync
@@ -31,13 +34,38 @@ class Choice(NamedTuple):
     only_from: int = -1
 
 
+class Peers(NamedTuple):
+    """A switch's links to those that ISN leaves alone."""
+
+    #: No route leads over these.
+    barred: frozenset[int] = frozenset()
+    #: These lead to leaves that ISN's routes still serve.
+    stubs: frozenset[int] = frozenset()
+
+
 class ProgrammedSwitch:
     """Pins outlive connections. `sync` is None while the switch is not connected."""
 
     def __init__(
-        self, index: int, name: str, dpid: int, port_names: dict[int, str], forwarding: Forwarding
+        self,
+        index: int,
+        name: str,
+        dpid: int,
+        port_names: dict[int, str],
+        forwarding: Forwarding,
+        nics: NicAddresses,
     ) -> None:
         self.index, self.name, self.dpid = index, name, dpid
+        #: An operator's word: hold no rule of ISN's; or hold routes whatever others' rules do.
+        self.released = False
+        self.taken_over = False
+        #: Why it is to hold nothing of ISN's, and why it would not take its routes.
+        self.left_alone = ""
+        self.routes_refused = ""
+        self.was_read = False
+        self.foreign = ForeignRules((), nics)
+        self._nics = nics
+        self._peers = Peers()
         self.pins: dict[Match, Choice] = {}
         self.sync: TableSync | None = None
         self.links = list(port_names)
@@ -67,8 +95,52 @@ class ProgrammedSwitch:
 
     def connect(self, view: SwitchView, dialect: Dialect) -> None:
         self.sync = TableSync(view.tables)
-        self._dialect, self._base = dialect, {}
+        self.was_read = True
+        self.routes_refused = ""
+        self.foreign = ForeignRules(view.tables.foreign_rules, self._nics)
+        self._dialect = dialect
+        self._base = {}
         self.set_ports(view.ports, anew=True)
+
+    def take_foreign_rules(self, tables: Tables) -> bool:
+        """Tell whether they have changed."""
+        if set(tables.foreign_rules) == set(self.foreign.all):
+            return False
+        self.foreign = ForeignRules(tables.foreign_rules, self._nics)
+        self.reconsider()
+        return True
+
+    def set_peers(self, peers: Peers) -> None:
+        if peers != self._peers:
+            self._peers = peers
+            self.reconsider()
+
+    def reconsider(self) -> None:
+        """Decide whether to leave the switch alone, and desire all its rules anew."""
+        if self.sync is None:
+            return
+        self.left_alone = self._why_left_alone(self.sync.has_routes)
+        if self.left_alone:
+            self.routes_refused = ""
+            self.sync.disown_inherited()
+        self._numbered.clear()
+        self.reroute()
+        for match, choice in self.pins.items():
+            self._want(match, choice)
+
+    def check_routes(self) -> None:
+        """After an answer. A refusal stands until the switch holds all its routes."""
+        refused = self.sync.refused if self.sync else {}
+        cause = next((why for match, why in refused.items() if not match.is_pin), None)
+        if cause:
+            self.routes_refused = f"{self.name} refused its routes: {cause}"
+        elif self.routes_refused and self.forwarding:
+            self.routes_refused = ""
+
+    @property
+    def others_forward(self) -> bool:
+        """Whether traffic between NICs has a rule of others to fall to."""
+        return bool(self.foreign.forwarding_rule(self._link, has_routes=False))
 
     def set_ports(self, ports: Ports, anew: bool = False) -> bool:
         """Resolve the topology's port names against the switch's, and tell if that changed."""
@@ -83,27 +155,14 @@ class ProgrammedSwitch:
         if found == self._number and not anew:
             return False
         self._number, self._link = found, {number: link for link, number in found.items()}
-        self._numbered.clear()
-        self.reroute()
-        for match, choice in self.pins.items():
-            self._want(match, choice)
+        self.reconsider()
         return True
 
     def reroute(self) -> None:
         """Desire the base rules as they should be now."""
         if self.sync is None:
             return
-        routes = [
-            Route(address, bits, self._numbers(links))
-            for address, bits, links in self._forwarding.routes(self.index)
-        ]
-        routes += [
-            Route(address, bits, self._numbers(links), port)
-            for address, bits, links in self._forwarding.detours(self.index)
-            for port in self._numbers(tuple(self._downlinks))
-        ]
-        base = self._dialect.base_rules([route for route in routes if route.ports])
-        base |= self._beacon_rules | dict.fromkeys((self._catcher, LLDP_MATCH), Output(CONTROLLER))
+        base = {} if self.left_alone else self._base_rules()
         for match in (*self._base, *base):
             if base.get(match) != self._base.get(match):
                 self.sync.want(match, base.get(match))
@@ -115,7 +174,9 @@ class ProgrammedSwitch:
 
     @property
     def forwarding(self) -> bool:
-        return self.sync is not None and all(map(self.sync.holds, self._base))
+        if self.sync is None or self.left_alone:
+            return False
+        return all(map(self.sync.holds, self._base))
 
     @property
     def returns_beacons(self) -> bool:
@@ -148,10 +209,57 @@ class ProgrammedSwitch:
 
     def refusal(self, match: Match) -> str | None:
         """Return why a desired pin cannot be had, if it cannot."""
+        if objection := self.objection(match):
+            return objection
         if self.sync is None or not self.sync.refused:
             return None
         cause = self.sync.refused.get(self._narrowed.get(match, match))
         return cause and f"{self.name} refused the rule: {cause}"
+
+    def objection(self, pin: Match) -> str:
+        """Return why a pin must not even be sent, if it must not."""
+        if self.left_alone:
+            return self.left_alone
+        if rule := self.foreign.hidden_by(pin):
+            return f"a pin would overrule {self.name}'s own rule of priority {rule.priority}"
+        return ""
+
+    def _why_left_alone(self, has_routes: bool) -> str:
+        if self.released:
+            return f"{self.name} is released"
+        rule = None if self.taken_over else self.foreign.forwarding_rule(self._link, has_routes)
+        if rule is None:
+            return ""
+        place = f"table {rule.table}, priority {rule.priority}"
+        return f"{self.name} forwards by rules that are not ISN's ({place})"
+
+    def _base_rules(self) -> dict[Match, Action]:
+        routes = [
+            Route(address, bits, self._numbers(links))
+            for address, bits, links in self._forwarding.routes(self.index)
+        ]
+        routes += [
+            Route(address, bits, self._numbers(links), port)
+            for address, bits, links in self._forwarding.detours(self.index)
+            for port in self._numbers(tuple(self._downlinks))
+        ]
+        base = self._dialect.base_rules(self._entries(), [route for route in routes if route.ports])
+        caught = dict.fromkeys((self._catcher, LLDP_MATCH), Output(CONTROLLER))
+        return base | self._beacon_rules | caught
+
+    def _entries(self) -> list[Entry]:
+        """Sources are checked where packets come into ISN's part of the fabric.
+
+        One prefix serves for all destinations, since a packet to an unknown address is dropped on
+        its way. Where a rule of others may want that packet, each NIC is listed.
+        """
+        head, nics, stubs = self._forwarding.graph.head, self._nics, self._peers.stubs
+        leaves = [self.index, *(int(head[link]) for link in stubs)]
+        sources: list[tuple[Prefix, int]] = [(src, 0) for at in leaves for src in nics.below(at)]
+        trunks = tuple(link for link in self.links if head[link] >= 0 and link not in stubs)
+        sources += [(nics.hull, port) for port in self._numbers(trunks)]
+        destinations = nics.exact if stubs or self.foreign.lie_beneath else [nics.hull]
+        return [Entry(src, dst, port) for src, port in sources for dst in destinations]
 
     def _want(self, match: Match, choice: Choice) -> None:
         if not self.sync:
@@ -165,11 +273,14 @@ class ProgrammedSwitch:
                 port = port if in_port else None
             if before != rule:
                 self.sync.want(before, None)
-        action = None if port is None else self._dialect.pin(port, self._numbers(choice.among))
-        self.sync.want(rule, action)
+        if port is None or self.objection(match):
+            self.sync.want(rule, None)
+        else:
+            self.sync.want(rule, self._dialect.pin(port, self._numbers(choice.among)))
 
     def _numbers(self, links: Links) -> tuple[int, ...]:
         if (numbers := self._numbered.get(links)) is None:
-            numbers = tuple(sorted(self._number[link] for link in links if link in self._number))
+            usable = self._number.keys() - self._peers.barred
+            numbers = tuple(sorted(self._number[link] for link in links if link in usable))
             self._numbered[links] = numbers
         return numbers

@@ -4,41 +4,23 @@ One batch is in flight at a time. Changes made meanwhile merge into the next, so
 gets fewer messages instead of a longer queue.
 """
 
-from collections import Counter
-from collections.abc import Iterator
-from typing import TypeVar
-
+from isn_controller.control.groups import GroupTable
 from isn_controller.control.rules import (
+    ROUTE_PRIORITY,
     UNKNOWN_COOKIE,
     Action,
     Batch,
-    Group,
+    Failover,
     Match,
     Refusals,
+    RuleAction,
+    Select,
     Tables,
+    ToGroup,
     cookie,
-    group_id,
-    groups_of,
 )
 
 MAX_BATCH_RULES = 4096
-_Key = TypeVar("_Key")
-_Value = TypeVar("_Value")
-
-
-def _subjects(batch: Batch) -> Iterator[Match | int]:
-    yield from map(group_id, (*batch.add_groups, *batch.mend_groups))
-    yield from batch.delete_groups
-    yield from batch.delete_pins + batch.delete_routes
-    yield from (match for match, _ in batch.add_rules)
-
-
-def _copy(source: dict[_Key, _Value], into: dict[_Key, _Value], keys: set[_Key]) -> None:
-    for key in keys:
-        if key in source:
-            into[key] = source[key]
-        else:
-            del into[key]
 
 
 class TableSync:
@@ -47,30 +29,35 @@ class TableSync:
     def __init__(self, tables: Tables) -> None:
         """Start from what the switch holds. Pins that nobody claims stay until disowned."""
         rules = tables.rules
-        self.desired: dict[Match, Action] = {}
+        self.desired: dict[Match, RuleAction] = {}
         self.refused: dict[Match, str] = {}
-        self._rules, self._groups = dict(rules), dict(tables.groups)
-        self._wanted_groups: Counter[Group] = Counter()
+        self.groups = GroupTable(tables)
+        self._rules = dict(rules)
         self._dirty = dict.fromkeys(match for match in rules if not match.is_pin)
         self._inherited = {match for match in rules if match.is_pin}
         #: While the tables are being read: the rules and groups that were written meanwhile.
-        self._written: set[Match | int] | None = None
-        self._groups_dirty = True
+        self._written: tuple[set[Match], set[int]] | None = None
         self._in_flight: Batch | None = None
         self._sent: set[Match] = set()
 
+    @property
+    def rule_count(self) -> int:
+        """How many of our rules the switch has confirmed."""
+        return len(self._rules)
+
+    @property
+    def has_routes(self) -> bool:
+        return any(match.priority == ROUTE_PRIORITY for match in self._rules)
+
     def want(self, match: Match, action: Action | None) -> None:
         """Desire a rule, or with None its absence."""
-        if (old := self.desired.pop(match, None)) is not None:
-            for group in groups_of(old):
-                self._wanted_groups[group] -= 1
-                if not self._wanted_groups[group]:
-                    del self._wanted_groups[group]
-                    self._groups_dirty = True
-        if action is not None:
+        old = self.desired.pop(match, None)
+        if isinstance(action, Select | Failover):
+            self.desired[match] = ToGroup(self.groups.take(action))
+        elif action is not None:
             self.desired[match] = action
-            for group in groups_of(action):
-                self._wanted_groups[group] += 1
+        if isinstance(old, ToGroup):
+            self.groups.give_back(old.id)
         self.refused.pop(match, None)
         self._dirty[match] = None
 
@@ -89,24 +76,28 @@ class TableSync:
         """Tell whether the tables may be read now. Writing goes on meanwhile."""
         if self._written is not None:
             return False
-        self._written = set(_subjects(self._in_flight)) if self._in_flight else set()
+        self._written = set(), set()
+        self._note_written()
         return True
 
     def end_audit(self, tables: Tables) -> int:
         """Believe the switch's own tables, and return in how many places they surprised."""
-        if (written := self._written) is None:
+        if self._written is None:
             return 0
+        written_rules, written_groups = self._written
         self._written = None
-        rules = {match for match, _ in tables.rules.items() ^ self._rules.items()} - written
-        groups = {number for number, _ in tables.groups.items() ^ self._groups.items()} - written
-        _copy(tables.rules, self._rules, rules)
-        _copy(tables.groups, self._groups, groups)
+        rules = {match for match, _ in tables.rules.items() ^ self._rules.items()} - written_rules
+        for match in rules:
+            if match in tables.rules:
+                self._rules[match] = tables.rules[match]
+            else:
+                del self._rules[match]
         self._dirty |= dict.fromkeys(rules)
-        self._groups_dirty |= bool(groups)
-        return len(rules) + len(groups)
+        return len(rules) + self.groups.audit(tables, written_groups)
 
     def next_batch(self) -> Batch | None:
-        if self._in_flight or not (self._dirty or self._groups_dirty):
+        groups = self.groups
+        if self._in_flight or not (self._dirty or groups.dirty):
             return None
         batch = Batch([], [], [], [], [], [])
         while self._dirty and len(self._sent) < MAX_BATCH_RULES:
@@ -119,43 +110,55 @@ class TableSync:
                 batch.add_rules.append((match, action))
                 self._sent.add(match)
         actions = dict.fromkeys(action for _, action in batch.add_rules)
-        needed = dict.fromkeys(group for action in actions for group in groups_of(action))
-        batch.add_groups.extend(group for group in needed if group_id(group) not in self._groups)
+        needed = dict.fromkeys(number for action in actions for number in self._groups_of(action))
+        batch.add_groups.extend((n, groups.desired[n]) for n in needed if n not in groups.held)
         # Deleting a group deletes the rules that use it, so it waits until none can.
-        if self._groups_dirty and not self._dirty and not self._inherited:
-            self._groups_dirty = False
-            wanted = {group_id(group): group for group in self._wanted_groups}
-            batch.delete_groups.extend(self._groups.keys() - wanted.keys())
-            batch.mend_groups.extend(g for n, g in wanted.items() if not self._groups.get(n, True))
+        if groups.dirty and not self._dirty and not self._inherited:
+            unused, edited = groups.sweep()
+            batch.delete_groups.extend(unused)
+            batch.mend_groups.extend(edited)
         self._in_flight = batch if any(batch) else None
-        if self._written is not None:
-            self._written.update(_subjects(batch))
+        self._note_written()
         return self._in_flight
 
     def confirm(self, refusals: Refusals) -> None:
         """Record the switch's answer to the batch in flight."""
-        batch, self._in_flight = self._in_flight, None
+        batch, groups = self._in_flight, self.groups
         if batch is None:
             return
+        self._in_flight = None
         self._sent.clear()
-        for group in (*batch.add_groups, *batch.mend_groups):
-            if group not in refusals.groups:
-                self._groups[group_id(group)] = True
+        for number, entry in (*batch.add_groups, *batch.mend_groups):
+            if number not in refusals.groups:
+                groups.held[number] = entry
         for number in batch.delete_groups:
-            del self._groups[number]
-        self._groups_dirty |= bool(batch.add_groups)
+            del groups.held[number]
+        groups.dirty |= bool(batch.add_groups)
         for match in (*batch.delete_pins, *batch.delete_routes):
             del self._rules[match]
         for match, action in batch.add_rules:
-            if match not in refusals.rules:
+            cause = refusals.rules.get(match)
+            if refusals.groups:  # a rule is taken even if its id names somebody else's group
+                causes = (refusals.groups.get(number) for number in self._groups_of(action))
+                cause = next(filter(None, causes), cause)
+            if not cause:
                 self._rules[match] = cookie(action)
                 continue
-            if match in self._rules:
+            if match in self._rules or match not in refusals.rules:
                 self._rules[match] = UNKNOWN_COOKIE
             if self.desired.get(match) == action:
-                causes = (refusals.groups.get(group) for group in groups_of(action))
-                self.refused[match] = next(filter(None, causes), refusals.rules[match])
+                self.refused[match] = cause
 
     def retry_refused(self) -> None:
         self._dirty |= dict.fromkeys(self.refused)
         self.refused.clear()
+
+    def _groups_of(self, action: RuleAction) -> tuple[int, ...]:
+        return self.groups.needed_by(action.id) if isinstance(action, ToGroup) else ()
+
+    def _note_written(self) -> None:
+        if self._written and (batch := self._in_flight):
+            rules, groups = self._written
+            rules.update(self._sent)
+            groups.update(number for number, _ in (*batch.add_groups, *batch.mend_groups))
+            groups.update(batch.delete_groups)

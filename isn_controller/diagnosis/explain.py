@@ -77,7 +77,7 @@ def explain(scene: Scene) -> ExplainResponse:
         seconds=median(seconds or [0]),
         flows=len(rows),
         measured_flows=len(measured),
-        sent_bps=scene.column("sent_bps")[measured].sum(),
+        sent_bps=scene.column("sent_bps")[measured].sum() if measured else None,
     )
 
 

@@ -62,7 +62,7 @@ def bottlenecks(scene: Scene, delays: Delays) -> Findings:
             f"ISN paces {name_flows(scene, rows)}, to keep {rate(sum(reserved.values()))} of link "
             f"{scene.link_name(link)} for job {some(list(reserved))}, which is not using it all."
         )
-        advice = "`isn withdraw` a standing job that has ended, or state its demand."
+        advice = "State that job's demand, so that ISN keeps no more for it than it uses."
         finding = Finding(kind="bottleneck", text=text, advice=advice, cost=delays.cost(rows))
         finding.MergeFrom(Finding(links=[scene.fabric.port_names[link]], jobs=list(reserved)))
         yield finding, True

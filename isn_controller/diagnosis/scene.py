@@ -32,7 +32,8 @@ class Scene:
         #: By link: over the window, and over its end.
         self.measured_bps = controller.loads.mean_bps(seconds, links)
         self.lately_bps = controller.loads.mean_bps(LAG_SECONDS, links)
-        self._counting = [index for index, s in controller.network.switches.items() if s.sync]
+        #: By link: whether some switch's counters cover it.
+        self.counted = ~np.isnan(controller.network.polling.unmanaged.known_bps(now))
 
     @cached_property
     def own(self) -> BoolArray:
@@ -46,12 +47,6 @@ class Scene:
     @cached_property
     def capacity_bps(self) -> FloatArray:
         return np.repeat([float(link.rate_bps) for link in self.fabric.topology.links], 2)
-
-    @cached_property
-    def counted(self) -> BoolArray:
-        """By link: whether some switch's counters cover it."""
-        tail = self.graph.tail
-        return np.isin(np.where(tail < 0, self.graph.head, tail), self._counting)
 
     @cached_property
     def used(self) -> BoolArray:

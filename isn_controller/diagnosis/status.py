@@ -12,9 +12,13 @@ from isn_controller.control.intents import State
 from isn_controller.control.planner import WHY_DISABLED
 from isn_controller.diagnosis.words import link_troubles, rate
 from isn_controller.errors import counted, some
+from isn_controller.orders import Orders
+from isn_controller.seat import Seat
 
 
-def summarise(controller: Controller, disabled: list[str]) -> GetStatusResponse:
+def summarise(seat: Seat, now: float) -> GetStatusResponse:
+    controller, orders = seat.leading(), Orders(seat)
+    states = Counter(controller.network.link_states(now))
     fabric, network = controller.fabric, controller.network
     topology, switches = fabric.topology, controller.switches.values()
     by_job: dict[str, list[Flow]] = defaultdict(list)
@@ -29,20 +33,34 @@ def summarise(controller: Controller, disabled: list[str]) -> GetStatusResponse:
         programmed_switches=len(switches),
         forwarding_switches=sum(switch.forwarding for switch in switches),
         links=len(topology.links),
-        links_in_service=len(topology.links)
-        - len(network.health.out)
-        - sum(link.down for link in topology.links),
+        links_in_service=states["up"],
+        links_unknown=states["unknown"],
+        switches_left_alone=sum(bool(switch.left_alone) for switch in switches),
+        foreign_rules=sum(len(switch.foreign.all) for switch in switches),
         hosts=len(topology.hosts),
         hosts_with_agents=len(served),
         agents=sum(not agent.startswith(STANDING) for agent in controller.flows.by_agent),
         jobs=[_job(controller, name, flows) for name, flows in jobs],
-        attention=[*_fabric_concerns(controller), *_job_concerns(jobs, disabled)],
     )
-    capacity_bps = fabric.graph.capacity_bps
-    fill = network.polling.unmanaged.measured_bps / np.where(capacity_bps, capacity_bps, np.inf)
-    if fill.max(initial=0) >= 0.01:
-        status.fullest_link = fabric.port_names[int(fill.argmax())]
-        status.fullest_link_share = min(fill.max(), 1)
+    if failure := seat.keeper.failure:
+        text = f"state cannot be stored, so orders fail and a restart could move flows: {failure}"
+        status.attention.add(kind="store", text=text)
+    status.attention.extend(_switch_concerns(controller, now))
+    status.attention.extend(_link_concerns(controller, orders.drained))
+    status.attention.extend(Concern(kind="order", text=note) for note in seat.notes)
+    status.attention.extend(_job_concerns(jobs, orders.disabled))
+    if unknown := states["unknown"]:
+        text = (
+            f"the state and load of {counted(unknown, 'link')} are unknown: no switch reports on "
+            "them, so ISN would not see a cut there"
+        )
+        status.attention.add(kind="unknown", text=text)
+    known_bps, capacity_bps = network.polling.unmanaged.known_bps(now), fabric.graph.capacity_bps
+    if not np.isnan(known_bps).all():
+        fill = known_bps / np.where(capacity_bps, capacity_bps, np.inf)
+        status.fullest_link_share = min(np.nanmax(fill), 1)
+        if status.fullest_link_share >= 0.01:
+            status.fullest_link = fabric.port_names[int(np.nanargmax(fill))]
     return status
 
 
@@ -62,18 +80,42 @@ def _job(controller: Controller, name: str, flows: list[Flow]) -> JobSummary:
     )
 
 
-def _fabric_concerns(controller: Controller) -> Iterator[Concern]:
-    names, observing = controller.fabric.port_names, controller.settings.observe
+def _switch_concerns(controller: Controller, now: float) -> Iterator[Concern]:
+    observing, network = controller.settings.observe, controller.network
+    for name, (until, why) in sorted(network.turned_away.items()):
+        if now < until:
+            yield Concern(kind="switch", subject=name, text=f"switch {name}: {why}")
+    answering = set(network.polling.answering(now))
     for switch in controller.switches.values():
         if not switch.sync:
-            text = "is not connected"
+            text = f"{switch.name} is not connected"
+        elif switch.index not in answering:
+            text = f"{switch.name} has stopped answering"
         elif switch.missing_ports:
-            text = f"lacks ports that the topology names: {some(list(switch.missing_ports))}"
-        elif not switch.forwarding and not observing:
-            text = "has not confirmed its forwarding rules"
+            text = (
+                f"{switch.name} lacks ports that the topology names: {some(switch.missing_ports)}"
+            )
+        elif switch.routes_refused:
+            text = f"{switch.routes_refused}; it drops the traffic that those would carry"
+        elif not (switch.forwarding or switch.left_alone or observing):
+            text = f"{switch.name} has not confirmed its forwarding rules"
         else:
             continue
-        yield Concern(kind="switch", subject=switch.name, text=f"switch {switch.name} {text}")
+        yield Concern(kind="switch", subject=switch.name, text=f"switch {text}")
+    for switch in controller.switches.values():
+        if switch.left_alone:
+            verb = "would leave" if observing else "leaves"
+            cure = "Delete them, or see --take-over"
+            if switch.released:
+                cure = "`isn reclaim` ends that"
+            text = f"switch {switch.left_alone}, so ISN {verb} it alone: no routes or pins. {cure}"
+            yield Concern(kind="left_alone", subject=switch.name, text=text)
+
+
+def _link_concerns(controller: Controller, drained: list[str]) -> Iterator[Concern]:
+    names, observing = controller.fabric.port_names, controller.settings.observe
+    if drained and (text := controller.network.why_not_drained(some(drained), observing)):
+        yield Concern(kind="drain", subject=drained[0], text=text)
     for link, text, _, miswired in link_troubles(controller.network):
         yield Concern(kind="miswired" if miswired else "link", subject=names[link], text=text)
     unmanaged_bps = controller.network.polling.unmanaged.rate_bps

@@ -10,10 +10,17 @@ from isn_controller.fabric.units import format_rate
 WHY_OUT = {
     Cause.DOWN: "is down",
     Cause.SILENT: "carries nothing, though its ports are up",
+    Cause.FOREIGN: "is not used, since it leads to a switch that ISN leaves alone",
+    Cause.REFUSED: "is avoided, since it leads to a switch that refused its routes",
     Cause.LOSSY: "loses packets, and is out of service",
     Cause.UNUSED: "is not used by the routers, so is probably down",
     Cause.DRAINED: "is drained",
     Cause.HELD: "has just returned, and is still held out of service",
+}
+_ADVICE = {
+    Cause.DRAINED: "`isn undrain` returns it.",
+    Cause.FOREIGN: "`isn status` says why the switch is left alone.",
+    Cause.REFUSED: "Make room in the switch's tables.",
 }
 
 
@@ -32,8 +39,7 @@ def link_troubles(network: Network) -> Iterator[Trouble]:
         yield Trouble(link, text, "Move the cable, or correct the file and `isn reload`.", True)
     for cable, link_ in enumerate(network.fabric.topology.links):
         if cause := out.get(cable):
-            drained = cause is Cause.DRAINED
-            advice = "`isn undrain` returns it." if drained else "Check its cable and both ports."
+            advice = _ADVICE.get(cause, "Check its cable and both ports.")
             yield Trouble(2 * cable, f"link {link_.a} - {link_.b} {WHY_OUT[cause]}", advice)
         elif link_.down:
             text = f"link {link_.a} - {link_.b} is marked down in the topology"

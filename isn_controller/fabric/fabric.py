@@ -115,13 +115,19 @@ class Fabric:
         names = self.port_names
         return [names[link] for link in links if link >= 0]
 
+    def switch_named(self, name: str) -> str:
+        """Return a switch's name as the topology spells it."""
+        if name in self.switch_index:
+            return name
+        alike = [each for each in self.switch_index if each.casefold() == name.casefold()]
+        if len(alike) != 1:
+            raise InputError(f"unknown switch {name!r:.80}{suggestion(name, self.switch_index)}")
+        return alike[0]
+
     def fabric_links_at(self, target: str) -> tuple[str, list[int]]:
         """Return the proper name of a switch or a `switch:port`, and its links to switches."""
         node, _, port = (part.strip() for part in target.partition(":"))
-        alike = [name for name in self.switch_index if name.casefold() == node.casefold()]
-        if node not in self.switch_index and len(alike) != 1:
-            raise InputError(f"unknown switch {node!r:.80}{suggestion(node, self.switch_index)}")
-        node = node if node in self.switch_index else alike[0]
+        node = self.switch_named(node)
         graph = self.graph
         links = np.flatnonzero((graph.tail == self.switch_index[node]) & (graph.cut >= 0)).tolist()
         if not port:

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
+from os_ken.ofproto import ofproto_v1_3 as ofp
+
 from isn_controller.control.controller import Changes, Controller
 from isn_controller.control.links.polling import Poll
 from isn_controller.control.rules import Batch, Ports, SwitchView
@@ -27,6 +29,8 @@ log = logging.getLogger(__name__)
 #: When a dpid connects twice, the older connection has this long to show that it is alive.
 RIVAL_SECONDS = 1.0
 _REPEAT_WARNING_SECONDS = 60.0
+#: A switch that was turned away and is still there tries again within this time.
+_RETRY_SECONDS = 20.0
 _Then = Callable[[Answer], None]
 
 
@@ -42,6 +46,8 @@ class OpenFlowServer:
         self._asked: dict[Connection, dict[int, tuple[_Then, asyncio.TimerHandle]]] = {}
         #: The dpids that the present controller has been told of.
         self._adopted: set[int] = set()
+        #: By dpid: the role that we have asked for in this term, if any.
+        self._roles: dict[int, int] = {}
         self._warned_at: dict[str, float] = {}
         self._xid = 0
         seat.on_change.append(self._start_over)
@@ -52,7 +58,11 @@ class OpenFlowServer:
     def write(self, controller: Controller, batches: dict[int, Batch]) -> None:
         for dpid, batch in batches.items():
             then = partial(self._written, controller, dpid, batch)
-            self._ask(self._connections[dpid], wire.encode(batch), self._in_term(then))
+            is_guest = controller.switches[dpid].left_alone
+            role = self._take_role(
+                dpid, ofp.OFPCR_ROLE_EQUAL if is_guest else ofp.OFPCR_ROLE_MASTER
+            )
+            self._ask(self._connections[dpid], role + wire.encode(batch), self._in_term(then))
 
     def send(self, controller: Controller, changes: Changes) -> None:
         self.write(controller, changes.batches)
@@ -80,13 +90,17 @@ class OpenFlowServer:
             connection.send(b"".join(parts))
 
     def _written(self, controller: Controller, dpid: int, batch: Batch, answer: Answer) -> None:
+        _check_role(controller.switches[dpid].name, answer)
         controller.switch_answered(dpid, wire.refusals(batch, answer.errors), self._loop.time())
         self._seat.wake()
 
     def _polled(self, controller: Controller, dpid: int, poll: Poll, answer: Answer) -> None:
         polling, index = controller.network.polling, controller.switches[dpid].index
-        polling.answered(index)
-        polling.counted(index, answer.lists.counters, self._loop.time())
+        now = self._loop.time()
+        polling.answered(index, now)
+        polling.counted(index, answer.lists.counters, now)
+        if answer.lists.rule_count is not None:
+            polling.rules_counted(index, answer.lists.rule_count, now)
         if poll.tables:
             controller.switch_read(dpid, answer.lists.tables())
 
@@ -157,7 +171,9 @@ class OpenFlowServer:
         def turn_away(_: Answer) -> None:
             timer.cancel()
             first, second = old.address[0], connection.address[0]
-            self._warn(f"switches at {first} and {second} share dpid {old.id}; keeping the first")
+            self._turn_away(
+                old.id, f"switches at {first} and {second} share dpid {old.id}; keeping the first"
+            )
             connection.drop()
 
         timer = self._loop.call_later(RIVAL_SECONDS, replace)
@@ -169,9 +185,10 @@ class OpenFlowServer:
             return True
         if name == "*" and str(connection.common_name).startswith("switch:"):
             return True  # it is left alone until a reload names it, and then checked
-        self._warn(
+        self._turn_away(
+            connection.id,
             f"refused dpid {connection.id} at {connection.address[0]}: its certificate is for "
-            f"{connection.common_name!r}, not 'switch:{name}'"
+            f"{connection.common_name!r}, not 'switch:{name}'",
         )
         connection.drop()
         self._forget(connection)
@@ -179,31 +196,56 @@ class OpenFlowServer:
 
     def _start_over(self) -> None:
         self._adopted.clear()
+        self._roles.clear()
         for connection in list(self._connections.values()):
             if self._is_entitled(connection):
                 self._claim(connection)
 
     def _claim(self, connection: Connection) -> None:
-        """Take up our role. A leader then reads the switch, and so writes nothing before it has."""
-        seat, dpid = self._seat, connection.id
-        if dpid not in seat.switch_names:
+        """Take up our role. A leader then reads the switch, and so writes nothing before it has.
+
+        A role would depose another controller. So it is taken only where ISN has routes, or before
+        the first write.
+        """
+        dpid = connection.id
+        if dpid not in self._seat.switch_names:
             self._warn(f"dpid {dpid} ({dpid:#x}) is not in the topology; leaving it alone")
-            return
-        role = wire.role_request(bool(seat.controller), seat.generation) if seat.generation else b""
-        if controller := seat.controller:
-            request = role + wire.description_request() + wire.tables_request()
+        elif self._seat.generation:
+
+            def go_on(answer: Answer) -> None:
+                self._read(connection, has_routes=bool(answer.lists.tables().rules))
+
+            self._ask(connection, wire.routes_request(), self._in_term(go_on))
+        else:
+            self._read(connection, has_routes=False)
+
+    def _read(self, connection: Connection, has_routes: bool) -> None:
+        controller = self._seat.controller
+        role = ofp.OFPCR_ROLE_MASTER if controller else ofp.OFPCR_ROLE_SLAVE
+        request = self._take_role(connection.id, role) if has_routes else b""
+        if controller:
+            request += wire.description_request() + wire.tables_request()
             self._ask(
                 connection, request, self._in_term(partial(self._adopt, controller, connection))
             )
         else:
-            self._ask(connection, role, lambda _: None)
+            self._ask(connection, request, lambda _: None)
+
+    def _take_role(self, dpid: int, role: int) -> bytes:
+        """Return the request for a role, if one is needed. A master stays one."""
+        if not self._seat.generation or self._roles.get(dpid) in (role, ofp.OFPCR_ROLE_MASTER):
+            return b""
+        self._roles[dpid] = role
+        return wire.role_request(role, self._seat.generation)
 
     def _adopt(self, controller: Controller, connection: Connection, answer: Answer) -> None:
         name = controller.switches[connection.id].name
         if cause := answer.errors.get(wire.TABLES_XID):
-            log.warning("%s would not list its tables: %s", name, cause)
-        if cause := answer.errors.get(wire.ROLE_XID):
-            log.warning("%s takes no roles (%s), so it would obey a stale leader", name, cause)
+            # Rules of others cannot be ruled out.
+            self._turn_away(connection.id, f"{name} would not list its tables: {cause}")
+            connection.drop()
+            return
+        _check_role(name, answer)
         log.info("%s connected from %s", name, connection.address[0])
         self._adopted.add(connection.id)
         view = SwitchView(ports_of(connection), answer.open_vswitch, answer.lists.tables())
@@ -219,6 +261,12 @@ class OpenFlowServer:
                 log.warning("%s disconnected", controller.switches[dpid].name)
                 controller.switch_disconnected(dpid)
             self._adopted.discard(dpid)
+            self._roles.pop(dpid, None)
+
+    def _turn_away(self, dpid: int, why: str) -> None:
+        self._warn(why)
+        if (controller := self._seat.controller) and (switch := controller.switches.get(dpid)):
+            controller.network.turned_away[switch.name] = self._loop.time() + _RETRY_SECONDS, why
 
     def _warn(self, message: str) -> None:
         """Switches retry every few seconds, and need not fill the log."""
@@ -227,3 +275,8 @@ class OpenFlowServer:
             self._warned_at = {old: at for old, at in self._warned_at.items() if at >= since}
             self._warned_at[message] = now
             log.warning("%s", message)
+
+
+def _check_role(name: str, answer: Answer) -> None:
+    if cause := answer.errors.get(wire.ROLE_XID):
+        log.warning("%s takes no roles (%s), so it would obey a stale leader", name, cause)

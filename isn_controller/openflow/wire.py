@@ -14,18 +14,18 @@ from isn_controller.control.rules import (
     CONTROLLER,
     OWNER_COOKIE,
     OWNER_COOKIE_MASK,
-    Action,
+    ROUTE_TABLE,
     Batch,
-    Failover,
-    Group,
+    GroupEntry,
     Hash,
     Lookup,
     Match,
     Output,
     Refusals,
+    RuleAction,
     Select,
+    ToGroup,
     cookie,
-    group_id,
 )
 
 #: The xids of requests, which lie beyond those of any batch.
@@ -35,6 +35,7 @@ HEADER = Struct("!BBHI")
 _FLOW_MOD = Struct("!BBHIQQBBHHHIIIH2x")
 NICIRA, NX_BUNDLE, NX_RESUBMIT_TABLE = 0x2320, 12, 14
 _NX_HIGHEST_RANDOM_WEIGHT, _NX_HASH_L3L4_UDP, _NXM_IN_PORT, _NX_SAME_PORT = 1, 3, 2, 0xFFF8
+OXM_HAS_MASK = 0x100
 _PASSING_COOKIE = 0x1535 << 48
 _PORT_FIELDS = {
     6: (ofp.OXM_OF_TCP_SRC, ofp.OXM_OF_TCP_DST),
@@ -45,11 +46,14 @@ _PORT_FIELDS = {
 def encode(batch: Batch) -> bytes:
     """Return the batch's messages. Switches may reorder messages, so barriers fence its parts."""
     parts, groups = [], [*batch.add_groups, *batch.mend_groups]
-    for xid, group in enumerate(groups, 1):
-        if isinstance(group, Failover) and group.ecmp in groups[max(xid - 2, 0) : xid]:
+    unfenced = set[int]()
+    for xid, (number, entry) in enumerate(groups, 1):
+        if entry.ecmp_id in unfenced:
             parts.append(barrier(0))
+            unfenced.clear()
+        unfenced.add(number)
         command = ofp.OFPGC_ADD if xid <= len(batch.add_groups) else ofp.OFPGC_MODIFY
-        parts.append(_group_mod(xid, command, group))
+        parts.append(_group_mod(xid, command, number, entry))
     parts += map(_delete, batch.delete_pins)
     parts += [barrier(0)] * bool(parts)
     for xid, (match, action) in enumerate(batch.add_rules, len(groups) + 1):
@@ -67,7 +71,7 @@ def refusals(batch: Batch, errors: dict[int, str]) -> Refusals:
     groups = dict(enumerate((*batch.add_groups, *batch.mend_groups), 1))
     rules = dict(enumerate(batch.add_rules, len(groups) + 1)) if errors else {}
     return Refusals(
-        {groups[xid]: cause for xid, cause in errors.items() if xid in groups},
+        {groups[xid][0]: cause for xid, cause in errors.items() if xid in groups},
         {rules[xid][0]: cause for xid, cause in errors.items() if xid in rules},
     )
 
@@ -92,8 +96,7 @@ def barrier(xid: int) -> bytes:
     return _message(ofp.OFPT_BARRIER_REQUEST, xid, b"")
 
 
-def role_request(master: bool, generation: int) -> bytes:
-    role = ofp.OFPCR_ROLE_MASTER if master else ofp.OFPCR_ROLE_SLAVE
+def role_request(role: int, generation: int) -> bytes:
     return _message(ofp.OFPT_ROLE_REQUEST, ROLE_XID, pack("!I4xQ", role, generation))
 
 
@@ -102,14 +105,23 @@ def description_request() -> bytes:
 
 
 def counters_request() -> bytes:
-    return _multipart(ofp.OFPMP_PORT_STATS, 0, pack("!I4x", ofp.OFPP_ANY))
+    """Ask for the ports' counters, and for how many rules there are."""
+    ports = _multipart(ofp.OFPMP_PORT_STATS, 0, pack("!I4x", ofp.OFPP_ANY))
+    return ports + _multipart(ofp.OFPMP_TABLE, 0)
 
 
 def tables_request() -> bytes:
-    """Ask for our rules, and for all groups."""
-    ours = (ofp.OFPTT_ALL, ofp.OFPP_ANY, ofp.OFPG_ANY, OWNER_COOKIE, OWNER_COOKIE_MASK)
-    rules = _multipart(ofp.OFPMP_FLOW, TABLES_XID, pack("!B3xII4xQQ", *ours) + _fields(Match(0, 0)))
-    return rules + _multipart(ofp.OFPMP_GROUP_DESC, TABLES_XID)
+    """Ask for all rules and groups, those of others too."""
+    return _rules_request(ofp.OFPTT_ALL, 0, 0) + _multipart(ofp.OFPMP_GROUP_DESC, TABLES_XID)
+
+
+def routes_request() -> bytes:
+    return _rules_request(ROUTE_TABLE, OWNER_COOKIE, OWNER_COOKIE_MASK)
+
+
+def _rules_request(table: int, mark: int, mask: int) -> bytes:
+    which = pack("!B3xII4xQQ", table, ofp.OFPP_ANY, ofp.OFPG_ANY, mark, mask)
+    return _multipart(ofp.OFPMP_FLOW, TABLES_XID, which + _fields(Match(0, 0)))
 
 
 def _delete(match: Match) -> bytes:
@@ -145,13 +157,14 @@ def _fields(match: Match) -> bytes:
         fields += pack("!II", ofp.OXM_OF_IN_PORT, match.in_port)
     if match.eth_dst:
         fields += pack("!I", ofp.OXM_OF_ETH_DST) + match.eth_dst.to_bytes(6, "big")
-    if match.dst_bits == 32:
-        fields += pack("!II", ofp.OXM_OF_ARP_TPA if arp else ofp.OXM_OF_IPV4_DST, match.dst)
-    elif match.dst_bits:
-        kind = ofp.OXM_OF_ARP_TPA_W if arp else ofp.OXM_OF_IPV4_DST_W
-        fields += pack("!III", kind, match.dst, (1 << 32) - (1 << (32 - match.dst_bits)))
-    if match.src:
-        fields += pack("!II", ofp.OXM_OF_IPV4_SRC, match.src)
+    if match.dst_bits:
+        fields += _prefix(
+            ofp.OXM_OF_ARP_TPA if arp else ofp.OXM_OF_IPV4_DST, match.dst, match.dst_bits
+        )
+    if match.src_bits:
+        fields += _prefix(
+            ofp.OXM_OF_ARP_SPA if arp else ofp.OXM_OF_IPV4_SRC, match.src, match.src_bits
+        )
     if match.protocol:
         fields += pack("!IB", ofp.OXM_OF_IP_PROTO, match.protocol)
     if match.src_port:
@@ -161,15 +174,22 @@ def _fields(match: Match) -> bytes:
     return _padded(pack("!HH", ofp.OFPMT_OXM, 4 + len(fields)) + fields)
 
 
+def _prefix(oxm: int, address: int, bits: int) -> bytes:
+    if bits == 32:
+        return pack("!II", oxm, address)
+    with_mask = oxm & ~0xFF | OXM_HAS_MASK | 8
+    return pack("!III", with_mask, address, (1 << 32) - (1 << (32 - bits)))
+
+
 @lru_cache(maxsize=1 << 16)
-def _instructions(action: Action) -> bytes:
+def _instructions(action: RuleAction) -> bytes:
     if isinstance(action, Lookup):
         return pack("!HHB3x", ofp.OFPIT_GOTO_TABLE, 8, action.table)
     body = _action(action)
     return pack("!HH4x", ofp.OFPIT_APPLY_ACTIONS, 8 + len(body)) + body
 
 
-def _action(action: Action) -> bytes:
+def _action(action: RuleAction) -> bytes:
     match action:
         case Output(port):
             whole = ofp.OFPCML_NO_BUFFER * (port == CONTROLLER)
@@ -180,26 +200,28 @@ def _action(action: Action) -> bytes:
             choice = (_NX_HIGHEST_RANDOM_WEIGHT, _NX_HASH_L3L4_UDP, basis, _NXM_IN_PORT, len(ports))
             members = _padded(pack(f"!{len(ports)}H", *ports))
             return _nicira(NX_BUNDLE, pack("!HHHIH10x", *choice) + members)
-        case Select() | Failover():
-            return pack("!HHI", ofp.OFPAT_GROUP, 8, group_id(action))
+        case ToGroup(number):
+            return pack("!HHI", ofp.OFPAT_GROUP, 8, number)
 
 
 def _nicira(subtype: int, body: bytes) -> bytes:
     return pack("!HHIH", ofp.OFPAT_EXPERIMENTER, 10 + len(body), NICIRA, subtype) + body
 
 
-def _bucket(weight: int, watch_port: int, watch_group: int, action: Action) -> bytes:
+def _bucket(weight: int, watch_port: int, watch_group: int, action: RuleAction) -> bytes:
     body = _action(action)
     return pack("!HHII4x", 16 + len(body), weight, watch_port, watch_group) + body
 
 
-def _group_mod(xid: int, command: int, group: Group) -> bytes:
+def _group_mod(xid: int, command: int, number: int, entry: GroupEntry) -> bytes:
+    group = entry.group
     if isinstance(group, Select):
         kind = ofp.OFPGT_SELECT
         buckets = b"".join(_bucket(1, port, ofp.OFPG_ANY, Output(port)) for port in group.ports)
     else:
         kind = ofp.OFPGT_FF
         buckets = _bucket(0, group.port, ofp.OFPG_ANY, Output(group.port))
-        buckets += _bucket(0, ofp.OFPP_ANY, group_id(group.ecmp), group.backup)
-    body = pack("!HBxI", command, kind, group_id(group)) + buckets
+        backup = group.backup if isinstance(group.backup, Lookup) else ToGroup(entry.ecmp_id)
+        buckets += _bucket(0, ofp.OFPP_ANY, entry.ecmp_id, backup)
+    body = pack("!HBxI", command, kind, number) + buckets
     return _message(ofp.OFPT_GROUP_MOD, xid, body)

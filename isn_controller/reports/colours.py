@@ -20,7 +20,7 @@ _COLOURS = np.array(
     ]
 )
 FAILED, RESTING, MISWIRED = "#d1202f", "#e59a00", "#a626c4"
-_UNCOUNTED = "#e9e2d0"
+UNCOUNTED = "#e9e2d0"
 
 
 class Fault(NamedTuple):
@@ -36,7 +36,7 @@ DOWN = Fault("down", "#1c2430")
 
 def load_colour(load: float) -> str:
     """A load is NaN where nothing measures it."""
-    return _UNCOUNTED if math.isnan(load) else _colour(round(float(load), 2))
+    return UNCOUNTED if math.isnan(load) else _colour(round(float(load), 2))
 
 
 @lru_cache(1024)

@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from isn_controller.errors import InputError
-from isn_controller.reports.colours import load_colour, load_width
+from isn_controller.reports.colours import UNCOUNTED, load_colour, load_width
 
 
 def environment(package: str) -> Environment:
@@ -18,7 +18,9 @@ def environment(package: str) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(load_colour=load_colour, load_width=load_width)
+    templates.globals.update(
+        load_colour=load_colour, load_width=load_width, uncounted_colour=UNCOUNTED
+    )
     return templates
 
 

@@ -90,6 +90,7 @@ def _of_switches(lead: Lead) -> Iterator[Metric]:
     for field, meaning in (
         ("connected", "1 while a programmed switch is connected."),
         ("forwarding", "1 while it has confirmed all its routes."),
+        ("left_alone", "1 while ISN keeps no rules in it."),
         ("pins", "Pin rules that it should hold."),
     ):
         values = {(switch.name,): getattr(switch, field) for switch in lead.switches}
@@ -98,13 +99,17 @@ def _of_switches(lead: Lead) -> Iterator[Metric]:
 
 def _of_faults(snapshot: Snapshot, lead: Lead) -> Iterator[Metric]:
     names, states = snapshot.fabric.port_names, Counter(lead.out.values())
-    states["up"] = int(np.count_nonzero(snapshot.fabric.graph.capacity_bps)) // 2 - len(lead.out)
-    counts = {(state,): states[state] for state in ("up", *(cause.value for cause in Cause))}
+    cabled = int(np.count_nonzero(snapshot.fabric.graph.capacity_bps)) // 2
+    states.update(up=cabled - len(lead.out) - lead.unknown, unknown=lead.unknown)
+    kinds = "up", "unknown", *(cause.value for cause in Cause)
+    counts = {(state,): states[state] for state in kinds}
     yield _gauges("links", "Cables, but for those that the topology marks down.", "state", counts)
     cables = sorted(lead.out)[:MAX_LINK_SERIES]
     out = {(names[2 * cable], names[2 * cable + 1], lead.out[cable]): 1 for cable in cables}
     yield _gauges("link_out_of_service", "1 for each cable that is out.", "port peer state", out)
-    yield _gauge("miswired_ports", "Ports that LLDP shows to lead elsewhere.", len(lead.miswired))
+    if any(switch.forwarding for switch in lead.switches):  # or else nobody hears LLDP
+        meaning = "Ports that LLDP shows to lead elsewhere."
+        yield _gauge("miswired_ports", meaning, len(lead.miswired))
     wrong = {(names[link], names[link ^ 1]): 1 for link in sorted(lead.miswired)[:MAX_LINK_SERIES]}
     yield _gauges("port_miswired", "1 for each, with its intended peer.", "port peer", wrong)
 
@@ -121,7 +126,7 @@ def _of_load(snapshot: Snapshot, lead: Lead) -> Iterator[Metric]:
     meaning = "Measured rate out of a port, over its link's rate."
     yield _gauges("link_utilization_ratio", meaning, "port peer", by_link(load, counted))
     meaning = "The part of a link that is set aside for traffic that no intent accounts for."
-    found = by_link(unmanaged, np.flatnonzero(unmanaged > 0))
+    found = by_link(unmanaged, np.flatnonzero((unmanaged > 0) & ~np.isnan(load)))
     yield _gauges("link_unmanaged_ratio", meaning, "port peer", found)
 
     ends = np.stack([graph.tail[counted], graph.head[counted]])

@@ -23,7 +23,7 @@ from isn_controller.web.snapshot import Lead, Snapshot
 
 _WIDTH = 780
 _MOST_JOBS, _MOST_FLOWS, _MOST_FAULTS, _MOST_BUSY = 100, 100, 100, 5
-_NO_FAILURE = (Cause.DRAINED.value, Cause.HELD.value)
+_NO_FAILURE = (Cause.DRAINED.value, Cause.HELD.value, Cause.FOREIGN.value)
 
 
 @dataclass
@@ -104,11 +104,13 @@ class Page:
         self._load = np.minimum(self._load, 1)
         self._drawing = draw(fabric, self._load, faults, _WIDTH)
         busiest = np.argsort(-self._load, kind="stable")[:_MOST_BUSY].tolist()
+        cabled = int(np.count_nonzero(fabric.graph.capacity_bps)) // 2
         return self._helpers() | {
             "drawing": self._drawing,
             "uncounted": int(uncounted.reshape(-1, 2).any(axis=1).sum()),
             "absent": {switch.name: None for switch in lead.switches if not switch.connected},
-            "in_service": int(np.count_nonzero(fabric.graph.capacity_bps)) // 2 - len(lead.out),
+            "left_alone": [switch.name for switch in lead.switches if switch.left_alone],
+            "in_service": cabled - len(lead.out) - lead.unknown,
             "all_disabled": ALL_JOBS in lead.disabled,
             "troubles": troubles[:_MOST_FAULTS],
             "trouble_count": len(troubles),

@@ -1,6 +1,7 @@
 """A copy of the controller's state, quick to take, that another thread can read at leisure."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -8,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from isn_controller.allocator.graph import NO_SWITCH, FloatArray
+from isn_controller.allocator.graph import FloatArray
 from isn_controller.control import records
 from isn_controller.control.controller import Controller
 from isn_controller.control.flows import STANDING
@@ -26,6 +27,7 @@ class SwitchState(NamedTuple):
     connected: bool
     forwarding: bool
     pins: int
+    left_alone: bool
 
 
 @dataclass
@@ -35,6 +37,8 @@ class Lead:
     #: By link. NaN where no connected switch counts it.
     measured_bps: FloatArray
     unmanaged_bps: FloatArray
+    #: How many cables no switch reports on.
+    unknown: int
     #: By cable: why it is out of service, unless the topology itself says that it is down.
     out: dict[int, str]
     miswired: dict[int, str]
@@ -72,7 +76,8 @@ async def take(seat: Seat, journal: Journal) -> Snapshot:
     if controller and lead:
         async for switches in _in_turns(list(controller.switches.values()), _SWITCHES_PER_TURN):
             lead.switches += [
-                SwitchState(s.name, bool(s.sync), s.forwarding, len(s.pins)) for s in switches
+                SwitchState(s.name, bool(s.sync), s.forwarding, len(s.pins), bool(s.left_alone))
+                for s in switches
             ]
         async for bundles in _in_turns(list(controller.flows.bundles.values()), _BUNDLES_PER_TURN):
             lead.flows += [
@@ -91,12 +96,11 @@ async def _in_turns(items: list[_Item], count: int) -> AsyncIterator[list[_Item]
 
 
 def _lead(controller: Controller, disabled: list[str]) -> Lead:
-    network, graph = controller.network, controller.fabric.graph
-    switches, unmanaged = network.switches.values(), network.polling.unmanaged
-    counter = np.where(graph.tail == NO_SWITCH, graph.head, graph.tail)
-    counted = np.isin(counter, [switch.index for switch in switches if switch.sync])
+    network, now = controller.network, time.monotonic()
+    unmanaged = network.polling.unmanaged
     return Lead(
-        measured_bps=np.where(counted, unmanaged.measured_bps, np.nan),
+        measured_bps=unmanaged.known_bps(now),
+        unknown=network.link_states(now).count("unknown"),
         unmanaged_bps=unmanaged.rate_bps.copy(),
         out={cable: cause.value for cable, cause in network.health.out.items()},
         miswired=dict(network.cabling.miswired),

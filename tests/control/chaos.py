@@ -9,7 +9,7 @@ from isn_controller.control import records
 from isn_controller.control.controller import Controller, Report
 from isn_controller.control.flows import ALL_JOBS
 from isn_controller.control.intents import Activity, Header, Protocol, State
-from isn_controller.control.rules import ARP, IPV4, Failover, Lookup, Output, group_id, groups_of
+from isn_controller.control.rules import ARP, IPV4, Failover, Lookup, Output
 from isn_controller.errors import InputError
 from tests.support.tables import Bench
 
@@ -185,7 +185,8 @@ class Chaos(Bench):
     def _ways_on(self, name, address):
         """Return (port in, ports out) for every rule that some packet to an address could match."""
         ways = set()
-        for match, action in self.switches[name].rules.items():
+        for match in self.switches[name].rules:
+            action = self.switches[name].action_of(match)
             fits = not match.eth_dst and not (match.dst ^ address) >> (32 - match.dst_bits)
             if fits and not isinstance(action, Lookup):
                 if isinstance(action, Failover):
@@ -255,4 +256,4 @@ class Chaos(Bench):
             for pin in model.pins:
                 assert (pin.src, pin.dst, pin.protocol, pin.src_port, pin.dst_port) in owners
             assert model.rules == switch.sync.desired
-            assert model.groups == {group_id(g) for a in model.rules.values() for g in groups_of(a)}
+            assert model.groups.keys() == model.used_groups()

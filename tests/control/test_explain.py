@@ -10,6 +10,8 @@ from isn_controller.control import evidence
 from isn_controller.diagnosis.explain import explain
 from isn_controller.diagnosis.scene import Scene
 from isn_controller.diagnosis.status import summarise
+from isn_controller.seat import Seat
+from isn_controller.store.sqlite import MEMORY, SqliteStore
 from tests.support.fabrics import clos
 from tests.support.tables import Bench
 
@@ -92,9 +94,9 @@ def test_a_slow_path_is_degraded_unless_all_are_slow_or_it_is_new():
     assert "no link is seen to be full" in ring.explained((0.3, 1)).summary
 
 
-def test_a_standing_job_that_sends_nothing_is_named_for_the_room_that_it_keeps():
+def test_a_job_that_claims_to_be_busy_is_named_for_the_room_that_it_keeps():
     ring = Ring()
-    ring.controller.flows.stand({"old": [ring.intent("h8", "h5", job="old", can_pace=False)]})
+    ring.announce(ring.intent("h8", "h5", job="old", can_pace=False), agent="other")
     (cause,) = ring.explained((1, 0.5), h1=(0.49, 1)).causes
     assert (cause.jobs, cause.links) == (["old"], ["leaf2:1"]) and "ISN paces" in cause.text
 
@@ -142,7 +144,9 @@ def test_slow_ranks_are_told_from_ranks_that_all_compute_and_from_those_that_wai
 def test_a_miswired_port_is_in_the_status_and_in_the_notes():
     ring = Ring()
     ring.controller.network.cabling.miswired[ring.fabric.port_names.index("leaf1:5")] = "spine2:1"
-    (concern,) = summarise(ring.controller, []).attention
+    seat = Seat("", ring.fabric, ring.controller.settings, SqliteStore(MEMORY))
+    seat.controller = ring.controller
+    (concern,) = summarise(seat, ring.now).attention
     assert concern.text == "leaf1:5 is cabled to spine2:1, but the topology says spine1:1"
     assert concern.text in ring.explained().notes[0].text
 

@@ -31,7 +31,8 @@ def test_an_unknown_address_reaches_no_host_and_does_not_loop():
 
 def test_a_leafs_table_does_not_grow_with_remote_hosts():
     bench = Bench(clos(leaves=64, spines=2, hosts_per_leaf=8), open_vswitch=False)
-    assert len(bench.switches["leaf20"].rules) <= 2 * (8 + 7) + 4  # probes, beacons and LLDP
+    routes, entries, others = 8 + 7, 4 + 2, 4  # the others are for probes, beacons and LLDP
+    assert len(bench.switches["leaf20"].rules) <= 2 * (routes + entries) + others
 
 
 def test_named_ports_are_found_by_description():

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from isn_controller.control.controller import RETRY_SECONDS, Report
+from isn_controller.control.flows import Flow
 from isn_controller.control.intents import Protocol, State
 from isn_controller.fabric.clos import fat_tree
 from isn_controller.fabric.fabric import Fabric
@@ -196,3 +197,13 @@ def test_an_immovable_flow_keeps_its_path():
     assert (
         Checker(bench.fabric.topology).peak([bench.path(intent) for intent in paths]) == 1 / 100e9
     )
+
+
+def test_withdrawing_flows_that_share_a_header_compares_none_with_another(bench, monkeypatch):
+    compared = []
+    monkeypatch.setattr(Flow, "__eq__", lambda a, b: compared.append(a) or a is b)
+    bench.announce(*(intents := [bench.intent("h1", "h5", 0, id=str(n)) for n in range(500)]))
+    ids = [intent.id for intent in reversed(intents)]
+    bench.controller.report("agent", Report(withdrawn=ids), bench.now)
+    bench.settle()
+    assert bench.pins == 0 and len(compared) <= len(intents)

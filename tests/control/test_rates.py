@@ -84,3 +84,39 @@ def test_an_all_to_all_is_not_paced_while_some_of_its_flows_end_early(bench):
     bench.activity(flows[0], idle=True)
     bench.activity(flows[4], app_limited_bps=5e9)
     assert not any(bench.assignment(flow).paced for flow in flows)
+
+
+class StandingBench(Bench):
+    """A standing flow from h1, and a paced one from h2, share the link to h5."""
+
+    def __init__(self):
+        super().__init__(
+            clos(leaves=2, spines=4, hosts_per_leaf=4), headroom=0, reconcile_seconds=4
+        )
+        self.standing = self.intent("h1", "h5", job="old", can_pace=False)
+        self.controller.flows.stand({"old": [self.standing]})
+        self.announce(paced := self.intent("h2", "h5"))
+        self.paced, self.sent = paced, 0
+
+    def send(self, seconds, from_h1, matched):
+        """Return what the paced flow gets after that."""
+        leaf1, leaf2 = self.switches["leaf1"], self.switches["leaf2"]
+        for _ in range(4 * seconds):
+            self.sent += from_h1 * 10**9
+            leaf1.counters, leaf2.counters = {1: (0, self.sent)}, {1: (int(self.now * 2e8), 0)}
+            if matched:
+                leaf1.pin_bytes = dict.fromkeys(leaf1.pins, self.sent)
+            self.run(0.25)
+        return state(self, self.paced)[0]
+
+
+def test_a_standing_flow_is_left_room_only_while_its_own_traffic_is_seen():
+    bench = StandingBench()
+    assert state(bench, bench.paced) == [(100, False)]
+    assert bench.send(3, from_h1=True, matched=True) == (50, True)
+    assert bench.send(3, from_h1=False, matched=False) == (50, True)  # between two steps
+    assert bench.send(9, from_h1=False, matched=False) == (100, False)
+    assert bench.send(9, from_h1=True, matched=False) == (100, False)  # another job has the host
+    assert bench.send(6, from_h1=True, matched=True) == (50, True)
+    bench.announce(bench.intent("h1", "h3", job="next"))
+    assert bench.send(3, from_h1=True, matched=True) == (100, False)

@@ -75,7 +75,7 @@ def test_a_jobs_name_stays_text(address):
 
 def test_status_counts_and_says_what_needs_attention(address):
     status = json.loads(isn(address, "status", "--json"))
-    assert (status["role"], status["agents"], status["links_in_service"]) == ("leader", 1, 16)
+    assert (status["role"], status["agents"], status["links_unknown"]) == ("leader", 1, 16)
     assert status["jobs"][0] == {"name": "other", "hosts": 4, "flows": 2, "busy": 1} | {
         "paced": 0,
         "confirmed": 0,

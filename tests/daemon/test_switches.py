@@ -1,5 +1,7 @@
 """The real daemon and real Open vSwitch: reconciliation, orders, reloads and bad switches."""
 
+import json
+import re
 import signal
 import socket
 import struct
@@ -10,7 +12,8 @@ from dataclasses import replace
 import grpc
 import pytest
 
-from isn.v1.flow_pb2 import MECHANISM_ECMP, Intent
+from isn.v1.flow_pb2 import MECHANISM_ECMP, PROTOCOL_UDP, Intent
+from isn_controller.control.rules import Failover, Lookup, Select, cookie
 from isn_controller.fabric.file import dump_topology, load_topology
 from tests.support.bridges import Bridges
 from tests.support.clients import PAIRS, Operator, session
@@ -221,3 +224,33 @@ def test_an_observer_plans_and_changes_nothing(bridges):
         time.sleep(0.5)
         assert bridges.tables() == before
         assert "tx pkts=0," in bridges.ofctl("dump-ports", "leaf1", "1")  # not even LLDP
+
+
+def test_groups_whose_digests_collide_each_keep_their_own_port(tmp_path_factory):
+    uplinks = (*range(177, 240), 727)
+    digests = {cookie(Failover(port, Select(uplinks), Lookup(1))) & 0xFFFFFFF for port in uplinks}
+    assert len(digests) == len(uplinks) - 1
+    links = [(f"leaf1:{port}", f"spine1:{port}") for port in uplinks]
+    links += [("h1:eth0", "leaf1:1"), ("h2:eth0", "leaf2:1"), ("leaf2:2", "spine1:1")]
+    topology = {
+        "version": 1,
+        "switches": [{"name": n, "dpid": i} for i, n in enumerate(["leaf1", "leaf2", "spine1"], 1)],
+        "hosts": [
+            {"name": f"h{i}", "nics": [{"name": "eth0", "ip": f"10.0.0.{i}"}]} for i in (1, 2)
+        ],
+        "links": [{"endpoints": list(ends), "rate": "1Gbps"} for ends in links],
+    }
+    (file := (folder := tmp_path_factory.mktemp("ovs")) / "wide.yaml").write_text(
+        json.dumps(topology)
+    )
+    with Bridges(folder, file) as bridges, daemon(file) as process:
+        bridges.connect(process.openflow)
+        operator = Operator(process.address)
+        ends = {"src": "h1", "dst": "h2", "protocol": PROTOCOL_UDP}
+        operator.call("Submit", intents=[Intent(id=str(p), src_port=p, **ends) for p in uplinks])
+        flows = operator.settled(64)
+        assert len({flow["path"][1] for flow in flows}) == 64
+        for flow in flows:
+            packet = f"in_port=1,udp,nw_src=10.0.0.1,nw_dst=10.0.0.2,udp_src={flow['src_port']}"
+            trace = bridges.tool("ovs-appctl", "ofproto/trace", "leaf1", packet)
+            assert "leaf1:" + re.search(r"output:(\d+)", trace)[1] == flow["path"][1]

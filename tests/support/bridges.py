@@ -12,6 +12,10 @@ from isn_controller.fabric.file import load_topology
 from tests.support.processes import eventually, started
 
 
+def count_pins(dump):
+    return len(re.findall(r"priority=[23]\d\d,", dump))
+
+
 class Bridges(ExitStack):
     """A bridge for each switch of a topology, under the switch's name."""
 
@@ -111,7 +115,7 @@ class Bridges(ExitStack):
         return {name: self.rules(name) + self.groups(name) for name in self.names}
 
     def pins(self):
-        return sum(self.ofctl("dump-flows", name).count("nw_src=") for name in self.names)
+        return sum(count_pins(self.ofctl("dump-flows", name)) for name in self.names)
 
     def youngest(self):
         """Return the age in seconds of the rule that was last written."""

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from isn_lab.testbed.services import STATE_FILE, TOPOLOGY_FILE
+from tests.support.bridges import count_pins
 from tests.support.processes import BIN, eventually, run, started
 
 
@@ -142,7 +143,7 @@ class LiveLab(ExitStack):
     def pins(self):
         if self._routers():  # Linux has three rules of its own
             return self.output("leaf1", "ip", "rule").count("\n") - 3
-        return sum(dump.count("nw_src=") for dump in self.dump_all("dump-flows").values())
+        return sum(map(count_pins, self.dump_all("dump-flows").values()))
 
 
 @contextmanager

@@ -17,43 +17,56 @@ from isn_controller.control.rules import (
     Refusals,
     SwitchView,
     Tables,
+    ToGroup,
     cookie,
-    group_id,
-    groups_of,
     probe_mark,
 )
 
 
 class ModelSwitch:
     def __init__(self, ports):
-        self.ports, self.rules, self.groups = ports, {}, set()
-        self.pin_limit, self.writes = None, 0
-        #: By port: the bytes sent and received.
-        self.counters = {}
+        self.ports, self.rules, self.groups = ports, {}, {}
+        self.pin_limit, self.route_limit, self.writes = None, None, 0
+        #: These are only listed. tests/daemon has them forward.
+        self.foreign_rules = []
+        #: By port: the bytes sent and received. By pin: those matched.
+        self.counters, self.pin_bytes = {}, {}
 
     def apply(self, batch):
         self.writes += sum(map(len, batch))
-        self.groups |= set(map(group_id, batch.add_groups))
+        assert self.groups.keys().isdisjoint(dict(batch.add_groups)), "added a group that exists"
+        self.groups.update(batch.add_groups + batch.mend_groups)
         for match in batch.delete_pins:
             self.rules.pop(match, None)
         refused = {}
         for match, action in batch.add_rules:
-            full = self.pin_limit is not None and len(self.pins) >= self.pin_limit
-            if not set(map(group_id, groups_of(action))) <= self.groups:
+            if isinstance(action, ToGroup) and action.id not in self.groups:
                 refused[match] = "bad out group"
-            elif full and match.is_pin and match not in self.rules:
+            elif match not in self.rules and self._is_full(match):
                 refused[match] = "table full"
             else:
                 self.rules[match] = action
         for match in batch.delete_routes:
             self.rules.pop(match, None)
-        if gone := set(batch.delete_groups):
-            self.groups -= gone
-            used = {
-                group_id(group) for action in self.rules.values() for group in groups_of(action)
-            }
-            assert not used & gone, "deleted a group in use"
+        if batch.delete_groups:
+            assert self.used_groups().isdisjoint(batch.delete_groups), "deleted a group in use"
+        for number in batch.delete_groups:
+            self.groups.pop(number, None)
         return Refusals({}, refused)
+
+    def _is_full(self, match):
+        if match.is_pin:
+            return self.pin_limit is not None and len(self.pins) >= self.pin_limit
+        limited = match.table and self.route_limit is not None
+        return limited and sum(rule.table for rule in self.rules) >= self.route_limit
+
+    def used_groups(self):
+        used = {action.id for action in self.rules.values() if isinstance(action, ToGroup)}
+        return used | {self.groups[number].ecmp_id for number in used} - {0}
+
+    def action_of(self, match):
+        action = self.rules[match]
+        return self.groups[action.id].group if isinstance(action, ToGroup) else action
 
     @property
     def pins(self):
@@ -61,7 +74,8 @@ class ModelSwitch:
 
     def tables(self):
         rules = {match: cookie(action) for match, action in self.rules.items()}
-        return Tables(rules, dict.fromkeys(self.groups, True))
+        matched = {match: self.pin_bytes.get(match, 0) for match in self.pins}
+        return Tables(rules, dict(self.groups), tuple(self.foreign_rules), frozenset(), matched)
 
     def returns(self, beacon):
         return any(
@@ -78,14 +92,15 @@ class ModelSwitch:
             if match.table == table
             and not match.eth_dst
             and not (match.dst ^ packet["dst"]) >> (32 - match.dst_bits)
+            and not (match.src ^ packet["src"]) >> (32 - match.src_bits)
             and all(
                 getattr(match, name) in (0, packet[name])
-                for name in ("eth_type", "src", "protocol", "src_port", "dst_port", "in_port")
+                for name in ("eth_type", "protocol", "src_port", "dst_port", "in_port")
             )
         ]
         if not hits:
             return []
-        action = self.rules[max(hits, key=lambda match: match.priority)]
+        action = self.action_of(max(hits, key=lambda match: match.priority))
         if isinstance(action, Failover):
             action = action.backup if action.port in dead else Output(action.port)
         if isinstance(action, Lookup):
@@ -163,7 +178,7 @@ class Bench:
             far = self.switches[self.far[port := f"{switch.name}:{beacon.port}"].partition(":")[0]]
             if self.carries(port) and far.returns(beacon):
                 polling.beacon_caught(switch.index, beacon.port, beacon.number, self.now)
-        polling.answered(switch.index)
+        polling.answered(switch.index, self.now)
         if poll.counters:
             polling.counted(switch.index, self.switches[switch.name].counters, self.now)
         if poll.tables:
@@ -209,11 +224,11 @@ class Bench:
     def rate(self, intent, agent="agent"):
         return sum(stripe.rate_bps for stripe in self.assignment(intent, agent).stripes)
 
-    def trace(self, header, eth_type=IPV4, dead=(), dst_address=None):
+    def trace(self, header, eth_type=IPV4, dead=(), dst_address=None, src_address=None):
         """Return every way that a packet might go, as egress ports; a drop ends a way early."""
         fabric = self.fabric
         packet = header._asdict() | {"eth_type": eth_type}
-        packet["src"] = int(IPv4Address(fabric.addresses[header.src]))
+        packet["src"] = int(IPv4Address(src_address or fabric.addresses[header.src]))
         packet["dst"] = int(IPv4Address(dst_address or fabric.addresses[header.dst]))
         done, ways, dead = [], [[str(fabric.nics[header.src])]], {*dead, *self.down}
         for way in ways:

@@ -15,10 +15,12 @@ SUSPECT_SECONDS = 60.0
 
 
 class Cause(Enum):
-    """The first two leave a cable dead. With the others it still serves as a last resort."""
+    """The first three leave a cable dead. With the others it still serves as a last resort."""
 
     DOWN = "down"
     SILENT = "silent"
+    FOREIGN = "foreign"
+    REFUSED = "refused"
     LOSSY = "lossy"
     UNUSED = "unused"
     DRAINED = "drained"
@@ -33,6 +35,8 @@ class Health:
         self._down_links: set[int] = set()
         self._verdicts: dict[int, Cause] = {}
         self._drained: set[int] = set()
+        #: By cable: what is wrong with a switch at its end.
+        self.set_aside: dict[int, Cause] = {}
         #: By cable: when the suspicion ends, and the link and target that a router would not use.
         self._suspects: dict[int, tuple[float, int, int]] = {}
         self._held_until: dict[int, float] = {}
@@ -42,7 +46,8 @@ class Health:
 
     @property
     def dead(self) -> list[int]:
-        return [cable for cable, cause in self.out.items() if cause in (Cause.DOWN, Cause.SILENT)]
+        causes = Cause.DOWN, Cause.SILENT, Cause.FOREIGN
+        return [cable for cable, cause in self.out.items() if cause in causes]
 
     def port(self, link: int, up: bool, now: float) -> None:
         """Record the state of the port that a link leaves by."""
@@ -70,6 +75,11 @@ class Health:
     def drain(self, cables: set[int]) -> None:
         self._drained, self._look_at = cables, -math.inf
 
+    def put_aside(self, cables: dict[int, Cause]) -> None:
+        if cables != self.set_aside:
+            self.set_aside = cables
+            self._look_at = -math.inf
+
     def suspect(self, cables: list[int], link: int, target: int, now: float) -> None:
         """A router sends nothing for a target by a link, so one of these cables is likely down."""
         self._suspects |= dict.fromkeys(cables, (now + SUSPECT_SECONDS, link, target))
@@ -94,6 +104,9 @@ class Health:
                 self.port(link, False, now)
         elif cause in (Cause.SILENT, Cause.LOSSY) and len(programmed) == 2:  # beacons can clear it
             self.judge(cable, cause, now)
+        elif cause is Cause.FOREIGN and len(programmed) == 2:
+            self.set_aside[cable] = cause
+            self._look_at = -math.inf
         elif cause is Cause.UNUSED:
             self.suspect([cable], -1, -1, now)
         elif cause is Cause.HELD:
@@ -110,7 +123,7 @@ class Health:
         out = dict.fromkeys(self._held_until, Cause.HELD) | dict.fromkeys(
             self._suspects, Cause.UNUSED
         )
-        out |= dict.fromkeys(self._drained, Cause.DRAINED) | self._verdicts
+        out |= dict.fromkeys(self._drained, Cause.DRAINED) | self._verdicts | self.set_aside
         out |= dict.fromkeys((link // 2 for link in self._down_links), Cause.DOWN)
         links = self._fabric.topology.links
         out = {cable: cause for cable, cause in out.items() if not links[cable].down}

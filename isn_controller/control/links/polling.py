@@ -19,6 +19,7 @@ from isn_controller.control.switch import ProgrammedSwitch
 from isn_controller.fabric.fabric import Fabric
 
 ROUND_SECONDS = 0.2
+_EARLY_AUDIT_SECONDS = 3.0
 #: A large fabric is asked less often, to stay within these.
 _BEACONS_PER_SECOND, _POLLS_PER_SECOND, _COUNTERS_PER_SECOND = 400, 100, 10_000
 
@@ -47,7 +48,7 @@ class Polling:
         audit_seconds: float,
     ) -> None:
         """`switches` are by index."""
-        self.unmanaged, self._beacons = Unmanaged(fabric.graph), Beacons(health)
+        self._beacons = Beacons(health)
         self._switches, self._health, self._audit_seconds = switches, health, audit_seconds
         self._cabling = cabling
         self._head, self._tier = fabric.graph.head.tolist(), fabric.graph.tier.tolist()
@@ -62,6 +63,13 @@ class Polling:
         cables = sum(map(len, self._links.values())) / 2
         self._seconds = max(cables / _BEACONS_PER_SECOND, len(switches) / _POLLS_PER_SECOND)
         self.sample_seconds = max(1.0, self._seconds, len(fabric.ports) / _COUNTERS_PER_SECOND)
+        #: What a switch said longer ago than this is no longer known.
+        self._fresh_seconds = 2 + 3 * self.sample_seconds
+        self.unmanaged = Unmanaged(fabric.graph, self._fresh_seconds)
+        self._answered_at: dict[int, float] = {}
+        #: By switch: how many more rules it counts than ours, and when it may next be read early.
+        self._surplus: dict[int, int] = {}
+        self._early_audit_at: dict[int, float] = {}
         self._round_at, self._asked = -math.inf, set[int]()
         self._poll_at: dict[int, float] = {}
         self._count_at: dict[int, float] = {}
@@ -72,24 +80,43 @@ class Polling:
         self._poll_at[switch], self._count_at[switch] = now + turn * self._seconds, now
         self._audit_at[switch] = now + (1 + turn) * self._audit_seconds
         self.disconnected(switch)
+        self._answered_at[switch] = now
+        self._surplus[switch] = len(self._switches[switch].foreign.all)
 
     def disconnected(self, switch: int) -> None:
         self._asked.discard(switch)
+        self._answered_at.pop(switch, None)
         self._cabling.take_ports(self._switches[switch], Ports({}, set()))
         links = self._switches[switch].links
-        self.unmanaged.uncount([*links, *(link ^ 1 for link in links if self._head[link] < 0)])
+        arriving = (link ^ 1 for link in links if self._head[link] not in self._switches)
+        self.unmanaged.uncount([*links, *arriving])
         for link in self._links[switch]:
             self._beacons.interrupt(link // 2)
 
-    def answered(self, switch: int) -> None:
+    def answered(self, switch: int, now: float) -> None:
         self._asked.discard(switch)
+        self._answered_at[switch] = now
+
+    def answering(self, now: float) -> list[int]:
+        """Return the switches that have been heard from lately."""
+        return [s for s, at in self._answered_at.items() if now - at < self._fresh_seconds]
+
+    def rules_counted(self, switch: int, count: int, now: float) -> None:
+        """Read a switch's tables soon if somebody else has added or deleted a rule."""
+        sync = self._switches[switch].sync
+        if sync and (surplus := count - sync.rule_count) != self._surplus[switch]:
+            self._surplus[switch] = surplus
+            soon = max(now, self._early_audit_at.get(switch, now))
+            if soon < self._audit_at[switch]:
+                self._audit_at[switch] = soon
+                self._early_audit_at[switch] = soon + _EARLY_AUDIT_SECONDS
 
     def counted(self, switch: int, counters: dict[int, tuple[int, int]], now: float) -> None:
         """Take the bytes that each port has sent and received."""
         for port, (sent, received) in counters.items():
             if (link := self._switches[switch].link_of(port)) is not None:
                 self.unmanaged.count(link, sent, now)
-                if self._head[link] < 0:
+                if self._head[link] not in self._switches:
                     self.unmanaged.count(link ^ 1, received, now)
 
     def beacon_caught(self, switch: int, port: int, number: int, now: float) -> None:
@@ -129,7 +156,7 @@ class Polling:
 
     def _is_sender(self, switch: int, link: int, all_awaited: bool) -> bool:
         """A cable's lower end sends, unless only the upper one can."""
-        if self._health.is_down(link // 2):
+        if self._health.is_down(link // 2) or self._switches[self._head[link]].left_alone:
             self._beacons.interrupt(link // 2)
             return False
         if self._switches[far := self._head[link]].returns_beacons:

@@ -5,6 +5,7 @@ unmanaged traffic is at least its measured rate, less the whole rate of every NI
 it. Erring low is the safe side: too high a figure would pace jobs for nothing.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterable
 
@@ -22,9 +23,11 @@ _LEAST, _MOST, _STEP = 0.03, 0.5, 0.02
 
 
 class Unmanaged:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, fresh_seconds: float) -> None:
         self._graph, links = graph, len(graph.head)
-        #: By link: as last measured, and what is taken off its capacity.
+        self._fresh_seconds = fresh_seconds
+        self._known_until = np.full(links, -np.inf)
+        #: By link: as last measured or else 0, and what is taken off its capacity.
         self.measured_bps, self.rate_bps = np.zeros(links), np.zeros(links)
         self.changed = False
         self._counters: dict[int, tuple[int, float]] = {}
@@ -34,14 +37,25 @@ class Unmanaged:
         self._senders: set[int] = set()
 
     def count(self, link: int, total_bytes: int, now: float) -> None:
-        before, then = self._counters.get(link, (total_bytes, now))
+        """A rate takes two readings, with no reset between them."""
+        before, then = self._counters.get(link, (math.inf, now))
         self._counters[link] = total_bytes, now
-        self.measured_bps[link] = max(total_bytes - before, 0) * 8 / max(now - then, 1e-3)
+        if total_bytes >= before:
+            self.measured_bps[link] = (total_bytes - before) * 8 / max(now - then, 1e-3)
+            self._known_until[link] = now + self._fresh_seconds
+        else:
+            self.measured_bps[link] = 0
+            self._known_until[link] = -np.inf
 
     def uncount(self, links: Iterable[int]) -> None:
         for link in links:
             self._counters.pop(link, None)
             self.measured_bps[link] = 0
+            self._known_until[link] = -np.inf
+
+    def known_bps(self, now: float) -> FloatArray:
+        """Return each link's measured rate, with NaN where there is no fresh one."""
+        return np.where(self._known_until > now, self.measured_bps, np.nan)
 
     def is_congested(self, cable: int) -> bool:
         both = slice(2 * cable, 2 * cable + 2)
@@ -59,7 +73,8 @@ class Unmanaged:
             self._history[-1] = self._history[-1] - self.measured_bps[link] * (1 + _SLACK)
             self._settle()
 
-    def sample(self, routes: Routes | None, unconfirmed_nics: Iterable[int]) -> None:
+    def sample(self, routes: Routes | None, unconfirmed_nics: Iterable[int], now: float) -> None:
+        self.measured_bps[self._known_until <= now] = 0
         measured, links = self.measured_bps, len(self.measured_bps)
         self._loose[0].update(self._graph.nic_link[list(unconfirmed_nics)].tolist())
         loose, self._loose = [*self._loose[0] | self._loose[1]], (set(), self._loose[0])

@@ -11,7 +11,7 @@ class GetStatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ("role", "topology", "switches", "programmed_switches", "forwarding_switches", "links", "links_in_service", "fullest_link", "fullest_link_share", "hosts", "hosts_with_agents", "agents", "jobs", "attention")
+    __slots__ = ("role", "topology", "switches", "programmed_switches", "forwarding_switches", "links", "links_in_service", "fullest_link", "fullest_link_share", "hosts", "hosts_with_agents", "agents", "jobs", "attention", "links_unknown", "switches_left_alone", "foreign_rules")
     ROLE_FIELD_NUMBER: _ClassVar[int]
     TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
     SWITCHES_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +26,9 @@ class GetStatusResponse(_message.Message):
     AGENTS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
     ATTENTION_FIELD_NUMBER: _ClassVar[int]
+    LINKS_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    SWITCHES_LEFT_ALONE_FIELD_NUMBER: _ClassVar[int]
+    FOREIGN_RULES_FIELD_NUMBER: _ClassVar[int]
     role: str
     topology: str
     switches: int
@@ -40,7 +43,10 @@ class GetStatusResponse(_message.Message):
     agents: int
     jobs: _containers.RepeatedCompositeFieldContainer[JobSummary]
     attention: _containers.RepeatedCompositeFieldContainer[Concern]
-    def __init__(self, role: _Optional[str] = ..., topology: _Optional[str] = ..., switches: _Optional[int] = ..., programmed_switches: _Optional[int] = ..., forwarding_switches: _Optional[int] = ..., links: _Optional[int] = ..., links_in_service: _Optional[int] = ..., fullest_link: _Optional[str] = ..., fullest_link_share: _Optional[float] = ..., hosts: _Optional[int] = ..., hosts_with_agents: _Optional[int] = ..., agents: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[JobSummary, _Mapping]]] = ..., attention: _Optional[_Iterable[_Union[Concern, _Mapping]]] = ...) -> None: ...
+    links_unknown: int
+    switches_left_alone: int
+    foreign_rules: int
+    def __init__(self, role: _Optional[str] = ..., topology: _Optional[str] = ..., switches: _Optional[int] = ..., programmed_switches: _Optional[int] = ..., forwarding_switches: _Optional[int] = ..., links: _Optional[int] = ..., links_in_service: _Optional[int] = ..., fullest_link: _Optional[str] = ..., fullest_link_share: _Optional[float] = ..., hosts: _Optional[int] = ..., hosts_with_agents: _Optional[int] = ..., agents: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[JobSummary, _Mapping]]] = ..., attention: _Optional[_Iterable[_Union[Concern, _Mapping]]] = ..., links_unknown: _Optional[int] = ..., switches_left_alone: _Optional[int] = ..., foreign_rules: _Optional[int] = ...) -> None: ...
 
 class JobSummary(_message.Message):
     __slots__ = ("name", "hosts", "flows", "busy", "paced", "confirmed", "planned", "fallen_back")

@@ -79,18 +79,26 @@ class ListSwitchesResponse(_message.Message):
     def __init__(self, switches: _Optional[_Iterable[_Union[Switch, _Mapping]]] = ..., probes: _Optional[int] = ...) -> None: ...
 
 class Switch(_message.Message):
-    __slots__ = ("name", "dpid", "connected", "forwarding", "pins")
+    __slots__ = ("name", "dpid", "connected", "forwarding", "pins", "left_alone", "rules", "groups", "foreign_rules")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DPID_FIELD_NUMBER: _ClassVar[int]
     CONNECTED_FIELD_NUMBER: _ClassVar[int]
     FORWARDING_FIELD_NUMBER: _ClassVar[int]
     PINS_FIELD_NUMBER: _ClassVar[int]
+    LEFT_ALONE_FIELD_NUMBER: _ClassVar[int]
+    RULES_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    FOREIGN_RULES_FIELD_NUMBER: _ClassVar[int]
     name: str
     dpid: int
     connected: bool
     forwarding: bool
     pins: int
-    def __init__(self, name: _Optional[str] = ..., dpid: _Optional[int] = ..., connected: _Optional[bool] = ..., forwarding: _Optional[bool] = ..., pins: _Optional[int] = ...) -> None: ...
+    left_alone: str
+    rules: int
+    groups: int
+    foreign_rules: int
+    def __init__(self, name: _Optional[str] = ..., dpid: _Optional[int] = ..., connected: _Optional[bool] = ..., forwarding: _Optional[bool] = ..., pins: _Optional[int] = ..., left_alone: _Optional[str] = ..., rules: _Optional[int] = ..., groups: _Optional[int] = ..., foreign_rules: _Optional[int] = ...) -> None: ...
 
 class ListNicsRequest(_message.Message):
     __slots__ = ()
@@ -119,16 +127,18 @@ class ListLinksRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class ListLinksResponse(_message.Message):
-    __slots__ = ("links", "drained", "all_disabled", "disabled_jobs")
+    __slots__ = ("links", "drained", "all_disabled", "disabled_jobs", "notes")
     LINKS_FIELD_NUMBER: _ClassVar[int]
     DRAINED_FIELD_NUMBER: _ClassVar[int]
     ALL_DISABLED_FIELD_NUMBER: _ClassVar[int]
     DISABLED_JOBS_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
     links: _containers.RepeatedCompositeFieldContainer[Link]
     drained: _containers.RepeatedScalarFieldContainer[str]
     all_disabled: bool
     disabled_jobs: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, links: _Optional[_Iterable[_Union[Link, _Mapping]]] = ..., drained: _Optional[_Iterable[str]] = ..., all_disabled: _Optional[bool] = ..., disabled_jobs: _Optional[_Iterable[str]] = ...) -> None: ...
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, links: _Optional[_Iterable[_Union[Link, _Mapping]]] = ..., drained: _Optional[_Iterable[str]] = ..., all_disabled: _Optional[bool] = ..., disabled_jobs: _Optional[_Iterable[str]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Link(_message.Message):
     __slots__ = ("endpoints", "state", "rate_bps", "measured_bps", "unmanaged_bps")
@@ -182,10 +192,12 @@ class DrainRequest(_message.Message):
     def __init__(self, target: _Optional[str] = ...) -> None: ...
 
 class DrainResponse(_message.Message):
-    __slots__ = ("target",)
+    __slots__ = ("target", "note")
     TARGET_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
     target: str
-    def __init__(self, target: _Optional[str] = ...) -> None: ...
+    note: str
+    def __init__(self, target: _Optional[str] = ..., note: _Optional[str] = ...) -> None: ...
 
 class UndrainRequest(_message.Message):
     __slots__ = ("target",)
@@ -222,6 +234,32 @@ class EnableResponse(_message.Message):
     FLOWS_FIELD_NUMBER: _ClassVar[int]
     flows: int
     def __init__(self, flows: _Optional[int] = ...) -> None: ...
+
+class ReleaseRequest(_message.Message):
+    __slots__ = ("switches", "force")
+    SWITCHES_FIELD_NUMBER: _ClassVar[int]
+    FORCE_FIELD_NUMBER: _ClassVar[int]
+    switches: _containers.RepeatedScalarFieldContainer[str]
+    force: bool
+    def __init__(self, switches: _Optional[_Iterable[str]] = ..., force: _Optional[bool] = ...) -> None: ...
+
+class ReleaseResponse(_message.Message):
+    __slots__ = ("switches",)
+    SWITCHES_FIELD_NUMBER: _ClassVar[int]
+    switches: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, switches: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ReclaimRequest(_message.Message):
+    __slots__ = ("switches",)
+    SWITCHES_FIELD_NUMBER: _ClassVar[int]
+    switches: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, switches: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ReclaimResponse(_message.Message):
+    __slots__ = ("switches",)
+    SWITCHES_FIELD_NUMBER: _ClassVar[int]
+    switches: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, switches: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ReloadRequest(_message.Message):
     __slots__ = ()

@@ -91,6 +91,16 @@ class OperatorServiceStub:
                 request_serializer=isn_dot_v1_dot_operator__pb2.EnableRequest.SerializeToString,
                 response_deserializer=isn_dot_v1_dot_operator__pb2.EnableResponse.FromString,
                 _registered_method=True)
+        self.Release = channel.unary_unary(
+                '/isn.v1.OperatorService/Release',
+                request_serializer=isn_dot_v1_dot_operator__pb2.ReleaseRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_operator__pb2.ReleaseResponse.FromString,
+                _registered_method=True)
+        self.Reclaim = channel.unary_unary(
+                '/isn.v1.OperatorService/Reclaim',
+                request_serializer=isn_dot_v1_dot_operator__pb2.ReclaimRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_operator__pb2.ReclaimResponse.FromString,
+                _registered_method=True)
         self.Reload = channel.unary_unary(
                 '/isn.v1.OperatorService/Reload',
                 request_serializer=isn_dot_v1_dot_operator__pb2.ReloadRequest.SerializeToString,
@@ -197,6 +207,20 @@ class OperatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Release(self, request, context):
+        """Removes all of ISN's rules and groups from switches, and keeps them out. ListSwitches shows when
+        they have gone. Without `force` it fails with INVALID_ARGUMENT if nothing else would forward.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reclaim(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Reload(self, request, context):
         """Reads the topology again. A bad file fails with INVALID_ARGUMENT, and changes nothing.
         """
@@ -276,6 +300,16 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     servicer.Enable,
                     request_deserializer=isn_dot_v1_dot_operator__pb2.EnableRequest.FromString,
                     response_serializer=isn_dot_v1_dot_operator__pb2.EnableResponse.SerializeToString,
+            ),
+            'Release': grpc.unary_unary_rpc_method_handler(
+                    servicer.Release,
+                    request_deserializer=isn_dot_v1_dot_operator__pb2.ReleaseRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_operator__pb2.ReleaseResponse.SerializeToString,
+            ),
+            'Reclaim': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reclaim,
+                    request_deserializer=isn_dot_v1_dot_operator__pb2.ReclaimRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_operator__pb2.ReclaimResponse.SerializeToString,
             ),
             'Reload': grpc.unary_unary_rpc_method_handler(
                     servicer.Reload,
@@ -664,6 +698,60 @@ class OperatorService:
             '/isn.v1.OperatorService/Enable',
             isn_dot_v1_dot_operator__pb2.EnableRequest.SerializeToString,
             isn_dot_v1_dot_operator__pb2.EnableResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Release(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/Release',
+            isn_dot_v1_dot_operator__pb2.ReleaseRequest.SerializeToString,
+            isn_dot_v1_dot_operator__pb2.ReleaseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reclaim(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/Reclaim',
+            isn_dot_v1_dot_operator__pb2.ReclaimRequest.SerializeToString,
+            isn_dot_v1_dot_operator__pb2.ReclaimResponse.FromString,
             options,
             channel_credentials,
             insecure,

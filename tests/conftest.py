@@ -34,6 +34,12 @@ def state_stays_out_of_home(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
+@pytest.fixture(autouse=True)
+def state_of_its_own(monkeypatch, tmp_path_factory):
+    """A daemon will not start afresh beside the orders that another test left."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
 def pytest_runtest_setup(item):
     cannot_run = pytest.fail if os.environ.get("CI") else pytest.skip
     if item.get_closest_marker("root") and os.geteuid():

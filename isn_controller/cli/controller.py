@@ -1,12 +1,9 @@
 """`isn controller`."""
 
-import os
 import signal
 import socket
 from enum import Enum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
-from urllib.parse import quote
 
 import typer
 
@@ -22,7 +19,6 @@ from isn_controller.errors import InputError
 
 if TYPE_CHECKING:
     from isn_agent.tls import Credentials
-    from isn_controller.store.interface import Store
 
 
 class LogFormat(str, Enum):
@@ -96,6 +92,7 @@ def controller(
     from isn_controller.fabric.file import load_topology
     from isn_controller.fabric.strategy import load_planner
     from isn_controller.seat import Seat
+    from isn_controller.store.opening import default_path, open_store
     from isn_controller.store.sqlite import MEMORY
 
     check_range("--headroom", headroom, 0, 0.9)
@@ -114,8 +111,8 @@ def controller(
     web = _listen_for_http(http, credentials, insecure) if http else (None, None)
     if not state:
         passing = observe or not api_address.port
-        state = MEMORY if passing else _default_state(fabric.topology.name, api_address.port)
-    store = _open_store(state, etcd_tls)
+        state = MEMORY if passing else default_path(fabric.topology.name, api_address.port)
+    store = open_store(state, read_credentials(etcd_tls))
 
     logs.configure(log_format is LogFormat.JSON)
     settings = Settings(
@@ -135,22 +132,3 @@ def _listen_for_http(
         raise InputError(f"--http {text!r:.200} must be like 127.0.0.1:9180; https takes --tls")
     tls = None if scheme == "http" else tls
     return Address.parse(place).listen("--http", bool(tls or insecure), "watch"), tls
-
-
-def _default_state(topology: str, port: int) -> str:
-    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return str(Path(home, "isn", f"{quote(topology, safe='')[:200]}-{port}.db"))
-
-
-def _open_store(state: str, etcd_tls: str | None) -> "Store":
-    from isn_controller.api.client import read_credentials
-    from isn_controller.store.etcd import EtcdStore
-    from isn_controller.store.gateway import SCHEME
-    from isn_controller.store.sqlite import SqliteStore
-
-    if state.lower().startswith(SCHEME):
-        credentials = read_credentials(etcd_tls)
-        return EtcdStore(state, credentials and credentials.context(server=False))
-    if "://" in state or etcd_tls:
-        raise InputError(f"--state {state!r:.200} is not like etcd://host:2379")
-    return SqliteStore(state)

@@ -2,13 +2,16 @@
 
 import logging
 import shlex
-import ssl
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from aetcd import rpc
+
+from isn_agent.tls import Credentials
 from isn_controller.errors import InputError
+from isn_controller.store.cluster import Cluster
 from isn_controller.store.election import LEADER, Election
-from isn_controller.store.gateway import Gateway, value_of
+from isn_controller.store.history import History
 from isn_controller.store.interface import Role, StoreError, decode, encode
 
 log = logging.getLogger(__name__)
@@ -19,11 +22,12 @@ _RECORDS, _PAGE, _TIMEOUT_SECONDS = "records/", 512, 3.0
 
 
 class EtcdStore:
-    def __init__(self, url: str, tls: ssl.SSLContext | None) -> None:
-        self.name, self._etcd = url, Gateway(url, tls)
+    def __init__(self, url: str, tls: Credentials | None) -> None:
+        self.name, self._etcd = url, Cluster(url, tls)
+        self._history = History(self._etcd)
         self._election: Election | None = None
         #: Of the term that was loaded. What an earlier one left unwritten must not land in it.
-        self._revision = "-1"
+        self._revision = -1
 
     def campaign(self, address: str, report: Callable[[Role | InputError], None]) -> None:
         self._election = Election(self._etcd, self.name, address, report)
@@ -36,15 +40,19 @@ class EtcdStore:
     def load(self) -> dict[str, Any]:
         if not (term := self._election and self._election.term):
             raise StoreError("this controller no longer leads")
-        etcd, records, start, self._revision = self._etcd, {}, _RECORDS, term.revision
-        span = {"range_end": etcd.key(_RECORDS[:-1] + "0"), "limit": _PAGE}  # "0" follows "/"
+        self._revision = term.revision
+        etcd = self._etcd
+        records = {}
+        request = rpc.RangeRequest(
+            key=etcd.key(_RECORDS), range_end=etcd.end_of(_RECORDS), limit=_PAGE
+        )
         while True:
-            page = etcd.call("kv/range", _TIMEOUT_SECONDS, key=etcd.key(start), **span)
-            for entry in page.get("kvs", ()):
-                key = etcd.name(entry).removeprefix(_RECORDS)
-                records[key], start = decode(value_of(entry)), f"{_RECORDS}{key}\0"
-            if not page.get("more"):
+            page = etcd.call("Range", request, _TIMEOUT_SECONDS)
+            for entry in page.kvs:
+                records[etcd.name(entry).removeprefix(_RECORDS)] = decode(entry.value)
+            if not page.more:
                 return records
+            request.key = page.kvs[-1].key + b"\0"
 
     def write(self, records: Mapping[str, Any], durable: bool) -> None:
         transactions = list(self._transactions(records, durable))
@@ -57,22 +65,29 @@ class EtcdStore:
             try:
                 written = self._etcd.transact(LEADER, self._revision, operations, _TIMEOUT_SECONDS)
             except StoreError as error:
-                raise StoreError(
-                    f"{error}" + "; if etcd got it, it may yet take effect" * durable
-                ) from None
+                if durable:
+                    raise StoreError(f"{error}; if etcd got it, it may yet take effect") from None
+                raise
             if not written:
                 raise StoreError("this controller no longer leads")
+            self._history.wrote(len(operations), sum(each.ByteSize() for each in operations))
 
     def maintain(self) -> None:
-        if self._election and self._election.failure:
-            raise StoreError(self._election.failure)
+        self._history.rescue()
+        if not self._election:
+            return
+        if failure := self._election.failure:
+            raise StoreError(failure)
+        if term := self._election.term:
+            self._history.trim(term.revision)
 
     def removal(self, key: str) -> str:
-        return f"etcdctl del {shlex.quote(self._etcd.prefix.decode() + _RECORDS + key)}"
+        return f"etcdctl del {shlex.quote(self._etcd.prefix + _RECORDS + key)}"
 
     def close(self) -> None:
         if self._election:
             self._election.end()
+        self._etcd.close()
 
     def _transactions(self, records: Mapping[str, Any], durable: bool) -> Iterator[list[Any]]:
         operations: list[Any] = []
@@ -89,7 +104,7 @@ class EtcdStore:
             if operations and (len(operations) == MAX_OPERATIONS or total + size > MAX_BYTES):
                 yield operations
                 operations, total = [], 0
-            delete = {"request_delete_range": {"key": self._etcd.key(_RECORDS + key)}}
-            operations.append(self._etcd.put(_RECORDS + key, value) if value else delete)
+            name = _RECORDS + key
+            operations.append(self._etcd.put(name, value) if value else self._etcd.delete(name))
             total += size
         yield operations

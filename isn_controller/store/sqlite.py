@@ -204,6 +204,16 @@ class SqliteStore:
             self._plan_db = None
 
 
+def holds_unused_orders(path: Path) -> bool:
+    """Tell whether a file has orders, and no controller is running on it."""
+    try:
+        with suppress(FileNotFoundError), beside(path, "lock").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return any(is_order(_name(key)) for key in sqlite_file.read(path))
+    except (sqlite3.Error, OSError, InputError):
+        return False
+
+
 def _update(db: sqlite3.Connection, changes: _Changes, durable: bool) -> None:
     gone = [(key,) for key, value in changes.items() if value is None]
     rows = [(key, value) for key, value in changes.items() if value is not None]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import grpc
 import pytest
+from aetcd import rpc
 
 from isn.v1.flow_pb2 import Intent
 from isn_agent.link import AgentLink
@@ -19,11 +20,11 @@ from isn_controller.control.controller import Controller, Settings
 from isn_controller.errors import InputError, UnavailableError
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.file import load_topology
+from isn_controller.store.cluster import Cluster
 from isn_controller.store.etcd import EtcdStore
-from isn_controller.store.gateway import Gateway
 from isn_controller.store.interface import StoreError
 from isn_controller.store.sqlite import SqliteStore
-from tests.support.clients import PAIRS, Operator, certificate, session
+from tests.support.clients import PAIRS, Operator, session
 from tests.support.etcd import Etcd
 from tests.support.processes import agent, daemon, eventually, free_port, run
 
@@ -152,7 +153,7 @@ def test_etcd_takes_many_records_and_none_from_a_leader_that_has_been_replaced(e
 def test_disable_needs_no_etcd_and_outlasts_a_new_election(etcd):
     url = f"{etcd.url}/alone"
     with daemon("leaf-spine-8", "--state", url) as process, ThreadPoolExecutor() as pool:
-        operator, gateway = Operator(process.address), Gateway(url, None)
+        operator, cluster = Operator(process.address), Cluster(url, None)
         etcd.process.send_signal(signal.SIGSTOP)
         stuck = pool.submit(operator.call, "Submit", intents=PAIRS)
         time.sleep(0.2)
@@ -163,11 +164,11 @@ def test_disable_needs_no_etcd_and_outlasts_a_new_election(etcd):
         assert "would undo it" in str(disabling.exception())
         process.send_signal(signal.SIGSTOP)
         etcd.start()
-        gateway.call("kv/deleterange", 5, key=gateway.key("leader"))
+        cluster.call("DeleteRange", rpc.DeleteRangeRequest(key=cluster.key("leader")), 5)
         process.send_signal(signal.SIGCONT)
         eventually(lambda: process.said().count("leading, as") == 2)
         assert operator.links()["all_disabled"]
-        eventually(lambda: gateway.get("records/orders/disabled", 5))
+        eventually(lambda: cluster.get("records/orders/disabled", 5))
 
 
 def test_a_standby_takes_over_from_a_frozen_leader_and_from_a_dead_one(bridges, etcd, tmp_path):
@@ -213,18 +214,3 @@ def test_a_standby_takes_over_from_a_frozen_leader_and_from_a_dead_one(bridges, 
         b.kill()
         is_served_by(a)
         assert both.links()["drained"] == []
-
-
-def test_etcd_is_reached_by_mutual_tls(tmp_path):
-    own = certificate(tmp_path, "controller", "127.0.0.1")
-    # etcd's gateway is its own client, so its certificate must serve for both.
-    sign = f"req -x509 -new -key {own}/key.pem -CA {own}/ca.pem -CAkey {tmp_path}/ca/ca-key.pem"
-    sign += f" -subj /CN=etcd -addext subjectAltName=IP:127.0.0.1 -out {own}/cert.pem"
-    assert run("/usr/bin/openssl", *sign.split()).returncode == 0
-    client = certificate(tmp_path, "operator", "isn")
-    with Etcd(tmp_path, own) as etcd:
-        with pytest.raises(StoreError):
-            Gateway(etcd.url, None).get("leader", 2)
-        with daemon("leaf-spine-8", "--state", etcd.url, "--etcd-tls", client) as process:
-            eventually(lambda: Operator(process.address).ask("ListNics"))
-            assert Operator(process.address).call("Drain", target="spine1").target == "spine1"

@@ -7,15 +7,18 @@ import sqlite3
 import threading
 import zlib
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from isn_controller.errors import InputError, UnavailableError
+from isn_controller.fabric.file import dump_topology, load_topology
+from isn_controller.store.opening import default_path
 from isn_controller.store.sqlite import SqliteStore
 from tests.support.clients import PAIRS, Operator
 from tests.support.damage import DAMAGED_ORDERS, DAMAGED_PLANS, SOUND_ORDERS
-from tests.support.processes import daemon, eventually, run
+from tests.support.processes import daemon, eventually, free_port, run
 
 START = ["isn", "controller", "--topology", "leaf-spine-8", "--listen", ":0", "--openflow", ":0"]
 VERSION_1 = Path(__file__).with_name("state-1.sql").read_text()
@@ -153,3 +156,15 @@ def test_a_damaged_order_stops_the_daemon_until_its_cure_is_used(tmp_path):
 def test_only_a_plain_file_is_taken(tmp_path):
     with pytest.raises(InputError, match="not a plain file"):
         SqliteStore(str(tmp_path))
+
+
+def test_a_new_port_or_topology_name_does_not_lose_orders_unnoticed(tmp_path):
+    renamed = tmp_path / "renamed.yaml"
+    renamed.write_text(dump_topology(replace(load_topology("leaf-spine-8"), name="renamed")))
+    with daemon("leaf-spine-8", port=(port := free_port())) as process:
+        Operator(process.address).call("Drain", target="spine1")
+        assert default_path("leaf-spine-8", 1).endswith("-1.db")  # a second, beside a running one
+    for topology, listen in ((renamed, port), ("leaf-spine-8", free_port())):
+        done = run(*START, "--topology", topology, "--listen", f":{listen}", timeout=60)
+        assert done.returncode == 2 and f"leaf-spine-8-{port}.db to keep them" in done.stderr
+    assert default_path("another", 1).endswith("another-1.db")

@@ -1,35 +1,76 @@
 """A real etcd on loopback."""
 
+import json
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+
+from aetcd import rpc
 
 from isn_agent.tls import Credentials
-from isn_controller.store.gateway import Gateway
+from isn_controller.store.cluster import AccessError, Cluster
 from isn_controller.store.interface import StoreError
 from tests.support.processes import eventually, free_port, started
 
 
 class Etcd(ExitStack):
-    def __init__(self, folder, tls=None):
+    """It is started from a file, and so has no JSON gateway. `settings` go into that file."""
+
+    def __init__(self, folder, tls=None, wait=True, **settings):
         super().__init__()
-        self.address, peer = f"127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
-        self.url, clients = f"etcd://{self.address}", f"http{'s' * bool(tls)}://{self.address}"
-        self._options = [f"--data-dir={folder}/etcd", f"--initial-cluster=default={peer}"]
-        self._options += [f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"]
-        self._options += [f"--listen-client-urls={clients}", f"--advertise-client-urls={clients}"]
-        self._tls = tls and Credentials.read(tls).context(server=False)
+        self.address = f"127.0.0.1:{free_port()}"
+        self.url = f"etcd://{self.address}"
+        peer = settings.pop("peer", None) or f"http://127.0.0.1:{free_port()}"
+        clients = f"{'https' if tls else 'http'}://{self.address}"
+        config = {
+            "name": "default",
+            "data-dir": f"{folder}/etcd",
+            "initial-cluster": f"default={peer}",
+            "listen-peer-urls": peer,
+            "initial-advertise-peer-urls": peer,
+            "listen-client-urls": clients,
+            "advertise-client-urls": clients,
+            "enable-grpc-gateway": False,
+        }
+        config |= {name.replace("_", "-"): value for name, value in settings.items()}
         if tls:
-            self._options += [f"--cert-file={tls}/cert.pem", f"--key-file={tls}/key.pem"]
-            self._options += [f"--trusted-ca-file={tls}/ca.pem", "--client-cert-auth"]
-        self.start()
+            config["client-transport-security"] = {
+                "cert-file": f"{tls}/cert.pem",
+                "key-file": f"{tls}/key.pem",
+                "trusted-ca-file": f"{tls}/ca.pem",
+                "client-cert-auth": True,
+            }
+        self._file = folder / "etcd.json"
+        self._file.write_text(json.dumps(config))
+        self.tls = None
+        self.start(wait and not tls)
 
-    def start(self):
-        command = started("/usr/bin/env", "etcd", *self._options, stderr=subprocess.DEVNULL)
-        self.process = self.enter_context(command)
-        eventually(self._answers)
+    def start(self, wait=True):
+        command = ["/usr/bin/env", "etcd", "--config-file", self._file]
+        self.process = self.enter_context(started(*command, stderr=subprocess.DEVNULL))
+        if wait:
+            eventually(self.answers)
 
-    def _answers(self):
+    def use_certificate(self, folder):
+        self.tls = Credentials.read(folder)
+        eventually(self.answers)
+
+    def call(self, method, request):
+        with closing(Cluster(self.url, self.tls)) as cluster:
+            return cluster.call(method, request, 10)
+
+    def answers(self):
         try:
-            return Gateway(self.url, self._tls).call("maintenance/status", 1).get("leader")
-        except StoreError:
-            return False
+            self.call("Range", rpc.RangeRequest(key=b"/"))
+        except StoreError as error:
+            return isinstance(error, AccessError)
+        return True
+
+    def require_login(self, user, password):
+        """Turn authentication on, with a user who may use only the keys under /isn/."""
+        keys = rpc.Permission(permType="READWRITE", key=b"/isn/", range_end=b"/isn0")
+        for name, secret in (("root", "root's password"), (user, password)):
+            self.call("UserAdd", rpc.AuthUserAddRequest(name=name, password=secret))
+            self.call("RoleAdd", rpc.AuthRoleAddRequest(name=name))
+            self.call("UserGrantRole", rpc.AuthUserGrantRoleRequest(user=name, role=name))
+        self.call("RoleGrantPermission", rpc.AuthRoleGrantPermissionRequest(name=user, perm=keys))
+        self.call("AuthEnable", rpc.AuthEnableRequest())

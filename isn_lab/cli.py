@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from isn_controller.cli.console import JsonOption, StrategyOption, TopologyOption, new_app, run_app
+from isn_controller.cli.durations import duration_option
 from isn_controller.cli.terminal import err
 from isn_controller.errors import InputError
 from isn_controller.fabric.units import parse_rate
@@ -103,7 +104,7 @@ def run(
         str, typer.Option(help="Of ecmp,ecmp16,lb,cc,isn,ideal.")
     ] = "ecmp,ecmp16,isn,ideal",
     seeds: SeedsOption = 3,
-    seconds: Annotated[float, typer.Option(help="About how long a run lasts at full speed.")] = 4,
+    seconds: Annotated[float, duration_option("About how long a run lasts at full speed.")] = 4,
     ring: Annotated[
         Ring, typer.Option(help="Every hop crosses leaves; leaf by leaf; or as SynCCL orders it.")
     ] = Ring.CROSSING,
@@ -163,7 +164,7 @@ def train(
     ] = "1,0.75,0.5",
     seeds: SeedsOption = 3,
     steps: Annotated[int, typer.Option(min=1, max=1000, help="Timed, in each run.")] = 3,
-    step_seconds: Annotated[float, typer.Option(help="A step's compute, which is a wait.")] = 2,
+    step_seconds: Annotated[float, duration_option("A step's compute, which is a wait.")] = 2,
     islands: Annotated[
         Interconnect, typer.Option(case_sensitive=False, help=_INTERCONNECT)
     ] = Interconnect.PRIVATE,
@@ -204,9 +205,6 @@ def up(
     buffer_kb: BufferOption = DEFAULT_BUFFER_KB,
     mtu: MtuOption = DEFAULT_MTU,
     strategy: StrategyOption = None,
-    frr: Annotated[
-        bool, typer.Option("--frr", help="Run FRR in the routers, to try exported routes.")
-    ] = False,
     http_port: Annotated[
         int,
         typer.Option(
@@ -218,8 +216,6 @@ def up(
     from isn_lab import live
     from isn_lab.testbed.network import LinkSettings
 
-    if frr and switching is not Switching.ROUTED:
-        raise InputError("--frr needs --fabric routed")
     fabric, links = (
         _emulated(topology, link_rate, strategy, switching),
         LinkSettings(tcp.value, buffer_kb * 1000, mtu, switching),
@@ -233,7 +229,7 @@ def up(
         print("ready", flush=True)
 
     try:
-        live.up(fabric, links, seed, strategy, frr, folder, http_port, ready)
+        live.up(fabric, links, seed, strategy, folder, http_port, ready)
     except KeyboardInterrupt:
         err.print("stopped")
 

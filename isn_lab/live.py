@@ -33,7 +33,6 @@ def up(
     links: Any,
     seed: int,
     strategy: str | None,
-    frr: bool,
     folder: Path,
     http_port: int,
     ready: Callable[[str], None],
@@ -60,7 +59,7 @@ def up(
     listener = Address("127.0.0.1", http_port).listen("--http-port", may_be_remote=False)
     page = f"http://{Address(*listener.getsockname())}/"
     with sandboxed(
-        _host, topology, links, seed, strategy, frr, folder, leftover=folder / STATE_FILE
+        _host, topology, links, seed, strategy, folder, leftover=folder / STATE_FILE
     ) as events:
         for state in events:
             state |= {"started": _started(state["pid"]), "page": page}
@@ -70,19 +69,16 @@ def up(
 
 
 def _host(
-    topology: Topology, links: Any, seed: int, strategy: str | None, frr: bool, folder: Path
+    topology: Topology, links: Any, seed: int, strategy: str | None, folder: Path
 ) -> Iterator[dict[str, Any]]:
     from isn_controller.fabric.fabric import Fabric
     from isn_lab.testbed.network import Network
-    from isn_lab.testbed.routers import Routers
     from isn_lab.testbed.sandbox import outer_pid
     from isn_lab.testbed.services import Services
 
     network = Network(Fabric(topology), links)
     services = Services(network, strategy, folder)
     services.start(seed, http=True)
-    if frr and isinstance(network.switches, Routers):
-        network.switches.start_frr()
     nodes = {
         host: {"pid": pid, "environment": services.environment(host)}
         for host, pid in network.host_pids.items()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from isn_controller.cli.console import HeadroomOption, StrategyOption, TlsOption, TopologyOption
+from isn_controller.cli.durations import duration_option
 from isn_controller.defaults import (
     DEFAULT_CONTROLLER,
     DEFAULT_HEADROOM,
@@ -56,13 +57,13 @@ def controller(
     ] = False,
     headroom: HeadroomOption = DEFAULT_HEADROOM,
     lease: Annotated[
-        float, typer.Option(help="Seconds that intents and rates last without renewal.")
+        float, duration_option("How long intents and rates last without renewal.")
     ] = DEFAULT_LEASE_SECONDS,
     reconcile: Annotated[
-        float, typer.Option(help="Seconds between readings of each switch's tables.")
+        float, duration_option("The time between readings of each switch's tables.")
     ] = DEFAULT_RECONCILE_SECONDS,
     switch_timeout: Annotated[
-        float, typer.Option(help="Seconds that a switch may take to answer before it is dropped.")
+        float, duration_option("How long a switch may take to answer before it is dropped.")
     ] = DEFAULT_SWITCH_TIMEOUT_SECONDS,
     hash_seed: Annotated[int, typer.Option(help="Varies Open vSwitch's ECMP hash.")] = 0,
     standard_groups: Annotated[

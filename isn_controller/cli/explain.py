@@ -6,13 +6,14 @@ from typing import Annotated, Any
 import typer
 
 from isn_controller.cli.console import ControllerOption, JsonOption, TlsOption, connect, print_json
+from isn_controller.cli.durations import duration_option
 from isn_controller.cli.terminal import out
 from isn_controller.defaults import (
     DEFAULT_CONTROLLER,
     DEFAULT_EXPLAIN_SECONDS,
     MAX_EXPLAIN_SECONDS,
 )
-from isn_controller.errors import counted, plain
+from isn_controller.errors import InputError, counted, plain
 from isn_controller.fabric.units import format_rate
 
 _MOST_FINDINGS = 5
@@ -22,13 +23,15 @@ def explain(
     job: Annotated[str, typer.Argument(help="A running job; `isn status` lists them.")],
     seconds: Annotated[
         float,
-        typer.Option(min=2, max=MAX_EXPLAIN_SECONDS, help="How far to look back: a few steps."),
+        duration_option(f"How far to look back: a few steps, from 2 to {MAX_EXPLAIN_SECONDS:g} s."),
     ] = DEFAULT_EXPLAIN_SECONDS,
     controller: ControllerOption = DEFAULT_CONTROLLER,
     tls: TlsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Say why a job is slow, and whether the network is at fault."""
+    if not 2 <= seconds <= MAX_EXPLAIN_SECONDS:
+        raise InputError(f"--seconds is {seconds:g}; it must be from 2 to {MAX_EXPLAIN_SECONDS:g}")
     answer = connect(controller, tls).explain(job, seconds)
     if as_json:
         print_json(answer)

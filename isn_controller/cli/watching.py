@@ -10,13 +10,14 @@ import typer
 from rich.cells import cell_len
 
 from isn_controller.cli.console import print_json, warn
+from isn_controller.cli.durations import duration_option
 from isn_controller.errors import InputError, UnavailableError, plain
 
 Document = dict[str, Any]
 WatchOption = Annotated[
     bool, typer.Option("--watch", help="Repeat until Ctrl-C; with --json, a document a line.")
 ]
-IntervalOption = Annotated[float, typer.Option(help="Seconds between answers, with --watch.")]
+IntervalOption = Annotated[float, duration_option("The time between answers, with --watch.")]
 
 
 def columns(rows: Iterable[Sequence[object]]) -> list[str]:

@@ -1,13 +1,11 @@
 """Linux routers with kernel multipath and static routes. ISN has no hand in them."""
 
 import random
-import shutil
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
 
 from isn_controller.control.forwarding import Forwarding
-from isn_controller.errors import UnavailableError
 from isn_controller.fabric.fabric import Fabric
 from isn_controller.fabric.topology import Port
 from isn_lab.testbed.adapt import HASH_SEED
@@ -25,7 +23,6 @@ _SETTINGS = {
     "ipv4/icmp_ratemask": 0,
     "ipv4/icmp_errors_use_inbound_ifaddr": 1,
 }
-_FRR = Path("/usr/lib/frr")
 
 
 class Routers:
@@ -74,22 +71,6 @@ class Routers:
             for name, pid in self.pids.items():
                 value = random.Random(f"{seed}/{name}").randrange(1, 1 << 31)
                 set_network_settings(pid, {HASH_SEED: value})
-
-    def start_frr(self) -> None:
-        """Run zebra and pbrd in each router, on folders of its own, so that plain vtysh works."""
-        if not (_FRR / "pbrd").exists() or not shutil.which("vtysh"):
-            raise UnavailableError("--frr needs FRR; run: sudo apt-get install frr")
-        script = ["mkdir -p /run/frr /var/tmp/frr"]
-        script += [
-            f"mount --no-mtab -t tmpfs tmpfs {folder}"
-            for folder in ("/run/frr", "/etc/frr", "/var/tmp/frr")
-        ]
-        script.append("touch /etc/frr/vtysh.conf")
-        script += [
-            f"{_FRR / name} --daemon --vty_port 0 >/dev/null 2>&1" for name in ("zebra", "pbrd")
-        ]
-        for pid in self.pids.values():
-            run(inside(pid, ["sh", "-e"]), script)
 
     def _next_hop(self, link: int) -> str:
         device, peer = self._fabric.ports[link].name, self._fabric.far_address(link)

@@ -56,6 +56,9 @@ def _become_ranks(ranks: int, island: str, launcher: str | None) -> None:
 
 
 def _bytes(text: str) -> int:
+    """As in nccl-tests, K, M and G are powers of 1024."""
+    if re.search(r"[KMG]i?b", text):
+        raise ValueError(f"{text!r} is in bits; write a size in bytes, like 64K or 128MB")
     if found := re.fullmatch(r"(\d+) ?([kmg]?)i?b?", text.strip().lower()):
         size = int(found[1]) << 10 * " kmg".index(found[2] or " ")
         if 0 < size <= _MAX_BYTES:

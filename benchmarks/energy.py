@@ -15,8 +15,8 @@ from typing import Any
 
 from benchmarks.live import LiveLab
 from benchmarks.targets import Targets, print_table
-from isn_controller.energy.figures import PHASES
-from isn_controller.fabric.file import dump_topology, load_topology
+from isn_controller.topology.file import dump_topology, load_topology
+from isn_tools.energy.figures import PHASES
 
 EXAMPLE = Path(__file__).parents[1] / "examples/energy.py"
 TOPOLOGY, RATE_BPS = "leaf-spine-8", 10e6
@@ -47,7 +47,7 @@ def record(lab: LiveLab, job: str, ranks: int, enforce: str = "both") -> Path:
 
 
 def energy(*options: object) -> Any:
-    command = [sys.executable, "-m", "isn_controller", "energy", "--skip", SKIP, "--json"]
+    command = [sys.executable, "-m", "isn_tools", "energy", "--skip", SKIP, "--json"]
     return json.loads(subprocess.check_output(list(map(str, [*command, *options]))))
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.live import LiveLab, next_line
 from benchmarks.targets import Targets
 from isn_agent import tcp
-from isn_agent.processes import allow_more_descriptors
+from isn_common.descriptors import allow_more_descriptors
 
 CONNECTIONS, SETTLE_SECONDS, SECONDS = 1000, 15, 20
 PYTHON = [sys.executable, "-m", "benchmarks.footprint"]
@@ -76,7 +76,7 @@ def main() -> None:
                 next_line(lab.start(host, *PYTHON, "sink"))
             sidecar = [sys.executable, "-m", "isn_agent", "run", "--"]
             cpu, memory_mb = json.loads(next_line(lab.start("h1", *sidecar, *PYTHON, busy)))
-            listed = lab.output("h1", sys.executable, "-m", "isn_controller", "flows", "--json")
+            listed = lab.output("h1", sys.executable, "-m", "isn_tools", "flows", "--json")
         case = f"{busy} of {CONNECTIONS} connections in bulk"
         targets.check(f"{case}: flows found", len(json.loads(listed)["flows"]), ">=", busy)
         targets.check(f"{case}: agent and guard, % of a core", 100 * cpu, "<", 3)

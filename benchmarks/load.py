@@ -24,8 +24,8 @@ import grpc
 
 from benchmarks.targets import Targets
 from isn.v1 import agent_pb2, agent_pb2_grpc, flow_pb2
-from isn_agent.channels import NO_PROBES
-from isn_agent.processes import allow_more_descriptors
+from isn_common.channels import NO_PROBES
+from isn_common.descriptors import allow_more_descriptors
 from tests.support.bridges import Bridges
 from tests.support.clients import Operator
 from tests.support.processes import daemon, eventually

@@ -19,7 +19,7 @@ from typing import Any
 
 from benchmarks.gpu import gpu_name, launch
 from benchmarks.targets import Targets, print_table
-from isn_controller.energy.figures import PHASES
+from isn_tools.energy.figures import PHASES
 
 #: Steps, the seconds that a batch takes to load, and the micro-batches in a step.
 RUNS = {
@@ -102,7 +102,7 @@ def record(folder: Path) -> None:
 
 
 def energy(*options: object) -> Any:
-    command = [sys.executable, "-m", "isn_controller", "energy", "--json", *map(str, options)]
+    command = [sys.executable, "-m", "isn_tools", "energy", "--json", *map(str, options)]
     return json.loads(subprocess.check_output(command))
 
 

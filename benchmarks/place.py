@@ -79,7 +79,7 @@ def speed(targets: Targets) -> None:
 def _timed(folder: str) -> tuple[float, float, float]:
     options = "--topology large.yaml --gpus 1024 --profile job --running running --json"
     command, began = (
-        [sys.executable, "-m", "isn_controller", "place", *options.split()],
+        [sys.executable, "-m", "isn_tools", "place", *options.split()],
         time.monotonic(),
     )
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:

@@ -13,7 +13,7 @@ from statistics import median
 
 from benchmarks.lab import measure
 from benchmarks.targets import Targets
-from isn_controller.fabric.file import dump_topology, load_topology
+from isn_controller.topology.file import dump_topology, load_topology
 
 RING = [(1, 5), (5, 2), (2, 6), (6, 3), (3, 7), (7, 4), (4, 8), (8, 1)]
 INCAST = [(host, 1) for host in range(2, 9)]
@@ -24,7 +24,7 @@ def predicted_bps(topology: str, pairs: list[tuple[int, int]], folder: str) -> l
     flows.write_text("src,dst\n" + "".join(f"h{a},h{b}\n" for a, b in pairs))
     options = ["--topology", topology, "--flows", str(flows), "--stripes", "4", "--json"]
     plan = json.loads(
-        subprocess.check_output([sys.executable, "-m", "isn_controller", "plan", *options])
+        subprocess.check_output([sys.executable, "-m", "isn_tools", "plan", *options])
     )
     return [flow["rate_bps"] for flow in plan["flows"]]
 

@@ -19,8 +19,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from benchmarks.targets import Targets, print_table
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.file import load_topology
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.file import load_topology
 from isn_lab.choices import Ring, Workload
 from isn_lab.testbed.services import TOPOLOGY_FILE
 from isn_lab.workloads.catalogue import Team, rails, schedule

@@ -22,7 +22,7 @@ from benchmarks.targets import Targets, print_table
 
 FLOWS, SEEDS, SECONDS, PAYLOAD, WIRE_BPS = 16, 5, 3, 1000, 10e6
 PYTHON = [sys.executable, "-m", "benchmarks.roce"]
-ISN = [sys.executable, "-m", "isn_controller"]
+ISN = [sys.executable, "-m", "isn_tools"]
 #: Spines, their links' rate, and pairs.
 CASES = {
     "4 pairs on 4 uplinks": (4, "10Mbps", 4),

@@ -15,7 +15,7 @@ from typing import Any
 
 from benchmarks.live import LAB, LiveLab, next_line
 from benchmarks.targets import Targets, print_table
-from isn_controller.fabric.file import dump_topology, load_topology
+from isn_controller.topology.file import dump_topology, load_topology
 from isn_lab.testbed.adapt import one_switch
 
 SEEDS = 5

@@ -22,7 +22,7 @@ from isn_controller.allocator.graph import FloatArray, Graph, IntArray
 from isn_controller.allocator.paths import Placement, no_paths, plan_paths
 from isn_controller.allocator.rates import fair_rates
 from isn_controller.allocator.routes import Routes
-from isn_controller.control.warmup import compile_allocator
+from isn_controller.warmup import compile_allocator
 from tests.support.fabrics import clos
 
 RADIX = 64
@@ -154,14 +154,14 @@ def commands(targets: Targets) -> None:
     seconds, megabytes = map(float, run("benchmarks.speed", "million").split())
     targets.check("a million flows: seconds", seconds, "<", 5)
     targets.check("a million flows: peak MB, with the fabric", megabytes, "<", 2000)
-    plan = partial(run, "isn_controller", "plan", "--topology")
+    plan = partial(run, "isn_tools", "plan", "--topology")
     small = timed(partial(plan, "leaf-spine-8", "--flows", "examples/flows.csv"), 3)
     targets.check("isn plan on 8 flows: seconds from start to exit", small, "<", 2)
     with tempfile.TemporaryDirectory() as folder:
         fabric, flows = Path(folder, "fabric.yaml"), Path(folder, "flows.csv")
         fabric.write_text(
             run(
-                "isn_controller",
+                "isn_tools",
                 "topology",
                 "generate",
                 "--leaves=256",

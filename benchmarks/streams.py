@@ -14,14 +14,14 @@ import numpy as np
 from isn_controller.allocator.paths import plan_paths
 from isn_controller.allocator.rates import fair_rates
 from isn_controller.allocator.routes import Routes
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.topology import Host, Link, Nic, Port, Switch, Topology
-from isn_controller.placement.advice import place
-from isn_controller.placement.jobs import Running, flows_of, joined, offered_bps
-from isn_controller.placement.pool import Pool
-from isn_controller.placement.prediction import PAYLOAD_SHARE
-from isn_controller.placement.request import Request
-from isn_controller.profiles.profile import Part, Pattern, Profile
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.model import Host, Link, Nic, Port, Switch, Topology
+from isn_tools.place.advice import place
+from isn_tools.place.jobs import Running, flows_of, joined, offered_bps
+from isn_tools.place.pool import Pool
+from isn_tools.place.prediction import PAYLOAD_SHARE
+from isn_tools.place.request import Request
+from isn_tools.profile.profile import Part, Pattern, Profile
 
 #: For each pod, by a top-of-rack switch's number of hosts: how many such switches it has.
 PODS = (

@@ -10,17 +10,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from isn_agent.processes import allow_more_descriptors
-from isn_agent.tls import Credentials
+from isn_common.descriptors import allow_more_descriptors
+from isn_common.tls import Credentials
 from isn_controller.addresses import Address
 from isn_controller.api.agents import AgentService
 from isn_controller.api.server import ApiServer
-from isn_controller.control import burst
-from isn_controller.control.links.polling import ROUND_SECONDS
-from isn_controller.control.warmup import compile_allocator
 from isn_controller.errors import InputError
-from isn_controller.openflow.server import OpenFlowServer
-from isn_controller.seat import Seat
+from isn_controller.flows import burst
+from isn_controller.southbound.openflow.polling import ROUND_SECONDS
+from isn_controller.southbound.openflow.server import OpenFlowServer
+from isn_controller.state.leadership import Leadership
+from isn_controller.warmup import compile_allocator
 
 log = logging.getLogger(__name__)
 
@@ -39,22 +39,22 @@ class Edges(NamedTuple):
     http_tls: Credentials | None = None
 
 
-def run(seat: Seat, edges: Edges) -> None:
+def run(leadership: Leadership, edges: Edges) -> None:
     """Serve until SIGINT or SIGTERM. The switches keep their rules."""
     allow_more_descriptors()
     log.info("preparing the allocator; the first start after installing takes half a minute")
     compile_allocator()
     gc.freeze()
-    asyncio.run(_serve(seat, edges))
+    asyncio.run(_serve(leadership, edges))
 
 
-async def _serve(seat: Seat, edges: Edges) -> None:
-    loop, api = asyncio.get_running_loop(), ApiServer(seat, edges.listen, edges.tls)
-    switches, web = OpenFlowServer(seat, edges.switch_timeout), None
+async def _serve(leadership: Leadership, edges: Edges) -> None:
+    loop, api = asyncio.get_running_loop(), ApiServer(leadership, edges.listen, edges.tls)
+    switches, web = OpenFlowServer(leadership, edges.switch_timeout), None
     if edges.http_listener:
         from isn_controller.web.server import WebServer  # takes a third of a second to load
 
-        await (web := WebServer(seat, edges.http_listener, edges.http_tls)).start()
+        await (web := WebServer(leadership, edges.http_listener, edges.http_tls)).start()
     stop, hung_up, stepped = asyncio.Event(), asyncio.Event(), asyncio.Event()
     for number, event in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, hung_up)):
         loop.add_signal_handler(number, event.set)
@@ -62,23 +62,23 @@ async def _serve(seat: Seat, edges: Edges) -> None:
 
     async def listen() -> None:
         with suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(seat.seated.wait(), _ELECTION_SECONDS)
+            await asyncio.wait_for(leadership.elected.wait(), _ELECTION_SECONDS)
         switches.start(edges.switch_listener, edges.tls and edges.tls.context(server=True))
         await api.start()
         openflow = Address(*edges.switch_listener.getsockname()[:2])
-        doing = "observing" if seat.settings.observe else "serving"
-        name = seat.fabric.topology.name
+        doing = "observing" if leadership.settings.observe else "serving"
+        name = leadership.fabric.topology.name
         log.info("%s %s: gRPC on %s, OpenFlow on %s", doing, name, api.address, openflow)
         await stop.wait()
         log.info("stopping; the switches keep forwarding")
 
     everywhere = api.address.host in ("0.0.0.0", "::")
     known_as = api.address._replace(host=socket.gethostname()) if everywhere else api.address
-    duties = [seat.follow_election(str(known_as)), listen(), _reload(seat, hung_up)]
+    duties = [leadership.follow_election(str(known_as)), listen(), _reload(leadership, hung_up)]
     duties.append(
-        _decide(seat, switches, api.agents, stepped, web.metrics.stepped if web else None)
+        _decide(leadership, switches, api.agents, stepped, web.metrics.stepped if web else None)
     )
-    duties.append(_publish(seat, api.agents, stepped))
+    duties.append(_publish(leadership, api.agents, stepped))
     tasks = list(map(asyncio.create_task, duties))
     try:
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -87,13 +87,13 @@ async def _serve(seat: Seat, edges: Edges) -> None:
         for task in tasks:
             task.cancel()
         await api.stop()
-        await seat.keeper.close()
+        await leadership.store.close()
         if web:
             await web.stop()
 
 
 async def _decide(
-    seat: Seat,
+    leadership: Leadership,
     switches: OpenFlowServer,
     agents: AgentService,
     stepped: asyncio.Event,
@@ -102,13 +102,13 @@ async def _decide(
     loop = asyncio.get_running_loop()
     began, arrivals = loop.time(), burst.Burst()
     while True:
-        probing = seat.controller and seat.controller.steering.busy
-        tick = loop.call_later(_PROBING_TICK_SECONDS if probing else _TICK_SECONDS, seat.wake)
-        await seat.woken.wait()
-        seat.woken.clear()
+        probing = leadership.controller and leadership.controller.steering.busy
+        tick = loop.call_later(_PROBING_TICK_SECONDS if probing else _TICK_SECONDS, leadership.wake)
+        await leadership.woken.wait()
+        leadership.woken.clear()
         tick.cancel()
         last, began = began, loop.time()
-        if not (controller := seat.controller):
+        if not (controller := leadership.controller):
             continue
         if began - last > 2 * _TICK_SECONDS:  # agents are not to blame for renewals that lay unread
             controller.flows.prolong(began - last)
@@ -116,36 +116,36 @@ async def _decide(
             switches.write(controller, repairs)
             time.sleep(_HEAD_START_SECONDS)  # lets the sending threads have the interpreter
         if arrivals.goes_on(0 if repairs else controller.flows.unplanned, began):
-            seat.wake()
+            leadership.wake()
             await asyncio.sleep(burst.LOOK_SECONDS)
             continue
         changes = controller.step(began)
         switches.send(controller, changes)
         agents.take(controller, changes)
-        seat.note(controller, changes)
+        leadership.note(controller, changes)
         stepped.set()
         if timed:
             timed(loop.time() - began, changes.replanned)
         if controller.has_work:
-            seat.wake()
+            leadership.wake()
         # After a long plan, gather events for as long again: one more then serves them all.
         spent = (loop.time() - began) * changes.replanned
         await asyncio.sleep(min(spent, _TICK_SECONDS) if spent > _LONG_STEP_SECONDS else 0)
         if spent > _TICK_SECONDS:  # hosts hear of a large one before its pins take the core
-            await seat.keeper.flush()
+            await leadership.store.flush()
 
 
-async def _publish(seat: Seat, agents: AgentService, stepped: asyncio.Event) -> None:
+async def _publish(leadership: Leadership, agents: AgentService, stepped: asyncio.Event) -> None:
     """Tell hosts of their assignments once those are stored. Repairs do not wait for this."""
     while await stepped.wait():
         stepped.clear()
         news = agents.take_news()
-        await seat.keeper.flush()
+        await leadership.store.flush()
         agents.publish(news)
 
 
-async def _reload(seat: Seat, hung_up: asyncio.Event) -> None:
+async def _reload(leadership: Leadership, hung_up: asyncio.Event) -> None:
     while await hung_up.wait():
         hung_up.clear()
         with suppress(InputError):  # it has been logged
-            await seat.reload()
+            await leadership.reload()

@@ -8,11 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from isn_controller.cli.console import JsonOption, StrategyOption, TopologyOption, new_app, run_app
-from isn_controller.cli.durations import duration_option
-from isn_controller.cli.terminal import err
 from isn_controller.errors import InputError
-from isn_controller.fabric.units import parse_rate
+from isn_controller.topology.units import parse_rate
 from isn_lab.choices import (
     DEFAULT_BUFFER_KB,
     DEFAULT_MTU,
@@ -23,9 +20,12 @@ from isn_lab.choices import (
     Workload,
     parse_modes,
 )
+from isn_tools.cli.console import JsonOption, StrategyOption, TopologyOption, new_app, run_app
+from isn_tools.cli.durations import duration_option
+from isn_tools.cli.terminal import err
 
 if TYPE_CHECKING:
-    from isn_controller.fabric.topology import Topology
+    from isn_controller.topology.model import Topology
 
 app = new_app("ISN's lab: real packets on an emulated fabric, with Mininet.")
 
@@ -62,9 +62,9 @@ def _emulated(
     strategy: str | None = None,
     switching: Switching = Switching.OVS,
 ) -> "Topology":
-    from isn_controller.fabric.fabric import Fabric
-    from isn_controller.fabric.file import load_topology
-    from isn_controller.fabric.strategy import load_planner
+    from isn_controller.topology.fabric import Fabric
+    from isn_controller.topology.file import load_topology
+    from isn_controller.topology.strategy import load_planner
     from isn_lab.testbed.adapt import adapt
 
     rate_bps = parse_rate(link_rate) if link_rate else None
@@ -125,7 +125,7 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Measure a workload under several modes."""
-    from isn_controller.control.intents import check_range
+    from isn_controller.flows.intents import check_range
     from isn_lab.experiment import Experiment
     from isn_lab.results.terminal import conduct_and_show
     from isn_lab.testbed.network import LinkSettings
@@ -172,7 +172,7 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train with DDP across two islands of unequal speed, under several modes."""
-    from isn_controller.control.intents import check_range
+    from isn_controller.flows.intents import check_range
     from isn_lab.testbed.network import LinkSettings
     from isn_lab.training.experiment import Training
     from isn_lab.training.terminal import conduct_and_show

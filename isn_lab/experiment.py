@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
 
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.topology import Topology
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.model import Topology
 from isn_lab.choices import MODES, Interconnect, Paths, Ring, Switching, Workload
 from isn_lab.results.run import Run, balance, is_cpu_bound, link_loads
 from isn_lab.testbed.adapt import one_switch

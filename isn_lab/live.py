@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from isn_controller.errors import InputError, UnavailableError, suggestion
-from isn_controller.fabric.topology import Topology
+from isn_controller.topology.model import Topology
 from isn_lab.testbed.linux import join_namespace, signal_on_parent_death
 from isn_lab.testbed.requirements import require_root
 
@@ -71,7 +71,7 @@ def up(
 def _host(
     topology: Topology, links: Any, seed: int, strategy: str | None, folder: Path
 ) -> Iterator[dict[str, Any]]:
-    from isn_controller.fabric.fabric import Fabric
+    from isn_controller.topology.fabric import Fabric
     from isn_lab.testbed.network import Network
     from isn_lab.testbed.sandbox import outer_pid
     from isn_lab.testbed.services import Services

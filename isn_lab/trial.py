@@ -57,8 +57,8 @@ class Trial:
         ]
         with Crew(self._network, self._services, self._islands) as crew:
             lines, earlier = crew.enlist("isn_lab.workloads.rank", teams), self._services.census()
-            for line, seat in zip(lines, seats, strict=True):
-                line.send(self._orders(*seat, seed))
+            for line, leadership in zip(lines, seats, strict=True):
+                line.send(self._orders(*leadership, seed))
             hear_all(lines)
             cold = read_counters(self._network)
             tell_all(lines, "warm up")
@@ -71,9 +71,9 @@ class Trial:
             census = self._services.census()
         confirmed = [seconds for report in reports for seconds in report["confirm"]]
         roots = [
-            (seat[0].job, report)
-            for seat, report in zip(seats, reports, strict=True)
-            if seat[2] == 0
+            (leadership[0].job, report)
+            for leadership, report in zip(seats, reports, strict=True)
+            if leadership[2] == 0
         ]
         return Outcome(
             spent,

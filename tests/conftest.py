@@ -4,8 +4,8 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-from isn_controller.control.warmup import compile_allocator
 from isn_controller.errors import UnavailableError
+from isn_controller.warmup import compile_allocator
 from isn_lab.testbed.requirements import check_machine
 
 settings.register_profile(

@@ -12,11 +12,11 @@ from isn_agent import sidecar
 from isn_agent.acceptance.attend import attend
 from isn_agent.announcer import Announcer
 from isn_agent.prober import Prober
-from isn_agent.processes import allow_more_descriptors
 from isn_agent.protocol import MAX_LINE_BYTES
 from isn_agent.ranks import Ranks
-from isn_agent.tls import Credentials
 from isn_agent.upstream import Upstream
+from isn_common.descriptors import allow_more_descriptors
+from isn_common.tls import Credentials
 
 log = logging.getLogger(__name__)
 

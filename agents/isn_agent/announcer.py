@@ -13,8 +13,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from struct import pack
 
-from isn_agent import lldp, speakers
+from isn_agent import speakers
 from isn_agent.interfaces import Interface, ethernet_interfaces
+from isn_common import lldp
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from isn_agent.ledger import Ledger, lift_abandoned
 from isn_agent.pacer import Pacer
 from isn_agent.protocol import DEFAULT_SOCKET
 from isn_agent.settings import enforcement
-from isn_agent.tls import Credentials
+from isn_common.tls import Credentials
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

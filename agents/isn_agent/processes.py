@@ -3,7 +3,6 @@
 import ctypes
 import errno
 import os
-import resource
 import socket
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -71,13 +70,6 @@ def living(under: int | None = None) -> list[int]:
 
 def set_name(name: str) -> None:
     _libc.prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
-
-
-def allow_more_descriptors() -> None:
-    """Raise the soft limit, which is often 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 16)), hard))
 
 
 def adopt_orphans(adopt: bool = True) -> None:

@@ -12,8 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from struct import pack
 
-from isn_agent import lldp, netlink, processes
+from isn_agent import netlink, processes
 from isn_agent.interfaces import Interface
+from isn_common import lldp
 
 #: Other speakers send every 30 s by default.
 LISTEN_SECONDS = 35.0

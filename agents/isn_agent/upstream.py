@@ -9,10 +9,10 @@ from typing import Any
 import grpc
 
 from isn.v1 import agent_pb2, agent_pb2_grpc, evidence_pb2, flow_pb2
-from isn_agent.channels import cause_of, open_channel, split_addresses
 from isn_agent.netlink import local_addresses
 from isn_agent.nics import Nics
-from isn_agent.tls import Credentials
+from isn_common.channels import cause_of, open_channel, split_addresses
+from isn_common.tls import Credentials
 
 log = logging.getLogger(__name__)
 

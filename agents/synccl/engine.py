@@ -17,8 +17,8 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from isn_agent.processes import allow_more_descriptors
 from isn_agent.usage import clock_of
+from isn_common.descriptors import allow_more_descriptors
 from synccl import averaging, timings
 from synccl.algorithms.direct import exchange
 from synccl.algorithms.doubling import Doubling, agree

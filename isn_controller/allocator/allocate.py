@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isn_controller.allocator.budgets import PinRequests, admit
+from isn_controller.allocator.concentration import ConcentrationGuard
 from isn_controller.allocator.cuts import mean_levels, survey
 from isn_controller.allocator.ecmp import ecmp_routes
 from isn_controller.allocator.graph import (
@@ -18,7 +19,6 @@ from isn_controller.allocator.graph import (
     Graph,
     IntArray,
 )
-from isn_controller.allocator.herding import Herding
 from isn_controller.allocator.paths import Placement, no_paths, plan_paths
 from isn_controller.allocator.routes import Routes
 from isn_controller.allocator.stripes import Split, plan_stripes
@@ -58,7 +58,7 @@ class Allocation(NamedTuple):
     #: The flows that are left to ECMP.
     hashed: BoolArray
     #: Those of them whose pin would have done worse than ECMP.
-    herding: BoolArray
+    concentrating: BoolArray
     routes: Routes
     #: As in `Placement`, with all phases counted at once.
     peak: float
@@ -131,7 +131,7 @@ def _place_harmlessly(
     placement, herds = _place(graph, flows, placed, previous, planner), flows.herds
     if herds is None or not herds.any() or planner is not plan_paths:
         return placed, placement
-    placed, herding = placed.copy(), Herding(graph, flows.src, flows.dst, flows.weight)
+    placed, herding = placed.copy(), ConcentrationGuard(graph, flows.src, flows.dst, flows.weight)
     for attempt in itertools.count():
         routes = _routes(graph, flows, placed, placement.paths)
         culprits = herding.culprits(routes, placement.paths, herds, attempt < _SPARING_ROUNDS)

@@ -10,13 +10,13 @@ from isn.v1 import acceptance_pb2_grpc, operator_pb2
 from isn_controller.api.access import Gate
 from isn_controller.api.agents import AgentService
 from isn_controller.api.rounds import Attendant, run_round, until
-from isn_controller.control.controller import Controller
-from isn_controller.control.flows import ALL_JOBS
-from isn_controller.control.links.health import Cause
+from isn_controller.controller import Controller
 from isn_controller.errors import InputError, some
-from isn_controller.fabric.file import dump_topology
-from isn_controller.orders import Orders
-from isn_controller.seat import Seat
+from isn_controller.flows.table import ALL_JOBS
+from isn_controller.routing.health import Cause
+from isn_controller.state.admin import AdminState
+from isn_controller.state.leadership import Leadership
+from isn_controller.topology.file import dump_topology
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +27,8 @@ _FORCE = "wait, or give --force"
 
 
 class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
-    def __init__(self, seat: Seat, gate: Gate, agents: AgentService) -> None:
-        self._seat, self._gate, self._agents = seat, gate, agents
+    def __init__(self, leadership: Leadership, gate: Gate, agents: AgentService) -> None:
+        self._leadership, self._gate, self._agents = leadership, gate, agents
         #: By NIC, while a test is open.
         self._attendants: dict[int, Attendant] | None = None
 
@@ -40,7 +40,7 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
                 return
             if self._attendants is not None:
                 raise InputError("another acceptance test is running; wait for it to end")
-            controller = self._seat.leading()
+            controller = self._leadership.leading()
             attendants = self._attendants = dict[int, Attendant]()
             try:
                 self._check_fabric(controller, first.force)
@@ -49,7 +49,9 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
                 yield opening
                 while (request := await _next(requests)) is not None:
                     self._check_fabric(controller, first.force)
-                    found = await run_round(request.round, controller, attendants, self._seat.wake)
+                    found = await run_round(
+                        request.round, controller, attendants, self._leadership.wake
+                    )
                     self._check_fabric(controller, first.force)
                     yield self._with_links(controller, pb.ConductResponse(measurements=found))
             finally:
@@ -62,7 +64,7 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
     ) -> AsyncIterator[pb.AttendResponse]:
         async with self._gate.entered(context) as caller:
             first = await _next(requests := aiter(requests))
-            fabric, attendants = self._seat.leading().fabric, self._attendants
+            fabric, attendants = self._leadership.leading().fabric, self._attendants
         if first is None or attendants is None:
             return
         own = {
@@ -92,11 +94,11 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
             attendant.answers.put_nowait(None)
 
     def _check_fabric(self, controller: Controller, force: bool) -> None:
-        if self._seat.leading() is not controller:
+        if self._leadership.leading() is not controller:
             raise InputError("the topology was reloaded during the test; start it again")
         if controller.settings.observe:
             raise InputError("the controller only observes, so it cannot hold traffic to paths")
-        if ALL_JOBS in Orders(self._seat).disabled:
+        if ALL_JOBS in AdminState(self._leadership).disabled:
             raise InputError("ISN is disabled for all jobs; `isn enable` ends that")
         if not force and (jobs := sorted({flow.intent.job for flow in controller.flows})):
             raise InputError(f"the test would disturb these jobs: {some(jobs)}; {_FORCE}")
@@ -135,7 +137,9 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
     ) -> pb.ConductResponse:
         """A drained link may be unplugged, and is no fault then."""
         network, names = controller.network, controller.fabric.port_names
-        drained = dict.fromkeys(network.cables_of(Orders(self._seat).drained), Cause.DRAINED)
+        drained = dict.fromkeys(
+            network.cables_of(AdminState(self._leadership).drained), Cause.DRAINED
+        )
         response.out_of_service.extend(
             operator_pb2.Link(endpoints=names[2 * cable : 2 * cable + 2], state=cause.value)
             for cable, cause in (network.health.out | drained).items()

@@ -13,10 +13,10 @@ import grpc
 from isn_controller.addresses import Address
 from isn_controller.api import peers
 from isn_controller.errors import InputError, suggestion
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.orders import DeniedError, NotFoundError
-from isn_controller.seat import Seat, StandbyError
-from isn_controller.store.interface import StoreError
+from isn_controller.state.admin import DeniedError, NotFoundError
+from isn_controller.state.interface import StoreError
+from isn_controller.state.leadership import Leadership, StandbyError
+from isn_controller.topology.fabric import Fabric
 
 CALLS_PER_SECOND, REQUESTS_PER_SECOND = 200, 1000
 _BURST_SECONDS, _REMEMBERED_CALLERS = 2.0, 100_000
@@ -77,8 +77,8 @@ class Pace:
 class Gate(grpc.aio.ServerInterceptor):
     """As the server's interceptor, it guards every order, so that no method can forget to."""
 
-    def __init__(self, seat: Seat, tls: bool) -> None:
-        self._seat, self._tls = seat, tls
+    def __init__(self, leadership: Leadership, tls: bool) -> None:
+        self._leadership, self._tls = leadership, tls
         self._paces: dict[str, Pace] = {}
         self._port = 0
         self._loopback_only = True
@@ -165,7 +165,7 @@ class Gate(grpc.aio.ServerInterceptor):
             return Caller(name)
         if role != "host":
             raise DeniedError(f"the certificate is for {name!r}, not host:NAME or operator:NAME")
-        if host not in (hosts := self._seat.fabric.host_nics):
+        if host not in (hosts := self._leadership.fabric.host_nics):
             raise DeniedError(f"the topology has no host {host!r}{suggestion(host, hosts)}")
         return Caller(name, host)
 

@@ -17,14 +17,14 @@ import grpc
 from isn.v1 import agent_pb2, agent_pb2_grpc
 from isn_controller.api.access import REQUESTS_PER_SECOND, Caller, Gate, LimitError, Pace
 from isn_controller.api.convert import read_request, write_assignment, write_probe
-from isn_controller.control.assigning import unenforced
-from isn_controller.control.controller import Changes, Controller, Report
-from isn_controller.control.evidence import Testimony
-from isn_controller.control.flows import MAX_FLOWS_PER_AGENT, Flow
-from isn_controller.control.intents import check_name
-from isn_controller.control.steering.probes import PORT_TAKEN, Probe
-from isn_controller.orders import DeniedError
-from isn_controller.seat import Seat
+from isn_controller.controller import Changes, Controller, Report
+from isn_controller.flows.assigning import unenforced
+from isn_controller.flows.intents import check_name
+from isn_controller.flows.table import MAX_FLOWS_PER_AGENT, Flow
+from isn_controller.flows.telemetry import Telemetry
+from isn_controller.state.admin import DeniedError
+from isn_controller.state.leadership import Leadership
+from isn_controller.steering.probes import PORT_TAKEN, Probe
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +64,8 @@ class News:
 
 
 class AgentService(agent_pb2_grpc.AgentServiceServicer):
-    def __init__(self, seat: Seat, gate: Gate) -> None:
-        self._seat, self._gate = seat, gate
+    def __init__(self, leadership: Leadership, gate: Gate) -> None:
+        self._leadership, self._gate = leadership, gate
         self._streams: dict[str, _Stream] = {}
         #: Before a step has covered it, and after.
         self._heard, self._decided = News(), News()
@@ -73,7 +73,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         self._probers: dict[str, list[_Stream]] = defaultdict(list)
         #: By host, with TLS: its agents, some of which may have gone.
         self._agents_of: dict[str, set[str]] = defaultdict(set)
-        seat.on_change.append(self.end_streams)
+        leadership.on_change.append(self.end_streams)
 
     def take(self, controller: Controller, changes: Changes) -> None:
         """After a step. Each probe goes at once to an agent on the host that it starts from."""
@@ -89,7 +89,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
                 streams[-1].ready.set()
             else:
                 controller.steering.failed(probe.id, f"{fabric.nics[nic]} has no agent", now)
-                self._seat.wake()
+                self._leadership.wake()
 
     def summon(self) -> list[str]:
         """Call agents to an acceptance test, and return the addresses that have one."""
@@ -118,7 +118,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         self, requests: AsyncIterator[agent_pb2.SessionRequest], context: Any
     ) -> AsyncIterator[agent_pb2.SessionResponse]:
         async with self._gate.entered(context) as caller:
-            self._seat.leading()
+            self._leadership.leading()
             if (first := await anext(requests := aiter(requests), None)) is None:
                 return
             stream, addresses = self._open(first, caller)
@@ -137,7 +137,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
             for address in addresses:
                 self._probers[address].remove(stream)
             if self._streams.get(stream.agent) is stream:
-                del self._streams[stream.agent], stream.controller.testimony[stream.agent]
+                del self._streams[stream.agent], stream.controller.telemetry[stream.agent]
 
     def end_streams(self) -> None:
         for stream in self._streams.values():
@@ -148,7 +148,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
 
     def _open(self, first: agent_pb2.SessionRequest, caller: Caller) -> tuple[_Stream, list[str]]:
         """Return a new stream, and the addresses that it sends probes from."""
-        controller, name = self._seat.leading(), first.agent
+        controller, name = self._leadership.leading(), first.agent
         fabric, by_agent = controller.fabric, controller.flows.by_agent
         check_name("first request: agent", name)
         _check_size(first)
@@ -168,7 +168,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         if old := self._streams.get(name):
             old.fail(grpc.StatusCode.ABORTED, "a newer stream has this name")
         stream = self._streams[name] = _Stream(name, caller, controller)
-        controller.testimony[name] = Testimony(sorted(own))
+        controller.telemetry[name] = Telemetry(sorted(own))
         stream.changed = dict.fromkeys(by_agent.get(name, ()))
         self._apply(stream, first)
         for nic in own:
@@ -194,7 +194,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
             codes, too_large = grpc.StatusCode, isinstance(error, LimitError)
             stream.fail(codes.RESOURCE_EXHAUSTED if too_large else codes.INTERNAL, str(error))
         self._heard.ending.append(stream)
-        self._seat.wake()
+        self._leadership.wake()
 
     def _apply(self, stream: _Stream, request: agent_pb2.SessionRequest) -> None:
         controller, now = stream.controller, asyncio.get_running_loop().time()
@@ -216,7 +216,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         for flow_id in report.withdrawn:
             stream.changed.pop(flow_id, None)
         self._heard.owed[stream] = request.sequence
-        self._seat.wake()
+        self._leadership.wake()
 
     def _take_out_forbidden(self, stream: _Stream, report: Report) -> dict[str, str]:
         """A host speaks for its own NICs, and all its agents share one agent's limit."""
@@ -235,11 +235,11 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
 
 
 def _keep_evidence(stream: _Stream, request: agent_pb2.SessionRequest, now: float) -> None:
-    if (testimony := stream.controller.testimony[stream.agent]).wants(now):
+    if (telemetry := stream.controller.telemetry[stream.agent]).wants(now):
         flows = len(stream.controller.flows.by_agent[stream.agent])
         encoded = request.evidence.SerializeToString()
         if len(encoded) <= _EVIDENCE_BYTES + flows * _EVIDENCE_BYTES_PER_FLOW:
-            testimony.add(encoded, now)
+            telemetry.add(encoded, now)
 
 
 def _check_size(request: agent_pb2.SessionRequest) -> None:

@@ -1,18 +1,20 @@
 """What LLDP has shown, as the API's messages."""
 
 from isn.v1 import cabling_pb2 as pb
-from isn_controller.control.links.neighbours import SeenPort
-from isn_controller.control.network import Network
-from isn_controller.seat import Seat
+from isn_controller.routing.network import Network
+from isn_controller.southbound.neighbours import SeenPort
+from isn_controller.state.leadership import Leadership
 
 
-def write_neighbours(request: pb.ListNeighboursRequest, seat: Seat) -> pb.ListNeighboursResponse:
-    network = seat.leading().network
+def write_neighbours(
+    request: pb.ListNeighboursRequest, leadership: Leadership
+) -> pb.ListNeighboursResponse:
+    network = leadership.leading().network
     topology = network.fabric.topology
     watched = {link for switch in network.switches.values() if switch.sync for link in switch.links}
     return pb.ListNeighboursResponse(
         topology=topology.name,
-        observing=seat.settings.observe,
+        observing=leadership.settings.observe,
         cables=(_cable(network, cable, watched) for cable in range(len(topology.links))),
         switches=(
             pb.SwitchPorts(name=name, dpid=dpid, connected=connected, ports=map(_port, ports))

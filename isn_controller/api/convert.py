@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from isn.v1 import agent_pb2, flow_pb2, operator_pb2
-from isn_controller.control.controller import Report
-from isn_controller.control.flows import STANDING, Flow
-from isn_controller.control.intents import (
+from isn_controller.controller import Report
+from isn_controller.diagnosis.windows import Window
+from isn_controller.errors import InputError
+from isn_controller.flows.intents import (
     MAX_NAME,
     TCP_ACK_RATIO,
     Activity,
@@ -20,12 +21,11 @@ from isn_controller.control.intents import (
     check_name,
     flow_label,
 )
-from isn_controller.control.network import Network
-from isn_controller.control.steering.probes import Probe
-from isn_controller.control.switch import ProgrammedSwitch
-from isn_controller.diagnosis.windows import Window
-from isn_controller.errors import InputError
-from isn_controller.fabric.fabric import Fabric
+from isn_controller.flows.table import STANDING, Flow
+from isn_controller.routing.network import Network
+from isn_controller.southbound.openflow.switch import ProgrammedSwitch
+from isn_controller.steering.probes import Probe
+from isn_controller.topology.fabric import Fabric
 
 _PROTOCOLS = {
     flow_pb2.PROTOCOL_UNSPECIFIED: Protocol.TCP,

@@ -11,16 +11,16 @@ from isn_controller.api.access import Caller, Gate, LimitError
 from isn_controller.api.cabling import write_neighbours
 from isn_controller.api.convert import read_intent, write_flow, write_links, write_switch
 from isn_controller.api.selection import select
-from isn_controller.control.flows import ALL_JOBS, MAX_FLOWS, STANDING
-from isn_controller.control.intents import Intent, check_name, check_range
 from isn_controller.defaults import DEFAULT_EXPLAIN_SECONDS, MAX_EXPLAIN_SECONDS
 from isn_controller.diagnosis.explain import explain
-from isn_controller.diagnosis.scene import Scene
+from isn_controller.diagnosis.snapshot import JobSnapshot
 from isn_controller.diagnosis.status import summarise
 from isn_controller.diagnosis.windows import Windows
 from isn_controller.errors import InputError, some
-from isn_controller.orders import DeniedError, Orders
-from isn_controller.seat import Seat, StandbyError
+from isn_controller.flows.intents import Intent, check_name, check_range
+from isn_controller.flows.table import ALL_JOBS, MAX_FLOWS, STANDING
+from isn_controller.state.admin import AdminState, DeniedError
+from isn_controller.state.leadership import Leadership, StandbyError
 
 _Item = TypeVar("_Item")
 _SENDING_SECONDS = 4.0
@@ -37,8 +37,8 @@ async def _in_turns(items: Iterable[_Item]) -> AsyncIterator[_Item]:
 class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
     """Orders are shielded: a caller that hangs up must not leave one stored and not in force."""
 
-    def __init__(self, seat: Seat, gate: Gate) -> None:
-        self._seat, self._gate, self._orders = seat, gate, Orders(seat)
+    def __init__(self, leadership: Leadership, gate: Gate) -> None:
+        self._leadership, self._gate, self._orders = leadership, gate, AdminState(leadership)
         #: One explanation at a time, or a crowd of them would starve the loop of the interpreter.
         self._explaining = asyncio.Lock()
 
@@ -47,11 +47,11 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
     ) -> diagnosis_pb2.GetStatusResponse:
         async with self._gate.entered(context):
             try:
-                return summarise(self._seat, asyncio.get_running_loop().time())
+                return summarise(self._leadership, asyncio.get_running_loop().time())
             except StandbyError as error:
                 return diagnosis_pb2.GetStatusResponse(
                     role="standby",
-                    topology=self._seat.fabric.topology.name,
+                    topology=self._leadership.fabric.topology.name,
                     attention=[diagnosis_pb2.Concern(kind="standby", text=str(error))],
                 )
 
@@ -61,8 +61,8 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
         async def alone() -> diagnosis_pb2.ExplainResponse:
             try:
                 now = asyncio.get_running_loop().time()
-                scene = Scene(self._seat.leading(), request.job, seconds, now)
-                return await asyncio.to_thread(explain, scene)
+                snapshot = JobSnapshot(self._leadership.leading(), request.job, seconds, now)
+                return await asyncio.to_thread(explain, snapshot)
             finally:
                 self._explaining.release()
 
@@ -77,7 +77,7 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
         self, request: pb.ListAgentsRequest, context: Any
     ) -> pb.ListAgentsResponse:
         async with self._gate.entered(context):
-            by_agent = sorted(self._seat.leading().flows.by_agent.items())
+            by_agent = sorted(self._leadership.leading().flows.by_agent.items())
         return pb.ListAgentsResponse(
             agents=[
                 pb.Agent(name=name, flows=len(flows))
@@ -88,9 +88,9 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
 
     async def ListFlows(self, request: pb.ListFlowsRequest, context: Any) -> pb.ListFlowsResponse:
         async with self._gate.entered(context):
-            fabric = (controller := self._seat.leading()).fabric
+            fabric = (controller := self._leadership.leading()).fabric
             flows = select(controller.flows, request, fabric)
-        windows = Windows(controller.testimony, _SENDING_SECONDS, asyncio.get_running_loop().time())
+        windows = Windows(controller.telemetry, _SENDING_SECONDS, asyncio.get_running_loop().time())
         listed = []
         async for flow in _in_turns(flows):
             listed.append(message := write_flow(flow, fabric, windows[flow.agent]))
@@ -102,7 +102,7 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
         self, request: pb.ListSwitchesRequest, context: Any
     ) -> pb.ListSwitchesResponse:
         async with self._gate.entered(context):
-            controller = self._seat.leading()
+            controller = self._leadership.leading()
         return pb.ListSwitchesResponse(
             switches=map(write_switch, controller.switches.values()),
             probes=controller.steering.probes.sent,
@@ -110,7 +110,7 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
 
     async def ListNics(self, request: pb.ListNicsRequest, context: Any) -> pb.ListNicsResponse:
         async with self._gate.entered(context):
-            fabric = self._seat.leading().fabric
+            fabric = self._leadership.leading().fabric
         nics = [
             pb.Nic(host=nic.node, name=nic.name, ip=ip)
             for nic, ip in zip(fabric.nics, fabric.addresses, strict=True)
@@ -119,9 +119,9 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
 
     async def ListLinks(self, request: pb.ListLinksRequest, context: Any) -> pb.ListLinksResponse:
         async with self._gate.entered(context):
-            network, disabled = self._seat.leading().network, self._orders.disabled
+            network, disabled = self._leadership.leading().network, self._orders.disabled
         now, drained = asyncio.get_running_loop().time(), self._orders.drained
-        note = network.why_not_drained(some(drained), self._seat.settings.observe)
+        note = network.why_not_drained(some(drained), self._leadership.settings.observe)
         return pb.ListLinksResponse(
             links=[link async for link in _in_turns(write_links(network, now))],
             drained=drained,
@@ -134,7 +134,7 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
         self, request: cabling_pb2.ListNeighboursRequest, context: Any
     ) -> cabling_pb2.ListNeighboursResponse:
         async with self._gate.entered(context):
-            return write_neighbours(request, self._seat)
+            return write_neighbours(request, self._leadership)
 
     async def Submit(self, request: pb.SubmitRequest, context: Any) -> pb.SubmitResponse:
         async def submit(caller: Caller) -> dict[str, int]:
@@ -150,9 +150,9 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
 
     async def Drain(self, request: pb.DrainRequest, context: Any) -> pb.DrainResponse:
         async with self._for_operators(context):
-            network = self._seat.leading().network
+            network = self._leadership.leading().network
             target = await self._carry_out(self._orders.drain(request.target))
-            note = network.why_not_drained(target, self._seat.settings.observe)
+            note = network.why_not_drained(target, self._leadership.settings.observe)
             return pb.DrainResponse(target=target, note=note)
 
     async def Undrain(self, request: pb.UndrainRequest, context: Any) -> pb.UndrainResponse:
@@ -185,8 +185,8 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
 
     async def Reload(self, request: pb.ReloadRequest, context: Any) -> pb.ReloadResponse:
         async with self._for_operators(context):
-            notes = await self._seat.reload()
-        return pb.ReloadResponse(topology=self._seat.fabric.topology.name, notes=notes)
+            notes = await self._leadership.reload()
+        return pb.ReloadResponse(topology=self._leadership.fabric.topology.name, notes=notes)
 
     @asynccontextmanager
     async def _for_operators(self, context: Any) -> AsyncIterator[None]:
@@ -196,18 +196,18 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
 
     async def _carry_out(self, order: Awaitable[_Item]) -> _Item:
         async def alone() -> _Item:
-            async with self._seat.lock:
+            async with self._leadership.lock:
                 return await order
 
         return await asyncio.shield(alone())
 
     def _count_flows(self, job: str) -> int:
-        return sum(job in (ALL_JOBS, flow.intent.job) for flow in self._seat.leading().flows)
+        return sum(job in (ALL_JOBS, flow.intent.job) for flow in self._leadership.leading().flows)
 
     async def _by_job(self, request: pb.SubmitRequest, caller: Caller) -> dict[str, list[Intent]]:
         if len(request.intents) > MAX_FLOWS:
             raise LimitError(f"the controller may hold {MAX_FLOWS:,} flows")
-        fabric = self._seat.leading().fabric
+        fabric = self._leadership.leading().fabric
         jobs: dict[str, dict[str, Intent]] = {}
         async for message in _in_turns(request.intents):
             try:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from isn.v1 import acceptance_pb2 as pb
-from isn_controller.control.controller import Controller
-from isn_controller.control.courses import Course
-from isn_controller.control.intents import Protocol, check_range
+from isn_controller.controller import Controller
 from isn_controller.defaults import MAX_TRANSFERS
 from isn_controller.errors import InputError, some
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.routing import Links
+from isn_controller.flows.held_paths import Course
+from isn_controller.flows.intents import Protocol, check_range
+from isn_controller.routing.next_hops import Links
+from isn_controller.topology.fabric import Fabric
 
 MAX_SECONDS, MAX_PACKETS = 60, 100_000
 _PLACING_SECONDS, _ANSWER_SECONDS = 60.0, 20.0

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from isn.v1 import flow_pb2
 from isn.v1.operator_pb2 import ListFlowsRequest
-from isn_controller.control.flows import Flow
-from isn_controller.control.intents import State, check_name
 from isn_controller.errors import InputError, suggestion
-from isn_controller.fabric.fabric import Fabric
+from isn_controller.flows.intents import State, check_name
+from isn_controller.flows.table import Flow
+from isn_controller.topology.fabric import Fabric
 
 _MAX_PLACES = 256
 

@@ -9,15 +9,15 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from isn.v1 import acceptance_pb2_grpc, agent_pb2_grpc, operator_pb2_grpc
-from isn_agent.channels import NO_PROBES
-from isn_agent.tls import Credentials
+from isn_common.channels import NO_PROBES
+from isn_common.tls import Credentials
 from isn_controller.addresses import Address
 from isn_controller.api.acceptance import AcceptanceService
 from isn_controller.api.access import Gate
 from isn_controller.api.agents import AgentService
 from isn_controller.api.operators import OperatorService
 from isn_controller.errors import InputError
-from isn_controller.seat import Seat
+from isn_controller.state.leadership import Leadership
 
 MAX_MESSAGE_BYTES, MAX_CALLS_PER_CONNECTION = 16 << 20, 2048
 _GRACE_SECONDS = 0.5
@@ -44,14 +44,16 @@ def _spare_the_traceback(record: logging.LogRecord) -> bool:
 
 
 class ApiServer:
-    def __init__(self, seat: Seat, address: Address, tls: Credentials | None) -> None:
+    def __init__(self, leadership: Leadership, address: Address, tls: Credentials | None) -> None:
         logging.getLogger("grpc._cython.cygrpc").addFilter(_spare_the_traceback)
-        gate, self._seat = Gate(seat, bool(tls)), seat
-        self.agents, self._checks = AgentService(seat, gate), health.aio.HealthServicer()
+        gate, self._leadership = Gate(leadership, bool(tls)), leadership
+        self.agents, self._checks = AgentService(leadership, gate), health.aio.HealthServicer()
         self._server = server = grpc.aio.server(interceptors=[gate], options=_OPTIONS)
         agent_pb2_grpc.add_AgentServiceServicer_to_server(self.agents, server)
-        operator_pb2_grpc.add_OperatorServiceServicer_to_server(OperatorService(seat, gate), server)
-        acceptance = AcceptanceService(seat, gate, self.agents)
+        operator_pb2_grpc.add_OperatorServiceServicer_to_server(
+            OperatorService(leadership, gate), server
+        )
+        acceptance = AcceptanceService(leadership, gate, self.agents)
         acceptance_pb2_grpc.add_AcceptanceServiceServicer_to_server(acceptance, server)
         health_pb2_grpc.add_HealthServicer_to_server(self._checks, server)
         listed = (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
@@ -72,7 +74,7 @@ class ApiServer:
         def changed() -> None:
             self._reporting = asyncio.create_task(self._report_health())
 
-        self._seat.on_change.append(changed)
+        self._leadership.on_change.append(changed)
         await self._report_health()
         await self._server.start()
 
@@ -85,5 +87,5 @@ class ApiServer:
         """A standby is alive, and its services are not serving."""
         states = health_pb2.HealthCheckResponse
         for service in _SERVICES:
-            state = states.SERVING if self._seat.controller else states.NOT_SERVING
+            state = states.SERVING if self._leadership.controller else states.NOT_SERVING
             await self._checks.set(service, state)

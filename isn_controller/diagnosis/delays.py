@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from isn_controller.diagnosis.scene import Scene
 from isn_controller.diagnosis.sharing import Sharing
+from isn_controller.diagnosis.snapshot import JobSnapshot
 
 #: A flow that waits for less of the time than this is not held back.
 WAITS = 0.1
@@ -21,8 +21,8 @@ LOSSY = 0.05
 class Delays:
     """Sorts the job's flows, as rows, by what delays them."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene, self.sharing = scene, Sharing(scene)
+    def __init__(self, snapshot: JobSnapshot) -> None:
+        self._snapshot, self.sharing = snapshot, Sharing(snapshot)
         self.at_line_rate: list[int] = []
         #: By link: the flows that it holds back by being full, and by ISN's having handed it out.
         self.full: dict[int, list[int]] = defaultdict(list)
@@ -32,42 +32,49 @@ class Delays:
         self.unexplained: list[int] = []
         #: By row: the part of its hosts' line rate that the job gets, where that is not all.
         self.pace: dict[int, float] = {}
-        again_bps = scene.column("retransmitted_bps")
+        again_bps = snapshot.column("retransmitted_bps")
         #: By row: the part of its data that is sent again.
-        self.resent = again_bps / np.maximum(scene.column("sent_bps") + again_bps, 1)
-        for row in scene.rows:
-            if not scene.measured[row]:
+        self.resent = again_bps / np.maximum(snapshot.column("sent_bps") + again_bps, 1)
+        for row in snapshot.rows:
+            if not snapshot.measured[row]:
                 self._sort_by_counters(row)
-            elif scene.waiting[row] >= WAITS and min(scene.ends(row)) >= 0:
+            elif snapshot.waiting[row] >= WAITS and min(snapshot.ends(row)) >= 0:
                 self._sort(row)
 
     def cost(self, rows: list[int]) -> float | None:
         """A collective waits for its slowest flow, so the cost of several is the largest."""
-        lost = (self._scene.sending[r] * (1 - self.pace[r]) for r in rows if r in self.pace)
+        lost = (self._snapshot.sending[r] * (1 - self.pace[r]) for r in rows if r in self.pace)
         return max(map(float, lost), default=None)
 
     def _sort(self, row: int) -> None:
-        scene, sharing, flow = self._scene, self.sharing, self._scene.flows[row]
-        nic_fill = max(sharing.own_fill[link] for link in scene.ends(row))
+        snapshot, sharing, flow = self._snapshot, self.sharing, self._snapshot.flows[row]
+        nic_fill = max(sharing.own_fill[link] for link in snapshot.ends(row))
         if nic_fill >= _LINE_RATE:
             self.at_line_rate.append(row)
             return
         self.pace[row] = float(nic_fill)
-        links, certain = scene.routes.link[at := scene.entries(row)], scene.certain[at]
+        links, certain = snapshot.routes.link[at := snapshot.entries(row)], snapshot.certain[at]
         if not (path := links[certain].tolist()):
             return  # it has no way through
         fullest = max(path, key=lambda link: sharing[link].fill)
         tightest = max(path, key=lambda link: sharing[link].planned_fill)
-        at_cap = flow.paced and scene.wire_bps[row] / scene.sending[row] >= FULL * flow.rate_bps
+        at_cap = (
+            flow.paced and snapshot.wire_bps[row] / snapshot.sending[row] >= FULL * flow.rate_bps
+        )
         maybe = links[~certain]
-        crowded = scene.measured_bps[maybe] >= FULL * scene.sending[row] * scene.capacity_bps[maybe]
+        crowded = (
+            snapshot.measured_bps[maybe]
+            >= FULL * snapshot.sending[row] * snapshot.capacity_bps[maybe]
+        )
         if sharing[fullest].fill >= max(FULL, nic_fill + _FULLER):
             self.full[fullest].append(row)
         elif nic_fill >= _NEAR_LINE_RATE and self.resent[row] < LOSSY:
             self.at_line_rate.append(row)
         elif at_cap and sharing[tightest].reserved_bps:
             self.reserved[tightest].append(row)
-        elif len(maybe) and (crowded.any() or scene.observing or not scene.counted[maybe].all()):
+        elif len(maybe) and (
+            crowded.any() or snapshot.observing or not snapshot.counted[maybe].all()
+        ):
             self.hashed[row] = maybe[crowded].tolist()
         else:
             self.unexplained.append(row)
@@ -75,10 +82,10 @@ class Delays:
     def _sort_by_counters(self, row: int) -> None:
         """Nobody measures a standing intent's flow; but it is held back if a link on its path is
         full while its hosts' links are in use and have room."""
-        scene = self._scene
-        path = scene.routes.link[scene.entries(row)]
-        if scene.placed[row] and len(path) and not scene.has_moved(row):
-            fill = scene.measured_bps[path] / scene.capacity_bps[path]
-            ends = fill[scene.graph.cut[path] < 0]
+        snapshot = self._snapshot
+        path = snapshot.routes.link[snapshot.entries(row)]
+        if snapshot.placed[row] and len(path) and not snapshot.has_moved(row):
+            fill = snapshot.measured_bps[path] / snapshot.capacity_bps[path]
+            ends = fill[snapshot.graph.cut[path] < 0]
             if fill.max() >= _LINE_RATE and ends.min() >= WAITS and ends.max() < _NEAR_LINE_RATE:
                 self.full[int(path[np.argmax(fill)])].append(row)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from statistics import median
 
 from isn.v1.diagnosis_pb2 import ExplainResponse, Finding
-from isn_controller.control.flows import STANDING
 from isn_controller.diagnosis import links, ranks
 from isn_controller.diagnosis.delays import Delays
 from isn_controller.diagnosis.failures import failures
-from isn_controller.diagnosis.scene import Scene
+from isn_controller.diagnosis.snapshot import JobSnapshot
 from isn_controller.errors import counted, some, suggestion
-from isn_controller.orders import NotFoundError
+from isn_controller.flows.table import STANDING
+from isn_controller.state.admin import NotFoundError
 
 MAX_FINDINGS = 20
 #: What takes less of a job's time than this is a note, and not a cause.
@@ -27,26 +27,30 @@ _HEADLINES = {
 }
 
 
-def explain(scene: Scene) -> ExplainResponse:
-    timed, rows = ranks.timed_ranks(scene), scene.rows
-    if not rows and not any(window.has_ranks(scene.job) for window in scene.windows.values()):
-        jobs = list(dict.fromkeys(flow.intent.job for flow in scene.flows))
-        hint = suggestion(scene.job, jobs) or (f"; there are {some(jobs)}" if jobs else "")
+def explain(snapshot: JobSnapshot) -> ExplainResponse:
+    timed, rows = ranks.timed_ranks(snapshot), snapshot.rows
+    if not rows and not any(window.has_ranks(snapshot.job) for window in snapshot.windows.values()):
+        jobs = list(dict.fromkeys(flow.intent.job for flow in snapshot.flows))
+        hint = suggestion(snapshot.job, jobs) or (f"; there are {some(jobs)}" if jobs else "")
         raise NotFoundError(
-            f"no job {scene.job!r:.300} has flows now{hint}\nA job is seen while it runs under "
+            f"no job {snapshot.job!r:.300} has flows now{hint}\nA job is seen while it runs under "
             "`isn-agent run`, or with SynCCL and an agent, or after `isn submit`."
         )
-    delays, counters = Delays(scene), _counters(scene)
-    measured = [row for row in rows if scene.measured[row]]
-    doubt = _doubt(scene, delays, measured, bool(timed))
+    delays, counters = Delays(snapshot), _counters(snapshot)
+    measured = [row for row in rows if snapshot.measured[row]]
+    doubt = _doubt(snapshot, delays, measured, bool(timed))
     found = [
-        *failures(scene, delays),
-        *links.degraded(scene, delays),
-        *links.bottlenecks(scene, delays),
-        *links.fallbacks(scene, delays),
-        *links.congestion(scene, counters, bool(doubt)),
+        *failures(snapshot, delays),
+        *links.degraded(snapshot, delays),
+        *links.bottlenecks(snapshot, delays),
+        *links.fallbacks(snapshot, delays),
+        *links.congestion(snapshot, counters, bool(doubt)),
     ]
-    if slow := ranks.slow_by_clocks(timed) if len(timed) > 1 else ranks.slow_by_connections(scene):
+    if (
+        slow := ranks.slow_by_clocks(timed)
+        if len(timed) > 1
+        else ranks.slow_by_connections(snapshot)
+    ):
         found.append((slow, True))
     causes, notes = list[Finding](), list[Finding]()
     for finding, delays_it in found:
@@ -61,14 +65,14 @@ def explain(scene: Scene) -> ExplainResponse:
     else:
         verdict, summary = (
             "none",
-            f"The network is not the limit: {_why_not(scene, delays, timed)}.",
+            f"The network is not the limit: {_why_not(snapshot, delays, timed)}.",
         )
-    seconds = [*scene.column("seconds")[measured], *(each.seconds for each in timed.values())]
-    unseen = list(_unseen(scene, counters, len(timed) > 1))
+    seconds = [*snapshot.column("seconds")[measured], *(each.seconds for each in timed.values())]
+    unseen = list(_unseen(snapshot, counters, len(timed) > 1))
     if hidden := sum(len(each[MAX_FINDINGS:]) for each in (causes, notes)):
         unseen.append(f"{counted(hidden, 'lesser finding')}, left out of this answer.")
     return ExplainResponse(
-        job=scene.job,
+        job=snapshot.job,
         verdict=verdict,
         summary=summary,
         causes=causes[:MAX_FINDINGS],
@@ -77,46 +81,52 @@ def explain(scene: Scene) -> ExplainResponse:
         seconds=median(seconds or [0]),
         flows=len(rows),
         measured_flows=len(measured),
-        sent_bps=scene.column("sent_bps")[measured].sum() if measured else None,
+        sent_bps=snapshot.column("sent_bps")[measured].sum() if measured else None,
     )
 
 
-def _counters(scene: Scene) -> dict[int, dict[str, float]]:
+def _counters(snapshot: JobSnapshot) -> dict[int, dict[str, float]]:
     """Return the counters of each of the job's NICs, from any agent on its host."""
     found: dict[int, dict[str, float]] = {
-        nic: {} for row in scene.rows for nic in scene.flows[row].intent.header[:2]
+        nic: {} for row in snapshot.rows for nic in snapshot.flows[row].intent.header[:2]
     }
-    for agent, testimony in scene.windows.testimony.items():
-        for nic in found.keys() & testimony.nics:
-            found[nic] = found[nic] or scene.windows[agent].counters(scene.fabric.addresses[nic])
+    for agent, telemetry in snapshot.windows.telemetry.items():
+        for nic in found.keys() & telemetry.nics:
+            found[nic] = found[nic] or snapshot.windows[agent].counters(
+                snapshot.fabric.addresses[nic]
+            )
     return found
 
 
-def _doubt(scene: Scene, delays: Delays, measured: list[int], timed: bool) -> str:
+def _doubt(snapshot: JobSnapshot, delays: Delays, measured: list[int], timed: bool) -> str:
     """Return why the network cannot be cleared, if it cannot."""
-    if not scene.rows:
+    if not snapshot.rows:
         return "the job sends nothing between hosts that is large enough to be followed"
-    if len(measured) < _MOST * len(scene.rows):
-        return f"{len(measured):,} of its {counted(len(scene.rows), 'flow')} can be measured"
+    if len(measured) < _MOST * len(snapshot.rows):
+        return f"{len(measured):,} of its {counted(len(snapshot.rows), 'flow')} can be measured"
     if (delays.cost(delays.unexplained) or 0) >= _LEAST_COST:
-        if any(map(scene.has_moved, delays.unexplained)):
+        if any(map(snapshot.has_moved, delays.unexplained)):
             return "flows were slow, but are new or have just moved; ask again in a few seconds"
         return (
             "its flows wait for the network and are slower than its hosts' links, yet no link is "
             "seen to be full. The limit may be the hosts' CPUs or TCP, or a rate that the job sets"
         )
-    if scene.column("sent_bps")[measured].sum() < 8e3 * len(measured) and not delays.at_line_rate:
+    if (
+        snapshot.column("sent_bps")[measured].sum() < 8e3 * len(measured)
+        and not delays.at_line_rate
+    ):
         return "it has sent almost nothing; if its steps are long, look further back with --seconds"
     return ""
 
 
-def _why_not(scene: Scene, delays: Delays, timed: dict[int, ranks.Timed]) -> str:
+def _why_not(snapshot: JobSnapshot, delays: Delays, timed: dict[int, ranks.Timed]) -> str:
     if delays.at_line_rate:
-        sending = scene.sending[delays.at_line_rate].max()
+        sending = snapshot.sending[delays.at_line_rate].max()
         why = f"the job sends as fast as its hosts' own links allow, for {sending:.0%} of the time"
     else:
-        why = f"no flow waits for it more than {scene.waiting[scene.rows].max():.0%} of the time"
-    if (unread := scene.column("receiver_limited")[scene.rows].max()) >= _LEAST_COST:
+        waiting = snapshot.waiting[snapshot.rows].max()
+        why = f"no flow waits for it more than {waiting:.0%} of the time"
+    if (unread := snapshot.column("receiver_limited")[snapshot.rows].max()) >= _LEAST_COST:
         why += f". Data waits for receivers to read it for up to {unread:.0%} of the time"
     if len(timed) > 1:
         inside = median(each.communicating for each in timed.values())
@@ -124,17 +134,19 @@ def _why_not(scene: Scene, delays: Delays, timed: dict[int, ranks.Timed]) -> str
     return why
 
 
-def _unseen(scene: Scene, counters: dict[int, dict[str, float]], timed: bool) -> Iterator[str]:
-    missing = [scene.flows[row] for row in scene.rows if not scene.measured[row]]
+def _unseen(
+    snapshot: JobSnapshot, counters: dict[int, dict[str, float]], timed: bool
+) -> Iterator[str]:
+    missing = [snapshot.flows[row] for row in snapshot.rows if not snapshot.measured[row]]
     if standing := sum(flow.agent.startswith(STANDING) for flow in missing):
         yield f"What {counted(standing, 'standing flow')} sent: no agent measures those."
     if rest := len(missing) - standing:
         yield f"What {counted(rest, 'flow')} sent: too new, not TCP, or the agent has not said."
-    if hashed := sum(not scene.placed[row] for row in scene.rows):
+    if hashed := sum(not snapshot.placed[row] for row in snapshot.rows):
         yield f"The paths of {counted(hashed, 'flow')}, which ISN does not hold to one."
     if not timed:
         yield "Ranks' time in collectives, which SynCCL reports. Without it a slow one may hide."
-    if uncounted := int((scene.used & ~scene.counted).sum()):
+    if uncounted := int((snapshot.used & ~snapshot.counted).sum()):
         yield (
             f"Unmanaged traffic on {uncounted:,} of the job's links: their switches are not "
             "programmed, or not connected."
@@ -145,6 +157,6 @@ def _unseen(scene: Scene, counters: dict[int, dict[str, float]], timed: bool) ->
     ):
         lacking = [n for n, has in counters.items() if not any(c.startswith(prefixes) for c in has)]
         if lacking:
-            names = some([scene.fabric.nic_names[nic] for nic in sorted(lacking)], 3)
+            names = some([snapshot.fabric.nic_names[nic] for nic in sorted(lacking)], 3)
             yield f"{words} counters: none came from {names}."
     yield "Switches' queues and drops, and anything inside a host."

@@ -7,22 +7,22 @@ import numpy as np
 from isn.v1.diagnosis_pb2 import Finding
 from isn_controller.diagnosis.delays import FULL, Delays
 from isn_controller.diagnosis.links import Findings, by_reason, name_flows
-from isn_controller.diagnosis.scene import Scene
-from isn_controller.diagnosis.words import Trouble
+from isn_controller.diagnosis.messages import Trouble
+from isn_controller.diagnosis.snapshot import JobSnapshot
 
 
-def failures(scene: Scene, delays: Delays) -> Findings:
+def failures(snapshot: JobSnapshot, delays: Delays) -> Findings:
     """A link that is out matters to the flows that must cross its cut: they have less room."""
-    cut, head = scene.graph.cut, scene.graph.head
-    cut_off = [row for row in scene.rows if not len(scene.routes.link[scene.entries(row)])]
+    cut, head = snapshot.graph.cut, snapshot.graph.head
+    cut_off = [row for row in snapshot.rows if not len(snapshot.routes.link[snapshot.entries(row)])]
     crowded = [row for link, rows in delays.full.items() if cut[link] >= 0 for row in rows]
     held: dict[int, list[int]] = defaultdict(list)
     for row in (*crowded, *delays.hashed):
-        for each in set(cut[scene.routes.link[scene.entries(row)]].tolist()) - {-1}:
+        for each in set(cut[snapshot.routes.link[snapshot.entries(row)]].tolist()) - {-1}:
             held[each].append(row)
-    near = set(cut[scene.used].tolist()) - {-1}
-    ends = {link for row in cut_off for link in scene.ends(row) if link >= 0}
-    dead_ends = {link // 2 for link in ends if not scene.graph.capacity_bps[link]}
+    near = set(cut[snapshot.used].tolist()) - {-1}
+    ends = {link for row in cut_off for link in snapshot.ends(row) if link >= 0}
+    dead_ends = {link // 2 for link in ends if not snapshot.graph.capacity_bps[link]}
     parted = set() if dead_ends else {int(head[each]) for end in ends for each in (end, end ^ 1)}
 
     parting, crowding, harmless, cuts = (
@@ -31,41 +31,43 @@ def failures(scene: Scene, delays: Delays) -> Findings:
         list[Trouble](),
         set[int](),
     )
-    for trouble in scene.troubles:
+    for trouble in snapshot.troubles:
         both = [trouble.link, trouble.link ^ 1]
         own = set(cut[both].tolist()) - {-1}
         if trouble.link // 2 in dead_ends or (own and parted & {*head[both].tolist()}):
             parting.append(trouble)
-        elif own & held.keys() and not scene.graph.capacity_bps[trouble.link]:
+        elif own & held.keys() and not snapshot.graph.capacity_bps[trouble.link]:
             crowding.append(trouble)
             cuts |= own & held.keys()
-        elif own & near or scene.used[both].any():
+        elif own & near or snapshot.used[both].any():
             harmless.append(trouble)
-    for reason, rows in by_reason(scene, cut_off).items():
+    for reason, rows in by_reason(snapshot, cut_off).items():
         verb = "has" if len(rows) == 1 else "have"
-        effect = f"{name_flows(scene, rows)} {verb} no way through: {reason}."
-        yield _finding(scene, parting, effect, 1.0), True
+        effect = f"{name_flows(snapshot, rows)} {verb} no way through: {reason}."
+        yield _finding(snapshot, parting, effect, 1.0), True
     if crowding:
-        costs = [cost for each in cuts if (cost := _cost(scene, delays, each, held[each]))]
+        costs = [cost for each in cuts if (cost := _cost(snapshot, delays, each, held[each]))]
         effect = "So the job's flows crowd onto the links that are left."
-        yield _finding(scene, crowding, effect, max(costs, default=None)), True
+        yield _finding(snapshot, crowding, effect, max(costs, default=None)), True
     if harmless:
-        yield _finding(scene, harmless, "That is on the job's way.", None), False
+        yield _finding(snapshot, harmless, "That is on the job's way.", None), False
 
 
-def _cost(scene: Scene, delays: Delays, cut: int, rows: list[int]) -> float | None:
+def _cost(snapshot: JobSnapshot, delays: Delays, cut: int, rows: list[int]) -> float | None:
     """Return the part of the crowding that is due to failures. With its links back, a cut would
     give its flows at best their part of that rate, or one rival fewer."""
     if not (cost := delays.cost(rows)):
         return None
-    links = scene.graph.cut == cut
-    left = scene.graph.capacity_bps[links].sum() / scene.capacity_bps[links].sum()
+    links = snapshot.graph.cut == cut
+    left = snapshot.graph.capacity_bps[links].sum() / snapshot.capacity_bps[links].sum()
     pace = max(min(delays.pace.get(row, 1.0) for row in rows), 1e-3)
     mended = max(pace / max(left, 1e-3), 1 / max(np.round(1 / pace) - 1, 1))
     return cost if mended >= FULL else float(cost * (1 - pace / mended) / (1 - pace))
 
 
-def _finding(scene: Scene, troubles: list[Trouble], effect: str, cost: float | None) -> Finding:
+def _finding(
+    snapshot: JobSnapshot, troubles: list[Trouble], effect: str, cost: float | None
+) -> Finding:
     facts = [trouble.text for trouble in troubles[:3]]
     if more := len(troubles[3:]):
         facts.append(f"`isn status` has {more:,} more")
@@ -75,5 +77,5 @@ def _finding(scene: Scene, troubles: list[Trouble], effect: str, cost: float | N
         text=f"L{text[1:]}" if text.startswith("link ") else text,
         advice=" ".join(dict.fromkeys(trouble.advice for trouble in troubles)),
         cost=cost,
-        links=scene.fabric.path_names(trouble.link for trouble in troubles),
+        links=snapshot.fabric.path_names(trouble.link for trouble in troubles),
     )

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from isn.v1.diagnosis_pb2 import Finding
-from isn_controller.control.intents import State
 from isn_controller.diagnosis.delays import LOSSY, Delays
-from isn_controller.diagnosis.scene import Scene
-from isn_controller.diagnosis.words import rate
+from isn_controller.diagnosis.messages import rate
+from isn_controller.diagnosis.snapshot import JobSnapshot
 from isn_controller.errors import counted, some
+from isn_controller.flows.intents import State
 
 #: With each finding comes whether it is shown to delay the job.
 Findings = Iterator[tuple[Finding, bool]]
@@ -27,7 +27,7 @@ _SIGNS = {
 }
 
 
-def bottlenecks(scene: Scene, delays: Delays) -> Findings:
+def bottlenecks(snapshot: JobSnapshot, delays: Delays) -> Findings:
     for link, rows in delays.full.items():
         use, cost = delays.sharing[link], delays.cost(rows)
         own = f"{counted(use.flows, 'flow')} of this job" + f" at {rate(use.own_bps)}" * (
@@ -49,67 +49,74 @@ def bottlenecks(scene: Scene, delays: Delays) -> Findings:
         elif jobs:
             advice = "Move one of the jobs, or give this one a larger --weight."
         text = (
-            f"Link {scene.link_name(link)} ({rate(scene.capacity_bps[link])}) is full. "
+            f"Link {snapshot.link_name(link)} ({rate(snapshot.capacity_bps[link])}) is full. "
             f"It carries {_listed(parts)}."
         )
-        links = [scene.fabric.port_names[link]]
+        links = [snapshot.fabric.port_names[link]]
         finding = Finding(kind="bottleneck", text=text, advice=advice, cost=cost, links=links)
         finding.MergeFrom(Finding(jobs=list(dict.fromkeys(jobs)), unmanaged_bps=unmanaged_bps))
         yield finding, True
     for link, rows in delays.reserved.items():
         reserved = delays.sharing[link].reserved_bps
         text = (
-            f"ISN paces {name_flows(scene, rows)}, to keep {rate(sum(reserved.values()))} of link "
-            f"{scene.link_name(link)} for job {some(list(reserved))}, which is not using it all."
+            f"ISN paces {name_flows(snapshot, rows)}, to keep {rate(sum(reserved.values()))} of "
+            f"link {snapshot.link_name(link)} for job {some(list(reserved))}, which is not using "
+            "it all."
         )
         advice = "State that job's demand, so that ISN keeps no more for it than it uses."
         finding = Finding(kind="bottleneck", text=text, advice=advice, cost=delays.cost(rows))
-        finding.MergeFrom(Finding(links=[scene.fabric.port_names[link]], jobs=list(reserved)))
+        finding.MergeFrom(Finding(links=[snapshot.fabric.port_names[link]], jobs=list(reserved)))
         yield finding, True
 
 
-def fallbacks(scene: Scene, delays: Delays) -> Findings:
+def fallbacks(snapshot: JobSnapshot, delays: Delays) -> Findings:
     def on_ecmp(row: int) -> bool:
-        state = (assignment := scene.flows[row].assignment) and assignment.state
-        routed = len(scene.routes.link[scene.entries(row)])
+        state = (assignment := snapshot.flows[row].assignment) and assignment.state
+        routed = len(snapshot.routes.link[snapshot.entries(row)])
         return bool(routed) and (
-            state is State.FALLEN_BACK or scene.observing or row in delays.hashed
+            state is State.FALLEN_BACK or snapshot.observing or row in delays.hashed
         )
 
-    for reason, rows in by_reason(scene, list(filter(on_ecmp, scene.rows))).items():
-        text = f"{name_flows(scene, rows)} {'is' if len(rows) == 1 else 'are'} on ECMP: {reason}."
+    for reason, rows in by_reason(snapshot, list(filter(on_ecmp, snapshot.rows))).items():
+        text = (
+            f"{name_flows(snapshot, rows)} {'is' if len(rows) == 1 else 'are'} on ECMP: {reason}."
+        )
         held = [row for row in rows if row in delays.hashed]
         full = sorted({link for row in held for link in delays.hashed[row]})
         if held:
-            speed_bps = min(scene.wire_bps[held] / scene.sending[held])
+            speed_bps = min(snapshot.wire_bps[held] / snapshot.sending[held])
             text += f" The slowest gets {rate(speed_bps)}, probably because the hash makes it share"
             text += (
-                f" a link. Full: {some(list(map(scene.link_name, full)))}." if full else " a link."
+                f" a link. Full: {some(list(map(snapshot.link_name, full)))}."
+                if full
+                else " a link."
             )
-        links = scene.fabric.path_names(full)
+        links = snapshot.fabric.path_names(full)
         yield Finding(kind="ecmp", text=text, cost=delays.cost(held), links=links), bool(held)
 
 
-def degraded(scene: Scene, delays: Delays) -> Findings:
+def degraded(snapshot: JobSnapshot, delays: Delays) -> Findings:
     """Flows that no full link explains, and that do much worse than the job's others."""
-    if not (rows := [row for row in delays.unexplained if not scene.has_moved(row)]):
+    if not (rows := [row for row in delays.unexplained if not snapshot.has_moved(row)]):
         return
-    speed_bps, lossy = scene.wire_bps / scene.sending, delays.resent
+    speed_bps, lossy = snapshot.wire_bps / snapshot.sending, delays.resent
     # The slow ones' speeds err high, and those that they are held against err low.
-    at_least_bps = scene.wire_bps / scene.busy
-    good_bps = float(np.quantile(at_least_bps[scene.own & scene.measured], 0.75))
+    at_least_bps = snapshot.wire_bps / snapshot.busy
+    good_bps = float(np.quantile(at_least_bps[snapshot.own & snapshot.measured], 0.75))
     if not (slow := [r for r in rows if speed_bps[r] * _SLOWER < good_bps or lossy[r] >= LOSSY]):
         return
     worst, suspects = min(slow, key=speed_bps.__getitem__), Counter[int]()
     for row in slow:
-        suspects.update(scene.routes.link[at := scene.entries(row)][scene.certain[at]].tolist())
-    fast = scene.measured & (at_least_bps > _SLOWER * speed_bps[slow].max())
-    cleared = set(scene.routes.link[scene.certain & fast[scene.flow_of]].tolist())
+        suspects.update(
+            snapshot.routes.link[at := snapshot.entries(row)][snapshot.certain[at]].tolist()
+        )
+    fast = snapshot.measured & (at_least_bps > _SLOWER * speed_bps[slow].max())
+    cleared = set(snapshot.routes.link[snapshot.certain & fast[snapshot.flow_of]].tolist())
     left = {link: count for link, count in suspects.items() if link not in cleared}
     most = max(left.values(), default=0)
     links = [link for link, count in left.items() if count == most]
     text = (
-        f"{name_flows(scene, slow)} {'gets' if len(slow) == 1 else 'get'} as little as "
+        f"{name_flows(snapshot, slow)} {'gets' if len(slow) == 1 else 'get'} as little as "
         f"{rate(speed_bps[worst])}, though no link on the way is full."
     )
     if good_bps > _SLOWER * speed_bps[worst]:
@@ -117,14 +124,16 @@ def degraded(scene: Scene, delays: Delays) -> Findings:
     if lossy[slow].max() >= 0.01:
         text += f" Up to {lossy[slow].max():.0%} of the data is sent again."
     if links:
-        text += f" Slow or lossy: one of {some(list(map(scene.link_name, links)))}, or a host."
+        text += f" Slow or lossy: one of {some(list(map(snapshot.link_name, links)))}, or a host."
     finding = Finding(kind="degraded_link", text=text, cost=delays.cost(slow))
     finding.advice = "`isn accept` tests each link, and locates the faulty one."
-    finding.links.extend(scene.fabric.path_names(links))
+    finding.links.extend(snapshot.fabric.path_names(links))
     yield finding, True
 
 
-def congestion(scene: Scene, counters: dict[int, dict[str, float]], in_doubt: bool) -> Findings:
+def congestion(
+    snapshot: JobSnapshot, counters: dict[int, dict[str, float]], in_doubt: bool
+) -> Findings:
     """NICs count for all their jobs, so they are a cause only where nothing better is known."""
     signs, hosts = [], set()
     for name, (words, least) in _SIGNS.items():
@@ -135,9 +144,9 @@ def congestion(scene: Scene, counters: dict[int, dict[str, float]], in_doubt: bo
             worst = max(rising, key=rising.__getitem__)
             more = f" and {counted(len(rising) - 1, 'other NIC')}" * (len(rising) > 1)
             signs.append(
-                f"{rising[worst]:,.0f} {words} a second at {scene.fabric.nics[worst]}{more}"
+                f"{rising[worst]:,.0f} {words} a second at {snapshot.fabric.nics[worst]}{more}"
             )
-            hosts |= {scene.fabric.nics[nic].node for nic in rising}
+            hosts |= {snapshot.fabric.nics[nic].node for nic in rising}
     if signs:
         text = f"The job's NICs show congestion: {'; '.join(signs)}."
         advice = "Pauses sent point at that host; the other counters, at switches' queues."
@@ -148,13 +157,15 @@ def _listed(parts: list[str]) -> str:
     return " and ".join([", ".join(parts[:-1]), parts[-1]]) if 1 < len(parts) < 6 else some(parts)
 
 
-def name_flows(scene: Scene, rows: list[int]) -> str:
-    return f"{counted(len(rows), 'flow')} ({some(list(dict.fromkeys(map(scene.pair, rows))), 2)})"
+def name_flows(snapshot: JobSnapshot, rows: list[int]) -> str:
+    return (
+        f"{counted(len(rows), 'flow')} ({some(list(dict.fromkeys(map(snapshot.pair, rows))), 2)})"
+    )
 
 
-def by_reason(scene: Scene, rows: list[int]) -> dict[str, list[int]]:
+def by_reason(snapshot: JobSnapshot, rows: list[int]) -> dict[str, list[int]]:
     found = defaultdict(list)
     for row in rows:
-        reason = (assignment := scene.flows[row].assignment) and assignment.reason
+        reason = (assignment := snapshot.flows[row].assignment) and assignment.reason
         found[reason or "the planned path is not confirmed yet"].append(row)
     return found

@@ -5,7 +5,7 @@ from statistics import median_high
 from typing import NamedTuple
 
 from isn.v1.diagnosis_pb2 import Finding
-from isn_controller.diagnosis.scene import Scene
+from isn_controller.diagnosis.snapshot import JobSnapshot
 from isn_controller.errors import counted, some
 
 #: Others must wait for this part of the time: by ranks' own clocks, and as seen from outside.
@@ -19,12 +19,12 @@ class Timed(NamedTuple):
     communicating: float
 
 
-def timed_ranks(scene: Scene) -> dict[int, Timed]:
+def timed_ranks(snapshot: JobSnapshot) -> dict[int, Timed]:
     """Return the ranks that report their own time."""
     found = {}
-    for agent, testimony in scene.windows.testimony.items():
-        host = scene.fabric.nics[testimony.nics[0]].node if testimony.nics else agent
-        for rank, seconds, part in scene.windows[agent].ranks(scene.job):
+    for agent, telemetry in snapshot.windows.telemetry.items():
+        host = snapshot.fabric.nics[telemetry.nics[0]].node if telemetry.nics else agent
+        for rank, seconds, part in snapshot.windows[agent].ranks(snapshot.job):
             found[rank] = Timed(host, seconds, part)
     return found
 
@@ -55,17 +55,17 @@ def slow_by_clocks(ranks: dict[int, Timed]) -> Finding | None:
     )
 
 
-def slow_by_connections(scene: Scene) -> Finding | None:
+def slow_by_connections(snapshot: JobSnapshot) -> Finding | None:
     """Find the hosts that are waited for, and that themselves wait for nobody.
 
     A receiver waits for a sender that it has prompted, and a sender for a receiver that does not
     read. A host whose flows in and out are busy for different times is waiting for the network.
     """
     awaited, waits, busy_in, busy_out = (defaultdict[str, float](float) for _ in range(4))
-    prompted, unread = scene.column("prompted"), scene.column("receiver_limited")
-    busy, nics = scene.busy, scene.fabric.nics
-    for row in scene.rows:
-        header = scene.flows[row].intent.header
+    prompted, unread = snapshot.column("prompted"), snapshot.column("receiver_limited")
+    busy, nics = snapshot.busy, snapshot.fabric.nics
+    for row in snapshot.rows:
+        header = snapshot.flows[row].intent.header
         src, dst = nics[header.src].node, nics[header.dst].node
         for table, host, part in (
             (awaited, src, prompted[row]),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isn_controller.diagnosis.scene import Scene
+from isn_controller.diagnosis.snapshot import JobSnapshot
 
 #: Less than this part of a link is taken for ACKs, and for counters read at different times.
 _NOISE = 0.08
@@ -32,50 +32,52 @@ class Use(NamedTuple):
 class Sharing(dict[int, Use]):
     """By link. Each is worked out when first wanted."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, snapshot: JobSnapshot) -> None:
         super().__init__()
-        self._scene, routes, links = scene, scene.routes, len(scene.capacity_bps)
+        self._snapshot, routes, links = snapshot, snapshot.routes, len(snapshot.capacity_bps)
         self._order = np.argsort(routes.link, kind="stable")
         self._start = np.searchsorted(routes.link[self._order], np.arange(links + 1))
-        own = scene.certain & (scene.own & scene.measured)[scene.flow_of]
-        rows, at = scene.flow_of[own], routes.link[own]
+        own = snapshot.certain & (snapshot.own & snapshot.measured)[snapshot.flow_of]
+        rows, at = snapshot.flow_of[own], routes.link[own]
         #: By link: the part of the time in which the job sends over it, and how full it makes it.
         self.sending = np.zeros(links)
-        np.maximum.at(self.sending, at, scene.sending[rows])
-        load_bps = np.bincount(at, scene.wire_bps[rows] * routes.share[own], links)
-        self.own_fill = load_bps / np.maximum(self.sending, 1e-9) / scene.capacity_bps
+        np.maximum.at(self.sending, at, snapshot.sending[rows])
+        load_bps = np.bincount(at, snapshot.wire_bps[rows] * routes.share[own], links)
+        self.own_fill = load_bps / np.maximum(self.sending, 1e-9) / snapshot.capacity_bps
 
     def __missing__(self, link: int) -> Use:
-        scene, capacity_bps = self._scene, float(self._scene.capacity_bps[link])
+        snapshot, capacity_bps = self._snapshot, float(self._snapshot.capacity_bps[link])
         mean_bps, reserved_bps = defaultdict[str, float](float), defaultdict[str, float](float)
         sending, flows, unmeasured = defaultdict[str, float](float), Counter[str](), set[str]()
         for entry in self._order[self._start[link] : self._start[link + 1]].tolist():
-            row, share = scene.flow_of[entry], float(scene.routes.share[entry])
-            job = scene.flows[row].intent.job
-            reserved_bps[job] += share * scene.flows[row].rate_bps
-            flows[job] += bool(scene.certain[entry])
-            if scene.certain[entry] and scene.measured[row]:
-                mean_bps[job] += share * scene.wire_bps[row]
-                sending[job] = max(sending[job], scene.sending[row])
+            row, share = snapshot.flow_of[entry], float(snapshot.routes.share[entry])
+            job = snapshot.flows[row].intent.job
+            reserved_bps[job] += share * snapshot.flows[row].rate_bps
+            flows[job] += bool(snapshot.certain[entry])
+            if snapshot.certain[entry] and snapshot.measured[row]:
+                mean_bps[job] += share * snapshot.wire_bps[row]
+                sending[job] = max(sending[job], snapshot.sending[row])
             else:
                 unmeasured.add(job)
         known_bps, least_bps = sum(mean_bps.values()), _NOISE * capacity_bps
         rest_bps, lately_bps = (
-            bps[link] - known_bps for bps in (scene.measured_bps, scene.lately_bps)
+            bps[link] - known_bps for bps in (snapshot.measured_bps, snapshot.lately_bps)
         )
         rest_bps *= rest_bps >= least_bps
         # Another job is taken to send when this one does, as far as its own time allows.
         others = {j: bps / max(sending[j], self.sending[link]) for j, bps in mean_bps.items()}
-        others = {j: bps for j, bps in others.items() if j != scene.job and bps >= least_bps / 8}
+        others = {j: bps for j, bps in others.items() if j != snapshot.job and bps >= least_bps / 8}
         own_bps = float(self.own_fill[link]) * capacity_bps
         self[link] = use = Use(
-            flows[scene.job],
+            flows[snapshot.job],
             own_bps,
             _largest_first(others),
             float(rest_bps),
             bool(lately_bps >= least_bps),
-            sorted(unmeasured - {scene.job}),
-            _largest_first({j: bps for j, bps in reserved_bps.items() if j != scene.job and bps}),
+            sorted(unmeasured - {snapshot.job}),
+            _largest_first(
+                {j: bps for j, bps in reserved_bps.items() if j != snapshot.job and bps}
+            ),
             (own_bps + sum(others.values()) + rest_bps) / capacity_bps,
             sum(reserved_bps.values()) / capacity_bps,
         )

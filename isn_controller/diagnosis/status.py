@@ -6,18 +6,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from isn.v1.diagnosis_pb2 import Concern, GetStatusResponse, JobSummary
-from isn_controller.control.controller import Controller
-from isn_controller.control.flows import ALL_JOBS, STANDING, Flow
-from isn_controller.control.intents import State
-from isn_controller.control.planner import WHY_DISABLED
-from isn_controller.diagnosis.words import link_troubles, rate
+from isn_controller.controller import Controller
+from isn_controller.diagnosis.messages import link_troubles, rate
 from isn_controller.errors import counted, some
-from isn_controller.orders import Orders
-from isn_controller.seat import Seat
+from isn_controller.flows.intents import State
+from isn_controller.flows.planner import WHY_DISABLED
+from isn_controller.flows.table import ALL_JOBS, STANDING, Flow
+from isn_controller.state.admin import AdminState
+from isn_controller.state.leadership import Leadership
 
 
-def summarise(seat: Seat, now: float) -> GetStatusResponse:
-    controller, orders = seat.leading(), Orders(seat)
+def summarise(leadership: Leadership, now: float) -> GetStatusResponse:
+    controller, orders = leadership.leading(), AdminState(leadership)
     states = Counter(controller.network.link_states(now))
     fabric, network = controller.fabric, controller.network
     topology, switches = fabric.topology, controller.switches.values()
@@ -25,7 +25,7 @@ def summarise(seat: Seat, now: float) -> GetStatusResponse:
     for flow in controller.flows:
         by_job[flow.intent.job].append(flow)
     jobs = sorted(by_job.items(), key=lambda item: (-len(item[1]), item[0]))
-    served = {fabric.nics[nic].node for each in controller.testimony.values() for nic in each.nics}
+    served = {fabric.nics[nic].node for each in controller.telemetry.values() for nic in each.nics}
     status = GetStatusResponse(
         role="observer" if controller.settings.observe else "leader",
         topology=topology.name,
@@ -42,12 +42,12 @@ def summarise(seat: Seat, now: float) -> GetStatusResponse:
         agents=sum(not agent.startswith(STANDING) for agent in controller.flows.by_agent),
         jobs=[_job(controller, name, flows) for name, flows in jobs],
     )
-    if failure := seat.keeper.failure:
+    if failure := leadership.store.failure:
         text = f"state cannot be stored, so orders fail and a restart could move flows: {failure}"
         status.attention.add(kind="store", text=text)
     status.attention.extend(_switch_concerns(controller, now))
     status.attention.extend(_link_concerns(controller, orders.drained))
-    status.attention.extend(Concern(kind="order", text=note) for note in seat.notes)
+    status.attention.extend(Concern(kind="order", text=note) for note in leadership.notes)
     status.attention.extend(_job_concerns(jobs, orders.disabled))
     if unknown := states["unknown"]:
         text = (

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from isn.v1.evidence_pb2 import Evidence, NicCounters, RankTime, Usage
-from isn_controller.control.evidence import Testimony
+from isn_controller.flows.telemetry import Telemetry
 
 #: Less than this shows nothing. Totals also reach the controller up to about this late.
 LEAST_SECONDS, LAG_SECONDS = 1.0, 3.0
@@ -32,8 +32,8 @@ def _part(seconds: float, whole: float) -> float:
 class Window:
     """The difference between two reports of one agent."""
 
-    def __init__(self, testimony: Testimony | None, seconds: float, now: float) -> None:
-        span = testimony.span(seconds, now) if testimony else None
+    def __init__(self, telemetry: Telemetry | None, seconds: float, now: float) -> None:
+        span = telemetry.span(seconds, now) if telemetry else None
         self._before, self._after = (
             [Evidence.FromString(totals.encoded) for totals in span] if span else [Evidence()] * 2
         )
@@ -95,10 +95,10 @@ class Window:
 class Windows(dict[str, Window]):
     """By agent. Each is decoded when first wanted."""
 
-    def __init__(self, testimony: dict[str, Testimony], seconds: float, now: float) -> None:
+    def __init__(self, telemetry: dict[str, Telemetry], seconds: float, now: float) -> None:
         super().__init__()
-        self.testimony, self._seconds, self._now = dict(testimony), seconds, now
+        self.telemetry, self._seconds, self._now = dict(telemetry), seconds, now
 
     def __missing__(self, agent: str) -> Window:
-        self[agent] = window = Window(self.testimony.get(agent), self._seconds, self._now)
+        self[agent] = window = Window(self.telemetry.get(agent), self._seconds, self._now)
         return window

@@ -12,9 +12,9 @@ from prometheus_client import Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from isn_controller.allocator.graph import NO_SWITCH, FloatArray
-from isn_controller.control.flows import ALL_JOBS
-from isn_controller.control.intents import Mechanism, State
-from isn_controller.control.links.health import Cause
+from isn_controller.flows.intents import Mechanism, State
+from isn_controller.flows.table import ALL_JOBS
+from isn_controller.routing.health import Cause
 from isn_controller.web.snapshot import Lead, Snapshot
 
 #: The most series in a metric by link. Past it, those that matter least are left out.

@@ -11,14 +11,14 @@ import numpy as np
 from jinja2 import Environment
 
 from isn_controller.allocator.graph import FloatArray
-from isn_controller.control.flows import ALL_JOBS
-from isn_controller.control.intents import Assignment, Intent, State
-from isn_controller.control.links.health import Cause
+from isn_controller.drawing.colours import FAILED, MISWIRED, RESTING, Fault, describe_load
+from isn_controller.drawing.drawing import draw
+from isn_controller.drawing.page import environment
 from isn_controller.errors import counted, some
-from isn_controller.fabric.units import format_rate
-from isn_controller.reports.colours import FAILED, MISWIRED, RESTING, Fault, describe_load
-from isn_controller.reports.drawing import draw
-from isn_controller.reports.page import environment
+from isn_controller.flows.intents import Assignment, Intent, State
+from isn_controller.flows.table import ALL_JOBS
+from isn_controller.routing.health import Cause
+from isn_controller.topology.units import format_rate
 from isn_controller.web.snapshot import Lead, Snapshot
 
 _WIDTH = 780

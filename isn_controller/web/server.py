@@ -13,14 +13,14 @@ from typing import NamedTuple
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from isn_agent.tls import Credentials
+from isn_common.tls import Credentials
 from isn_controller.addresses import Address
 from isn_controller.logs import Journal
-from isn_controller.seat import Seat
+from isn_controller.state.leadership import Leadership
 from isn_controller.web import snapshot
 from isn_controller.web.metrics import Metrics
 from isn_controller.web.page import Page
-from isn_controller.web.rationing import Ration, Shared, Turns
+from isn_controller.web.throttling import Shared, Throttle, Turns
 
 log = logging.getLogger(__name__)
 
@@ -67,12 +67,14 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 
 class WebServer:
-    def __init__(self, seat: Seat, listener: socket.socket, tls: Credentials | None) -> None:
-        self._seat, self._listener, self._tls = seat, listener, tls
+    def __init__(
+        self, leadership: Leadership, listener: socket.socket, tls: Credentials | None
+    ) -> None:
+        self._leadership, self._listener, self._tls = leadership, listener, tls
         self._address = Address(*listener.getsockname()[:2])
         self.metrics, self._journal = Metrics(), Journal()
         self._view, self._scrape = Shared(self._prepare_view), Shared(self._prepare_scrape)
-        self._job_ration = Ration()
+        self._job_throttle = Throttle()
         self._turns: dict[object, Turns] = defaultdict(lambda: Turns(REQUESTS_PER_SECOND))
         script = files("isn_controller.web").joinpath("live.js").read_bytes()
         self._script = Body.of("text/javascript; charset=utf-8", script)
@@ -113,7 +115,7 @@ class WebServer:
         if self._tls:
             subject = (request.get_extra_info("peercert") or {}).get("subject", ())
             role, _, name = dict(part[0] for part in subject).get("commonName", "").partition(":")
-            known = role == "host" and name in self._seat.fabric.host_nics
+            known = role == "host" and name in self._leadership.fabric.host_nics
             if not known and role not in ("viewer", "operator"):
                 return "this takes the certificate of a viewer, an operator or one of the hosts"
         elif ip_address(self._address.host).is_loopback and not _is_local(request):
@@ -122,11 +124,11 @@ class WebServer:
         return ""
 
     async def _prepare_view(self) -> Callable[[], _View]:
-        taken = await snapshot.take(self._seat, self._journal)
+        taken = await snapshot.take(self._leadership, self._journal)
         return lambda: _View(page := Page(taken), Body.of(_HTML, page.html), {})
 
     async def _prepare_scrape(self) -> Callable[[], Body]:
-        taken = await snapshot.take(self._seat, self._journal)
+        taken = await snapshot.take(self._leadership, self._journal)
         return lambda: Body.of(_METRICS, self.metrics.render(taken))
 
     async def _page(self, request: web.Request) -> web.Response:
@@ -141,7 +143,7 @@ class WebServer:
                 view.jobs[name] = body
             return body
 
-        return (view.jobs.get(name) or await self._job_ration.do(render)).response(request)
+        return (view.jobs.get(name) or await self._job_throttle.do(render)).response(request)
 
     async def _live_js(self, request: web.Request) -> web.Response:
         return self._script.response(request)
@@ -153,7 +155,7 @@ class WebServer:
         return _text("alive")
 
     async def _ready(self, request: web.Request) -> web.Response:
-        return _text("leading") if self._seat.controller else _text("standing by", 503)
+        return _text("leading") if self._leadership.controller else _text("standing by", 503)
 
 
 def _text(line: str, status: int = 200) -> web.Response:

@@ -10,13 +10,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from isn_controller.allocator.graph import FloatArray
-from isn_controller.control import records
-from isn_controller.control.controller import Controller
-from isn_controller.control.flows import STANDING
-from isn_controller.control.intents import Assignment, Intent
-from isn_controller.fabric.fabric import Fabric
+from isn_controller.controller import Controller
+from isn_controller.flows.intents import Assignment, Intent
+from isn_controller.flows.table import STANDING
 from isn_controller.logs import Event, Journal
-from isn_controller.seat import Seat
+from isn_controller.state import records
+from isn_controller.state.leadership import Leadership
+from isn_controller.topology.fabric import Fabric
 
 _BUNDLES_PER_TURN, _SWITCHES_PER_TURN = 2048, 16
 _Item = TypeVar("_Item")
@@ -68,11 +68,19 @@ class Snapshot(NamedTuple):
         return rate_bps / np.where(capacity_bps > 0, capacity_bps, np.nan)
 
 
-async def take(seat: Seat, journal: Journal) -> Snapshot:
-    controller = seat.controller
-    lead = _lead(controller, list(seat.orders.get(records.DISABLED, ()))) if controller else None
-    now, observing, failing = datetime.now(timezone.utc), seat.settings.observe, seat.keeper.failing
-    snapshot = Snapshot(now, seat.fabric, observing, failing, *journal.read(), lead, seat.leader)
+async def take(leadership: Leadership, journal: Journal) -> Snapshot:
+    controller = leadership.controller
+    lead = (
+        _lead(controller, list(leadership.orders.get(records.DISABLED, ()))) if controller else None
+    )
+    now, observing, failing = (
+        datetime.now(timezone.utc),
+        leadership.settings.observe,
+        leadership.store.failing,
+    )
+    snapshot = Snapshot(
+        now, leadership.fabric, observing, failing, *journal.read(), lead, leadership.leader
+    )
     if controller and lead:
         async for switches in _in_turns(list(controller.switches.values()), _SWITCHES_PER_TURN):
             lead.switches += [

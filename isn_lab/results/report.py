@@ -5,10 +5,10 @@ from statistics import median
 
 import numpy as np
 
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.units import format_rate
-from isn_controller.reports.drawing import draw
-from isn_controller.reports.page import write_page
+from isn_controller.drawing.drawing import draw
+from isn_controller.drawing.page import write_page
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.units import format_rate
 from isn_lab.choices import MODES
 from isn_lab.experiment import Experiment
 from isn_lab.results import summary

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from isn_controller.fabric.fabric import Fabric
+from isn_controller.topology.fabric import Fabric
 from isn_lab.testbed.counters import Counters
 
 

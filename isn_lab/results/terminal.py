@@ -8,13 +8,13 @@ from rich import box
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from isn_controller.cli.console import print_json, warn
-from isn_controller.cli.terminal import err, out
 from isn_controller.textfile import check_writable
 from isn_lab.experiment import Experiment, conduct
 from isn_lab.results import summary
 from isn_lab.results.report import write_report
 from isn_lab.results.run import Run
+from isn_tools.cli.console import print_json, warn
+from isn_tools.cli.terminal import err, out
 
 
 def conduct_and_show(experiment: Experiment, as_json: bool, report: Path | None) -> None:

@@ -6,10 +6,10 @@ from itertools import count
 from pathlib import Path
 
 from isn_controller.errors import InputError
-from isn_controller.fabric.addressing import numbered
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.topology import Link, Port, Switch, Topology
-from isn_controller.fabric.units import format_rate
+from isn_controller.topology.addressing import numbered
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.model import Link, Port, Switch, Topology
+from isn_controller.topology.units import format_rate
 from isn_lab.choices import Switching
 
 MAX_NICS, MAX_SWITCHES = 64, 64

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from isn_controller.fabric.topology import Port
+from isn_controller.topology.model import Port
 from isn_lab.testbed.linux import inside, run
 from isn_lab.testbed.network import Network
 

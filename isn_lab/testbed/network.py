@@ -12,8 +12,8 @@ from mininet.log import setLogLevel
 from mininet.net import Mininet
 
 from isn_controller.errors import InputError
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.topology import Port
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.model import Port
 from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU, Switching
 from isn_lab.testbed.adapt import MANAGEMENT_NIC
 from isn_lab.testbed.linux import inside, run, set_network_settings

@@ -11,8 +11,8 @@ from mininet.node import OVSSwitch, RemoteController
 
 from isn_agent.processes import copy_descriptor
 from isn_controller.errors import UnavailableError
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.topology import Port
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.model import Port
 from isn_lab.testbed.linux import FAVOURED, run
 from isn_lab.testbed.sandbox import RUN_DIR
 

@@ -5,9 +5,9 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
 
-from isn_controller.control.forwarding import Forwarding
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.topology import Port
+from isn_controller.routing.forwarding import Forwarding
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.model import Port
 from isn_lab.testbed.adapt import HASH_SEED
 from isn_lab.testbed.linux import inside, run, set_network_settings
 

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from isn_controller.api.client import Client
 from isn_controller.errors import UnavailableError
-from isn_controller.fabric.file import dump_topology
+from isn_controller.topology.file import dump_topology
 from isn_lab.testbed.linux import FAVOURED
 from isn_lab.testbed.network import FRAME_OVERHEAD_BYTES, Network
 from isn_lab.testbed.openvswitch import OPENFLOW_PORT
 from isn_lab.testbed.sandbox import RUN_DIR
+from isn_tools.client import Client
 
 TOPOLOGY_FILE, STATE_FILE = RUN_DIR / "topology.yaml", RUN_DIR / "state.db"
 #: On the loopback beside the bridges.
@@ -67,9 +67,7 @@ class Services:
         options += [f"--openflow=127.0.0.1:{OPENFLOW_PORT}", *self._strategy]
         options += ["--insecure", f"--state={STATE_FILE}"]
         options += [f"--http=127.0.0.1:{HTTP_PORT}"] * http
-        self._spawn(
-            "controller", [sys.executable, "-m", "isn_controller", "controller", *options], {}
-        )
+        self._spawn("controller", [sys.executable, "-m", "isn_tools", "controller", *options], {})
         hosts = self._network.host_pids
         for host in hosts:
             if f"agent-{host}" not in self._processes:

@@ -7,8 +7,8 @@ from itertools import count
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.topology import Topology
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.model import Topology
 from isn_lab.choices import MODES, Interconnect, Ring, Workload
 from isn_lab.results.run import balance, link_loads
 from isn_lab.testbed.adapt import one_switch

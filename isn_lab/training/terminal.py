@@ -4,11 +4,11 @@ from collections import defaultdict
 from dataclasses import asdict
 from statistics import median
 
-from isn_controller.cli.console import print_json
-from isn_controller.cli.terminal import err, out
 from isn_lab.results.summary import versions
 from isn_lab.results.terminal import draw
 from isn_lab.training.experiment import Training, TrainingRun, conduct
+from isn_tools.cli.console import print_json
+from isn_tools.cli.terminal import err, out
 
 _COLUMNS = {
     "training": ("training_efficiency", ".1%"),

@@ -8,7 +8,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from isn_controller.errors import InputError
-from isn_controller.fabric.fabric import Fabric
+from isn_controller.topology.fabric import Fabric
 from isn_lab.choices import Interconnect, Ring, Workload
 from isn_lab.workloads.programs import Step
 

@@ -8,8 +8,9 @@ from struct import pack
 
 import pytest
 
-from isn_agent import lldp, netlink
+from isn_agent import netlink
 from isn_agent.interfaces import ethernet_interfaces
+from isn_common import lldp
 from tests.support.lldp import frame
 from tests.support.processes import daemon, eventually, started
 

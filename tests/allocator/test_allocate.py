@@ -9,7 +9,7 @@ from benchmarks.quality import peaks
 from isn_controller.allocator.allocate import Flows, allocate
 from isn_controller.allocator.ecmp import ecmp_routes, hashed_paths
 from isn_controller.allocator.paths import plan_paths
-from isn_controller.fabric.clos import fat_tree
+from isn_controller.topology.clos import fat_tree
 from tests.support.checker import Checker
 from tests.support.fabrics import clos, random_flows, rough, with_down
 

@@ -1,6 +1,6 @@
 import pytest
 
-from isn_controller.fabric.file import load_topology
+from isn_controller.topology.file import load_topology
 from tests.support.processes import run
 
 CLAB = """\

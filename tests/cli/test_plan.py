@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from isn_controller.fabric.file import dump_topology
+from isn_controller.topology.file import dump_topology
 from tests.support.checker import Checker
 from tests.support.fabrics import clos, with_down
 from tests.support.processes import ROOT, run, run_json

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from isn_controller.api.client import Client
-from isn_controller.fabric.file import dump_topology
+from isn_controller.topology.file import dump_topology
+from isn_tools.client import Client
 from tests.support.fabrics import clos
 from tests.support.hashing import routed
 from tests.support.processes import daemon, free_port, run, run_json

@@ -9,11 +9,11 @@ import pytest
 
 from isn.v1 import acceptance_pb2 as pb
 from isn.v1.acceptance_pb2_grpc import AcceptanceServiceStub
-from isn_agent.channels import open_channel
-from isn_agent.tls import Credentials
-from isn_controller.acceptance import session
-from isn_controller.api.client import Client
+from isn_common.channels import open_channel
+from isn_common.tls import Credentials
 from isn_controller.errors import UnavailableError
+from isn_tools.accept import session
+from isn_tools.client import Client
 from tests.support.clients import certificate
 from tests.support.processes import daemon, run
 

@@ -5,7 +5,7 @@ import re
 import signal
 import subprocess
 
-from isn_controller.fabric.file import load_topology
+from isn_controller.topology.file import load_topology
 from tests.support.clients import Operator
 from tests.support.lldp import MAC, damaged, frame
 from tests.support.processes import daemon, eventually, run, started

@@ -1,7 +1,7 @@
 """`isn status`, `flows` and `explain` against the real daemon, with agents' evidence made up.
 
-No switch connects. tests/lab/test_explain.py has real jobs, and tests/control/test_explain.py the
-rarer causes.
+No switch connects. tests/lab/test_explain.py has real jobs, and tests/controller/test_explain.py
+the rarer causes.
 """
 
 import json
@@ -20,8 +20,8 @@ from typer.testing import CliRunner
 
 from isn.v1.evidence_pb2 import Evidence, Usage
 from isn.v1.flow_pb2 import Activity, Intent
-from isn_controller.cli.main import build_app
 from isn_controller.errors import InputError, UnavailableError, plain
+from isn_tools.cli.main import build_app
 from tests.support.clients import Operator, session
 from tests.support.processes import ROOT, daemon, free_port, run, started
 

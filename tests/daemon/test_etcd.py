@@ -8,10 +8,10 @@ import pytest
 from aetcd import rpc
 
 from isn_controller.errors import InputError, UnavailableError
-from isn_controller.store import history
-from isn_controller.store.cluster import Cluster, CompactedError
-from isn_controller.store.etcd import EtcdStore
-from isn_controller.store.interface import StoreError
+from isn_controller.state import history
+from isn_controller.state.cluster import Cluster, CompactedError
+from isn_controller.state.etcd import EtcdStore
+from isn_controller.state.interface import StoreError
 from tests.support.clients import Operator, certificate
 from tests.support.damage import DAMAGED_PLANS, SOUND_ORDERS
 from tests.support.etcd import Etcd

@@ -13,7 +13,7 @@ import pytest
 from isn.v1.agent_pb2 import SessionRequest
 from isn.v1.agent_pb2_grpc import AgentServiceStub
 from isn.v1.flow_pb2 import Intent
-from isn_agent.channels import NO_PROBES
+from isn_common.channels import NO_PROBES
 from tests.support.clients import Operator
 from tests.support.processes import daemon, eventually
 

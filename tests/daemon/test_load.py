@@ -3,7 +3,7 @@
 import asyncio
 
 from benchmarks.load import announce_at_once, echoing, fabric, permutations
-from isn_agent.processes import allow_more_descriptors
+from isn_common.descriptors import allow_more_descriptors
 from tests.support.clients import Operator
 from tests.support.processes import eventually
 

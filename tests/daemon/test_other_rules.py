@@ -6,7 +6,7 @@ import re
 import pytest
 
 from isn.v1.flow_pb2 import PROTOCOL_UDP, Intent
-from isn_controller.fabric.file import dump_topology, load_topology
+from isn_controller.topology.file import dump_topology, load_topology
 from tests.support.bridges import Bridges
 from tests.support.clients import PAIRS, Operator
 from tests.support.etcd import Etcd

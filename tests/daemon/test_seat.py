@@ -1,16 +1,16 @@
-"""What the seat says of its orders and of its store."""
+"""What the leadership says of its orders and of its store."""
 
 import asyncio
 from contextlib import asynccontextmanager
 
-from isn_controller.control.controller import Settings
-from isn_controller.control.intents import Header, Intent
-from isn_controller.fabric.clos import Clos
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.file import dump_topology, load_topology
-from isn_controller.orders import Orders
-from isn_controller.seat import Seat
-from isn_controller.store.sqlite import MEMORY, SqliteStore
+from isn_controller.controller import Settings
+from isn_controller.flows.intents import Header, Intent
+from isn_controller.state.admin import AdminState
+from isn_controller.state.leadership import Leadership
+from isn_controller.state.sqlite import MEMORY, SqliteStore
+from isn_controller.topology.clos import Clos
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.file import dump_topology, load_topology
 
 
 def write_topology(path, leaves, spines):
@@ -21,45 +21,45 @@ def write_topology(path, leaves, spines):
 @asynccontextmanager
 async def leading(topology, state=MEMORY):
     fabric = Fabric(load_topology(str(topology)))
-    seat = Seat(str(topology), fabric, Settings(), SqliteStore(str(state)))
-    following = asyncio.create_task(seat.follow_election("here"))
-    await asyncio.wait_for(seat.seated.wait(), 60)
+    leadership = Leadership(str(topology), fabric, Settings(), SqliteStore(str(state)))
+    following = asyncio.create_task(leadership.follow_election("here"))
+    await asyncio.wait_for(leadership.elected.wait(), 60)
     try:
-        yield seat
+        yield leadership
     finally:
         following.cancel()
-        await seat.keeper.close()
+        await leadership.store.close()
 
 
 def test_notes_follow_the_orders_and_the_topology(tmp_path):
     path = tmp_path / "fabric.yaml"
     intents = [Intent(str(dst), "j", "c", Header(0, dst)) for dst in (1, 2, 3)]
 
-    async def reload(seat, leaves, spines):
+    async def reload(leadership, leaves, spines):
         write_topology(path, leaves, spines)
-        assert await seat.reload() == seat.notes
+        assert await leadership.reload() == leadership.notes
 
     async def check():
         write_topology(path, 4, 3)
-        async with leading(path) as seat:
-            orders = Orders(seat)
+        async with leading(path) as leadership:
+            orders = AdminState(leadership)
             await orders.submit({"j": intents, "k": [Intent("1", "k", "c", Header(3, 0))]}, "")
             await orders.drain("spine3")
-            assert seat.notes == []
-            await reload(seat, 2, 2)
-            drain, j, k = seat.notes
+            assert leadership.notes == []
+            await reload(leadership, 2, 2)
+            drain, j, k = leadership.notes
             assert "the drain of spine3 has no effect" in drain
             assert "of j have no effect (2 of 3)" in j and "h3" in j
             assert "of k have no effect (1 of 1)" in k
-            await reload(seat, 4, 3)
-            assert seat.notes == []
-            await reload(seat, 2, 2)
+            await reload(leadership, 4, 3)
+            assert leadership.notes == []
+            await reload(leadership, 2, 2)
             await orders.undrain("spine3")
-            assert seat.notes == [j, k]
+            assert leadership.notes == [j, k]
             await orders.withdraw("k", "")
-            assert seat.notes == [j]
+            assert leadership.notes == [j]
             await orders.submit({"j": intents[:1]}, "")
-            assert seat.notes == []
+            assert leadership.notes == []
 
     asyncio.run(check())
 
@@ -70,12 +70,12 @@ def test_a_replaced_file_shows_as_a_failure_with_no_order_given(tmp_path):
             await asyncio.sleep(0.05)
 
     async def check():
-        async with leading("leaf-spine-8", state := tmp_path / "state.db") as seat:
-            assert seat.keeper.failure == ""
+        async with leading("leaf-spine-8", state := tmp_path / "state.db") as leadership:
+            assert leadership.store.failure == ""
             state.write_text("something else")
-            await until(lambda: "replaced or changed" in seat.keeper.failure)
+            await until(lambda: "replaced or changed" in leadership.store.failure)
             state.unlink()
-            await until(lambda: not seat.keeper.failure)
+            await until(lambda: not leadership.store.failure)
             assert state.exists()
 
     asyncio.run(asyncio.wait_for(check(), 60))

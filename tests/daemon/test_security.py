@@ -11,8 +11,8 @@ import pytest
 from isn.v1 import agent_pb2_grpc, operator_pb2, operator_pb2_grpc
 from isn.v1.agent_pb2 import SessionRequest
 from isn.v1.flow_pb2 import Intent
-from isn_agent.channels import open_channel
-from isn_agent.tls import Credentials
+from isn_common.channels import open_channel
+from isn_common.tls import Credentials
 from isn_controller.errors import InputError, UnavailableError
 from tests.support.clients import PAIRS, Operator, certificate, session
 from tests.support.processes import BIN, ORDINARY_USER, agent, daemon, eventually, run

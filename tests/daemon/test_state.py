@@ -15,15 +15,15 @@ from aetcd import rpc
 
 from isn.v1.flow_pb2 import Intent
 from isn_agent.link import AgentLink
-from isn_controller.control import records
-from isn_controller.control.controller import Controller, Settings
+from isn_controller.controller import Controller, Settings
 from isn_controller.errors import InputError, UnavailableError
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.file import load_topology
-from isn_controller.store.cluster import Cluster
-from isn_controller.store.etcd import EtcdStore
-from isn_controller.store.interface import StoreError
-from isn_controller.store.sqlite import SqliteStore
+from isn_controller.state import records
+from isn_controller.state.cluster import Cluster
+from isn_controller.state.etcd import EtcdStore
+from isn_controller.state.interface import StoreError
+from isn_controller.state.sqlite import SqliteStore
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.file import load_topology
 from tests.support.clients import PAIRS, Operator, session
 from tests.support.etcd import Etcd
 from tests.support.processes import agent, daemon, eventually, free_port, run

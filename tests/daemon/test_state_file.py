@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from isn_controller.errors import InputError, UnavailableError
-from isn_controller.fabric.file import dump_topology, load_topology
-from isn_controller.store.opening import default_path
-from isn_controller.store.sqlite import SqliteStore
+from isn_controller.state.opening import default_path
+from isn_controller.state.sqlite import SqliteStore
+from isn_controller.topology.file import dump_topology, load_topology
 from tests.support.clients import PAIRS, Operator
 from tests.support.damage import DAMAGED_ORDERS, DAMAGED_PLANS, SOUND_ORDERS
 from tests.support.processes import daemon, eventually, free_port, run

@@ -13,8 +13,8 @@ import grpc
 import pytest
 
 from isn.v1.flow_pb2 import MECHANISM_ECMP, PROTOCOL_UDP, Intent
-from isn_controller.control.rules import Failover, Lookup, Select, cookie
-from isn_controller.fabric.file import dump_topology, load_topology
+from isn_controller.southbound.openflow.rules import Failover, Lookup, Select, cookie
+from isn_controller.topology.file import dump_topology, load_topology
 from tests.support.bridges import Bridges
 from tests.support.clients import PAIRS, Operator, session
 from tests.support.processes import daemon, eventually, run

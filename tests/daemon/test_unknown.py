@@ -7,8 +7,8 @@ import grpc
 import pytest
 
 from isn.v1.flow_pb2 import PROTOCOL_UDP, Intent
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.file import dump_topology, load_topology
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.file import dump_topology, load_topology
 from tests.support.clients import PAIRS, Operator, session
 from tests.support.hashing import routed
 from tests.support.http import get, samples

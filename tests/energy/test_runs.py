@@ -5,8 +5,8 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from isn_controller.cli.main import build_app
 from isn_controller.errors import InputError
+from isn_tools.cli.main import build_app
 from tests.support.recordings import by_phase, energy, values, write_run
 
 STATED = ["--watts", "preprocessing=100,computing=500,communicating=200"]

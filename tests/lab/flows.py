@@ -6,7 +6,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from isn_controller.fabric.file import load_topology
+from isn_controller.topology.file import load_topology
 from tests.support.live_lab import live_lab
 from tests.support.processes import BIN, eventually
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from isn_controller.fabric.file import load_topology
+from isn_controller.topology.file import load_topology
 from tests.lab.cabling import swapped
 from tests.lab.flows import isn
 from tests.support.processes import BIN, eventually

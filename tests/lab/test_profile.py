@@ -2,12 +2,12 @@
 
 import pytest
 
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.file import load_topology
-from isn_controller.profiles.file import load_profile
-from isn_controller.profiles.profile import Pattern
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.file import load_topology
 from isn_lab.workloads.catalogue import Team
 from isn_lab.workloads.programs import Step
+from isn_tools.profile.file import load_profile
+from isn_tools.profile.profile import Pattern
 from tests.lab.profiling import running
 from tests.support import manual
 from tests.support.processes import BIN, eventually

@@ -2,8 +2,8 @@ from itertools import pairwise
 
 import pytest
 
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.file import load_topology
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.file import load_topology
 from isn_lab.choices import Ring
 from isn_lab.workloads.catalogue import rails
 from isn_lab.workloads.programs import Step, Task, WrongResultError

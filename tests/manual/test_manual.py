@@ -9,17 +9,17 @@ import pytest
 import typer
 
 import isn_agent.cli
-import isn_controller.cli.main
 import isn_lab.cli
+import isn_tools.cli.main
 import synccl.cli.main
-from isn_controller.fabric.file import load_topology
+from isn_controller.topology.file import load_topology
 from tests.support import manual
 from tests.support.bridges import Bridges
 from tests.support.processes import ROOT, run, run_json
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")))]
 PROGRAMS = {
-    "isn": isn_controller.cli.main.build_app(),
+    "isn": isn_tools.cli.main.build_app(),
     "isn-agent": isn_agent.cli.app,
     "isn-lab": isn_lab.cli.app,
     "synccl": synccl.cli.main.app,

@@ -4,8 +4,8 @@ import json
 import os
 import sys
 
-from isn_controller.api.client import Client
 from isn_controller.errors import UnavailableError
+from isn_tools.client import Client
 
 client = Client(os.environ["ISN_CONTROLLER"])
 QUESTIONS = {

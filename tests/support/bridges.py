@@ -7,8 +7,8 @@ import socket
 import subprocess
 from contextlib import ExitStack
 
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.fabric.file import load_topology
+from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.file import load_topology
 from tests.support.processes import eventually, started
 
 

@@ -7,8 +7,8 @@ from itertools import count
 from isn.v1 import agent_pb2_grpc
 from isn.v1.agent_pb2 import SessionRequest
 from isn.v1.flow_pb2 import PROTOCOL_UDP, Intent
-from isn_controller.api.client import Client
 from isn_controller.errors import UnavailableError
+from isn_tools.client import Client
 from tests.support.processes import ROOT, eventually, run
 
 #: Four RoCE pairs of leaf-spine-8, which take one uplink each.

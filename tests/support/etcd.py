@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing
 
 from aetcd import rpc
 
-from isn_agent.tls import Credentials
-from isn_controller.store.cluster import AccessError, Cluster
-from isn_controller.store.interface import StoreError
+from isn_common.tls import Credentials
+from isn_controller.state.cluster import AccessError, Cluster
+from isn_controller.state.interface import StoreError
 from tests.support.processes import eventually, free_port, started
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from isn_controller.fabric.clos import Clos
-from isn_controller.fabric.fabric import Fabric
+from isn_controller.topology.clos import Clos
+from isn_controller.topology.fabric import Fabric
 
 
 def clos(**block):

@@ -6,9 +6,9 @@ from dataclasses import replace
 from hashlib import blake2b
 from ipaddress import IPv4Address
 
-from isn_controller.control.forwarding import Forwarding
-from isn_controller.fabric.addressing import numbered
-from isn_controller.fabric.fabric import Fabric
+from isn_controller.routing.forwarding import Forwarding
+from isn_controller.topology.addressing import numbered
+from isn_controller.topology.fabric import Fabric
 from tests.support.tables import Bench
 
 

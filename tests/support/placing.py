@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.placement.advice import place
-from isn_controller.placement.aims import Aim
-from isn_controller.placement.pool import Pool
-from isn_controller.placement.prediction import Model
-from isn_controller.placement.request import Request
-from isn_controller.placement.running import job_on
-from isn_controller.profiles.profile import Part, Pattern, Profile
+from isn_controller.topology.fabric import Fabric
+from isn_tools.place.advice import place
+from isn_tools.place.aims import Aim
+from isn_tools.place.pool import Pool
+from isn_tools.place.prediction import Model
+from isn_tools.place.request import Request
+from isn_tools.place.running import job_on
+from isn_tools.profile.profile import Part, Pattern, Profile
 from tests.support.fabrics import altered, clos
 
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 import numpy as np
 from typer.testing import CliRunner
 
-from isn_controller.cli.main import build_app
+from isn_tools.cli.main import build_app
 
 EPOCH, ZONE = 1_780_000_000.0, timezone(timedelta(hours=8))
 WATTS = (90.0, 600.0, 150.0)

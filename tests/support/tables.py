@@ -3,10 +3,9 @@
 import json
 from ipaddress import IPv4Address
 
-from isn_controller.control import records
-from isn_controller.control.controller import Controller, Report, Settings
-from isn_controller.control.intents import Activity, Header, Intent, Protocol
-from isn_controller.control.rules import (
+from isn_controller.controller import Controller, Report, Settings
+from isn_controller.flows.intents import Activity, Header, Intent, Protocol
+from isn_controller.southbound.openflow.rules import (
     BEACON,
     IN_PORT,
     IPV4,
@@ -21,6 +20,7 @@ from isn_controller.control.rules import (
     cookie,
     probe_mark,
 )
+from isn_controller.state import records
 
 
 class ModelSwitch:

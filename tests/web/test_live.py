@@ -15,10 +15,10 @@ import pytest
 import yaml
 
 from isn.v1.flow_pb2 import Intent
-from isn_agent.tls import Credentials
+from isn_common.tls import Credentials
+from isn_controller.drawing.colours import FAILED, MISWIRED, load_colour
 from isn_controller.errors import InputError
-from isn_controller.reports.colours import FAILED, MISWIRED, load_colour
-from isn_controller.store.etcd import EtcdStore
+from isn_controller.state.etcd import EtcdStore
 from tests.support.bridges import Bridges
 from tests.support.browser import browser, texts
 from tests.support.clients import PAIRS, Operator, certificate

@@ -1,4 +1,4 @@
-"""The page and the metrics of a large controller with no switches; rationing; and the log."""
+"""The page and the metrics of a large controller with no switches; throttling; and the log."""
 
 import ast
 import asyncio
@@ -10,17 +10,17 @@ import numpy as np
 import pytest
 
 from isn_controller import logs
-from isn_controller.control.controller import Controller, Report, Settings
-from isn_controller.control.intents import Header, Intent
-from isn_controller.fabric.clos import Clos
-from isn_controller.fabric.fabric import Fabric
-from isn_controller.reports.colours import FAILED, load_colour
-from isn_controller.seat import Seat
-from isn_controller.store.sqlite import MEMORY, SqliteStore
+from isn_controller.controller import Controller, Report, Settings
+from isn_controller.drawing.colours import FAILED, load_colour
+from isn_controller.flows.intents import Header, Intent
+from isn_controller.state.leadership import Leadership
+from isn_controller.state.sqlite import MEMORY, SqliteStore
+from isn_controller.topology.clos import Clos
+from isn_controller.topology.fabric import Fabric
 from isn_controller.web import snapshot
 from isn_controller.web.metrics import MAX_LINK_SERIES, Metrics
 from isn_controller.web.page import Page
-from isn_controller.web.rationing import Shared, Turns
+from isn_controller.web.throttling import Shared, Turns
 from tests.support.http import samples
 from tests.support.processes import ROOT
 
@@ -29,12 +29,14 @@ from tests.support.processes import ROOT
 def large():
     """2,048 hosts, more links than there may be series, and a job for every host."""
     clos = Clos(leaves=32, spines=72, hosts_per_leaf=64, rate="100Gbps")
-    seat = Seat("", fabric := Fabric(clos.build("large")), Settings(), SqliteStore(MEMORY))
-    seat.controller = controller = Controller(fabric, seat.settings)
+    leadership = Leadership(
+        "", fabric := Fabric(clos.build("large")), Settings(), SqliteStore(MEMORY)
+    )
+    leadership.controller = controller = Controller(fabric, leadership.settings)
     intents = [Intent(f"{n}", f"job{n}", "c", Header(n, n ^ 64, src_port=1)) for n in range(2048)]
     controller.report("agent", Report(intents=intents), 0)
     controller.step(0)
-    return asyncio.run(snapshot.take(seat, logs.Journal()))
+    return asyncio.run(snapshot.take(leadership, logs.Journal()))
 
 
 def test_without_counters_the_page_says_that_its_load_is_only_planned(large):

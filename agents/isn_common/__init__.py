@@ -1,0 +1,1 @@
+"""What both the host side and the controller need. It imports neither."""

@@ -1,3 +1,0 @@
-from isn_controller.cli.main import main
-
-main()

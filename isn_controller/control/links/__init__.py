@@ -1,1 +1,0 @@
-"""What the fabric's links are doing now: whether they work, and what else they carry."""

@@ -1,0 +1,50 @@
+"""What `isn status`, `explain` and `accept` all say."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from isn_controller.routing.health import Cause
+from isn_controller.routing.network import Network
+from isn_controller.topology.units import format_rate
+
+WHY_OUT = {
+    Cause.DOWN: "is down",
+    Cause.SILENT: "carries nothing, though its ports are up",
+    Cause.FOREIGN: "is not used, since it leads to a switch that ISN leaves alone",
+    Cause.REFUSED: "is avoided, since it leads to a switch that refused its routes",
+    Cause.LOSSY: "loses packets, and is out of service",
+    Cause.UNUSED: "is not used by the routers, so is probably down",
+    Cause.DRAINED: "is drained",
+    Cause.HELD: "has just returned, and is still held out of service",
+}
+_ADVICE = {
+    Cause.DRAINED: "`isn undrain` returns it.",
+    Cause.FOREIGN: "`isn status` says why the switch is left alone.",
+    Cause.REFUSED: "Make room in the switch's tables.",
+}
+
+
+class Trouble(NamedTuple):
+    link: int
+    text: str
+    advice: str
+    miswired: bool = False
+
+
+def link_troubles(network: Network) -> Iterator[Trouble]:
+    """Yield the miswired ports, and then the links that are out of service."""
+    names, out = network.fabric.port_names, network.health.out
+    for link, found in sorted(network.cabling.miswired.items()):
+        text = f"{names[link]} is cabled to {found}, but the topology says {names[link ^ 1]}"
+        yield Trouble(link, text, "Move the cable, or correct the file and `isn reload`.", True)
+    for cable, link_ in enumerate(network.fabric.topology.links):
+        if cause := out.get(cable):
+            advice = _ADVICE.get(cause, "Check its cable and both ports.")
+            yield Trouble(2 * cable, f"link {link_.a} - {link_.b} {WHY_OUT[cause]}", advice)
+        elif link_.down:
+            text = f"link {link_.a} - {link_.b} is marked down in the topology"
+            yield Trouble(2 * cable, text, "Once it is mended, correct the file and `isn reload`.")
+
+
+def rate(bps: float) -> str:
+    return format_rate(float(f"{bps:.3g}"))

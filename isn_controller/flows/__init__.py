@@ -1,0 +1,1 @@
+"""The flow table, planning, and rolling a plan out."""

@@ -1,0 +1,1 @@
+"""Base routes, and the health and load of links."""

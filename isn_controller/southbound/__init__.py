@@ -1,0 +1,1 @@
+"""One interface for drivers of switches, and the drivers behind it."""

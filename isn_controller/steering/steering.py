@@ -1,0 +1,253 @@
+"""All steered connections: their searches, the probes that they share, and checks afterwards."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Container
+from itertools import islice
+
+from isn_controller.flows.intents import Header, Outcome, Protocol
+from isn_controller.routing.forwarding import Forwarding
+from isn_controller.routing.health import Health
+from isn_controller.routing.next_hops import Links
+from isn_controller.steering.hashes import News, SwitchHash
+from isn_controller.steering.hops import Hop, Hops, ProbeKey
+from isn_controller.steering.probes import NO_ANSWER, Probe, Probes
+from isn_controller.steering.search import Search
+from isn_controller.topology.fabric import Fabric
+
+log = logging.getLogger(__name__)
+
+#: Routers do not say when a group's members change, so a few known answers are asked again.
+_CHECK_SECONDS, _CHECKS_PER_ROUTER = 1.0, 4
+_SEARCHES_PER_SWITCH, _STARTS_PER_STEP = 32, 128
+
+
+class Steering:
+    """Connections go by the header that their intent gives. Results gather in `outcomes`."""
+
+    def __init__(
+        self, fabric: Fabric, forwarding: Forwarding, health: Health, in_use: Container[Header]
+    ) -> None:
+        self.outcomes: dict[Header, Outcome] = {}
+        self.hops, self.probes = Hops(fabric, forwarding), Probes()
+        self._switches, self._in_use = fabric.topology.switches, in_use
+        self._health, self._target = health, forwarding.target
+        #: By cable: when a router last sent a probe across it.
+        self._crossed_at: dict[int, float] = {}
+        self._hashes: dict[int, SwitchHash] = {}
+        self._searches: dict[Header, Search] = {}
+        self._paths: dict[Header, tuple[Links, Callable[[int], bool]]] = {}
+        self._through: dict[int, dict[Header, None]] = defaultdict(dict)
+        self._waiters: dict[ProbeKey, list[tuple[Search, int] | None]] = {}
+        #: By the first switch that has a choice: the searches that are yet to start, and under way.
+        self._queued: dict[int, dict[Search, None]] = {}
+        self._running: dict[int, set[Search]] = defaultdict(set)
+        #: The headers that connections have been given, and to whom; and the other way round.
+        self._given: dict[Header, Header] = {}
+        self._port_of: dict[Header, int] = {}
+        self._check_at, self._more_to_start = 0.0, False
+
+    def steer(
+        self, header: Header, path: Links, taken: Callable[[int], bool], now: float, port: int = 0
+    ) -> bool:
+        """Start to move a connection to a path, and tell whether any switch has a say in that.
+
+        `port` is the one that it is thought to be using.
+        """
+        self._end_search(header)
+        if not (hops := self.hops.of_path(header, path)):
+            self.release(header)
+            self.outcomes[header] = Outcome(confirmed=True)
+            return False
+        acks = self.hops.of_path(header, path, True) if header.protocol is Protocol.TCP else []
+        causes = [
+            self.hops.why_unseen(hop) or self.hash_of(hop.switch).why_unusable(now)
+            for hop in hops + acks
+        ]
+        if cause := next(filter(None, causes[: len(hops)]), ""):
+            self.release(header)
+            self.outcomes[header] = Outcome(confirmed=False, refusal=cause)
+            return True
+        before = self._port_of.get(header, port)
+        search = Search(self, header, hops, [] if any(causes) else acks, before)
+        self._searches[header], self._paths[header] = search, (path, taken)
+        for hop in search.hops:
+            self._through[hop.switch][header] = None
+        self.outcomes[header] = Outcome(confirmed=False)
+        self._queued.setdefault(hops[0].switch, {})[search] = None
+        return True
+
+    def release(self, header: Header) -> None:
+        self._end_search(header)
+        self.outcomes.pop(header, None)
+        self._given.pop(header._replace(src_port=self._port_of.pop(header, 0)), None)
+
+    def forget(self, switch: int, now: float) -> None:
+        """The switch's hash or the members of its groups have changed: learn them again."""
+        self.hash_of(switch).forget()
+        self._learn_again(switch, now)
+
+    def reroute(self, changed: dict[int, set[int]]) -> None:
+        """Forget how switches hash for these targets. The caller steers those flows again."""
+
+        def is_outdated(question: ProbeKey) -> bool:
+            return self._target[question.header.dst] in changed.get(question.switch, ())
+
+        for switch in changed.keys() & self._hashes.keys():
+            self._hashes[switch].members_changed(is_outdated)
+        for question in self.probes.recall(is_outdated):
+            del self._waiters[question]
+
+    def arrived(self, probe_id: int, link: int, now: float) -> None:
+        """A programmed switch has caught a probe as it came in by a link."""
+        if question := self.probes.land(probe_id):
+            if link in self.hops.members(question):
+                self._answer(question, link, "", now)
+            else:
+                self._answer(question, None, "they took a link that the topology does not", now)
+
+    def expired(self, probe_id: int, address: str, now: float) -> None:
+        """The router with this address has reported that a probe's TTL ran out."""
+        if question := self.probes.land(probe_id):
+            error = f"{address} answered, which the topology does not give as a next hop"
+            if (link := self.hops.link_to(question, address)) is not None:
+                self._crossed_at[link // 2] = now
+                self._health.vouch(link, self._target[question.header.dst])
+            self._answer(question, link, error, now)
+
+    def failed(self, probe_id: int, error: str, now: float) -> None:
+        if question := self.probes.land(probe_id):
+            self._answer(question, None, error, now)
+
+    def step(self, now: float) -> None:
+        for probe_id in self.probes.overdue(now):
+            self.failed(probe_id, NO_ANSWER, now)
+        if now >= self._check_at:
+            self._check_at = now + _CHECK_SECONDS
+            for switch, headers in self._through.items():
+                if headers and self._switches[switch].dpid is None:
+                    self._check(switch, headers)
+
+    def start_searches(self, now: float) -> None:
+        """Start a bounded number, so that a large job neither stalls a step nor fills memory."""
+        allowed = _STARTS_PER_STEP
+        for switch in list(self._queued):
+            if not allowed:
+                break
+            queue, running = self._queued.pop(switch), self._running[switch]
+            while allowed and queue and len(running) < _SEARCHES_PER_SWITCH:
+                del queue[search := next(iter(queue))]
+                running.add(search)
+                allowed -= 1
+                search.start()
+                self._report(search, now)
+            if queue:
+                self._queued[switch] = queue
+        self._more_to_start = not allowed
+
+    @property
+    def busy(self) -> bool:
+        """Whether another step is due soon, with or without events."""
+        return self._more_to_start or self.probes.busy
+
+    def due(self, now: float, ready: Callable[[int], bool]) -> list[Probe]:
+        """Return the probes to send now, about the switches that are ready for them."""
+        return self.probes.due(now, ready, self._is_wanted)
+
+    def hash_of(self, switch: int) -> SwitchHash:
+        if switch not in self._hashes:
+            self._hashes[switch] = SwitchHash(switch, self._switches[switch].hash, self.hops)
+        return self._hashes[switch]
+
+    def ask(self, question: ProbeKey, waiter: tuple[Search, int] | None) -> None:
+        if question not in self._waiters:
+            self._waiters[question] = []
+            self.probes.ask(question)
+        self._waiters[question].append(waiter)
+
+    def is_pending(self, question: ProbeKey) -> bool:
+        return question in self._waiters
+
+    def is_free(self, search: Search, port: int) -> bool:
+        header = search.header._replace(src_port=port)
+        return (
+            not self._paths[search.header][1](port)
+            and header not in self._in_use
+            and self._given.get(header, search.header) == search.header
+        )
+
+    def _end_search(self, header: Header) -> None:
+        if search := self._searches.pop(header, None):
+            self._queued.get(search.hops[0].switch, {}).pop(search, None)
+            self._running[search.hops[0].switch].discard(search)
+            for link in self._paths.pop(header)[0]:
+                self._through.get(self.hops.head(link), {}).pop(header, None)
+
+    def _suspect(self, search: Search, hop: Hop, now: float) -> None:
+        """A router will not use the hop's link, so that one or one beyond it has likely failed."""
+        path, since = self._paths[search.header][0], self.hash_of(hop.switch).changed_at
+        cables = [link // 2 for link in path[path.index(hop.link) : -1]]
+        if unseen := [cable for cable in cables if self._crossed_at.get(cable, since) <= since]:
+            self._health.suspect(unseen, hop.link, self._target[search.header.dst], now)
+
+    def _report(self, search: Search, now: float) -> None:
+        header = search.header
+        if search.failure:
+            if search.shunned_hop:
+                self._suspect(search, search.shunned_hop, now)
+            self.release(header)
+            self.outcomes[header] = Outcome(confirmed=False, refusal=search.failure)
+        elif search.port:
+            self._running[search.hops[0].switch].discard(search)
+            self._given.pop(header._replace(src_port=self._port_of.get(header, 0)), None)
+            self._given[header._replace(src_port=search.port)] = header
+            self._port_of[header] = search.port
+            self.outcomes[header] = Outcome(confirmed=True, port=search.port)
+
+    def _is_running(self, search: Search) -> bool:
+        return search in self._running[search.hops[0].switch]
+
+    def _awaits(self, waiter: tuple[Search, int], question: ProbeKey) -> bool:
+        return self._is_running(waiter[0]) and waiter[0].awaits(waiter[1], question)
+
+    def _is_wanted(self, question: ProbeKey) -> bool:
+        """Tell whether a question still needs asking. If not, it is forgotten."""
+        # A repeat has no waiter. It serves whichever connections depend on the switch.
+        waiters = self._waiters[question] if self._through[question.switch] else ()
+        if any(each is None or self._awaits(each, question) for each in waiters):
+            return True
+        del self._waiters[question]
+        return False
+
+    def _answer(self, question: ProbeKey, link: int | None, error: str, now: float) -> None:
+        switch, waiters = question.switch, self._waiters.pop(question)
+        news = News.NONE if link is None else self.hash_of(switch).learn(question, link, now)
+        if news is News.CHANGED:
+            cause = self.hash_of(switch).why_unusable(now)
+            log.warning(cause or f"{self.hops.name(switch)} hashes differently now; learning again")
+            self._learn_again(switch, now)
+        elif news is News.CRC_TRUSTED:
+            for search in [self._searches[header] for header in self._through[switch]]:
+                if self._is_running(search):
+                    search.start()
+                    self._report(search, now)
+        for search, port in filter(None, waiters):
+            if self._awaits((search, port), question):
+                search.answer(port, question, link, error)
+                self._report(search, now)
+
+    def _learn_again(self, switch: int, now: float) -> None:
+        # Probes that are still out may have met the old hash. Their searches all start afresh.
+        for question in self.probes.recall(lambda question: question.switch == switch):
+            del self._waiters[question]
+        for header in list(self._through[switch]):
+            self.steer(header, *self._paths[header], now)
+
+    def _check(self, switch: int, headers: dict[Header, None]) -> None:
+        chosen = list(islice(headers, _CHECKS_PER_ROUTER))
+        for header in chosen:
+            headers[header] = headers.pop(header)  # its next turn comes after all others'
+        for header in (chosen * _CHECKS_PER_ROUTER)[:_CHECKS_PER_ROUTER]:
+            search = self._searches[header]
+            if search.port and (question := search.witness(switch)):
+                self.ask(question, None)

@@ -1,0 +1,46 @@
+"""Compiling the allocator before it is needed."""
+
+import ctypes
+import platform
+
+import numpy as np
+
+from isn_controller.allocator.budgets import PinRequests, admit
+from isn_controller.allocator.ecmp import ecmp_routes, hashed_paths, spread
+from isn_controller.allocator.jit import is_cached
+from isn_controller.allocator.paths import no_paths, plan_paths
+from isn_controller.allocator.rates import fair_rates
+from isn_controller.allocator.routes import Routes
+from isn_controller.allocator.stripes import plan_stripes
+from isn_controller.topology.clos import Clos
+from isn_controller.topology.fabric import Fabric
+
+
+def is_compiled() -> bool:
+    return is_cached(spread)
+
+
+def _keep_working_memory() -> None:
+    """Have glibc reuse the allocator's arrays. Mapping them afresh is a third of a plan's time."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(trim_threshold, 64 << 20)
+        mallopt(mmap_threshold, 32 << 20)
+        np.ones(24 << 20, np.uint8)  # maps the first of it now
+
+
+def compile_allocator() -> None:
+    """Run every kernel once. The first time takes half a minute; then they load from a cache."""
+    _keep_working_memory()
+    clos = Clos.model_validate({"leaves": 2, "spines": 6, "hosts_per_leaf": 7, "rate": "1Gbps"})
+    fabric = Fabric(clos.build("warm-up"))
+    graph, src = fabric.graph, np.arange(7, dtype=np.int32)
+    dst, ones = src + np.int32(7), np.ones(7)
+    paths = plan_paths(graph, src, dst, ones).paths
+    piled = no_paths(graph, 7)
+    piled[:6] = paths[0]
+    plan_paths(graph, src, dst, np.arange(1.0, 8.0), previous=piled)
+    fair_rates(ecmp_routes(graph, src, dst), graph.capacity_bps, ones, ones * np.inf)
+    hashed_paths(graph, src, dst, 1)
+    admit(graph, PinRequests(src, dst, paths, ones > 0, ones > 0), src, fabric.rule_room)
+    plan_stripes(graph, paths, ones, dst, Routes.of_paths(paths).load(ones, len(graph.head)))

@@ -1,0 +1,3 @@
+from isn_tools.cli.main import main
+
+main()

@@ -1,0 +1,77 @@
+"""What all commands share: options, exit statuses, and plain output."""
+
+import gc
+import io
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from isn_controller.errors import InputError, UnavailableError, plain
+
+if TYPE_CHECKING:
+    from isn_tools.client import Client
+
+JSON_VERSION = 1
+
+TopologyOption = Annotated[
+    str, typer.Option("--topology", help="A topology file, or the name of a shipped fabric.")
+]
+ControllerOption = Annotated[
+    str,
+    typer.Option(
+        envvar="ISN_CONTROLLER", help="The controller's address; or several, with commas."
+    ),
+]
+TlsOption = Annotated[
+    str | None,
+    typer.Option(envvar="ISN_TLS", metavar="FOLDER", help="Holds ca.pem, cert.pem and key.pem."),
+]
+HeadroomOption = Annotated[
+    float, typer.Option(help="The fraction of each link's rate to hold back, up to 0.9.")
+]
+StrategyOption = Annotated[
+    str | None, typer.Option(metavar="FILE.py", help="Your own path strategy, in place of ISN's.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+def new_app(help_text: str) -> typer.Typer:
+    return typer.Typer(
+        help=help_text, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+
+
+def connect(controller: str, tls: str | None) -> "Client":
+    from isn_tools.client import Client
+
+    return Client(controller, tls)
+
+
+def print_json(document: dict[str, Any]) -> None:
+    print(json.dumps({"version": JSON_VERSION, **document}, allow_nan=False))
+
+
+def _plain_lines(text: str) -> str:
+    return "\n".join(map(plain, text.split("\n")))
+
+
+def warn(message: str) -> None:
+    from isn_tools.cli.terminal import err
+
+    err.print(f"warning: {_plain_lines(message)}", style="yellow", soft_wrap=True)
+
+
+def run_app(app: typer.Typer) -> None:
+    """Run a command. Bad input exits 2, and something missing or broken exits 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # by default, imports and bursts of intents spend a fifth there
+    try:
+        app()
+    except (InputError, UnavailableError) as error:
+        print(_plain_lines(str(error)), file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # spares the exit a last collection

@@ -1,0 +1,135 @@
+"""`isn controller`."""
+
+import signal
+import socket
+from enum import Enum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from isn_controller.defaults import (
+    DEFAULT_CONTROLLER,
+    DEFAULT_HEADROOM,
+    DEFAULT_LEASE_SECONDS,
+    DEFAULT_RECONCILE_SECONDS,
+    DEFAULT_SWITCH_TIMEOUT_SECONDS,
+)
+from isn_controller.errors import InputError
+from isn_tools.cli.console import HeadroomOption, StrategyOption, TlsOption, TopologyOption
+from isn_tools.cli.durations import duration_option
+
+if TYPE_CHECKING:
+    from isn_common.tls import Credentials
+
+
+class LogFormat(str, Enum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def controller(
+    topology: TopologyOption,
+    listen: Annotated[str, typer.Option(help="Where agents connect.")] = DEFAULT_CONTROLLER,
+    openflow: Annotated[str, typer.Option(help="Where switches connect.")] = "127.0.0.1:6653",
+    http: Annotated[
+        str | None,
+        typer.Option(
+            metavar="[http://]H:P",
+            help="Serve a live page, metrics and health checks. http:// is plain despite --tls.",
+        ),
+    ] = None,
+    state: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE|etcd://H:P,…",
+            help="Where to keep state; etcd allows standbys. Default: in ~/.local/state/isn.",
+        ),
+    ] = None,
+    tls: TlsOption = None,
+    etcd_tls: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Like --tls, for reaching etcd.")
+    ] = None,
+    insecure: Annotated[
+        bool, typer.Option("--insecure", help="Allow listening beyond loopback with no TLS.")
+    ] = False,
+    observe: Annotated[
+        bool, typer.Option("--observe", help="Plan and report, and change nothing anywhere.")
+    ] = False,
+    headroom: HeadroomOption = DEFAULT_HEADROOM,
+    lease: Annotated[
+        float, duration_option("How long intents and rates last without renewal.")
+    ] = DEFAULT_LEASE_SECONDS,
+    reconcile: Annotated[
+        float, duration_option("The time between readings of each switch's tables.")
+    ] = DEFAULT_RECONCILE_SECONDS,
+    switch_timeout: Annotated[
+        float, duration_option("How long a switch may take to answer before it is dropped.")
+    ] = DEFAULT_SWITCH_TIMEOUT_SECONDS,
+    hash_seed: Annotated[int, typer.Option(help="Varies Open vSwitch's ECMP hash.")] = 0,
+    standard_groups: Annotated[
+        bool, typer.Option("--standard-groups", help="Use select groups on Open vSwitch too.")
+    ] = False,
+    take_over: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SWITCH",
+            help="Route between NICs here even if other rules already do, across VLANs too. "
+            "'*' is every switch.",
+        ),
+    ] = None,
+    strategy: StrategyOption = None,
+    log_format: Annotated[
+        LogFormat, typer.Option(case_sensitive=False, help="json: one object a line.")
+    ] = LogFormat.TEXT,
+) -> None:
+    """Run the daemon: program the switches, and plan the flows that agents report."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # a reload waits for the start
+    from isn_controller import daemon, logs
+    from isn_controller.addresses import Address
+    from isn_controller.controller import ALL_SWITCHES, Settings
+    from isn_controller.flows.intents import check_range
+    from isn_controller.state.leadership import Leadership
+    from isn_controller.state.opening import default_path, open_store
+    from isn_controller.state.sqlite import MEMORY
+    from isn_controller.topology.fabric import Fabric
+    from isn_controller.topology.file import load_topology
+    from isn_controller.topology.strategy import load_planner
+    from isn_tools.client import read_credentials
+
+    check_range("--headroom", headroom, 0, 0.9)
+    check_range("--lease", lease, 0.5, 3600)
+    check_range("--reconcile", reconcile, 0.5, 86_400)
+    check_range("--switch-timeout", switch_timeout, 0.5, 3600)
+    if observe and state:
+        raise InputError("--observe writes nothing, so it takes no --state")
+    api_address, switch_address = Address.parse(listen), Address.parse(openflow)
+    fabric, credentials = Fabric(load_topology(topology)), read_credentials(tls)
+    load_planner(fabric, strategy)
+    taken = frozenset(n if n == ALL_SWITCHES else fabric.switch_named(n) for n in take_over or ())
+    may_be_remote = bool(credentials or insecure)
+    api_address.listen("--listen", may_be_remote).close()  # fails now, not after compiling
+    switch_listener = switch_address.listen("--openflow", may_be_remote)
+    web = _listen_for_http(http, credentials, insecure) if http else (None, None)
+    if not state:
+        passing = observe or not api_address.port
+        state = MEMORY if passing else default_path(fabric.topology.name, api_address.port)
+    store = open_store(state, read_credentials(etcd_tls))
+
+    logs.configure(log_format is LogFormat.JSON)
+    settings = Settings(
+        headroom, lease, hash_seed, standard_groups, strategy, observe, reconcile, taken
+    )
+    edges = daemon.Edges(api_address, switch_listener, credentials, switch_timeout, *web)
+    daemon.run(Leadership(topology, fabric, settings, store), edges)
+
+
+def _listen_for_http(
+    text: str, tls: "Credentials | None", insecure: bool
+) -> "tuple[socket.socket, Credentials | None]":
+    from isn_controller.addresses import Address
+
+    scheme, _, place = text.rstrip("/").rpartition("://")
+    if scheme not in ("", "http") and not (scheme == "https" and tls):
+        raise InputError(f"--http {text!r:.200} must be like 127.0.0.1:9180; https takes --tls")
+    tls = None if scheme == "http" else tls
+    return Address.parse(place).listen("--http", bool(tls or insecure), "watch"), tls

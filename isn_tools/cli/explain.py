@@ -1,0 +1,69 @@
+"""`isn explain`."""
+
+from textwrap import fill
+from typing import Annotated, Any
+
+import typer
+
+from isn_controller.defaults import (
+    DEFAULT_CONTROLLER,
+    DEFAULT_EXPLAIN_SECONDS,
+    MAX_EXPLAIN_SECONDS,
+)
+from isn_controller.errors import InputError, counted, plain
+from isn_controller.topology.units import format_rate
+from isn_tools.cli.console import ControllerOption, JsonOption, TlsOption, connect, print_json
+from isn_tools.cli.durations import duration_option
+from isn_tools.cli.terminal import out
+
+_MOST_FINDINGS = 5
+
+
+def explain(
+    job: Annotated[str, typer.Argument(help="A running job; `isn status` lists them.")],
+    seconds: Annotated[
+        float,
+        duration_option(f"How far to look back: a few steps, from 2 to {MAX_EXPLAIN_SECONDS:g} s."),
+    ] = DEFAULT_EXPLAIN_SECONDS,
+    controller: ControllerOption = DEFAULT_CONTROLLER,
+    tls: TlsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say why a job is slow, and whether the network is at fault."""
+    if not 2 <= seconds <= MAX_EXPLAIN_SECONDS:
+        raise InputError(f"--seconds is {seconds:g}; it must be from 2 to {MAX_EXPLAIN_SECONDS:g}")
+    answer = connect(controller, tls).explain(job, seconds)
+    if as_json:
+        print_json(answer)
+        return
+    _say(f"{answer['job']}: {answer['summary']}", style="bold")
+    if answer["measured_flows"]:
+        flows = f"{answer['measured_flows']:,} of {counted(answer['flows'], 'flow')}"
+        sent = format_rate(round(answer["sent_bps"]))
+        _say(f"Measured over {answer['seconds']:.0f} s: {flows}, sending {sent} in all.")
+    _findings("Causes", answer["causes"])
+    _findings("Also seen, and not shown to slow it much", answer["notes"])
+    out.print("\nNot seen")
+    for text in answer["unseen"]:
+        _say(text, "- ")
+
+
+def _findings(title: str, findings: list[dict[str, Any]]) -> None:
+    if findings:
+        out.print(f"\n{title}")
+    advised = {""}
+    for finding in findings[:_MOST_FINDINGS]:
+        cost = f" Cost: about {finding['cost']:.0%} of the time." if finding["cost"] else ""
+        _say(finding["text"] + cost, "- ")
+        if finding["advice"] not in advised:
+            advised.add(finding["advice"])
+            _say(finding["advice"], "  ")
+    if more := len(findings[_MOST_FINDINGS:]):
+        out.print(f"  and {more} more; see --json")
+
+
+def _say(text: str, lead: str = "", style: str = "") -> None:
+    indents = {"initial_indent": lead, "subsequent_indent": " " * len(lead)}
+    whole = {"break_long_words": False, "break_on_hyphens": False}
+    lines = fill(plain(text), min(out.width, 100), **indents, **whole)  # type: ignore[arg-type]
+    out.print(lines, style=style, soft_wrap=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.live import LiveLab, next_line
 from benchmarks.targets import Targets
-from isn_agent import tcp
+from isn_agent.tcp import sockets
 from isn_common.descriptors import allow_more_descriptors
 
 CONNECTIONS, SETTLE_SECONDS, SECONDS = 1000, 15, 20
@@ -47,7 +47,7 @@ def job(busy: int) -> None:
     agent = os.getppid()
     supervisor = int(Path(f"/proc/{agent}/stat").read_text().rpartition(")")[2].split()[1])
     for sock in socks[:busy]:  # unchecked, a thousand would overflow the host's queue and time out
-        tcp.pace(sock, 64e6 / busy)
+        sockets.pace(sock, 64e6 / busy)
     for _ in range(10):  # a connection's first ten segments are not paced
         for sock in socks:
             sock.send(b"x")

@@ -12,7 +12,7 @@ from statistics import median, quantiles
 
 from benchmarks.live import LiveLab, next_line
 from benchmarks.targets import Targets
-from isn_agent.link import AgentLink
+from isn_agent.client.link import AgentLink
 
 LOAD = (
     "import os; os.environ['SYNCCL_RING'] = 'rank'\n"

@@ -14,13 +14,15 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from isn_agent import guard, launch, launchers, scope, supervisor
-from isn_agent.cgroups import Cgroups
-from isn_agent.framing import ETHERNET_OVERHEAD_BYTES
-from isn_agent.ledger import Ledger, lift_abandoned
-from isn_agent.pacer import Pacer
+from isn_agent.daemon import scope
+from isn_agent.linux.cgroups import Cgroups
 from isn_agent.protocol import DEFAULT_SOCKET
+from isn_agent.run import launch, launchers, supervisor
 from isn_agent.settings import enforcement
+from isn_agent.tcp import guard
+from isn_agent.tcp.ledger import Ledger, lift_abandoned
+from isn_agent.tcp.pacer import Pacer
+from isn_common.framing import ETHERNET_OVERHEAD_BYTES
 from isn_common.tls import Credentials
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -99,7 +101,7 @@ def run(
         supervisor.say(advice)
 
     async def look_after(launched: launch.Launched) -> None:
-        from isn_agent import agent, sidecar
+        from isn_agent.daemon import service, sidecar
 
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
 
@@ -114,8 +116,8 @@ def run(
         advising = None if advice else asyncio.create_task(launchers.watch_descendants())
         pacer = Pacer(launched.guard_channel, Ledger(launched.folder))
         options = sidecar.Options(scope.own_descendants, pacer, enforce, job)
-        settings = agent.Settings(controller, credentials, weight, overhead)
-        await agent.serve(settings, launched.listener, options, stop)
+        settings = service.Settings(controller, credentials, weight, overhead)
+        await service.serve(settings, launched.listener, options, stop)
         if advising:
             advising.cancel()
 
@@ -152,7 +154,7 @@ def serve(
     accept: Annotated[bool, typer.Option(help="Send test traffic for `isn accept`.")] = True,
 ) -> None:
     """Serve the ranks on this host until interrupted."""
-    from isn_agent import agent, sidecar
+    from isn_agent.daemon import service, sidecar
 
     uids = set(map(_uid, users or ()))
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
@@ -179,8 +181,8 @@ def serve(
             options = sidecar.Options(covered, _guarded(Ledger(path.parent)), enforce)
             if not any(options.scope()):
                 logging.info("no process is in --user or --cgroup yet")
-        settings = agent.Settings(controller, credentials, weight, overhead, lldp, accept)
-        await agent.serve(settings, listener, options, stop)
+        settings = service.Settings(controller, credentials, weight, overhead, lldp, accept)
+        await service.serve(settings, listener, options, stop)
 
     try:
         asyncio.run(until_interrupted())

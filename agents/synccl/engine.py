@@ -17,7 +17,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from isn_agent.usage import clock_of
+from isn_agent.flows.usage import clock_of
 from isn_common.descriptors import allow_more_descriptors
 from synccl import averaging, timings
 from synccl.algorithms.direct import exchange
@@ -29,9 +29,9 @@ from synccl.cost import CostModel
 from synccl.errors import CommunicationError, job_error, placed, ranks_text
 from synccl.fitting import Fitting
 from synccl.islands import interface
-from synccl.islands.choice import NONE, adapter, group_islands, library_of
+from synccl.islands.choice import NONE, adapter, library_of
 from synccl.islands.interface import Buffer
-from synccl.islands.joining import join_island
+from synccl.joining import group_islands, join_island
 from synccl.net.group import form
 from synccl.net.inbound import PeerError, PeerGoneError
 from synccl.net.mailbox import Mailbox, Request

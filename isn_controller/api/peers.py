@@ -5,12 +5,9 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from struct import Struct, pack
 from urllib.parse import unquote
 
-from isn_agent import netlink
+from isn_common import netlink
 from isn_controller.addresses import Address
 
-_NETLINK_SOCK_DIAG = 4
-#: This request covers both IPv4 and IPv6.
-_TCPDIAG_GETSOCK = 18
 _ALL_STATES = 0xFFFF_FFFF
 #: Of a netlink message that holds an inet_diag_msg: family, ports and source; uid and inode.
 _ENDS = Struct("!16xB3xHH16s")
@@ -31,8 +28,8 @@ def users_at(source: Address, port: int) -> set[int]:
     wanted = (_ip(source.host), source.port, port)
     request = pack("!4xHH44x", source.port, port) + pack("=I4x", _ALL_STATES)
     users = set()
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as sock:
-        for data, at, _ in netlink.dump(sock, _TCPDIAG_GETSOCK, request):
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink.SOCK_DIAG) as sock:
+        for data, at, _ in netlink.dump(sock, netlink.TCPDIAG_GETSOCK, request):
             family, src_port, dst_port, packed = _ENDS.unpack_from(data, at)
             src = _ip(packed[:4] if family == socket.AF_INET else packed)
             if (src, src_port, dst_port) != wanted:

@@ -9,7 +9,7 @@ from typing import Any
 
 from mininet.node import OVSSwitch, RemoteController
 
-from isn_agent.processes import copy_descriptor
+from isn_agent.linux.processes import copy_descriptor
 from isn_controller.errors import UnavailableError
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.model import Port

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isn.v1 import acceptance_pb2 as pb
-from isn_agent.framing import Framing
+from isn_common.framing import Framing
 from isn_controller.defaults import MAX_TRANSFERS
 from isn_controller.errors import rounded
 from isn_controller.routing.next_hops import Links

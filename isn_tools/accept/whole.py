@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise, zip_longest
 
-from isn_agent.framing import ETHERNET_OVERHEAD_BYTES, Framing
+from isn_common.framing import ETHERNET_OVERHEAD_BYTES, Framing
 from isn_controller.allocator.graph import NO_LINK
 from isn_controller.allocator.paths import plan_paths
 from isn_controller.topology.fabric import Fabric

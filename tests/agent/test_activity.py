@@ -1,7 +1,7 @@
 import pytest
 
-from isn_agent.activity import Watch
-from isn_agent.tcp import Progress
+from isn_agent.flows.activity import Watch
+from isn_agent.flows.progress import Progress
 
 TICK = 0.02
 

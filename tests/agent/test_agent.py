@@ -10,8 +10,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from isn_agent import tcp
-from isn_agent.session import Session
+from isn_agent.client.session import Session
+from isn_agent.tcp import sockets
 from tests.support.loopback import write_topology
 from tests.support.processes import agent, daemon, eventually, free_port, run, run_json, started
 
@@ -42,7 +42,9 @@ class Host:
         """Keep some senders busy, and return all their caps in Gbit/s."""
         for client, sock in (self.senders[i] for i in busy):
             client.begin("collective", 0, {sock: 1})
-        return [(bps := tcp.pacing_bps(sock)) and round(bps / 1e9, 1) for _, sock in self.senders]
+        return [
+            (bps := sockets.pacing_bps(sock)) and round(bps / 1e9, 1) for _, sock in self.senders
+        ]
 
     def flows(self):
         return run_json("isn", "flows", "--controller", self.controller.address)["flows"]
@@ -55,7 +57,7 @@ PACED, UNPACED = [70.6, 23.5], [None, None]
 @pytest.fixture
 def host(tmp_path_factory, monkeypatch):
     # These sockets send nothing, and must not be found to limit themselves.
-    monkeypatch.setattr("isn_agent.activity._WINDOW_SECONDS", 1000)
+    monkeypatch.setattr("isn_agent.flows.activity._WINDOW_SECONDS", 1000)
     with ExitStack() as stack:
         host = Host(tmp_path_factory.mktemp("a"), stack)
         monkeypatch.setenv("ISN_AGENT", str(host.path))

@@ -8,9 +8,8 @@ from struct import pack
 
 import pytest
 
-from isn_agent import netlink
-from isn_agent.interfaces import ethernet_interfaces
-from isn_common import lldp
+from isn_agent.linux.interfaces import ethernet_interfaces
+from isn_common import lldp, netlink
 from tests.support.lldp import frame
 from tests.support.processes import daemon, eventually, started
 
@@ -189,7 +188,7 @@ def test_it_is_not_its_own_second_speaker_on_a_macvlan(cables, switch):
 @pytest.mark.parametrize("mode", [0x0D, 0x0C, 0x0A], ids=["host", "mlx5 firmware", "firmware"])
 def test_a_nic_whose_driver_reports_dcbx_is_left_silent(switch, monkeypatch, mode):
     """No virtual NIC has DCB: the kernel's "not supported" is real, and the modes are samples."""
-    from isn_agent import speakers
+    from isn_agent.lldp import speakers
 
     (nic,) = [each for each in ethernet_interfaces() if each.name == "eth0"]
     with packet_socket("eth0") as listener:

@@ -2,8 +2,10 @@ import socket
 
 import pytest
 
-from isn_agent import Client, netlink, tcp
-from isn_agent.discovery import NicShare, NicShares
+from isn_agent import Client
+from isn_agent.linux.interfaces import local_addresses
+from isn_agent.tcp import connections, sockets
+from isn_agent.tcp.discovery import NicShare, NicShares
 
 
 def test_the_kernels_table_agrees_with_the_sockets_own_figures():
@@ -14,11 +16,13 @@ def test_the_kernels_table_agrees_with_the_sockets_own_figures():
             sock.sendall(bytes(1234))
             assert len(peer.recv(9999)) == 1234 and len(sock.recv(99)) == 77
             ends = ("127.0.0.2", "127.0.0.4", sock.getsockname()[1], server.getsockname()[1])
-            (ours,) = [r for r in netlink.Connections().read().values() if netlink.ends(r) == ends]
-            for seen in (netlink.progress(ours), tcp.progress(sock)):
+            (ours,) = [
+                r for r in connections.Connections().read().values() if connections.ends(r) == ends
+            ]
+            for seen in (connections.progress(ours), sockets.progress(sock)):
                 assert (seen.received_bytes, seen.unsent_bytes, seen.sent_bytes) == (77, 0, 1234)
-            assert ours[netlink.MSS] == sock.getsockopt(socket.SOL_TCP, socket.TCP_MAXSEG)
-    assert "127.0.0.1" in netlink.local_addresses()
+            assert ours[connections.MSS] == sock.getsockopt(socket.SOL_TCP, socket.TCP_MAXSEG)
+    assert "127.0.0.1" in local_addresses()
 
 
 @pytest.mark.parametrize("slowed", [1, 10])

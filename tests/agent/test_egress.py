@@ -13,8 +13,8 @@ import pytest
 from isn.v1 import acceptance_pb2, agent_pb2, flow_pb2
 from isn_agent import Client
 from isn_agent.acceptance.bench import Bench
-from isn_agent.flows import SocketFlow
-from isn_agent.prober import Prober
+from isn_agent.client.flows import SocketFlow
+from isn_agent.daemon.prober import Prober
 from tests.support.processes import (
     BIN,
     ORDINARY_USER,

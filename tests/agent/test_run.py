@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from isn_agent import processes
+from isn_agent.linux import processes
 from tests.support.processes import BIN, eventually, free_port, run, started
 
 
@@ -185,7 +185,8 @@ def test_the_job_runs_as_under_env(script, tmp_path):
 
 @pytest.mark.parametrize("closing", ["<&-", ">&-", "<&- >&- 2>&-"])
 def test_the_agent_serves_a_job_whose_standard_descriptors_are_closed(closing):
-    job = "from isn_agent import link, settings; agent = link.AgentLink(settings.agent_path());"
+    job = "from isn_agent import settings; from isn_agent.client import link;"
+    job += "agent = link.AgentLink(settings.agent_path());"
     job += "agent.send(); agent.sock.settimeout(20); assert b'version' in agent.sock.recv(99)"
     command = [BIN / "isn-agent", "run", "--", sys.executable, "-c", job]
     done = run("/bin/sh", "-c", f'exec "$@" {closing}', "sh", *command)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from isn_agent import processes
+from isn_agent.linux import processes
 from isn_tools.client import Client
 from tests.support.loopback import write_topology
 from tests.support.processes import BIN, ORDINARY_USER, agent, daemon, eventually, run, started

@@ -14,7 +14,7 @@ import pytest
 from aetcd import rpc
 
 from isn.v1.flow_pb2 import Intent
-from isn_agent.link import AgentLink
+from isn_agent.client.link import AgentLink
 from isn_controller.controller import Controller, Settings
 from isn_controller.errors import InputError, UnavailableError
 from isn_controller.state import records

@@ -120,7 +120,7 @@ def test_failed_links_are_named_before_the_crowding_that_they_cause(lab):
 
 
 def test_the_agent_reads_a_nics_statistics_as_ethtool_does(lab):
-    code = "from isn_agent import nics\nfor each in nics.statistics('eth0').items():"
+    code = "from isn_agent.linux import nics\nfor each in nics.statistics('eth0').items():"
     code += " print(*each, sep=': ')"
     ours = lab.output("h8", sys.executable, "-c", code).splitlines()
     theirs = [line.strip() for line in lab.output("h8", "ethtool", "-S", "eth0").splitlines()[1:]]

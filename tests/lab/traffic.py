@@ -10,7 +10,7 @@ import sys
 import time
 from contextlib import suppress
 
-from isn_agent.link import AgentLink
+from isn_agent.client.link import AgentLink
 
 RING_BYTES = 800_000
 

@@ -7,8 +7,8 @@ import pytest
 from isn.v1.evidence_pb2 import Usage
 from isn.v1.flow_pb2 import Intent
 from isn.v1.operator_pb2 import Flow
-from isn_agent.tcp import Progress
-from isn_agent.usage import Meter
+from isn_agent.flows.progress import Progress
+from isn_agent.flows.usage import Meter
 from isn_controller.errors import InputError
 from isn_tools.profile.file import load_profile
 from isn_tools.profile.observed import Recording

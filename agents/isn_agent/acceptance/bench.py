@@ -8,10 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from queue import Empty, SimpleQueue
 
 from isn.v1 import acceptance_pb2 as pb
-from isn_agent import tcp
 from isn_agent.acceptance import datagrams, streams
-from isn_agent.egress import Routes, Selectors
-from isn_agent.netlink import Ends
+from isn_agent.linux.egress import Ends, Routes, Selectors
+from isn_agent.tcp import sockets
 
 #: Whatever the controller asks.
 _MAX_SECONDS, _MAX_PACKETS, _MAX_TRANSFERS = 60, 100_000, 4096
@@ -120,7 +119,7 @@ class Bench:
             sock.sendall(transfer.token)
             if streams.read_exactly(sock, 16) != transfer.token:
                 raise OSError("something other than an agent answered")
-            tcp.pace(sock, transfer.payload_bps or None)
+            sockets.pace(sock, transfer.payload_bps or None)
             found.mss = sock.getsockopt(socket.SOL_TCP, socket.TCP_MAXSEG)
             if round_.traffic == pb.TRAFFIC_RING:
                 self._reduce(sock, transfer, found)

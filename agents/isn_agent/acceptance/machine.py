@@ -11,8 +11,8 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from isn.v1 import acceptance_pb2 as pb
-from isn_agent.netlink import local_addresses
-from isn_agent.nics import ethtool
+from isn_agent.linux.interfaces import local_addresses
+from isn_agent.linux.nics import ethtool
 
 _SIOCGIFMTU, _LOOK_SECONDS = 0x8921, 0.3
 _GET_SETTINGS, _GET_DRIVER = 1, 3

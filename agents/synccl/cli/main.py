@@ -13,11 +13,11 @@ import typer
 
 from synccl.arrays import named_type
 from synccl.cli.bench import HEADING, Bench, Collective, Row, Timing
+from synccl.cli.conformance import conform
 from synccl.cli.launching import joined, run_here
 from synccl.communicator import Communicator
 from synccl.errors import CommunicationError
 from synccl.islands.choice import adapter, library_of
-from synccl.islands.conformance import conform
 from synccl.islands.interface import TYPES
 from synccl.reductions import reduction
 

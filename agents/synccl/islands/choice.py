@@ -9,7 +9,6 @@ from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 
-from synccl.algorithms.shards import Islands
 from synccl.islands.interface import Island
 
 ENTRY_POINTS = "synccl.islands"
@@ -47,13 +46,3 @@ def adapter(library: str) -> type[Island]:
         f"an island's library is one of {', '.join(sorted({*known.names, NONE}))}, or a backend "
         f"of torch.distributed; not {library!r}"
     )
-
-
-def group_islands(names: list[str], ring: list[int]) -> Islands:
-    """Return each island's ranks, in the ring's order."""
-    members: dict[object, list[int]] = {}
-    for rank in ring:
-        library = library_of(names[rank])
-        key = rank if library in ("", NONE) else (library, names[rank].partition(":")[2].strip())
-        members.setdefault(key, []).append(rank)
-    return tuple(map(tuple, members.values()))

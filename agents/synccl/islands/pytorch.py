@@ -15,7 +15,7 @@ import torch.distributed as dist
 from synccl.arrays import Array, DType
 from synccl.islands.interface import Island, Members
 from synccl.islands.neighbours import RingIsland
-from synccl.pytorch.tensors import FUNCTIONS, to_array, to_tensor, torch_type
+from synccl.tensors import FUNCTIONS, to_array, to_tensor, torch_type
 
 _OPS = {"sum": "SUM", "product": "PRODUCT", "min": "MIN", "max": "MAX"}
 #: Gloo picks an interface by the tag's remainder, and this one shares tag 0's for up to ten.

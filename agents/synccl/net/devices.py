@@ -18,7 +18,7 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from struct import pack, unpack_from
 
-from isn_agent.netlink import local_addresses
+from isn_agent.linux.interfaces import local_addresses
 from synccl.net.routes import device_towards, has_route
 from synccl.net.sockets import bind_to_device
 

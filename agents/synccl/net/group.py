@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
-from isn_agent.link import fabric_nics
+from isn_agent.client.link import fabric_nics
 from synccl.errors import CommunicationError
 from synccl.net import rendezvous
 from synccl.net.devices import Devices
@@ -80,7 +80,7 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
             }
             own = Caller(rank, size, settings.job, secret, card)
             cards, token, lines = (
-                rendezvous.attend(root, own) if rank else rendezvous.host(root, own, deadline)
+                rendezvous.join(root, own) if rank else rendezvous.host(root, own, deadline)
             )
             for line in lines.values():
                 stack.enter_context(line)

@@ -82,7 +82,7 @@ def host(server: socket.socket, own: Caller, deadline: float) -> Meeting:
     return Meeting(ordered, _token(own.secret, nonce), kept)
 
 
-def attend(sock: socket.socket, own: Caller) -> Meeting:
+def join(sock: socket.socket, own: Caller) -> Meeting:
     """As another rank, return once all have arrived."""
     nonce = _hear(sock, "nonce")["nonce"]
     own_nonce = secrets.token_hex(16)

@@ -3,7 +3,7 @@
 import socket
 from struct import pack, unpack_from
 
-from isn_agent.netlink import ask, attribute, pack_attribute
+from isn_common.netlink import ask, attribute, pack_attribute
 
 _RTM_GETROUTE = 26
 _RTA_DST, _RTA_SRC, _RTA_OIF = 1, 2, 4

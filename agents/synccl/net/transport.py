@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from isn_agent import tcp
-from isn_agent.session import Session
+from isn_agent.client.session import Session
+from isn_agent.tcp.sockets import hang_up, progress
 from synccl.net.channel import Channel, Outbound
 from synccl.net.devices import Devices
 from synccl.net.inbound import Halt, Inbound, PeerGoneError, Receiver
@@ -98,7 +98,7 @@ class Transport:
                     self._blocked[outbound.sock.fileno()] = outbound
                     self._poll.register(outbound.sock, select.EPOLLOUT)
                 elif outbound.leaving:
-                    tcp.hang_up(outbound.sock)
+                    hang_up(outbound.sock)
             except OSError as error:
                 outbound.sock.close()
                 raise PeerGoneError(outbound.peer, f"went away ({error.strerror})") from None
@@ -113,19 +113,19 @@ class Transport:
 
     def wait(self, receiver: Receiver, seconds: float | None) -> bool:
         """Serve the sockets that are ready, or next become so. Tell whether a peer did anything."""
-        progress = False
+        heard = False
         for fd, _ in self._poll.poll(seconds):
             if inbound := self._inbound.get(fd):
                 self._read(inbound, receiver)
-                progress |= inbound.peer >= 0
+                heard |= inbound.peer >= 0
             elif outbound := self._blocked.pop(fd, None):
                 self._poll.unregister(fd)
-                self._unflushed[outbound], progress = None, True
+                self._unflushed[outbound], heard = None, True
             elif fd == self._bell:
                 os.eventfd_read(fd)
             else:
                 self._accept(self._listeners[fd])
-        return progress
+        return heard
 
     def wake(self) -> None:
         """From any thread: have `wait` return."""
@@ -136,17 +136,17 @@ class Transport:
     def received_bytes(self) -> int:
         with self._closing:
             socks = [inbound.sock for inbound in list(self._inbound.values())]
-            return self._received_by_closed + sum(tcp.progress(s).received_bytes for s in socks)
+            return self._received_by_closed + sum(progress(s).received_bytes for s in socks)
 
     def close(self) -> None:
         self.isn.close()
         for channel in self._channels.values():
             for outbound in channel:
-                tcp.hang_up(outbound.sock)
+                hang_up(outbound.sock)
             for spare in channel.spares:
                 spare.close()
         for outbound in (*self._unflushed, *self._blocked.values()):
-            tcp.hang_up(outbound.sock)
+            hang_up(outbound.sock)
         for inbound in list(self._inbound.values()):
             self._drop(inbound)
         for listener in self._ends.listeners:
@@ -257,4 +257,4 @@ class Transport:
         with self._closing, inbound.sock:
             del self._inbound[inbound.sock.fileno()]
             if inbound.peer >= 0:
-                self._received_by_closed += tcp.progress(inbound.sock).received_bytes
+                self._received_by_closed += progress(inbound.sock).received_bytes

@@ -10,9 +10,9 @@ import torch.distributed as dist
 from synccl.arguments import check_root, row_ranges
 from synccl.engine import Engine
 from synccl.net.wire import Kind
-from synccl.pytorch.tensors import tensor_reduction
 from synccl.pytorch.work import Staging, Work
 from synccl.reductions import Reduction
+from synccl.tensors import tensor_reduction
 from synccl.worker import chain
 
 Tensors = Sequence[torch.Tensor]

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from synccl import timings
 from synccl.islands.interface import Buffer, Island
-from synccl.pytorch.tensors import numpy_type, to_array
+from synccl.tensors import numpy_type, to_array
 
 
 def _time_wait_after_backward(recording: timings.Timings, future: "Future[Any]") -> None:

@@ -1,0 +1,1 @@
+"""The agent's process: between the host's flows and the controller."""

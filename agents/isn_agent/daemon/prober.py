@@ -1,0 +1,91 @@
+"""Sending the controller's TTL probes, with ordinary sockets and no privileges."""
+
+import asyncio
+import errno
+import os
+import socket
+from collections.abc import Callable
+
+from isn.v1 import agent_pb2, flow_pb2
+from isn_agent.linux.egress import Ends, Routes
+
+_IP_RECVERR = 11
+_ICMP_ORIGIN, _TIME_EXCEEDED = 2, 11
+#: Less than TCP waits before it sends a SYN again.
+_WAIT_SECONDS = 0.5
+#: Whatever the controller asks: probes in that time, and hops, which no fabric has more of.
+_MAX_PROBES, _MAX_TTL = 800, 8
+
+
+class Prober:
+    def __init__(self, report: Callable[[agent_pb2.ProbeResult], None]) -> None:
+        self._report = report
+        self._allowance = _MAX_PROBES
+
+    def send(self, probe: agent_pb2.Probe) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            if not self._allowance or not 0 < probe.ttl <= _MAX_TTL:
+                raise OSError("it is beyond the agent's limits")
+            self._allowance -= 1
+            loop.call_later(_WAIT_SECONDS, self._regain)
+            sock = _launch(probe)
+        except (OSError, OverflowError) as error:
+            result = agent_pb2.ProbeResult(id=probe.id, port_taken=True)
+            if getattr(error, "errno", None) != errno.EADDRINUSE:
+                cause = getattr(error, "strerror", None) or error
+                result.error = f"{probe.src} could not send them: {cause}"
+            self._report(result)
+            return
+
+        def finish() -> None:
+            timer.cancel()
+            loop.remove_reader(sock)
+            with sock:
+                router = _router(sock)
+            if router:
+                self._report(agent_pb2.ProbeResult(id=probe.id, router=router))
+
+        timer = loop.call_later(_WAIT_SECONDS, finish)
+        loop.add_reader(sock, finish)
+
+    def _regain(self) -> None:
+        self._allowance += 1
+
+
+def _launch(probe: agent_pb2.Probe) -> socket.socket:
+    udp = probe.protocol == flow_pb2.PROTOCOL_UDP
+    src, dst = (socket.inet_ntoa(socket.inet_aton(end)) for end in (probe.src, probe.dst))
+    sock = socket.socket(type=socket.SOCK_DGRAM if udp else socket.SOCK_STREAM)
+    try:
+        sock.setblocking(False)
+        sock.setsockopt(socket.SOL_IP, socket.IP_TTL, probe.ttl)
+        sock.setsockopt(socket.SOL_IP, _IP_RECVERR, 1)
+        if not udp:
+            # The way of a flow's ACKs is probed from its listener's port, if the listener allows.
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        Routes().bind_to_nic(sock, Ends(src, dst, probe.src_port, probe.dst_port))
+        sock.bind((src, probe.src_port))
+        if (status := sock.connect_ex((dst, probe.dst_port))) not in (0, errno.EINPROGRESS):
+            # A connection that has these very ports is reported as a missing address.
+            status = errno.EADDRINUSE if status == errno.EADDRNOTAVAIL else status
+            raise OSError(status, os.strerror(status))
+        if udp:
+            sock.send(b"")
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+def _router(sock: socket.socket) -> str | None:
+    """Return who reported that the TTL ran out, from a `sock_extended_err` and its address."""
+    try:
+        _, messages, _, _ = sock.recvmsg(0, 256, socket.MSG_ERRQUEUE)
+    except OSError:
+        return None
+    for level, kind, data in messages:
+        if (level, kind, *data[4:6]) == (socket.SOL_IP, _IP_RECVERR, _ICMP_ORIGIN, _TIME_EXCEEDED):
+            return socket.inet_ntoa(data[20:24])
+    return None

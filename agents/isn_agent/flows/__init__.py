@@ -1,0 +1,1 @@
+"""What all of a host's flows share, whatever their transport."""

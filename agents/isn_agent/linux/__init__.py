@@ -1,0 +1,1 @@
+"""What the kernel knows of routes, NICs and processes."""

@@ -1,0 +1,1 @@
+"""Telling a switch which NIC is on its cable."""

@@ -1,0 +1,1 @@
+"""The processes that `isn-agent run` puts around a job."""

@@ -1,0 +1,1 @@
+"""TCP connections: finding, measuring, pacing and moving them."""

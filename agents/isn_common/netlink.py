@@ -1,0 +1,54 @@
+"""Asking the Linux kernel by netlink, and reading its answers."""
+
+import os
+import socket
+from collections.abc import Iterator
+from struct import Struct, pack, unpack_from
+
+#: The protocol that lists sockets.
+SOCK_DIAG = 4
+#: Unlike its successor, this request covers IPv4 and IPv6 in one pass over the kernel's table.
+TCPDIAG_GETSOCK = 18
+
+_ERROR, _DONE, _REQUEST, _DUMP = 2, 3, 0x1, 0x301
+_HEADER = Struct("=IH10x")
+_ATTRIBUTE = Struct("=HH")
+
+
+def ask(sock: socket.socket, kind: int, body: bytes) -> bytes:
+    """Return the one message that answers a request, or raise OSError."""
+    sock.send(pack("=IHH8x", _HEADER.size + len(body), kind, _REQUEST) + body)
+    answer = sock.recv(1 << 15)
+    if _HEADER.unpack_from(answer)[1] == _ERROR:
+        error = -unpack_from("=i", answer, _HEADER.size)[0]
+        raise OSError(error, os.strerror(error))
+    return answer
+
+
+def pack_attribute(kind: int, value: bytes) -> bytes:
+    return _ATTRIBUTE.pack(_ATTRIBUTE.size + len(value), kind) + value + bytes(-len(value) % 4)
+
+
+def dump(sock: socket.socket, kind: int, body: bytes) -> Iterator[tuple[bytes, int, int]]:
+    """Yield each message of the answer, as a buffer, an offset and a length."""
+    sock.send(pack("=IHH8x", _HEADER.size + len(body), kind, _DUMP) + body)
+    while True:
+        data, at = sock.recv(1 << 15), 0
+        while at < len(data):
+            length, kind = _HEADER.unpack_from(data, at)
+            if kind in (_ERROR, _DONE):
+                if error := -Struct("=i").unpack_from(data, at + _HEADER.size)[0]:
+                    raise OSError(error, os.strerror(error))
+                return
+            yield data, at, length
+            at += (length + 3) & ~3
+
+
+def attribute(data: bytes, at: int, end: int, wanted: int) -> int:
+    """Return where an attribute's value starts, or 0."""
+    while at < end:
+        length, kind = _ATTRIBUTE.unpack_from(data, at)
+        if kind == wanted:
+            return at + _ATTRIBUTE.size
+        at += (length + 3) & ~3
+    return 0

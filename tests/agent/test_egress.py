@@ -13,8 +13,8 @@ import pytest
 from isn.v1 import acceptance_pb2, agent_pb2, flow_pb2
 from isn_agent import Client
 from isn_agent.acceptance.bench import Bench
-from isn_agent.client.flows import SocketFlow
 from isn_agent.daemon.prober import Prober
+from isn_agent.tcp.announced import AnnouncedFlow
 from tests.support.processes import (
     BIN,
     ORDINARY_USER,
@@ -158,11 +158,11 @@ def test_an_announced_socket_is_planned_only_while_it_uses_its_nic(
 def test_a_steered_connection_leaves_by_the_nic_of_the_one_that_it_replaces(cables, stack):
     listen(cables, stack, PORT)
     by_eth0, by_eth1 = watch(cables, stack, "far0"), watch(cables, stack, "far1")
-    flow = SocketFlow(connected(stack, ETH1, PORT, b"eth1"), (), {}, 0)
+    flow = AnnouncedFlow(connected(stack, ETH1, PORT, b"eth1"), (), {}, 0)
     stripe = {"src_port": 20000, "share": 1.0, "payload_bps": None}
     flow.take({"state": "confirmed", "reason": "", "stripes": [stripe]})
     eventually(lambda: flow.dial(0) or flow.connected)
-    stack.enter_context(*flow.move())
+    stack.enter_context(*flow.switch())
     assert by_eth1() and not by_eth0()
 
 

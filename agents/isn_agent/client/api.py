@@ -5,8 +5,8 @@ import sys
 from itertools import count
 from pathlib import Path
 
-from isn_agent.client.flows import Flow
 from isn_agent.client.session import Session
+from isn_agent.flows.flow import Flow
 from isn_agent.settings import launcher_job
 
 

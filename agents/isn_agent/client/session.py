@@ -15,14 +15,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from weakref import WeakSet
 
-from isn_agent.client.flows import Flow, SocketFlow
 from isn_agent.client.link import AgentLink
 from isn_agent.flows.activity import BUSY_TICK_SECONDS, IDLE_TICK_SECONDS
+from isn_agent.flows.flow import Flow
 from isn_agent.flows.usage import RankClock
 from isn_agent.linux.egress import CURE, RouteChanges, Routes
 from isn_agent.protocol import MAX_ENTRIES, Message
 from isn_agent.settings import agent_path, enforcement, may_steer
 from isn_agent.tcp import sockets
+from isn_agent.tcp.announced import AnnouncedFlow
 
 log = logging.getLogger(__name__)
 
@@ -63,10 +64,11 @@ class Session:
         }
         self._path = agent_path()
         self._flows: dict[str, Flow] = {}
-        self._by_socket: dict[socket.socket, SocketFlow] = {}
+        self._by_socket: dict[socket.socket, AnnouncedFlow] = {}
         #: Flows whose NIC has yet to be checked. Only those that pass are in `_flows`.
-        self._unchecked: list[SocketFlow] = []
+        self._unchecked: list[AnnouncedFlow] = []
         self._warned_of_detour = False
+        self._warned_of_kernel = False
         self._current: set[socket.socket] = set()
         self._lock = threading.Lock()
         self._link: AgentLink | None = None
@@ -134,7 +136,7 @@ class Session:
             if not (flow := self._by_socket.get(sock)):
                 return {sock: 1.0}
             self.movable.discard(sock)
-            shares = flow.move()
+            shares = flow.switch()
             flow.pace(time.monotonic() < self._lease_end)
             return shares
 
@@ -157,14 +159,19 @@ class Session:
         now = time.monotonic()
         if not (flow := self._by_socket.get(sock)):
             try:
-                flow = SocketFlow(sock, spares, self._common, now)
+                flow = AnnouncedFlow(sock, spares, self._common, now)
+            except sockets.NoCountersError as error:
+                if not self._warned_of_kernel:
+                    self._warned_of_kernel = True
+                    log.warning("ISN: running unplanned: %s", error)
+                return False
             except OSError:
                 return False  # the peer is gone, as the rank will find when it sends
             self._by_socket[sock] = flow
             self._unchecked.append(flow)
         flow.describe(facts)
         flow.watch.wake(now)
-        return flow.uses_its_nic is not False and flow.reported != flow.activity
+        return flow.uses_its_nic is not False and flow.has_news
 
     def _run(self) -> None:
         route_changes = RouteChanges()
@@ -252,14 +259,14 @@ class Session:
         for flow in self._by_socket.values():
             flow.dial(now)
             flow.pace(now < self._lease_end)
-            if flow.may_move:
+            if flow.may_switch:
                 self.movable.add(flow.sock)
             if flow.began is not None and flow.stripe and flow.connected:
                 self.confirm_seconds.append(now - flow.began)
                 flow.began = None
 
     def _news(self, ended: list[str]) -> list[Message]:
-        changed = [item for item in self._flows.items() if item[1].reported != item[1].activity]
+        changed = [(key, flow) for key, flow in self._flows.items() if flow.has_news]
         messages: list[Message] = [{"withdrawn": ended}] if ended else []
         for start in range(0, len(changed), MAX_ENTRIES):
             part = changed[start : start + MAX_ENTRIES]

@@ -11,13 +11,13 @@ import os
 import socket
 import struct
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
 from isn.v1 import agent_pb2, evidence_pb2, flow_pb2
+from isn_agent.daemon.convert import build, read_assignment, write_activity
 from isn_agent.daemon.owners import Owners
 from isn_agent.daemon.upstream import Upstream
 from isn_agent.flows.usage import MAX_BURSTS
@@ -104,7 +104,7 @@ class Ranks:
         rejections = []
         put = partial(self._put, None if rank.uid in (0, os.geteuid()) else Owners(rank.uid))
         for fields in _entries(message, "ranks", dict):
-            if (time := _build(evidence_pb2.RankTime, fields)).ByteSize() > MAX_INTENT_BYTES:
+            if (time := build(evidence_pb2.RankTime, fields)).ByteSize() > MAX_INTENT_BYTES:
                 raise ValueError(f"an entry of ranks is larger than {MAX_INTENT_BYTES} bytes")
             rank.time = time
         for key, apply in (
@@ -132,7 +132,7 @@ class Ranks:
         framing = Framing(mss, self._overhead)
         if "protocol" in fields:
             fields["protocol"] = f"PROTOCOL_{fields['protocol']}".upper()
-        intent = _build(flow_pb2.Intent, fields)
+        intent = build(flow_pb2.Intent, fields)
         intent.id = f"{rank.prefix}/{flow_id}"
         if intent.ByteSize() > MAX_INTENT_BYTES:
             raise ValueError(f"the intent is larger than {MAX_INTENT_BYTES} bytes")
@@ -145,14 +145,13 @@ class Ranks:
         ports = [intent.src_port, *intent.stripe_ports]
         if (old := rank.flows.get(flow_id)) and old.src_ports[0] == intent.src_port:
             ports = list(dict.fromkeys(ports + old.src_ports))
-        rank.flows[flow_id], self._ports = _Flow(framing, intent.dst_port, ports), None
+        rank.flows[flow_id] = _Flow(framing, intent.dst_port, ports)
+        self._ports = None
         self._upstream.put(intent)
 
     def _set_activity(self, rank: _Rank, flow_id: str, fields: Message) -> None:
         if flow := rank.flows.get(flow_id):
-            activity = _build(flow_pb2.Activity, fields)
-            activity.id = f"{rank.prefix}/{flow_id}"
-            activity.app_limited_bps /= flow.framing.payload_share
+            activity = write_activity(f"{rank.prefix}/{flow_id}", fields, flow.framing)
             self._upstream.set_activity(activity)
 
     def _add_telemetry(self, telemetry: evidence_pb2.Evidence) -> None:
@@ -172,7 +171,8 @@ class Ranks:
         for assignment in response.assignments:
             prefix, _, flow_id = assignment.id.partition("/")
             if (rank := self._ranks.get(prefix)) and (flow := rank.flows.get(flow_id)):
-                news[prefix]["assignments"].append(_assignment(flow_id, assignment, flow.framing))
+                told = read_assignment(flow_id, assignment, flow.framing)
+                news[prefix]["assignments"].append(told)
                 if new := {s.src_port for s in assignment.stripes}.difference(flow.src_ports):
                     flow.src_ports.extend(new)
                     del flow.src_ports[_KEPT_PORTS:-_KEPT_PORTS]
@@ -187,7 +187,7 @@ class Ranks:
 
 def _set_usage(rank: _Rank, flow_id: str, fields: Message) -> None:
     if flow_id in rank.flows:
-        rank.usage[flow_id] = usage = _build(evidence_pb2.Usage, fields)
+        rank.usage[flow_id] = usage = build(evidence_pb2.Usage, fields)
         usage.id = f"{rank.prefix}/{flow_id}"
         if len(usage.spells) > MAX_BURSTS:
             del rank.usage[flow_id]
@@ -206,37 +206,3 @@ def _entries(message: Message, key: str, kind: type) -> list[Any]:
     if not isinstance(entries, list) or not all(isinstance(entry, kind) for entry in entries):
         raise ValueError(f"{key} must be a list of {'ids' if kind is str else 'objects'}")
     return entries
-
-
-def _build(kind: type, fields: Message) -> Any:
-    """Return a protobuf message, or raise an error that names the field at fault."""
-    with suppress(TypeError, ValueError, OverflowError):
-        return kind(**fields)
-    message = kind()
-    for name, value in fields.items():
-        try:
-            message.MergeFrom(kind(**{name: value}))
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ValueError(f"{name} cannot be {value!r:.60}: {error}") from None
-    return message
-
-
-def _assignment(flow_id: str, assignment: flow_pb2.Assignment, framing: Framing) -> Message:
-    return {
-        "id": flow_id,
-        "state": flow_pb2.State.Name(assignment.state).removeprefix("STATE_").lower(),
-        "mechanism": flow_pb2.Mechanism.Name(assignment.mechanism).partition("_")[2].lower(),
-        "reason": assignment.reason,
-        "stripes": [
-            {
-                "path": list(stripe.path),
-                "src_port": stripe.src_port,
-                "flow_label": stripe.flow_label,
-                "share": stripe.share,
-                "payload_bps": stripe.rate_bps * framing.payload_share
-                if assignment.paced
-                else None,
-            }
-            for stripe in assignment.stripes
-        ],
-    }

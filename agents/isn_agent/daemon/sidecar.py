@@ -5,34 +5,30 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Container
-from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from isn.v1 import agent_pb2, evidence_pb2, flow_pb2
-from isn_agent.daemon.scope import Owner, Scope, owners
+from isn_agent.daemon.convert import read_assignment, write_activity
+from isn_agent.daemon.scope import Scope, owners
 from isn_agent.daemon.upstream import Upstream
-from isn_agent.flows.activity import BUSY_TICK_SECONDS, IDLE_TICK_SECONDS, Activity, Watch
-from isn_agent.flows.usage import Meter
-from isn_agent.linux.egress import CURE, Ends, RouteChanges, Routes, Selectors
-from isn_agent.linux.processes import borrowed
+from isn_agent.flows.activity import BUSY_TICK_SECONDS, IDLE_TICK_SECONDS
+from isn_agent.linux.egress import CURE, RouteChanges, Routes
 from isn_agent.settings import Enforce
 from isn_agent.tcp import connections
-from isn_agent.tcp.connections import MSS, SENT, UID, Reading
-from isn_agent.tcp.discovery import BulkFilter, NicShare, NicShares
+from isn_agent.tcp.connections import SENT, UID, Reading
+from isn_agent.tcp.discovered import DiscoveredFlow
+from isn_agent.tcp.discovery import BulkFilter, NicShares, rounded
 from isn_agent.tcp.pacer import Pacer
-from isn_common.framing import Framing
+from isn_common.rate_limit import RateLimit
 
 log = logging.getLogger(__name__)
 
-PREFIX = "seen"
 MAX_FLOWS = 16_384
 #: How long an idle flow is kept, and how long a connection that is not ours is passed over.
 _FORGET_SECONDS, _RECHECK_SECONDS = 60.0, 10.0
 #: Looks grow rarer once the agent has used more than this part of a core, beyond a short burst.
 _CPU_SHARE, _CPU_BURST_SECONDS = 0.02, 0.05
 _MAX_TICK_SECONDS = 0.75
-_ROUTES_SECONDS = 1.0
 
 
 class Options(NamedTuple):
@@ -40,24 +36,6 @@ class Options(NamedTuple):
     pacer: Pacer
     enforce: Enforce
     job: str | None = None
-
-
-@dataclass(eq=False, slots=True)
-class _Flow:
-    id: str
-    ends: Ends
-    selectors: Selectors
-    owner: Owner
-    framing: Framing
-    may_pace: bool
-    watch: Watch
-    meter: Meter
-    share: NicShare
-    busy_at: float
-    #: The NIC share and the right to pace, and the activity, as the controller has them.
-    described: tuple[float, bool] | None = None
-    reported: Activity = field(default_factory=Activity)
-    payload_bps: float | None = None
 
 
 class Sidecar:
@@ -70,17 +48,21 @@ class Sidecar:
         overhead: int,
     ) -> None:
         """`announced` gives the port pairs that ranks speak for themselves."""
-        self._upstream, self._options, self._announced = upstream, options, announced
-        self._weight, self._overhead = weight, overhead
-        self._flows: dict[int, _Flow] = {}
+        self._upstream = upstream
+        self._options = options
+        self._announced = announced
+        self._weight = weight
+        self._overhead = overhead
+        self._flows: dict[int, DiscoveredFlow] = {}
         self._inode_of: dict[str, int] = {}
         #: By inode: until when a bulk connection is left alone.
         self._ignored: dict[int, float] = {}
-        self._filter, self._shares = BulkFilter(), NicShares()
+        self._filter = BulkFilter()
+        self._shares = NicShares()
         self._readings: dict[int, Reading] = {}
         self._lease_end = 0.0
         self._route_changes = RouteChanges()
-        self._check_routes_at = 0.0
+        self._route_checks = RateLimit(per_second=1, burst=1)
         self._warned_of_detour = False
         upstream.telemetry_sources.append(self._add_telemetry)
 
@@ -109,148 +91,116 @@ class Sidecar:
         self._lease_end = now + response.lease_seconds
         for assignment in response.assignments:
             if flow := self._flows.get(self._inode_of.get(assignment.id, 0)):
-                wire_bps = sum(stripe.rate_bps for stripe in assignment.stripes)
-                flow.payload_bps = wire_bps * flow.framing.payload_share * assignment.paced or None
+                flow.take(read_assignment(assignment.id, assignment, flow.framing))
         for rejection in response.rejections:  # as a rule, an end is outside the fabric
             if inode := self._inode_of.get(rejection.id):
                 log.info("leaving %s alone: %s", rejection.id, rejection.reason)
                 self._drop(inode)
                 self._ignored[inode] = now + _FORGET_SECONDS
         if response.assignments:
-            if announced := self._announced():
-                for inode in [i for i, flow in self._flows.items() if flow.ends[2:] in announced]:
-                    self._drop(inode)
+            self._drop_announced()
             self._pace(now)
 
     def _look(self, readings: dict[int, Reading], now: float) -> bool:
         """Take in one reading of all connections, and tell whether any of ours is busy."""
         self._readings = readings
-        announced, busy = self._announced(), False
+        self._drop_announced()
         self._follow_routes(now)
-        self._admit(readings, announced, now)
+        self._admit(readings, now)
+        busy = False
         for inode, flow in list(self._flows.items()):
-            reading = readings.get(inode)
-            if not reading or flow.ends[2:] in announced or now - flow.busy_at > _FORGET_SECONDS:
+            if inode not in readings or now - flow.busy_at > _FORGET_SECONDS:
                 self._drop(inode)
                 continue
-            flow.share.sent_bytes = reading[SENT]
-            idle = flow.watch.observe(now, progress := connections.progress(reading)).idle
-            flow.meter.observe(now, progress, idle)
-            if not idle:
-                flow.busy_at, busy = now, True
+            flow.reading = readings[inode]
+            flow.share.sent_bytes = flow.reading[SENT]
+            if not flow.sample(now).idle:
+                flow.busy_at = now
+                busy = True
         self._shares.update((flow.share for flow in self._flows.values()), now)
         for flow in self._flows.values():
             self._report(flow)
         self._pace(now)
         return busy
 
-    def _admit(
-        self, readings: dict[int, Reading], announced: Container[tuple[int, int]], now: float
-    ) -> None:
+    def _admit(self, readings: dict[int, Reading], now: float) -> None:
         self._ignored = {inode: until for inode, until in self._ignored.items() if until > now}
         new = {}
         for inode in self._filter.bulk(readings, now):
             if inode not in self._flows and inode not in self._ignored:
                 self._ignored[inode] = now + _RECHECK_SECONDS
                 ends = connections.ends(readings[inode])
-                if ends and ends.src != ends.dst and ends[2:] not in announced:
+                if ends and ends.src != ends.dst and ends[2:] not in self._announced():
                     new[inode] = ends
         if not new or len(self._flows) >= MAX_FLOWS:
             return
         options = self._options
-        ours = owners(options.scope, {inode: readings[inode][UID] for inode in new})
         routes = Routes()
-        selectors = {inode: _selectors(readings[inode], owner) for inode, owner in ours.items()}
-        ours = {i: ours[i] for i in ours if self._uses_its_nic(routes, new[i], selectors[i])}
-        senders = Counter(flow.ends.src for flow in self._flows.values() if not flow.reported.idle)
-        senders.update(new[inode].src for inode in ours)
-        for inode, owner in ours.items():
-            ends, reading = new[inode], readings[inode]
-            flow_id = f"{PREFIX}/{ends.src}:{ends.src_port}-{ends.dst}:{ends.dst_port}"
-            if flow_id in self._inode_of:
-                self._drop(self._inode_of[flow_id])
-            self._inode_of[flow_id] = inode
-            self._flows[inode] = _Flow(
-                flow_id,
-                ends,
-                selectors[inode],
-                owner,
-                Framing(reading[MSS], self._overhead),
-                options.enforce.rates and options.pacer.may_pace(owner.holder),
-                Watch(now),
-                Meter(now, connections.progress(reading)),
-                NicShare(ends.src, reading[SENT], 1 / senders[ends.src]),
-                now,
-            )
+        admitted = []
+        for inode, owner in owners(options.scope, {i: readings[i][UID] for i in new}).items():
+            flow = DiscoveredFlow(new[inode], readings[inode], owner.holder, self._overhead, now)
+            if not self._uses_its_nic(routes, flow):
+                continue
+            flow.may_pace = options.enforce.rates and options.pacer.may_pace(owner.holder)
+            flow.describe({"job": options.job or owner.job, "can_pin": options.enforce.paths})
+            if replaced := self._inode_of.get(flow.intent["id"]):
+                self._drop(replaced)
+            self._inode_of[flow.intent["id"]] = inode
+            self._flows[inode] = flow
             del self._ignored[inode]
+            admitted.append(flow)
+        senders = Counter(flow.ends.src for flow in self._flows.values() if not flow.activity.idle)
+        for flow in admitted:
+            flow.share.value = rounded(1 / senders[flow.ends.src])
+
+    def _drop_announced(self) -> None:
+        if announced := self._announced():
+            for inode in [i for i, flow in self._flows.items() if flow.ends[2:] in announced]:
+                self._drop(inode)
 
     def _follow_routes(self, now: float) -> None:
         """Give up the flows that a change of routes has moved to another NIC."""
-        if now < self._check_routes_at:
-            return
-        self._check_routes_at = now + _ROUTES_SECONDS
-        if self._route_changes.happened():
+        if self._route_checks.take(now) and self._route_changes.happened():
             routes = Routes()
             for inode, flow in list(self._flows.items()):
-                if not self._uses_its_nic(routes, flow.ends, flow.selectors):
+                if not self._uses_its_nic(routes, flow):
                     self._drop(inode)
 
-    def _uses_its_nic(self, routes: Routes, ends: Ends, selectors: Selectors) -> bool:
-        if not (cause := routes.detour(ends, selectors)):
+    def _uses_its_nic(self, routes: Routes, flow: DiscoveredFlow) -> bool:
+        if not (cause := routes.detour(flow.ends, flow.selectors)):
             return True
         # Traffic within the host was never for the fabric, so it deserves no warning.
         level = logging.INFO
-        if not self._warned_of_detour and not routes.is_local(ends.dst):
+        if not self._warned_of_detour and not routes.is_local(flow.ends.dst):
             self._warned_of_detour = True
             level = logging.WARNING
-        log.log(level, "leaving the connection to %s alone: %s; %s", ends.dst, cause, CURE)
+        log.log(level, "leaving the connection to %s alone: %s; %s", flow.ends.dst, cause, CURE)
         return False
 
-    def _report(self, flow: _Flow) -> None:
-        options, activity = self._options, flow.watch.activity
-        if (facts := (flow.share.value, flow.may_pace and options.pacer.guarded)) != flow.described:
-            flow.described = facts
-            intent = flow_pb2.Intent(
-                id=flow.id,
-                job=options.job or flow.owner.job,
-                **flow.ends._asdict(),
-                weight=self._weight,
-                ack_ratio=flow.framing.ack_ratio,
-                can_pin=options.enforce.paths,
-                nic_share=facts[0],
-                can_pace=facts[1],
-                discovered=True,
-            )
-            self._upstream.put(intent)
-        if activity != flow.reported:
-            if activity.idle:
-                flow.payload_bps = None  # so that it wakes unpaced
-            flow.reported = activity
-            wire_bps = activity.app_limited_bps / flow.framing.payload_share
-            message = flow_pb2.Activity(id=flow.id, idle=activity.idle, app_limited_bps=wire_bps)
-            self._upstream.set_activity(message)
+    def _report(self, flow: DiscoveredFlow) -> None:
+        can_pace = flow.may_pace and self._options.pacer.guarded
+        flow.describe({"nic_share": flow.share.value, "can_pace": can_pace})
+        if not flow.has_news:
+            return
+        if flow.reported is None:
+            self._upstream.put(flow_pb2.Intent(weight=self._weight, **flow.intent))
+        flow.reported = flow.activity
+        activity = write_activity(flow.intent["id"], flow.activity._asdict(), flow.framing)
+        self._upstream.set_activity(activity)
 
     def _add_telemetry(self, telemetry: evidence_pb2.Evidence) -> None:
         for flow in self._flows.values():
-            telemetry.flows.add(id=flow.id, **flow.meter.totals())
+            telemetry.flows.add(id=flow.intent["id"], **flow.meter.totals())
 
     def _pace(self, now: float) -> None:
-        wanted = {
-            flow.owner.holder: flow.payload_bps
-            for flow in (self._flows.values() if now < self._lease_end else ())
-            if flow.payload_bps and flow.owner.holder and not flow.reported.idle
-        }
+        wanted = {}
+        for flow in self._flows.values():
+            flow.pace(leased=now < self._lease_end)
+            if flow.cap_bps and flow.holder:
+                wanted[flow.holder] = flow.cap_bps
         self._options.pacer.apply(wanted, self._readings, now)
 
     def _drop(self, inode: int) -> None:
-        flow = self._flows.pop(inode)
-        del self._inode_of[flow.id]
-        self._upstream.withdraw(flow.id)
-
-
-def _selectors(reading: Reading, owner: Owner) -> Selectors:
-    """The kernel's table shows ordinary users no mark, so ask the socket itself if possible."""
-    if owner.holder:
-        with suppress(OSError), borrowed(owner.holder) as sock:
-            return Selectors.of(sock)
-    return Selectors(reading[UID], connections.bound_device(reading))
+        flow_id = self._flows.pop(inode).intent["id"]
+        del self._inode_of[flow_id]
+        self._upstream.withdraw(flow_id)

@@ -1,11 +1,12 @@
 """The kernel's table of this network namespace's TCP connections, which any user may read."""
 
 import socket
-from struct import Struct, pack
+from struct import Struct, pack, unpack_from
 from typing import Final
 
 from isn_agent.flows.progress import Progress
 from isn_agent.linux.egress import Ends
+from isn_agent.tcp.sockets import TCP_INFO, NoCountersError
 from isn_common.netlink import SOCK_DIAG, TCPDIAG_GETSOCK, attribute, dump
 
 _INET_DIAG_INFO = 2
@@ -55,14 +56,22 @@ class Connections:
 
     def read(self) -> dict[int, Reading]:
         """Return them by inode. Those that no process has accepted yet have none."""
-        found, layouts = {}, self._layouts
+        found = {}
+        layouts = self._layouts
         for data, at, length in dump(self._sock, TCPDIAG_GETSOCK, self._request):
             if length not in layouts:
-                info = attribute(data, at + 88, at + length, _INET_DIAG_INFO)
-                form = f"=16xB3x40s16xIII{info + 16 - at - 88}xI24xI4xI72xQ8xI20xQQ16xQQ"
-                layouts[length] = Struct(form) if info else None
+                layouts[length] = _layout(data[at : at + length])
             if layout := layouts[length]:
                 reading = layout.unpack_from(data, at)
                 found[reading[INODE]] = reading
         found.pop(0, None)
         return found
+
+
+def _layout(message: bytes) -> Struct | None:
+    """Return how to unpack a `Reading` from messages like this one, if they have counters."""
+    if not (info := attribute(message, 88, len(message), _INET_DIAG_INFO)):
+        return None
+    if unpack_from("=H", message, info - 4)[0] - 4 < TCP_INFO.size:
+        raise NoCountersError
+    return Struct(f"=16xB3x40s16xIII{info + 16 - 88}xI24xI4xI72xQ8xI20xQQ16xQQ")

@@ -45,8 +45,9 @@ class NicShare:
     are kept apart, though the same connections serve both. Being slowed changes neither figure.
     """
 
-    def __init__(self, nic: str, sent_bytes: int, guess: float) -> None:
-        self.nic, self.value = nic, _rounded(guess)
+    def __init__(self, nic: str, sent_bytes: int, guess: float = 1.0) -> None:
+        self.nic = nic
+        self.value = rounded(guess)
         self.sent_bytes = self._counted = sent_bytes
         self._bytes = self._weighted = 0.0
 
@@ -61,7 +62,7 @@ class NicShare:
             self._weighted = self._weighted * _SHARE_MEMORY + fresh * fresh / nic_bytes
             mean = self._weighted / self._bytes
             if not 1 / _SHARE_CHANGE < mean / self.value < _SHARE_CHANGE:
-                self.value = _rounded(mean)
+                self.value = rounded(mean)
 
 
 class NicShares:
@@ -78,6 +79,6 @@ class NicShares:
                 share.count(totals[share.nic])
 
 
-def _rounded(share: float) -> float:
+def rounded(share: float) -> float:
     """Return the nearest power of two, so that flows that are alike weigh the same."""
     return float(2.0 ** round(math.log2(max(share, _MIN_SHARE))))

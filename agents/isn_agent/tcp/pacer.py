@@ -4,7 +4,6 @@ import logging
 import math
 import socket
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 
 from isn_agent.linux.processes import Holder, borrowed, find_holders, is_gone
 from isn_agent.tcp import guard, sockets
@@ -15,26 +14,20 @@ log = logging.getLogger(__name__)
 _RENEW_SECONDS = guard.PATIENCE_SECONDS / 5
 
 
-@dataclass(slots=True)
-class _Cap:
-    holder: Holder
-    #: The application's own cap, which is never exceeded, and is put back.
-    own_bps: float | None = None
-    wanted_bps: float | None = None
-    #: As the kernel gives it back.
-    set_bps: float | None = None
+class _Cap(sockets.Cap):
+    def __init__(self, holder: Holder) -> None:
+        super().__init__()
+        self.holder = holder
+        self.wanted_bps: float | None = None
 
     def entry(self, next_bps: float | None) -> bytes:
         coming = sockets.as_kept(next_bps) if next_bps else 0
         return guard.ENTRY.pack(*self.holder, self.own_bps or 0, self.set_bps or 0, coming)
 
-    def set(self, bps: float | None) -> None:
+    def apply(self, bps: float | None) -> None:
         with borrowed(self.holder) as sock:
-            if (found := sockets.pacing_bps(sock)) != self.set_bps:
-                self.own_bps = found  # the application has set it since
-            if (least := sockets.lowest(bps, self.own_bps)) != found:
-                sockets.pace(sock, least)
-            self.wanted_bps, self.set_bps = bps, sockets.pacing_bps(sock)
+            self.set(sock, bps)
+        self.wanted_bps = bps
 
 
 class Pacer:
@@ -102,7 +95,7 @@ class Pacer:
         done, moved = [], {}
         for cap, bps in changes:
             try:
-                cap.set(bps)
+                cap.apply(bps)
                 done.append(cap)
             except OSError as error:
                 if cap.holder.inode not in sending:
@@ -113,7 +106,7 @@ class Pacer:
             cap, bps = moved[holder.inode]
             cap.holder = holder
             try:
-                cap.set(bps)
+                cap.apply(bps)
             except OSError:
                 del moved[holder.inode]
         for cap, bps in moved.values():

@@ -9,12 +9,20 @@ from isn_agent.flows.progress import Progress
 _SO_MAX_PACING_RATE = 47
 _RATE = Struct("=Q")  # as a C int it would overflow at 17 Gbit/s
 _UNLIMITED = 2**64 - 1
-_TCP_INFO = Struct("=44xI4xI72xQ8xI20xQQ16xQQ")
+#: The fields of `Progress` in a `tcp_info`. The last two came with Linux 4.19.
+TCP_INFO = Struct("=44xI4xI72xQ8xI20xQQ16xQQ")
+
+
+class NoCountersError(OSError):
+    def __init__(self) -> None:
+        super().__init__("this kernel's TCP_INFO has no count of bytes sent; it takes Linux 4.19")
 
 
 def progress(sock: socket.socket) -> Progress:
-    info = sock.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _TCP_INFO.size)
-    return Progress(*_TCP_INFO.unpack(info))
+    info = sock.getsockopt(socket.SOL_TCP, socket.TCP_INFO, TCP_INFO.size)
+    if len(info) < TCP_INFO.size:
+        raise NoCountersError
+    return Progress(*TCP_INFO.unpack(info))
 
 
 def pace(sock: socket.socket, payload_bps: float | None) -> None:
@@ -33,8 +41,24 @@ def pacing_bps(sock: socket.socket) -> float | None:
     return None if rate == _UNLIMITED else rate * 8.0
 
 
-def lowest(*caps_bps: float | None) -> float | None:
-    return min(filter(None, caps_bps), default=None)
+class Cap:
+    """ISN's cap on a socket. The application's own is never exceeded, and is put back."""
+
+    def __init__(self) -> None:
+        self.own_bps: float | None = None
+        #: What the socket was left with, as the kernel gives it back.
+        self.set_bps: float | None = None
+
+    def set(self, sock: socket.socket, payload_bps: float | None) -> None:
+        found = pacing_bps(sock)
+        if found != self.set_bps:
+            self.own_bps = found  # the application has set it since
+        if (least := self.within_own(payload_bps)) != found:
+            pace(sock, least)
+        self.set_bps = pacing_bps(sock)
+
+    def within_own(self, payload_bps: float | None) -> float | None:
+        return min(filter(None, (payload_bps, self.own_bps)), default=None)
 
 
 def hang_up(sock: socket.socket) -> None:

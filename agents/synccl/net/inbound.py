@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from isn_agent.tcp.sockets import progress
 from synccl.arrays import Array, DType, as_bytes
 from synccl.net.wire import HEADER, HELLO, Header
 
@@ -48,6 +49,14 @@ class Inbound:
         self._buffer, self._filled = memoryview(bytearray(HELLO.size)), 0
         self._slice: tuple[Header, Array] | None = None
         self._low_water = 1
+        self._read_bytes = 0
+
+    def received_bytes(self) -> int:
+        """Return the kernel's count, which includes unread data; or else what has been read."""
+        try:
+            return progress(self.sock).received_bytes
+        except OSError:
+            return self._read_bytes
 
     def read(self, receiver: Receiver) -> Halt:
         """Read until the socket runs dry, a slice completes, or the next one is early."""
@@ -88,6 +97,7 @@ class Inbound:
                 raise PeerGoneError(self.peer, "went away")
             return Halt.ENDED
         self._filled += count or 0
+        self._read_bytes += count or 0
         if self._filled == len(self._buffer):
             return None
         self._sleep_until_filled()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from isn_agent.client.session import Session
-from isn_agent.tcp.sockets import hang_up, progress
+from isn_agent.tcp.sockets import hang_up
 from synccl.net.channel import Channel, Outbound
 from synccl.net.devices import Devices
 from synccl.net.inbound import Halt, Inbound, PeerGoneError, Receiver
@@ -120,7 +120,8 @@ class Transport:
                 heard |= inbound.peer >= 0
             elif outbound := self._blocked.pop(fd, None):
                 self._poll.unregister(fd)
-                self._unflushed[outbound], heard = None, True
+                self._unflushed[outbound] = None
+                heard = True
             elif fd == self._bell:
                 os.eventfd_read(fd)
             else:
@@ -135,8 +136,8 @@ class Transport:
 
     def received_bytes(self) -> int:
         with self._closing:
-            socks = [inbound.sock for inbound in list(self._inbound.values())]
-            return self._received_by_closed + sum(progress(s).received_bytes for s in socks)
+            still_open = list(self._inbound.values())
+            return self._received_by_closed + sum(each.received_bytes() for each in still_open)
 
     def close(self) -> None:
         self.isn.close()
@@ -257,4 +258,4 @@ class Transport:
         with self._closing, inbound.sock:
             del self._inbound[inbound.sock.fileno()]
             if inbound.peer >= 0:
-                self._received_by_closed += progress(inbound.sock).received_bytes
+                self._received_by_closed += inbound.received_bytes()

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
+from synccl.net.sizes import SmoothedSize
 from synccl.net.wire import Pattern
 
 
@@ -60,6 +61,7 @@ class Channel(list[Outbound]):
         self.homes = [outbound.sock for outbound in self]
         #: Bound sockets that ISN may ask for stripes on. They connect when first given a share.
         self.spares: list[socket.socket] = []
+        self.size = SmoothedSize()
 
     def set_shares(self, shares: Mapping[socket.socket, float]) -> None:
         """Divide by these shares from now on, the slices that are still waiting included."""

@@ -46,7 +46,6 @@ class Transport:
         self._hello = HELLO.pack(ends.token, ends.rank)
         self._received_by_closed, self._closing = 0, threading.Lock()
         self._channels: dict[tuple[int, Pattern], Channel] = {}
-        self._announced_bytes: dict[tuple[int, Pattern], int] = {}
         self._inbound: dict[int, Inbound] = {}
         #: Connections whose next slice is not wanted yet.
         self._early: list[Inbound] = []
@@ -65,14 +64,13 @@ class Transport:
         if max(bytes_by_peer.values(), default=_MIN_PLANNED_BYTES) < _MIN_PLANNED_BYTES:
             return
         sizes: dict[socket.socket, int] = {}
-        peers, spares = self._ends.peers, []
+        peers = self._ends.peers
+        spares = []
         for peer, size in bytes_by_peer.items():
             if size and peers[peer][0][0] != peers[self._ends.rank][0][0]:
-                # Only the ratios within a collective matter. Keeping the first size spares the
-                # controller a new plan for every new buffer.
-                size = self._announced_bytes.setdefault((peer, pattern), size)
                 channel = self._channel(peer, pattern)
-                sizes |= dict.fromkeys(channel.homes, size // len(channel.homes))
+                mean = channel.size.add(size)
+                sizes |= dict.fromkeys(channel.homes, mean // len(channel.homes))
                 spares = channel.spares
         name = f"{pattern.name.lower()}@{self._ends.name}"
         self.isn.begin(name, pattern.value, sizes, spares)

@@ -24,10 +24,11 @@ from isn_agent.protocol import MAX_ENTRIES, Message
 from isn_agent.settings import agent_path, enforcement, may_steer
 from isn_agent.tcp import sockets
 from isn_agent.tcp.announced import AnnouncedFlow
+from isn_common.rate_limit import RateLimit
 
 log = logging.getLogger(__name__)
 
-_RECONNECT_SECONDS, _TOTALS_SECONDS = 0.5, 1.0
+_RECONNECT_SECONDS = 0.5
 
 
 def _leave_to_the_parent() -> None:
@@ -72,7 +73,10 @@ class Session:
         self._current: set[socket.socket] = set()
         self._lock = threading.Lock()
         self._link: AgentLink | None = None
-        self._lease_end = self._connect_at = self._sample_at = self._totals_at = 0.0
+        self._lease_end = 0.0
+        self._connect_at = 0.0
+        self._sample_at = 0.0
+        self._totals_limit = RateLimit(per_second=1, burst=1)
         self._running = any(self._enforce)
         self._thread = threading.Thread(target=self._run, name="isn-client", daemon=True)
         if self._running:
@@ -278,9 +282,8 @@ class Session:
         return messages
 
     def _totals(self, now: float) -> list[Message]:
-        if now < self._totals_at:
+        if not self._totals_limit.take(now):
             return []
-        self._totals_at = now + _TOTALS_SECONDS
         usage = [{"id": f.intent["id"], **f.meter.totals()} for f in self._by_socket.values()]
         parts = range(0, len(usage), MAX_ENTRIES)
         messages: list[Message] = [{"usage": usage[at : at + MAX_ENTRIES]} for at in parts]

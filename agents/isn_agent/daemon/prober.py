@@ -4,38 +4,57 @@ import asyncio
 import errno
 import os
 import socket
+from collections import deque
 from collections.abc import Callable
 
 from isn.v1 import agent_pb2, flow_pb2
 from isn_agent.linux.egress import Ends, Routes
+from isn_common.rate_limit import RateLimit
 
 _IP_RECVERR = 11
 _ICMP_ORIGIN, _TIME_EXCEEDED = 2, 11
 #: Less than TCP waits before it sends a SYN again.
 _WAIT_SECONDS = 0.5
-#: Whatever the controller asks: probes in that time, and hops, which no fabric has more of.
-_MAX_PROBES, _MAX_TTL = 800, 8
+#: Whatever the controller asks: 800 probes in any half second, and the hops of the largest fabric.
+_PER_SECOND, _AT_ONCE, _MAX_TTL = 1200, 200, 8
+#: A larger burst waits its turn, but no longer than the controller waits for an answer.
+_MAX_WAITING = 500
 
 
 class Prober:
     def __init__(self, report: Callable[[agent_pb2.ProbeResult], None]) -> None:
         self._report = report
-        self._allowance = _MAX_PROBES
+        self._limit = RateLimit(_PER_SECOND, _AT_ONCE)
+        self._waiting: deque[agent_pb2.Probe] = deque()
 
     def send(self, probe: agent_pb2.Probe) -> None:
+        if len(self._waiting) >= _MAX_WAITING or not 0 < probe.ttl <= _MAX_TTL:
+            self._refuse(probe, OSError("it is beyond the agent's limits"))
+            return
+        self._waiting.append(probe)
+        if len(self._waiting) == 1:  # otherwise a timer is running
+            self._send_waiting()
+
+    def _send_waiting(self) -> None:
+        loop = asyncio.get_running_loop()
+        while self._waiting and self._limit.take(loop.time()):
+            self._send(self._waiting.popleft())
+        if self._waiting:
+            loop.call_later(self._limit.delay(loop.time()), self._send_waiting)
+
+    def _refuse(self, probe: agent_pb2.Probe, error: Exception) -> None:
+        result = agent_pb2.ProbeResult(id=probe.id, port_taken=True)
+        if getattr(error, "errno", None) != errno.EADDRINUSE:
+            cause = getattr(error, "strerror", None) or error
+            result.error = f"{probe.src} could not send them: {cause}"
+        self._report(result)
+
+    def _send(self, probe: agent_pb2.Probe) -> None:
         loop = asyncio.get_running_loop()
         try:
-            if not self._allowance or not 0 < probe.ttl <= _MAX_TTL:
-                raise OSError("it is beyond the agent's limits")
-            self._allowance -= 1
-            loop.call_later(_WAIT_SECONDS, self._regain)
             sock = _launch(probe)
         except (OSError, OverflowError) as error:
-            result = agent_pb2.ProbeResult(id=probe.id, port_taken=True)
-            if getattr(error, "errno", None) != errno.EADDRINUSE:
-                cause = getattr(error, "strerror", None) or error
-                result.error = f"{probe.src} could not send them: {cause}"
-            self._report(result)
+            self._refuse(probe, error)
             return
 
         def finish() -> None:
@@ -48,9 +67,6 @@ class Prober:
 
         timer = loop.call_later(_WAIT_SECONDS, finish)
         loop.add_reader(sock, finish)
-
-    def _regain(self) -> None:
-        self._allowance += 1
 
 
 def _launch(probe: agent_pb2.Probe) -> socket.socket:

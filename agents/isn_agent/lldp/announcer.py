@@ -6,20 +6,20 @@ lets the controller set the pace, and needs no topology file.
 
 import asyncio
 import logging
-import math
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from struct import pack
 
 from isn_agent.linux.interfaces import Interface, ethernet_interfaces
 from isn_agent.lldp import speakers
 from isn_common import lldp
+from isn_common.rate_limit import RateLimit
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS, _TTL_SECONDS, _GAP_SECONDS = 30.0, 120, 0.25
+_LOOK_SECONDS, _TTL_SECONDS = 30.0, 120
 #: After a frame the socket is left alone for this long, so that a flood costs little.
 _REST_SECONDS, _FRAMES_AT_ONCE = 0.05, 64
 _SOL_PACKET, _ADD_MEMBERSHIP, _MULTICAST = 263, 1, 0
@@ -31,7 +31,7 @@ class _Cable:
     port: speakers.Port | None = None
     #: Until when the far end counts as negotiating DCBX.
     dcbx_until: float = 0.0
-    answered_at: float = -math.inf
+    answers: RateLimit = field(default_factory=lambda: RateLimit(per_second=4, burst=1))
     answer_due: bool = False
     #: Whether the switch holds a frame of ours.
     announced: bool = False
@@ -47,7 +47,7 @@ class Announcer:
         self._cables: dict[str, _Cable] = {}
         self._fabric_addresses: set[str] = set()
         self._chassis = ""
-        self._looked_at = -math.inf
+        self._looks = RateLimit(per_second=1, burst=1)
 
     def take_fabric_addresses(self, addresses: Iterable[str]) -> None:
         """These come first among a NIC's addresses."""
@@ -88,12 +88,14 @@ class Announcer:
         elif advert and advert.description == lldp.SWITCH and not cable.answer_due:
             cable.answer_due = True
             ttl = max(advert.ttl, _TTL_SECONDS)
-            self._loop.call_at(max(cable.answered_at + _GAP_SECONDS, 0), self._answer, cable, ttl)
+            self._loop.call_soon(self._answer, cable, ttl)
 
     def _answer(self, cable: _Cable, ttl: int) -> None:
         now = self._loop.time()
+        if not cable.answers.take(now):
+            self._loop.call_later(cable.answers.delay(now), self._answer, cable, ttl)
+            return
         cable.answer_due = False
-        cable.answered_at = now
         if self._cables.get(cable.interface.name) is not cable or now < cable.dcbx_until:
             return
         try:
@@ -125,9 +127,8 @@ class Announcer:
 
     def _look(self) -> None:
         """Read the interfaces afresh, and have new ones let LLDP in."""
-        if (now := self._loop.time()) < self._looked_at + 1:
+        if not self._looks.take(self._loop.time()):
             return
-        self._looked_at = now
         try:
             interfaces = {each.name: each for each in ethernet_interfaces()}
         except OSError:

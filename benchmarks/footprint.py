@@ -13,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.live import LiveLab, next_line
 from benchmarks.targets import Targets
+from isn_agent.linux import processes
 from isn_agent.tcp import sockets
 from isn_common.descriptors import allow_more_descriptors
 
@@ -42,10 +43,11 @@ def cost(pid: int) -> tuple[float, float]:
 
 
 def job(busy: int) -> None:
-    """Keep some connections full and let the others chatter; then report on our two ancestors."""
+    """Keep some connections full and let the others chatter; then report on ISN's processes."""
     socks = [socket.create_connection((f"10.0.2.{i % 4 + 1}", 7000)) for i in range(CONNECTIONS)]
     agent = os.getppid()
     supervisor = int(Path(f"/proc/{agent}/stat").read_text().rpartition(")")[2].split()[1])
+    (witness,) = set(processes.living(agent)) - {os.getpid()}
     for sock in socks[:busy]:  # unchecked, a thousand would overflow the host's queue and time out
         sockets.pace(sock, 64e6 / busy)
     for _ in range(10):  # a connection's first ten segments are not paced
@@ -62,7 +64,8 @@ def job(busy: int) -> None:
                 except BlockingIOError:
                     continue
             time.sleep(0.25)
-        marks.append((time.monotonic(), *map(sum, zip(cost(agent), cost(supervisor), strict=True))))
+        costs = map(cost, (agent, supervisor, witness))
+        marks.append((time.monotonic(), *map(sum, zip(*costs, strict=True))))
     (began, before, _), (ended, after, memory_mb) = marks
     print(json.dumps([(after - before) / (ended - began), memory_mb]), flush=True)
     sys.stdin.read()
@@ -79,8 +82,8 @@ def main() -> None:
             listed = lab.output("h1", sys.executable, "-m", "isn_tools", "flows", "--json")
         case = f"{busy} of {CONNECTIONS} connections in bulk"
         targets.check(f"{case}: flows found", len(json.loads(listed)["flows"]), ">=", busy)
-        targets.check(f"{case}: agent and guard, % of a core", 100 * cpu, "<", 3)
-        targets.check(f"{case}: agent and guard, peak MB", memory_mb, "<", 80)
+        targets.check(f"{case}: agent, guard and witness, % of a core", 100 * cpu, "<", 3)
+        targets.check(f"{case}: agent, guard and witness, peak MB", memory_mb, "<", 80)
     targets.exit()
 
 

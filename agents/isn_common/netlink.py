@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Iterator
+from contextlib import contextmanager
 from struct import Struct, pack, unpack_from
 
 #: The protocol that lists sockets.
@@ -15,13 +16,12 @@ _HEADER = Struct("=IH10x")
 _ATTRIBUTE = Struct("=HH")
 
 
-def ask(sock: socket.socket, kind: int, body: bytes) -> bytes:
-    """Return the one message that answers a request, or raise OSError."""
-    sock.send(pack("=IHH8x", _HEADER.size + len(body), kind, _REQUEST) + body)
-    answer = sock.recv(1 << 15)
+def ask(kind: int, body: bytes) -> bytes:
+    """Return the one message that answers a routing request, or raise OSError."""
+    with _asking(socket.NETLINK_ROUTE, kind, _REQUEST, body) as sock:
+        answer = sock.recv(1 << 15)
     if _HEADER.unpack_from(answer)[1] == _ERROR:
-        error = -unpack_from("=i", answer, _HEADER.size)[0]
-        raise OSError(error, os.strerror(error))
+        _check(answer, 0)
     return answer
 
 
@@ -29,19 +29,21 @@ def pack_attribute(kind: int, value: bytes) -> bytes:
     return _ATTRIBUTE.pack(_ATTRIBUTE.size + len(value), kind) + value + bytes(-len(value) % 4)
 
 
-def dump(sock: socket.socket, kind: int, body: bytes) -> Iterator[tuple[bytes, int, int]]:
-    """Yield each message of the answer, as a buffer, an offset and a length."""
-    sock.send(pack("=IHH8x", _HEADER.size + len(body), kind, _DUMP) + body)
-    while True:
-        data, at = sock.recv(1 << 15), 0
-        while at < len(data):
-            length, kind = _HEADER.unpack_from(data, at)
-            if kind in (_ERROR, _DONE):
-                if error := -Struct("=i").unpack_from(data, at + _HEADER.size)[0]:
-                    raise OSError(error, os.strerror(error))
-                return
-            yield data, at, length
-            at += (length + 3) & ~3
+def dump(
+    kind: int, body: bytes, protocol: int = socket.NETLINK_ROUTE
+) -> Iterator[tuple[bytes, int, int]]:
+    """Yield each message of the answer, as a buffer, an offset and a length. May raise OSError."""
+    with _asking(protocol, kind, _DUMP, body) as sock:
+        while True:
+            data = sock.recv(1 << 15)
+            at = 0
+            while at < len(data):
+                length, kind = _HEADER.unpack_from(data, at)
+                if kind in (_ERROR, _DONE):
+                    _check(data, at)
+                    return
+                yield data, at, length
+                at += (length + 3) & ~3
 
 
 def attribute(data: bytes, at: int, end: int, wanted: int) -> int:
@@ -52,3 +54,15 @@ def attribute(data: bytes, at: int, end: int, wanted: int) -> int:
             return at + _ATTRIBUTE.size
         at += (length + 3) & ~3
     return 0
+
+
+@contextmanager
+def _asking(protocol: int, kind: int, flags: int, body: bytes) -> Iterator[socket.socket]:
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as sock:
+        sock.send(pack("=IHH8x", _HEADER.size + len(body), kind, flags) + body)
+        yield sock
+
+
+def _check(data: bytes, at: int) -> None:
+    if error := -unpack_from("=i", data, at + _HEADER.size)[0]:
+        raise OSError(error, os.strerror(error))

@@ -28,16 +28,15 @@ def users_at(source: Address, port: int) -> set[int]:
     wanted = (_ip(source.host), source.port, port)
     request = pack("!4xHH44x", source.port, port) + pack("=I4x", _ALL_STATES)
     users = set()
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink.SOCK_DIAG) as sock:
-        for data, at, _ in netlink.dump(sock, netlink.TCPDIAG_GETSOCK, request):
-            family, src_port, dst_port, packed = _ENDS.unpack_from(data, at)
-            src = _ip(packed[:4] if family == socket.AF_INET else packed)
-            if (src, src_port, dst_port) != wanted:
-                continue
-            uid, inode = _OWNER.unpack_from(data, at)
-            if not inode:  # the kernel may show a closed socket as root's
-                raise OSError("its connection has closed")
-            users.add(uid)
+    for data, at, _ in netlink.dump(netlink.TCPDIAG_GETSOCK, request, netlink.SOCK_DIAG):
+        family, src_port, dst_port, packed = _ENDS.unpack_from(data, at)
+        src = _ip(packed[:4] if family == socket.AF_INET else packed)
+        if (src, src_port, dst_port) != wanted:
+            continue
+        uid, inode = _OWNER.unpack_from(data, at)
+        if not inode:  # the kernel may show a closed socket as root's
+            raise OSError("its connection has closed")
+        users.add(uid)
     if not users:
         raise OSError("no socket of this machine has its address")
     return users

@@ -16,9 +16,7 @@ def test_the_kernels_table_agrees_with_the_sockets_own_figures():
             sock.sendall(bytes(1234))
             assert len(peer.recv(9999)) == 1234 and len(sock.recv(99)) == 77
             ends = ("127.0.0.2", "127.0.0.4", sock.getsockname()[1], server.getsockname()[1])
-            (ours,) = [
-                r for r in connections.Connections().read().values() if connections.ends(r) == ends
-            ]
+            (ours,) = [r for r in connections.read().values() if connections.ends(r) == ends]
             for seen in (connections.progress(ours), sockets.progress(sock)):
                 assert (seen.received_bytes, seen.unsent_bytes, seen.sent_bytes) == (77, 0, 1234)
             assert ours[connections.MSS] == sock.getsockopt(socket.SOL_TCP, socket.TCP_MAXSEG)

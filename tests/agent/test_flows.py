@@ -126,4 +126,4 @@ def test_a_short_tcp_info_in_the_kernels_table_is_not_read_past_its_end(monkeypa
     message = bytes(88) + info + netlink.pack_attribute(4, b"\xff" * 64)
     monkeypatch.setattr(connections, "dump", lambda *_: [(message, 0, len(message))])
     with pytest.raises(OSError, match="TCP_INFO"):
-        connections.Connections().read()
+        connections.read()

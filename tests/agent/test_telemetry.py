@@ -50,7 +50,7 @@ def test_a_receiver_that_does_not_read_is_not_taken_for_the_network(pair):
     near.send(bytes(64 << 20), socket.MSG_DONTWAIT)
     eventually(lambda: (t := totals())["receiver_limited_seconds"] > 0.1 + t["backlogged_seconds"])
     port = near.getsockname()[1]
-    readings = connections.Connections().read().values()
+    readings = connections.read().values()
     (reading,) = (
         r for r in readings if (ends := connections.ends(r)) and ends[::2] == ("127.0.0.1", port)
     )

@@ -69,10 +69,9 @@ class Sidecar:
     async def run(self) -> None:
         credit, cpu, then = _CPU_BURST_SECONDS, time.process_time(), time.monotonic()
         try:
-            table = connections.Connections()
             while True:
                 now = time.monotonic()
-                busy = self._look(table.read(), now)
+                busy = self._look(connections.read(), now)
                 used, cpu = time.process_time() - cpu, time.process_time()
                 credit = min(credit + (now - then) * _CPU_SHARE - used, _CPU_BURST_SECONDS)
                 credit, then = max(credit, -_MAX_TICK_SECONDS * _CPU_SHARE), now

@@ -15,13 +15,14 @@ from typing import NamedTuple
 
 from isn_agent.linux.interfaces import assigned_addresses
 from isn_common import netlink
-from isn_common.netlink import pack_attribute
 
 CURE = "bind the socket to its NIC, or give each address an `ip rule`"
 
 _RTM_GETROUTE, _RTM_GETRULE = 26, 34
 _DST, _SRC, _OIF, _MARK, _UID, _PROTOCOL, _SRC_PORT, _DST_PORT = 1, 2, 4, 16, 25, 27, 28, 29
 _RULE_MARK = 10
+#: Asks for a table's entry. Without it, Linux takes any address to be on a device that is named.
+_FIB_MATCH = 0x2000
 #: Where the attributes of a route or a rule start.
 _ATTRIBUTES_AT = 28
 #: Netlink groups: links, IPv4 addresses, routes and rules.
@@ -97,9 +98,8 @@ class Routes:
         try:
             if (nic := self.nic_of(ends.src)) is None:
                 return f"no single interface has {ends.src} as an IPv4 address"
-            with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as sock:
-                marks = _marks_in_rules(sock) if selectors.mark is None else {selectors.mark}
-                others = {_way_out(sock, ends, selectors, mark) for mark in marks} - {nic}
+            marks = _marks_in_rules() if selectors.mark is None else {selectors.mark}
+            others = {_way_out(ends, selectors, mark) for mark in marks} - {nic}
             if not others:
                 return None
             used = socket.if_indextoname(min(others))
@@ -150,36 +150,58 @@ class RouteChanges:
             self._sock.close()
 
 
+def device_towards(src: str, dst: str) -> int | None:
+    """Return the index of the device that a socket bound only to `src` sends by, if any."""
+    with suppress(OSError):
+        return _device_of(_route(src, dst, 0, {}))
+    return None
+
+
+def has_route(src: str, dst: str, device: int) -> bool:
+    with suppress(OSError):
+        return bool(_route(src, dst, device, {}, flags=_FIB_MATCH))
+    return False
+
+
 def _bind(sock: socket.socket, device: int) -> None:
     name = os.fsencode(socket.if_indextoname(device))
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, name)
 
 
-def _way_out(sock: socket.socket, ends: Ends, selectors: Selectors, mark: int) -> int:
+def _way_out(ends: Ends, selectors: Selectors, mark: int) -> int:
     """Return the interface that `ip route get` would name."""
     fields = {
-        _DST: socket.inet_aton(ends.dst),
-        _SRC: socket.inet_aton(ends.src),
-        _OIF: pack("=I", selectors.device),
         _MARK: pack("=I", mark),
         _UID: pack("=I", selectors.uid),
         _PROTOCOL: pack("B", selectors.protocol),
         _SRC_PORT: pack("!H", ends.src_port),
         _DST_PORT: pack("!H", ends.dst_port),
     }
-    request = pack("=4B8x", socket.AF_INET, 32, 32, selectors.tos & _DSCP_BITS)
-    request += b"".join(pack_attribute(kind, value) for kind, value in fields.items())
-    answer = netlink.ask(sock, _RTM_GETROUTE, request)
-    if not (at := netlink.attribute(answer, _ATTRIBUTES_AT, len(answer), _OIF)):
+    route = _route(ends.src, ends.dst, selectors.device, fields, tos=selectors.tos & _DSCP_BITS)
+    if not (device := _device_of(route)):
         raise OSError("the route names no interface")
-    return int(unpack_from("=I", answer, at)[0])
+    return device
 
 
-def _marks_in_rules(sock: socket.socket) -> set[int]:
+def _route(
+    src: str, dst: str, device: int, fields: dict[int, bytes], tos: int = 0, flags: int = 0
+) -> bytes:
+    ends = {_DST: socket.inet_aton(dst), _SRC: socket.inet_aton(src), _OIF: pack("=I", device)}
+    request = pack("=4B4xI", socket.AF_INET, 32, 32, tos, flags)
+    request += b"".join(netlink.pack_attribute(*field) for field in (ends | fields).items())
+    return netlink.ask(_RTM_GETROUTE, request)
+
+
+def _device_of(route: bytes) -> int | None:
+    at = netlink.attribute(route, _ATTRIBUTES_AT, len(route), _OIF)
+    return unpack_from("=I", route, at)[0] if at else None
+
+
+def _marks_in_rules() -> set[int]:
     """Return the marks to try for a socket whose own is not known."""
     marks = {0}
     with suppress(OSError):  # a kernel without policy routing
-        for data, at, length in netlink.dump(sock, _RTM_GETRULE, pack("=B11x", socket.AF_INET)):
+        for data, at, length in netlink.dump(_RTM_GETRULE, pack("=B11x", socket.AF_INET)):
             if place := netlink.attribute(data, at + _ATTRIBUTES_AT, at + length, _RULE_MARK):
                 marks.add(unpack_from("=I", data, place)[0])
     return marks

@@ -29,37 +29,28 @@ def local_addresses() -> dict[str, int]:
 
 def assigned_addresses() -> list[tuple[str, int]]:
     """Return the same as pairs, since several interfaces may have one address."""
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as sock:
-        return [
-            (socket.inet_ntoa(data[place : place + 4]), unpack_from("=I", data, at + 20)[0])
-            for data, at, length in dump(sock, _RTM_GETADDR, pack("=B7x", socket.AF_INET))
-            if (place := attribute(data, at + 24, at + length, _IFA_LOCAL))
-        ]
+    return [
+        (socket.inet_ntoa(data[place : place + 4]), unpack_from("=I", data, at + 20)[0])
+        for data, at, length in dump(_RTM_GETADDR, pack("=B7x", socket.AF_INET))
+        if (place := attribute(data, at + 24, at + length, _IFA_LOCAL))
+    ]
 
 
 def ethernet_interfaces() -> list[Interface]:
-    found, addresses = [], defaultdict(list)
+    addresses = defaultdict(list)
     for address, number in local_addresses().items():
         addresses[number].append(address)
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as sock:
-        for data, at, length in dump(sock, _RTM_GETLINK, bytes(16)):
-            kind, number = unpack_from("=HI", data, at + 18)
-            name = attribute(data, at + 32, at + length, _IFLA_IFNAME)
-            mac = attribute(data, at + 32, at + length, _IFLA_ADDRESS)
-            if kind == _ETHERNET and name and mac:
-                info = attribute(data, at + 32, at + length, _IFLA_LINKINFO)
-                info_kind = (
-                    attribute(data, info, info + 4, _INFO_KIND) if info else 0
-                )  # it is first
-                found.append(
-                    Interface(
-                        _text(data, name),
-                        number,
-                        data[mac : mac + 6],
-                        addresses[number],
-                        _text(data, info_kind) if info_kind else "",
-                    )
-                )
+    found = []
+    for data, at, length in dump(_RTM_GETLINK, bytes(16)):
+        hardware, number = unpack_from("=HI", data, at + 18)
+        name_at = attribute(data, at + 32, at + length, _IFLA_IFNAME)
+        mac_at = attribute(data, at + 32, at + length, _IFLA_ADDRESS)
+        if hardware == _ETHERNET and name_at and mac_at:
+            info_at = attribute(data, at + 32, at + length, _IFLA_LINKINFO)
+            kind_at = info_at and attribute(data, info_at, info_at + 4, _INFO_KIND)  # it is first
+            kind = _text(data, kind_at) if kind_at else ""
+            mac = data[mac_at : mac_at + 6]
+            found.append(Interface(_text(data, name_at), number, mac, addresses[number], kind))
     return found
 
 

@@ -106,13 +106,12 @@ def dcbx_mode(name: str) -> int:
     """Return what `dcb dcbx show` does, or 0 if the driver or the kernel has no DCB."""
     request = pack("=xB2x", _DCB_GET_DCBX)
     request += netlink.pack_attribute(_DCB_NAME, os.fsencode(name) + b"\0")
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as sock:
-        try:
-            answer = netlink.ask(sock, _RTM_GETDCB, request)
-        except OSError as error:
-            if error.errno == errno.EOPNOTSUPP:
-                return 0
-            raise
+    try:
+        answer = netlink.ask(_RTM_GETDCB, request)
+    except OSError as error:
+        if error.errno == errno.EOPNOTSUPP:
+            return 0
+        raise
     at = netlink.attribute(answer, 20, len(answer), _DCB_MODE)
     return answer[at] if at else 0
 

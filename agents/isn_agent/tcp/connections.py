@@ -11,6 +11,8 @@ from isn_common.netlink import SOCK_DIAG, TCPDIAG_GETSOCK, attribute, dump
 
 _INET_DIAG_INFO = 2
 _ESTABLISHED, _CLOSE_WAIT = 1, 8
+_STATES = 1 << _ESTABLISHED | 1 << _CLOSE_WAIT
+_REQUEST = pack("=BxxB48xI4x", socket.AF_UNSPEC, 1 << _INET_DIAG_INFO - 1, _STATES)
 _ENDS = Struct("!HH16s16s")
 _DEVICE = Struct("=36xI")
 _MAPPED = bytes(10) + b"\xff\xff"
@@ -45,27 +47,18 @@ def progress(reading: Reading) -> Progress:
     return Progress._make(reading[6:])
 
 
-class Connections:
-    """The TCP connections that can still send. Every method may raise OSError."""
-
-    def __init__(self) -> None:
-        self._sock = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, SOCK_DIAG)
-        states = 1 << _ESTABLISHED | 1 << _CLOSE_WAIT
-        self._request = pack("=BxxB48xI4x", socket.AF_UNSPEC, 1 << _INET_DIAG_INFO - 1, states)
-        self._layouts: dict[int, Struct | None] = {}
-
-    def read(self) -> dict[int, Reading]:
-        """Return them by inode. Those that no process has accepted yet have none."""
-        found = {}
-        layouts = self._layouts
-        for data, at, length in dump(self._sock, TCPDIAG_GETSOCK, self._request):
-            if length not in layouts:
-                layouts[length] = _layout(data[at : at + length])
-            if layout := layouts[length]:
-                reading = layout.unpack_from(data, at)
-                found[reading[INODE]] = reading
-        found.pop(0, None)
-        return found
+def read() -> dict[int, Reading]:
+    """Return the connections that can still send, by inode. May raise OSError."""
+    found = {}
+    layouts: dict[int, Struct | None] = {}
+    for data, at, length in dump(TCPDIAG_GETSOCK, _REQUEST, SOCK_DIAG):
+        if length not in layouts:
+            layouts[length] = _layout(data[at : at + length])
+        if layout := layouts[length]:
+            reading = layout.unpack_from(data, at)
+            found[reading[INODE]] = reading
+    found.pop(0, None)  # those that no process has accepted yet
+    return found
 
 
 def _layout(message: bytes) -> Struct | None:

@@ -18,8 +18,8 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from struct import pack, unpack_from
 
+from isn_agent.linux.egress import device_towards, has_route
 from isn_agent.linux.interfaces import local_addresses
-from synccl.net.routes import device_towards, has_route
 from synccl.net.sockets import bind_to_device
 
 _SIOCGIFFLAGS, _IFF_LOOPBACK, _IFF_NOARP = 0x8913, 0x8, 0x80

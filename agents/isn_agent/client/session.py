@@ -34,7 +34,8 @@ _RECONNECT_SECONDS = 0.5
 def _leave_to_the_parent() -> None:
     """A forked child has no background thread, and may have copied a lock that was held."""
     for session in _sessions:
-        session._running, session._lock = False, threading.Lock()
+        session._running = False
+        session._lock = threading.Lock()
 
 
 _sessions: "WeakSet[Session]" = WeakSet()
@@ -47,7 +48,8 @@ class Session:
     def __init__(self, job: str, weight: float = 1.0, reconnects: bool = False) -> None:
         if not 0 < weight < math.inf:
             raise ValueError(f"weight must be a positive number, not {weight}")
-        self._enforce, steers = enforcement(), may_steer()
+        self._enforce = enforcement()
+        steers = may_steer()
         #: For each flow so far, the time from its first use to its path being ready.
         self.confirm_seconds: list[float] = []
         #: Set by the rank, while it is inside a collective.
@@ -298,7 +300,8 @@ class Session:
             if flow := self._flows.get(assignment["id"]):
                 flow.take(assignment)
         if rejections := message.get("rejections"):
-            count, cause = len(rejections), rejections[0]["reason"]
+            count = len(rejections)
+            cause = rejections[0]["reason"]
             log.warning("ISN: %d flows run unplanned: %s", count, cause)
             for rejection in rejections:
                 if flow := self._flows.get(rejection["id"]):
@@ -308,6 +311,7 @@ class Session:
     def _disconnect(self, reason: str) -> None:
         if self._link:
             sockets.hang_up(self._link.sock)
-        self._link, self._lease_end = None, 0.0
+        self._link = None
+        self._lease_end = 0.0
         for flow in self._flows.values():
             flow.give_up(reason)

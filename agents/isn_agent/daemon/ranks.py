@@ -58,7 +58,8 @@ class _Rank:
 class Ranks:
     def __init__(self, upstream: Upstream, weight: float | None, overhead: int) -> None:
         self._upstream = upstream
-        self._weight, self._overhead = weight, overhead
+        self._weight = weight
+        self._overhead = overhead
         self._ranks: dict[str, _Rank] = {}
         self._numbers = count(1)
         self._nics: list[Message] = []

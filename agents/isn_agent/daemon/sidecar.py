@@ -67,14 +67,18 @@ class Sidecar:
         upstream.telemetry_sources.append(self._add_telemetry)
 
     async def run(self) -> None:
-        credit, cpu, then = _CPU_BURST_SECONDS, time.process_time(), time.monotonic()
+        credit = _CPU_BURST_SECONDS
+        cpu = time.process_time()
+        then = time.monotonic()
         try:
             while True:
                 now = time.monotonic()
                 busy = self._look(connections.read(), now)
-                used, cpu = time.process_time() - cpu, time.process_time()
+                used = time.process_time() - cpu
+                cpu = time.process_time()
                 credit = min(credit + (now - then) * _CPU_SHARE - used, _CPU_BURST_SECONDS)
-                credit, then = max(credit, -_MAX_TICK_SECONDS * _CPU_SHARE), now
+                credit = max(credit, -_MAX_TICK_SECONDS * _CPU_SHARE)
+                then = now
                 usual = BUSY_TICK_SECONDS if busy else IDLE_TICK_SECONDS
                 await asyncio.sleep(max(usual, -credit / _CPU_SHARE))
         except OSError as error:

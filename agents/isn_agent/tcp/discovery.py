@@ -24,7 +24,8 @@ class BulkFilter:
 
     def bulk(self, readings: dict[int, Reading], now: float) -> list[int]:
         """Return the inodes of the connections that are moving bulk data."""
-        found, marks = [], self._marks
+        found = []
+        marks = self._marks
         for inode, reading in readings.items() if self._window_end else ():
             given = reading[SENT] + reading[UNSENT] - marks.get(inode, 0)
             if given >= _BULK_BYTES and (reading[QUEUED] >= _QUEUE_BYTES or given >= _STREAM_BYTES):
@@ -71,7 +72,8 @@ class NicShares:
 
     def update(self, shares: Iterable[NicShare], now: float) -> None:
         if now >= self._count_at:
-            self._count_at, shares = now + _SHARE_SECONDS, list(shares)
+            self._count_at = now + _SHARE_SECONDS
+            shares = list(shares)
             totals: Counter[str] = Counter()
             for share in shares:
                 totals[share.nic] += share.fresh_bytes

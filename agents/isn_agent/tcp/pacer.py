@@ -37,7 +37,8 @@ class Pacer:
         self._channel: socket.socket | None = channel
         self._caps: dict[int, _Cap] = {}
         self._listed: set[int] = set()
-        self._renew_at, self._answer_by = 0.0, math.inf
+        self._renew_at = 0.0
+        self._answer_by = math.inf
         self._warned = False
 
     @property
@@ -71,7 +72,8 @@ class Pacer:
         self._hear_guard()
         if not self._channel or now > self._answer_by:
             wanted = {}
-        caps, by_inode = self._caps, {holder.inode: bps for holder, bps in wanted.items()}
+        caps = self._caps
+        by_inode = {holder.inode: bps for holder, bps in wanted.items()}
         # A new socket's own cap is read first, since the guard must know it before ours is set.
         new = [_Cap(holder) for holder in wanted if holder.inode not in caps]
         del new[guard.MAX_ENTRIES - len(caps) :]
@@ -92,7 +94,8 @@ class Pacer:
         self, changes: Sequence[tuple[_Cap, float | None]], sending: Container[int]
     ) -> list[_Cap]:
         """Make the changes. Return the caps that need no second try, as closed sockets do not."""
-        done, moved = [], {}
+        done = []
+        moved = {}
         for cap, bps in changes:
             try:
                 cap.apply(bps)
@@ -123,7 +126,8 @@ class Pacer:
                 self._channel.send(guard.HEARD + entries, socket.MSG_NOSIGNAL)
         except OSError:
             return False  # it is stalled or gone, as its silence will show
-        self._listed, self._renew_at = set(self._caps), now + _RENEW_SECONDS
+        self._listed = set(self._caps)
+        self._renew_at = now + _RENEW_SECONDS
         self._answer_by = min(self._answer_by, now + guard.PATIENCE_SECONDS)
         return True
 

@@ -42,9 +42,11 @@ class Ends(NamedTuple):
 class Transport:
     def __init__(self, ends: Ends, settings: Settings) -> None:
         self.isn = Session(settings.job, settings.weight, reconnects=True)
-        self._ends, self._settings = ends, settings
+        self._ends = ends
+        self._settings = settings
         self._hello = HELLO.pack(ends.token, ends.rank)
-        self._received_by_closed, self._closing = 0, threading.Lock()
+        self._received_by_closed = 0
+        self._closing = threading.Lock()
         self._channels: dict[tuple[int, Pattern], Channel] = {}
         self._inbound: dict[int, Inbound] = {}
         #: Connections whose next slice is not wanted yet.
@@ -87,7 +89,8 @@ class Transport:
         for held_up in list(self._blocked.values()) if self.isn.movable else ():
             if not held_up.leaving:
                 self._follow_plan(self._channels[held_up.peer, held_up.pattern])
-        unflushed, self._unflushed = self._unflushed, {}
+        unflushed = self._unflushed
+        self._unflushed = {}
         for outbound in unflushed:
             try:
                 if outbound.sock.fileno() in self._blocked:
@@ -104,7 +107,8 @@ class Transport:
 
     def resume(self, receiver: Receiver) -> None:
         """Offer the slices that were early again."""
-        early, self._early = self._early, []
+        early = self._early
+        self._early = []
         for inbound in early:
             self._poll.register(inbound.sock, select.EPOLLIN)
             self._read(inbound, receiver)
@@ -166,13 +170,15 @@ class Transport:
                 Outbound(self._open(own[0], peer, far), peer, pattern) for own, far in rails
             )
             if len(rails) == 1 and pattern is Pattern.RING:
-                host, device = rails[0][0][0], device_of(channel.homes[0])
+                host = rails[0][0][0]
+                device = device_of(channel.homes[0])
                 channel.spares += (ends.sockets.bind(host, device) for _ in range(_SPARE_PORTS))
         return self._channels[peer, pattern]
 
     def _open(self, host: str, peer: int, far: Address) -> socket.socket:
         """Return a new connection from an own address, by that address's NIC if it can be."""
-        sockets, devices = self._ends.sockets, self._ends.devices
+        sockets = self._ends.sockets
+        devices = self._ends.devices
         if devices.is_on_this_host(far[0]):
             # A listener that is bound to a device can answer no other of this host's addresses.
             return self._connect(sockets.bind(far[0]), peer, far)
@@ -199,7 +205,9 @@ class Transport:
             for home in channel.homes
             for sock, share in self.isn.shares(home).items()
         }
-        peer, pattern, own = channel[0].peer, channel[0].pattern, {*channel.homes, *channel.spares}
+        peer = channel[0].peer
+        pattern = channel[0].pattern
+        own = {*channel.homes, *channel.spares}
         for sock in shares.keys() - {outbound.sock for outbound in channel}:
             if sock in own:
                 self._connect(sock, peer, self._ends.peers[peer][0])
@@ -210,7 +218,8 @@ class Transport:
         self._unflushed |= {outbound: None for outbound in channel if outbound.queue}
         for outbound in [out for out in channel if not out.share and out.sock not in own]:
             channel.remove(outbound)
-            outbound.leaving, self._unflushed[outbound] = True, None
+            outbound.leaving = True
+            self._unflushed[outbound] = None
 
     def _connect(
         self, sock: socket.socket, peer: int, address: Address, seconds: float | None = None

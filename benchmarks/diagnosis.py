@@ -14,10 +14,11 @@ from typing import Any
 
 import grpc
 
-from benchmarks.load import OWN_CONNECTION, Intents, cpu_seconds, fabric, permutations
+from benchmarks.load import Intents, cpu_seconds
 from benchmarks.targets import Targets
 from isn.v1 import agent_pb2, agent_pb2_grpc, evidence_pb2, flow_pb2
 from isn_common.descriptors import allow_more_descriptors
+from tests.support.crowd import OWN_CONNECTION, fabric, permutations
 from tests.support.processes import BIN
 
 HOSTS, FLOWS_EACH = 1024, 16

@@ -11,10 +11,11 @@ from typing import Any
 
 import aiohttp
 
-from benchmarks.load import cpu_seconds, fabric, permutations, pins_written
+from benchmarks.load import cpu_seconds, pins_written
 from benchmarks.targets import Targets
 from tests.support.browser import browser, texts
 from tests.support.clients import Operator
+from tests.support.crowd import fabric, permutations
 from tests.support.processes import eventually
 
 HOSTS, JOBS, VIEWERS, SECONDS = 2048, 8, 100, 15

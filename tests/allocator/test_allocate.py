@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.quality import peaks
 from isn_controller.allocator.allocate import Flows, allocate
 from isn_controller.allocator.ecmp import ecmp_routes, hashed_paths
 from isn_controller.allocator.paths import plan_paths
 from isn_controller.topology.clos import fat_tree
 from tests.support.checker import Checker
 from tests.support.fabrics import clos, random_flows, rough, with_down
+from tests.support.optimality import peaks
 
 
 def run(fabric, src, dst, weight=None, stripes=1, room=None, acks=False):

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from benchmarks.load import announce_at_once, echoing, fabric, permutations
 from isn_common.descriptors import allow_more_descriptors
 from tests.support.clients import Operator
+from tests.support.crowd import announce_at_once, echoing, fabric, permutations
 from tests.support.processes import eventually
 
 

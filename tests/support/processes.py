@@ -68,10 +68,10 @@ def free_port():
 
 
 @contextmanager
-def daemon(topology, *arguments, port=0, openflow=0, within=()):
+def daemon(topology, *arguments, port=0, openflow=0, within=(), isn=BIN / "isn"):
     """Run a controller on loopback. It gains `address`, `openflow`, `said()` and perhaps `url`."""
     listen = ["--listen", f"127.0.0.1:{port}", "--openflow", f"127.0.0.1:{openflow}"]
-    command = [*within, BIN / "isn", "controller", "--topology", topology, *listen, *arguments]
+    command = [*within, isn, "controller", "--topology", topology, *listen, *arguments]
     with tempfile.NamedTemporaryFile() as log, started(*command, stderr=log) as process:
         process.said = Path(log.name).read_text
 

@@ -83,11 +83,11 @@ def demo(
 ) -> None:
     """Run an all-reduce with and without ISN, and show the difference."""
     from isn_lab.experiment import Experiment
-    from isn_lab.results.terminal import conduct_and_show
+    from isn_lab.results.terminal import run_and_show
 
     modes = ["ecmp", "ecmp16", "isn", "ideal"]
     experiment = Experiment(_emulated("leaf-spine-8"), Workload.ALLREDUCE, modes, seeds, seconds=1)
-    conduct_and_show(experiment, as_json, report)
+    run_and_show(experiment, as_json, report)
 
 
 @app.command()
@@ -127,7 +127,7 @@ def run(
     """Measure a workload under several modes."""
     from isn_controller.flows.intents import check_range
     from isn_lab.experiment import Experiment
-    from isn_lab.results.terminal import conduct_and_show
+    from isn_lab.results.terminal import run_and_show
     from isn_lab.testbed.network import LinkSettings
 
     check_range("--seconds", seconds, 0.1, 3600)
@@ -149,7 +149,7 @@ def run(
         paths,
         islands,
     )
-    conduct_and_show(experiment, as_json, report)
+    run_and_show(experiment, as_json, report)
 
 
 @app.command()
@@ -175,7 +175,7 @@ def train(
     from isn_controller.flows.intents import check_range
     from isn_lab.testbed.network import LinkSettings
     from isn_lab.training.experiment import Training
-    from isn_lab.training.terminal import conduct_and_show
+    from isn_lab.training.terminal import run_and_show
 
     check_range("--step-seconds", step_seconds, 0.1, 60)
     if "ideal" in (names := parse_modes(modes)):
@@ -191,7 +191,7 @@ def train(
         LinkSettings(switching=switching),
     )
     training = Training(fabric, names, pairings, seeds, steps, step_seconds, islands, links)
-    conduct_and_show(training, as_json)
+    run_and_show(training, as_json)
 
 
 @app.command()

@@ -10,8 +10,8 @@ from isn_lab.choices import MODES, Interconnect, Paths, Ring, Switching, Workloa
 from isn_lab.results.run import Run, balance, is_cpu_bound, link_loads
 from isn_lab.testbed.adapt import one_switch
 from isn_lab.testbed.counters import peak_memory_bytes
-from isn_lab.testbed.crew import require_islands
 from isn_lab.testbed.network import LinkSettings, Network
+from isn_lab.testbed.process_group import require_islands
 from isn_lab.testbed.sandbox import sandboxed
 from isn_lab.testbed.services import Services
 from isn_lab.trial import Outcome, Trial
@@ -40,7 +40,7 @@ class Experiment:
         return f"{name} on {routed}{self.topology.name}"
 
 
-def conduct(experiment: Experiment, progress: Callable[[str, int], None]) -> list[Run]:
+def run_experiment(experiment: Experiment, progress: Callable[[str, int], None]) -> list[Run]:
     """Return the runs, by seed and mode. `progress` hears what is next, and how many are done."""
     fabric = Fabric(experiment.topology)
     nics = rails(fabric, experiment.ring)[0]

@@ -9,8 +9,8 @@ import numpy as np
 from isn_controller.errors import UnavailableError
 from isn_lab.choices import Interconnect
 from isn_lab.testbed.counters import Counters, glance, read_counters
-from isn_lab.testbed.crew import Crew, Member, hear_all, tell_all
 from isn_lab.testbed.network import Network
+from isn_lab.testbed.process_group import Member, ProcessGroup, hear_all, tell_all
 from isn_lab.testbed.services import Census, Services
 from isn_lab.workloads.catalogue import Schedule, Team, libraries
 
@@ -50,15 +50,16 @@ class Trial:
         """Run SynCCL ranks. The clock and the counters start once all have warmed up."""
         algorithm = {"SYNCCL_ALGORITHM": "islands" if self._islands else "ring"}
         teams = [[self._member(nic, algorithm) for nic in team.nics] for team in schedule.teams]
-        seats = [
+        places = [
             (team, number, rank)
             for number, team in enumerate(schedule.teams)
             for rank in range(len(team.nics))
         ]
-        with Crew(self._network, self._services, self._islands) as crew:
-            lines, earlier = crew.enlist("isn_lab.workloads.rank", teams), self._services.census()
-            for line, leadership in zip(lines, seats, strict=True):
-                line.send(self._orders(*leadership, seed))
+        with ProcessGroup(self._network, self._services, self._islands) as process_group:
+            lines = process_group.enlist("isn_lab.workloads.rank", teams)
+            earlier = self._services.census()
+            for line, place in zip(lines, places, strict=True):
+                line.send(self._orders(*place, seed))
             hear_all(lines)
             cold = read_counters(self._network)
             tell_all(lines, "warm up")
@@ -71,9 +72,9 @@ class Trial:
             census = self._services.census()
         confirmed = [seconds for report in reports for seconds in report["confirm"]]
         roots = [
-            (leadership[0].job, report)
-            for leadership, report in zip(seats, reports, strict=True)
-            if leadership[2] == 0
+            (place[0].job, report)
+            for place, report in zip(places, reports, strict=True)
+            if place[2] == 0
         ]
         return Outcome(
             spent,
@@ -104,15 +105,17 @@ class Trial:
             members.append(
                 self._member(nic, environment | ({"ISN_JOB": "lab"} if self._islands else {}))
             )
-        with Crew(self._network, self._services, self._islands) as crew:
-            crew.start(command, members)
+        with ProcessGroup(self._network, self._services, self._islands) as process_group:
+            process_group.start(command, members)
             samples, glance_at = [before], 0.0
-            while None in (ends := [p.poll() for _, p in crew.processes]) and not any(ends):
+            while None in (ends := [p.poll() for _, p in process_group.processes]) and not any(
+                ends
+            ):
                 if (now := time.monotonic()) >= glance_at:
                     samples.append(glance(self._network))
                     glance_at = now + max(_GLANCE_SECONDS, (now - before.seconds) / 1000)
                 time.sleep(0.01)
-            for (host, _), status in zip(crew.processes, ends, strict=True):
+            for (host, _), status in zip(process_group.processes, ends, strict=True):
                 if status:
                     raise UnavailableError(
                         f"`{command[0]}` failed on {host} with exit status {status}"

@@ -1,4 +1,4 @@
-"""Conducting an experiment in front of a user."""
+"""Running an experiment in front of a user."""
 
 import os
 from dataclasses import asdict
@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 from isn_controller.textfile import check_writable
-from isn_lab.experiment import Experiment, conduct
+from isn_lab.experiment import Experiment, run_experiment
 from isn_lab.results import summary
 from isn_lab.results.report import write_report
 from isn_lab.results.run import Run
@@ -17,10 +17,10 @@ from isn_tools.cli.console import print_json, warn
 from isn_tools.cli.terminal import err, out
 
 
-def conduct_and_show(experiment: Experiment, as_json: bool, report: Path | None) -> None:
+def run_and_show(experiment: Experiment, as_json: bool, report: Path | None) -> None:
     if report:
         check_writable(report)
-    runs = _conduct_with_progress(experiment)
+    runs = _run_with_progress(experiment)
     warnings = summary.cpu_warnings(runs)
     if as_json:
         print_json(
@@ -44,15 +44,15 @@ def conduct_and_show(experiment: Experiment, as_json: bool, report: Path | None)
         err.print(f"Report: {report.resolve()}", soft_wrap=True)
 
 
-def _conduct_with_progress(experiment: Experiment) -> list[Run]:
+def _run_with_progress(experiment: Experiment) -> list[Run]:
     total = experiment.seeds * len(experiment.modes)
     if not err.is_terminal:
-        return conduct(experiment, lambda step, done: err.print(f"[{done}/{total}] {step}"))
+        return run_experiment(experiment, lambda step, done: err.print(f"[{done}/{total}] {step}"))
     text = TextColumn("{task.description}", markup=False)
     columns = (BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), text)
     with Progress(*columns, console=err, transient=True, refresh_per_second=1) as bar:
         task = bar.add_task("starting", total=total)
-        return conduct(
+        return run_experiment(
             experiment, lambda step, done: bar.update(task, description=step, completed=done)
         )
 

@@ -13,8 +13,8 @@ from isn_lab.choices import MODES, Interconnect, Ring, Workload
 from isn_lab.results.run import balance, link_loads
 from isn_lab.testbed.adapt import one_switch
 from isn_lab.testbed.counters import Counters, glance
-from isn_lab.testbed.crew import Crew, Member, hear_all, require_islands, tell_all
 from isn_lab.testbed.network import LinkSettings, Network
+from isn_lab.testbed.process_group import Member, ProcessGroup, hear_all, require_islands, tell_all
 from isn_lab.testbed.sandbox import sandboxed
 from isn_lab.testbed.services import Services
 from isn_lab.training.job import EXCHANGE_SHARE, SAMPLES_PER_RANK, Group, Lesson
@@ -73,7 +73,7 @@ class _Ideal(NamedTuple):
     exchange_seconds: float
 
 
-def conduct(training: Training) -> Iterator[str | TrainingRun]:
+def run_training(training: Training) -> Iterator[str | TrainingRun]:
     """Yield what is being done, and each run."""
     require_islands()
     of_nic = libraries(fabric := Fabric(training.topology))
@@ -103,9 +103,9 @@ class _School:
         self.network = Network(Fabric(topology), training.links)
         self.services = Services(self.network, None)
         self.services.start(0)
-        self.crew = Crew(self.network, self.services, training.interconnect)
+        self.process_group = ProcessGroup(self.network, self.services, training.interconnect)
         members = [Member(nic, {}, library) for nic, library in ranks.items()]
-        lines = self.crew.enlist("isn_lab.training.rank", [members])
+        lines = self.process_group.enlist("isn_lab.training.rank", [members])
         self._lines: dict[int, Connection] = dict(zip(ranks, lines, strict=True))
         self._training, self._ranks, self._size = training, ranks, size
         self._ports = count(_FIRST_PORT)
@@ -141,7 +141,7 @@ class _School:
 def _on_one_switch(training: Training, ranks: dict[int, str], size: int) -> Iterator[str | _Ideal]:
     yield "starting PyTorch on one ideal switch"
     school, times = _School(training, one_switch(training.topology), ranks, size), []
-    with school.crew:
+    with school.process_group:
         for enforce in MODES["ideal"].enforce:
             with school.group(list(ranks), MODES["ideal"].environment(enforce)) as seconds:
                 times.append(seconds)
@@ -153,7 +153,7 @@ def _on_the_fabric(
 ) -> Iterator[str | TrainingRun]:
     yield f"starting PyTorch on {training.topology.name}"
     school, nics = _School(training, training.topology, ranks, size), list(ranks)
-    with school.crew:
+    with school.process_group:
         alone = {}
         for library, speeds in (("gloo", [1.0]), ("mpi", training.speeds)):
             yield f"the {library} island alone"

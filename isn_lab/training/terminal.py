@@ -1,4 +1,4 @@
-"""Conducting the training experiment in front of a user."""
+"""Running the training experiment in front of a user."""
 
 from collections import defaultdict
 from dataclasses import asdict
@@ -6,7 +6,7 @@ from statistics import median
 
 from isn_lab.results.summary import versions
 from isn_lab.results.terminal import draw
-from isn_lab.training.experiment import Training, TrainingRun, conduct
+from isn_lab.training.experiment import Training, TrainingRun, run_training
 from isn_tools.cli.console import print_json
 from isn_tools.cli.terminal import err, out
 
@@ -33,9 +33,9 @@ def table(runs: list[TrainingRun]) -> list[list[str]]:
     return rows
 
 
-def conduct_and_show(training: Training, as_json: bool) -> None:
+def run_and_show(training: Training, as_json: bool) -> None:
     runs, total = [], training.seeds * len(training.speeds) * (len(training.modes) + 1)
-    for event in conduct(training):
+    for event in run_training(training):
         if isinstance(event, TrainingRun):
             runs.append(event)
         else:

@@ -13,7 +13,7 @@ from isn_controller.topology.file import dump_topology
 from isn_controller.topology.summary import summarise
 from isn_controller.topology.units import format_rate
 from isn_tools.accept.criteria import CABLING, COVERAGE, ENVIRONMENT, LINKS, MTU
-from isn_tools.accept.evidence import Blame, Symptom
+from isn_tools.accept.fault_isolation import Blame, Symptom
 from isn_tools.accept.session import Session
 
 _FAULTY = {cause.value: cause for cause in Cause if cause not in (Cause.UNUSED, Cause.DRAINED)}

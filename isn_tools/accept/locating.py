@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from isn_controller.routing.next_hops import Links
 from isn_tools.accept.covering import Cover, Way
-from isn_tools.accept.evidence import Evidence, cables_of
+from isn_tools.accept.fault_isolation import FaultIsolation, cables_of
 from isn_tools.accept.traffic import Reading
 
 #: A host that is busy for a moment must not condemn a link.
@@ -15,26 +15,26 @@ _NARROWINGS = 3
 
 @dataclass
 class Survey:
-    evidence: Evidence = field(default_factory=Evidence)
+    isolation: FaultIsolation = field(default_factory=FaultIsolation)
     #: For each path of the covering rounds: its first pass, or its last failure.
     readings: dict[Links, Reading] = field(default_factory=dict)
 
 
 def survey(cover: Cover, send: Callable[[Sequence[Way]], list[Reading]]) -> Survey:
     result, tried = Survey(), set[frozenset[Way]]()
-    evidence = result.evidence
+    isolation = result.isolation
 
     def attempt(ways: list[Way], kept: dict[Links, Reading]) -> None:
         tried.add(frozenset(ways))
         for _ in range(ATTEMPTS):
             readings = send(ways)
             kept |= {r.path: r for r in readings if r.path not in kept or kept[r.path].symptom}
-            failures = evidence.add(ways, [reading.symptom for reading in readings])
-            known = evidence.established(ATTEMPTS)
+            failures = isolation.add(ways, [reading.symptom for reading in readings])
+            known = isolation.established(ATTEMPTS)
             open_ = {
                 link
                 for failure in failures
-                if not evidence.is_excused(failure) and evidence.suspects_of(failure) not in known
+                if not isolation.is_excused(failure) and isolation.suspects_of(failure) not in known
                 for link in failure.loads
             }
             if not (ways := [way for way in ways if not open_.isdisjoint(way.path)]):
@@ -43,11 +43,11 @@ def survey(cover: Cover, send: Callable[[Sequence[Way]], list[Reading]]) -> Surv
     for ways in cover.rounds(cover.reach):
         attempt(ways, result.readings)
     for _ in range(_NARROWINGS):
-        if not any(evidence.proved.values()):
+        if not any(isolation.proved.values()):
             break  # with nothing known to be good, nothing can be told apart
-        suspects = evidence.suspects
+        suspects = isolation.suspects
         found = {
-            cable for b in evidence.blames() if len(c := cables_of(b.links)) == 1 for cable in c
+            cable for b in isolation.blames() if len(c := cables_of(b.links)) == 1 for cable in c
         }
         for ways in cover.rounds([link for link in suspects if link // 2 not in found], suspects):
             if frozenset(ways) not in tried:

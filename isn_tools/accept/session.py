@@ -1,4 +1,4 @@
-"""An open acceptance test, as its conductor sees it: the fabric, its hosts, and a way to send."""
+"""An open acceptance test, as its runner sees it: the fabric, its hosts, and a way to send."""
 
 import tempfile
 import threading

@@ -16,7 +16,7 @@ from isn_controller.topology.units import format_rate
 from isn_tools.accept import criteria as checks
 from isn_tools.accept.covering import Way, loads
 from isn_tools.accept.criteria import Criteria
-from isn_tools.accept.evidence import Symptom
+from isn_tools.accept.fault_isolation import Symptom
 from isn_tools.accept.session import Session
 
 _USUAL_SIZES = (576, 1280, 1400, 1500, 2048, 4200, 9000)

@@ -72,7 +72,7 @@ def accept(
 
     with opened(connect(controller, tls), force) as session:
         from isn_tools.accept import reporting
-        from isn_tools.accept.conduct import Acceptance
+        from isn_tools.accept.runner import Acceptance
 
         result = Acceptance(session, criteria, names).run(lambda step: err.print(f"testing {step}"))
     if as_json:

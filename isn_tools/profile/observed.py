@@ -19,7 +19,7 @@ from isn_tools.profile.steps import (
     LEAST_STEPS,
     PAUSE_SECONDS,
     Beat,
-    Spell,
+    Burst,
     common_step,
     find_beat,
     merged,
@@ -28,7 +28,7 @@ from isn_tools.profile.steps import (
 
 #: Agents report every 2 to 5 seconds, and each report reaches 7 back.
 _POLL_SECONDS = 1.0
-#: Of the time, for a job that never pauses; and of the bytes, for spells to be trusted.
+#: Of the time, for a job that never pauses; and of the bytes, for bursts to be trusted.
 _NEVER_PAUSES, _TIMED = 0.9, 0.9
 _MOST_CLOCK_SECONDS = 1e10
 
@@ -37,20 +37,20 @@ _Key = tuple[Pair, str, str]
 
 
 class _Trace:
-    """One flow's first and latest totals, and all its spells."""
+    """One flow's first and latest totals, and all its bursts."""
 
     def __init__(self, first: Usage) -> None:
         self.first = self.last = first
-        self.spells: dict[float, Spell] = {}
+        self.bursts: dict[float, Burst] = {}
 
     def add(self, usage: Usage) -> None:
         if usage.observed_seconds < self.last.observed_seconds:  # a new connection has its id
-            self.first, self.spells = usage, {}
+            self.first, self.bursts = usage, {}
         self.last = usage
         for each in usage.spells:
             if math.isfinite(each.start + each.seconds) and each.seconds >= 0:
-                spell = Spell(each.start, each.start + each.seconds, each.sent_bytes)
-                self.spells[each.start] = spell
+                burst = Burst(each.start, each.start + each.seconds, each.sent_bytes)
+                self.bursts[each.start] = burst
 
     @property
     def seconds(self) -> float:
@@ -62,9 +62,9 @@ class _Trace:
 
     @property
     def timed_bytes(self) -> float:
-        """The part that is in known spells. Those between two listings may have been missed."""
+        """The part that is in known bursts. Those between two listings may have been missed."""
         earlier = sum(each.sent_bytes for each in self.first.spells)
-        return sum(spell.size for spell in self.spells.values()) - earlier
+        return sum(burst.size for burst in self.bursts.values()) - earlier
 
 
 class Recording:
@@ -134,20 +134,20 @@ class _Traffic:
     """Rates in bytes a second, the step and the share; over whole steps where they show."""
 
     def __init__(self, traces: dict[_Key, _Trace]) -> None:
-        spells = defaultdict[Pair, list[Spell]](list)
+        bursts = defaultdict[Pair, list[Burst]](list)
         sent, seconds = defaultdict[Pair, float](float), defaultdict[str, float](float)
         spans = _spans(traces)
         for (pair, _, _), trace in traces.items():
             sent[pair] += trace.sent_bytes
             seconds[pair[0]] = max(seconds[pair[0]], trace.seconds)
-            spells[pair] += trace.spells.values()
+            bursts[pair] += trace.bursts.values()
         if sum(trace.timed_bytes for trace in traces.values()) < _TIMED * sum(sent.values()):
             spans = {}
         self.seconds = max(seconds.values())
         self.rates = {pair: size and size / (seconds[pair[0]] or 1) for pair, size in sent.items()}
         beats = {
             pair: beat
-            for pair, own in spells.items()
+            for pair, own in bursts.items()
             if pair[0] in spans and (beat := find_beat(merged(own), *spans[pair[0]]))
         }
         beats = common_step(beats, self.rates)
@@ -155,8 +155,8 @@ class _Traffic:
         self.steps = max((beat.steps for beat in beats.values()), default=0)
         if self.step_seconds:
             spans = _whole_steps(spans, beats, self.step_seconds)
-        by_host = defaultdict[str, list[Spell]](list)
-        for pair, own in spells.items():
+        by_host = defaultdict[str, list[Burst]](list)
+        for pair, own in bursts.items():
             if span := spans.get(pair[0]):
                 by_host[pair[0]] += own
                 if self.step_seconds:
@@ -164,13 +164,13 @@ class _Traffic:
         self.share = self._share(by_host, spans)
 
     def _share(
-        self, spells: dict[str, list[Spell]], spans: dict[str, tuple[float, float]]
+        self, bursts: dict[str, list[Burst]], spans: dict[str, tuple[float, float]]
     ) -> float | None:
         """The job goes at the pace of the host that sends for longest, of those that send much."""
-        sent = {host: within(spells[host], *span)[1] for host, span in spans.items()}
+        sent = {host: within(bursts[host], *span)[1] for host, span in spans.items()}
         least = max(sent.values(), default=0) / 10
         shares = (
-            min(within(merged(spells[host]), start, end)[0] / (end - start), 1.0)
+            min(within(merged(bursts[host]), start, end)[0] / (end - start), 1.0)
             for host, (start, end) in spans.items()
             if sent[host] > least
         )

@@ -16,7 +16,7 @@ _MOST_BURSTS_A_STEP = 8
 _SIZE_JITTER, _JITTER, _REGULAR_SHARE = 0.05, 0.2, 0.7
 
 
-class Spell(NamedTuple):
+class Burst(NamedTuple):
     """A stretch of sending, on its host's clock."""
 
     start: float
@@ -36,53 +36,53 @@ class Beat(NamedTuple):
         return (self.end - self.start) / self.steps
 
 
-def merged(spells: Iterable[Spell]) -> list[Spell]:
-    """Return the spells in order, with those that no pause parts joined."""
-    joined: list[Spell] = []
-    for spell in sorted(spells):
-        if joined and spell.start - (last := joined[-1]).end < PAUSE_SECONDS:
-            joined[-1] = Spell(last.start, max(last.end, spell.end), last.size + spell.size)
+def merged(bursts: Iterable[Burst]) -> list[Burst]:
+    """Return the bursts in order, with those that no pause parts joined."""
+    joined: list[Burst] = []
+    for burst in sorted(bursts):
+        if joined and burst.start - (last := joined[-1]).end < PAUSE_SECONDS:
+            joined[-1] = Burst(last.start, max(last.end, burst.end), last.size + burst.size)
         else:
-            joined.append(spell)
+            joined.append(burst)
     return joined
 
 
-def within(spells: Iterable[Spell], start: float, end: float) -> tuple[float, float]:
-    """Return the seconds and the bytes of the spells that lie between two times."""
+def within(bursts: Iterable[Burst], start: float, end: float) -> tuple[float, float]:
+    """Return the seconds and the bytes of the bursts that lie between two times."""
     seconds = size = 0.0
-    for spell in spells:
-        if spell.start < end and spell.end > start:
-            seconds += (inside := min(spell.end, end) - max(spell.start, start))
-            size += spell.size * (inside / (spell.end - spell.start) if inside else 1)
+    for burst in bursts:
+        if burst.start < end and burst.end > start:
+            seconds += (inside := min(burst.end, end) - max(burst.start, start))
+            size += burst.size * (inside / (burst.end - burst.start) if inside else 1)
     return seconds, size
 
 
-def find_beat(spells: list[Spell], since: float, until: float) -> Beat | None:
-    """Return the steps in merged spells, if they come back regularly after their long pauses."""
-    if spells:
-        least = 0.05 * median(sorted(spell.size for spell in spells)[-LEAST_STEPS - 1 :])
-        spells = [spell for spell in spells if spell.size >= least]
-    first, last = max(bisect_left(spells, (since,)), 1), bisect_left(spells, (until,))
-    pauses = {spells[i].start: spells[i].start - spells[i - 1].end for i in range(first, last)}
+def find_beat(bursts: list[Burst], since: float, until: float) -> Beat | None:
+    """Return the steps in merged bursts, if they come back regularly after their long pauses."""
+    if bursts:
+        least = 0.05 * median(sorted(burst.size for burst in bursts)[-LEAST_STEPS - 1 :])
+        bursts = [burst for burst in bursts if burst.size >= least]
+    first, last = max(bisect_left(bursts, (since,)), 1), bisect_left(bursts, (until,))
+    pauses = {bursts[i].start: bursts[i].start - bursts[i - 1].end for i in range(first, last)}
     if len(pauses) <= LEAST_STEPS:
         return None
     # One or two may be a checkpoint's.
     long = 0.6 * sorted(pauses.values())[-LEAST_STEPS - 1]
     cuts = [[at for at, pause in pauses.items() if pause >= least] for least in (long, long / 3)]
     # Steps send the same however unevenly they come; failing that, they come evenly.
-    totals = accumulate((spell.size for spell in spells), initial=0.0)
-    sent = dict(zip((spell.start for spell in spells), totals, strict=False))
+    totals = accumulate((burst.size for burst in bursts), initial=0.0)
+    sent = dict(zip((burst.start for burst in bursts), totals, strict=False))
     for starts in cuts:
         sizes = [sent[later] - sent[start] for start, later in pairwise(starts)]
         if (usual := median(sizes)) and _alike(sizes, _SIZE_JITTER * usual) >= _REGULAR_SHARE:
             return Beat(starts[0], starts[-1], round(sum(sizes) / usual))
     for starts in cuts:
         slack = _JITTER * (starts[-1] - starts[0]) / (len(starts) - 1)
-        for bursts in range(1, min(_MOST_BURSTS_A_STEP, (len(starts) - 1) // LEAST_STEPS) + 1):
-            gaps = [later - start for start, later in zip(starts, starts[bursts:], strict=False)]
-            if _alike(gaps, slack) >= (_REGULAR_SHARE if bursts == 1 else 1):
-                steps = (len(starts) - 1) // bursts
-                return Beat(starts[0], starts[steps * bursts], steps)
+        for per_step in range(1, min(_MOST_BURSTS_A_STEP, (len(starts) - 1) // LEAST_STEPS) + 1):
+            gaps = [later - start for start, later in zip(starts, starts[per_step:], strict=False)]
+            if _alike(gaps, slack) >= (_REGULAR_SHARE if per_step == 1 else 1):
+                steps = (len(starts) - 1) // per_step
+                return Beat(starts[0], starts[steps * per_step], steps)
     return None
 
 

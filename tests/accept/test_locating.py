@@ -7,7 +7,7 @@ import pytest
 
 from isn_controller.routing.forwarding import Forwarding
 from isn_tools.accept.covering import Cover, loads
-from isn_tools.accept.evidence import Symptom, cables_of
+from isn_tools.accept.fault_isolation import Symptom, cables_of
 from isn_tools.accept.locating import survey
 from isn_tools.accept.traffic import Reading
 from tests.support import fabrics
@@ -45,7 +45,7 @@ def surveyed(fabric, carries):
         slow = Symptom("bandwidth", "slow")
         return [Reading(path, slow if full.intersection(path) else None) for path, _ in ways]
 
-    return survey(cover_of(fabric), send).evidence.blames(), len(rounds)
+    return survey(cover_of(fabric), send).isolation.blames(), len(rounds)
 
 
 def filled_by_sound_rounds(fabric):
@@ -115,7 +115,7 @@ def test_a_failure_that_does_not_repeat_blames_nothing_and_is_counted():
         return [Reading(path, symptoms.pop() if symptoms else None) for path, _ in ways]
 
     found = survey(cover_of(clos(SHAPES["two leaves"])), send)
-    assert found.evidence.blames() == [] and found.evidence.passing_failures == 1
+    assert found.isolation.blames() == [] and found.isolation.passing_failures == 1
     assert not any(reading.symptom for reading in found.readings.values())
 
 

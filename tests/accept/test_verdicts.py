@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 from isn.v1 import acceptance_pb2 as pb
 from isn_controller.errors import InputError
 from isn_tools.accept import reporting
-from isn_tools.accept.conduct import Acceptance
 from isn_tools.accept.criteria import Criteria
+from isn_tools.accept.runner import Acceptance
 from tests.support.fabrics import clos, with_down
 
 CRITERIA = Criteria(2, 1000, 19515, 0, 0, 0.001, 0.02, 0.9, 0.8)

@@ -73,7 +73,7 @@ def test_a_mixed_jobs_step_holds_all_its_parts_and_their_overlap_counts_once(tmp
     assert (profile.compute_seconds, profile.hosts) == (pytest.approx(1.1, 0.02), 4)
 
 
-def test_chatter_on_a_connection_does_not_prolong_its_spell():
+def test_chatter_on_a_connection_does_not_prolong_its_burst():
     meter = Meter(0.0, Progress())
     for turn in range(1, 100):
         sent = 50_000 * min(turn, 10) + 100 * turn

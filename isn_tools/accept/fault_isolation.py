@@ -38,7 +38,7 @@ def cables_of(links: frozenset[int]) -> frozenset[int]:
     return frozenset(link // 2 for link in links)
 
 
-class Evidence:
+class FaultIsolation:
     def __init__(self) -> None:
         #: By link: the most that it has carried well.
         self.proved: dict[int, float] = defaultdict(float)

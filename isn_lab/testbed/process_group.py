@@ -44,7 +44,7 @@ def require_islands() -> None:
         raise UnavailableError("islands need Open MPI; run: sudo apt-get install openmpi-bin")
 
 
-class Crew(ExitStack):
+class ProcessGroup(ExitStack):
     """Its processes end with it."""
 
     def __init__(

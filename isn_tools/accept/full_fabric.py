@@ -19,7 +19,7 @@ MAX_RANKS = 64
 MAX_RING_BPS = 1e9
 
 
-class Whole:
+class FullFabricTest:
     def __init__(self, fabric: Fabric, usable: Collection[int], mtu: int) -> None:
         """`usable` are cables."""
         self._ack_ratio = Framing.of_mtu(mtu, ETHERNET_OVERHEAD_BYTES).ack_ratio

@@ -13,12 +13,12 @@ from isn_tools.accept import criteria as checks
 from isn_tools.accept import environment
 from isn_tools.accept.covering import Cover, Way
 from isn_tools.accept.criteria import Criteria
-from isn_tools.accept.evidence import Blame, cables_of
+from isn_tools.accept.fault_isolation import Blame, cables_of
+from isn_tools.accept.full_fabric import FullFabricTest
 from isn_tools.accept.locating import ATTEMPTS, survey
 from isn_tools.accept.result import Fault, Result
 from isn_tools.accept.session import Session
 from isn_tools.accept.traffic import CORRUPT, Reading, Traffic, milliseconds, percent
-from isn_tools.accept.whole import Whole
 
 
 class Acceptance:
@@ -72,7 +72,7 @@ class Acceptance:
             "connectivity, loss and MTU": self._datagrams,
             checks.LATENCY: self._latency,
             checks.BANDWIDTH: self._bandwidth,
-            "bisection and all-reduce": self._whole,
+            "bisection and all-reduce": self._full_fabric,
         }
         try:
             for name, step in steps.items():
@@ -102,19 +102,19 @@ class Acceptance:
         self, name: str, capacity: list[float], send: Callable[[Sequence[Way]], list[Reading]]
     ) -> list[Reading]:
         found = survey(self._cover(capacity), send)
-        self._proved, readings = found.evidence.proved, list(found.readings.values())
+        self._proved, readings = found.isolation.proved, list(found.readings.values())
         symptoms = [reading.symptom for reading in readings if reading.symptom]
         if len(symptoms) == len(readings) > 2:
             text = f"every path failed, so check the hosts and the limits; one: {symptoms[0].text}"
             self.result.faults.append(Fault(symptoms[0].check, [], text))
         else:
-            self._blame(found.evidence.blames())
-            for path, symptom in found.evidence.unlocated().items():
+            self._blame(found.isolation.blames())
+            for path, symptom in found.isolation.unlocated().items():
                 if self._blamed.isdisjoint(link // 2 for link in path):
                     ports = " ".join(self._fabric.path_names(path))
                     text = f"on the path {ports}, whose links passed elsewhere: {symptom.text}"
                     self.result.faults.append(Fault(symptom.check, [], text))
-        if count := found.evidence.passing_failures:
+        if count := found.isolation.passing_failures:
             self.result.notes.append(
                 f"{name}: {counted(count, 'measurement')} failed, and passed when repeated"
             )
@@ -163,15 +163,17 @@ class Acceptance:
                 least_share=least,
             )
 
-    def _whole(self) -> None:
+    def _full_fabric(self) -> None:
         out = self._left_out.keys() | self._blamed | self._session.out_of_service.keys()
-        whole = Whole(self._fabric, set(range(len(self._fabric.topology.links))) - out, self._mtu)
-        if ways := whole.bisection():
+        test = FullFabricTest(
+            self._fabric, set(range(len(self._fabric.topology.links))) - out, self._mtu
+        )
+        if ways := test.bisection():
             self._throughput(checks.BISECTION, lambda: self._traffic.bulk(ways, 0), sum)
-        if rings := whole.rings():
+        if rings := test.rings():
             self._throughput(checks.COLLECTIVE, lambda: self._traffic.rings(rings), min)
-        if whole.parted and not self.result.faults:
-            a, b = (self._fabric.nics[nic] for nic in whole.parted[0])
+        if test.parted and not self.result.faults:
+            a, b = (self._fabric.nics[nic] for nic in test.parted[0])
             self.result.faults.append(Fault(checks.CONNECTIVITY, [], f"no path joins {a} and {b}"))
 
     def _throughput(

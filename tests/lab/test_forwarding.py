@@ -101,7 +101,8 @@ for _ in range(50): s.sendto(bytes(1000), ("{lab.addresses[lab.last]}", 9)); tim
 
 def test_a_full_table_is_reported_and_the_flow_runs_on_ecmp(lab):
     eventually(lambda: lab.pins() == 0)
-    limit = "-- --id=@t create Flow_Table flow_limit=7 overflow_policy=refuse"
+    room_for_one_pin = lab.ofctl("leaf1", "dump-flows", "table=0").count("cookie=") + 1
+    limit = f"-- --id=@t create Flow_Table flow_limit={room_for_one_pin} overflow_policy=refuse"
     lab.output("leaf1", "ovs-vsctl", *f"{limit} -- set Bridge s0 flow_tables:0=@t".split())
     try:
         with announced(lab, [23_000, 23_001]) as assignments:

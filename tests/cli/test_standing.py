@@ -1,15 +1,17 @@
 """`isn submit` and `isn withdraw`. tests/lab follows their packets."""
 
 import json
-import time
 
+import grpc
 import pytest
 
+from isn.v1.flow_pb2 import Intent
 from isn_controller.topology.file import dump_topology
 from isn_tools.client import Client
+from tests.support.clients import session
 from tests.support.fabrics import clos
 from tests.support.hashing import routed
-from tests.support.processes import daemon, free_port, run, run_json
+from tests.support.processes import daemon, eventually, free_port, run, run_json
 
 NCCL_LOG = """\
 h1:7:7 [0] NCCL INFO comm 0x1 rank 0 nranks 2 cudaDev 0 busId 1000 - Init COMPLETE
@@ -41,12 +43,19 @@ def isn(address, monkeypatch, tmp_path):
     return isn
 
 
+def outlast_a_lease(address):
+    """Have a flow admitted on a lease, and wait until the daemon has let it lapse."""
+    with grpc.insecure_channel(address) as channel, session(channel, withdraw=False) as ask:
+        assert not ask(intents=[Intent(id="1", job="leased", src="h4", dst="h8")]).rejections
+    eventually(lambda: not Client(address).flows(["leased"]))
+
+
 def test_intents_stand_without_a_lease_and_a_job_is_replaced_whole(isn, address):
     rows = "job,src,dst,protocol,dst_port\na,h1,h5,,\na,h2,h6,tcp,\na,h3,h7,,22\nb,h1,h2,udp,9"
     done = isn("submit", flows=rows)
     assert "a: holding 3 flows\n  3 left to ECMP: leaf1 chooses the path" in done.stdout
     assert "(1) are taken to be RoCE" in done.stderr
-    time.sleep(0.8)
+    outlast_a_lease(address)
     assert [
         (f["job"], f["agent"], f["protocol"], f["dst_port"]) for f in Client(address).flows()
     ] == [

@@ -24,6 +24,7 @@ from isn_controller.state.interface import StoreError
 from isn_controller.state.sqlite import SqliteStore
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.file import load_topology
+from tests.support.bridges import STRAY_ADDRESS, stray_pin
 from tests.support.clients import PAIRS, Operator, session
 from tests.support.etcd import Etcd
 from tests.support.processes import agent, daemon, eventually, free_port, run
@@ -55,9 +56,13 @@ def test_orders_and_assignments_survive_a_kill_with_no_rule_rewritten(bridges, t
                          "--openflow", ":0", "--state", state_of(ports["port"]))  # fmt: skip
             assert second.returncode == 2 and "another controller is using it" in second.stderr
         killed_at = time.monotonic()
+        for leaf in ("leaf1", "leaf2"):
+            stray = stray_pin(bridges.ofctl("dump-flows", leaf, "--no-stats"))
+            bridges.ofctl("add-flow", leaf, stray)
         with daemon("leaf-spine-8", "--lease", 2, **ports):
             operator.settled(9)
-            time.sleep(2.5)  # by now, rules that nobody had claimed would have gone
+            # Once the strays have gone, so has every other pin that nobody claimed.
+            eventually(lambda: STRAY_ADDRESS not in str(bridges.tables()))
             assert (operator.flows(), operator.links()["drained"], bridges.tables()) == before
             assert time.monotonic() - killed_at < bridges.youngest()
             assert operator.links()["disabled_jobs"] == ["other"]
@@ -162,6 +167,7 @@ def test_disable_needs_no_etcd_and_outlasts_a_new_election(etcd):
         assert not stuck.done()
         etcd.process.kill()
         assert "would undo it" in str(disabling.exception())
+        assert "etcd at" in str(stuck.exception())  # it had reached the store, and waited there
         process.send_signal(signal.SIGSTOP)
         etcd.start()
         cluster.call("DeleteRange", rpc.DeleteRangeRequest(key=cluster.key("leader")), 5)

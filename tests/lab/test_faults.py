@@ -7,6 +7,7 @@ import pytest
 
 from tests.lab.faults import AllReduce, port_hashed_onto, probing, set_link
 from tests.lab.flows import TRAFFIC, announced, uplinks_in_use
+from tests.support.bridges import STRAY_ADDRESS, stray_pin
 from tests.support.processes import eventually
 
 pytestmark = pytest.mark.lab
@@ -53,9 +54,12 @@ def test_a_killed_and_restarted_controller_loses_no_packet_and_rewrites_no_rule(
     pinned = announced(lab, range(30_500, 30_506), protocol="udp", dst_port=0)
     with pinned, probing(lab, 30_500) as heard:
         before, killed_at = (paths(), lab.pins()), lab.kill_controller()
+        stray = stray_pin(lab.ofctl("leaf1", "dump-flows", "--no-stats"))
+        lab.ofctl("leaf1", "add-flow", stray)
         lab.start_controller()
         eventually(lambda: len(paths()) == 6)
-        time.sleep(3.5)  # by now, rules that nobody had claimed would have gone
+        # Once the stray has gone, so has every other pin that nobody claimed.
+        eventually(lambda: STRAY_ADDRESS not in lab.ofctl("leaf1", "dump-flows"))
         assert (paths(), lab.pins()) == before
         elapsed, rules = time.monotonic() - killed_at, "".join(lab.dump_all("dump-flows").values())
         assert min(map(float, re.findall(r"duration=([\d.]+)s", rules))) > elapsed

@@ -11,9 +11,17 @@ from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.file import load_topology
 from tests.support.processes import eventually, started
 
+STRAY_ADDRESS = "10.99.99.99"
+
 
 def count_pins(dump):
     return len(re.findall(r"priority=[23]\d\d,", dump))
+
+
+def stray_pin(dump):
+    """Return a copy of one of a switch's pins, for an address that no flow can claim."""
+    pin = next(line for line in dump.splitlines() if count_pins(line))
+    return re.sub(r"nw_src=[\d.]+", f"nw_src={STRAY_ADDRESS}", pin)
 
 
 class Bridges(ExitStack):

@@ -76,6 +76,7 @@ def test_rates_follow_activity_and_go_with_the_rank(host):
 
 
 @pytest.mark.parametrize("victim", ["controller", "agent"])
+@pytest.mark.slow
 def test_rates_lapse_while_isn_is_frozen_and_return_after(host, victim):
     getattr(host, victim).send_signal(signal.SIGSTOP)
     eventually(lambda: host.rates() == UNPACED)
@@ -94,6 +95,7 @@ def test_closing_withdraws_flows_that_a_forked_child_still_holds(host):
         eventually(lambda: len(host.flows()) == 1)
 
 
+@pytest.mark.slow
 def test_flows_are_planned_again_after_either_is_killed_and_restarted(host):
     host.controller.kill()
     eventually(lambda: host.rates() == UNPACED)

@@ -124,6 +124,7 @@ def test_a_programs_own_cap_is_kept_and_put_back(host):
 
 
 @pytest.mark.parametrize("victim", ["agent", "supervisor", "controller"])
+@pytest.mark.slow
 def test_no_socket_stays_throttled_when_a_part_stalls_or_dies(host, victim):
     job = host.run(*host.two)
     pids = {"agent": job.ask()["parent"], "supervisor": job.process.pid}

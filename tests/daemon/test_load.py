@@ -2,12 +2,15 @@
 
 import asyncio
 
+import pytest
+
 from isn_common.descriptors import allow_more_descriptors
 from tests.support.clients import Operator
 from tests.support.crowd import announce_at_once, echoing, fabric, permutations
 from tests.support.processes import eventually
 
 
+@pytest.mark.slow
 def test_1024_agents_are_all_confirmed_and_no_switch_is_neglected():
     allow_more_descriptors()
     shape = "leaves: 8, spines: 2, hosts_per_leaf: 128"

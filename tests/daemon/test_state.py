@@ -40,6 +40,7 @@ def hold(path, *ports):
     return closing(link.sock)
 
 
+@pytest.mark.slow
 def test_orders_and_assignments_survive_a_kill_with_no_rule_rewritten(bridges, tmp_path):
     ports = {"port": free_port(), "openflow": free_port()}
     operator = Operator(address := f"127.0.0.1:{ports['port']}")
@@ -155,6 +156,7 @@ def test_etcd_takes_many_records_and_none_from_a_leader_that_has_been_replaced(e
         assert new.load() == many
 
 
+@pytest.mark.slow
 def test_disable_needs_no_etcd_and_outlasts_a_new_election(etcd):
     url = f"{etcd.url}/alone"
     with daemon("leaf-spine-8", "--state", url) as process, ThreadPoolExecutor() as pool:
@@ -177,6 +179,7 @@ def test_disable_needs_no_etcd_and_outlasts_a_new_election(etcd):
         eventually(lambda: cluster.get("records/orders/disabled", 5))
 
 
+@pytest.mark.slow
 def test_a_standby_takes_over_from_a_frozen_leader_and_from_a_dead_one(bridges, etcd, tmp_path):
     with ExitStack() as stack:
         a, b = (stack.enter_context(daemon("leaf-spine-8", "--state", etcd.url)) for _ in "ab")

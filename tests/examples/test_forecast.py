@@ -212,6 +212,7 @@ def test_a_bad_file_ends_the_command_with_one_line(tmp_path, monkeypatch, capsys
     assert capsys.readouterr() == ("", message)
 
 
+@pytest.mark.slow
 def test_two_ranks_train_the_forecaster_that_one_process_does(tmp_path):
     command = ["python", FOLDER / "train.py", "--steps", 60, "--backend", BACKEND]
     env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}

@@ -62,6 +62,7 @@ def environment(tmp_path):
 
 
 @pytest.mark.parametrize("library", ["gloo", "mpi", "files"])
+@pytest.mark.slow
 def test_adapters_conform(library, environment):
     done = run("synccl", "conformance", library, env=environment)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -71,6 +71,7 @@ def test_a_rank_that_is_busy_elsewhere_is_named_within_the_timeout(absent):
         (0, signal.SIGSTOP, 2, "rank 0 did not answer within 2 s"),
     ],
 )
+@pytest.mark.slow
 def test_a_dead_process_is_named_on_all_ranks(victim, how, timeout, cause):
     meeting = f"127.0.0.1:{free_port()}"
     script = "import signal, synccl, time\n"
@@ -131,6 +132,7 @@ if sys.argv[3] == "later":
 
 
 @pytest.mark.parametrize("when", ["together", "later"])
+@pytest.mark.slow
 def test_a_failure_ends_the_calls_inside_gloo_and_the_ranks_exit_well(when):
     rest = f"127.0.0.1:{free_port()}", when
     with (
@@ -239,6 +241,7 @@ def under_mpirun(script):
         ("comm.start(comm.barrier)", "Alarm clock"),
     ],
 )
+@pytest.mark.slow
 def test_mpirun_ends_though_a_rank_is_stuck(ending, said):
     script = "import contextlib, synccl, time\ncomm = synccl.Communicator(timeout=3)\n"
     done = under_mpirun(f"{script}if comm.rank: time.sleep(600)\n{ending}")

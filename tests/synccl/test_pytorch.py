@@ -29,6 +29,7 @@ def outcomes():
     return dict(map(json.loads, done.stdout.splitlines()))
 
 
+@pytest.mark.slow
 def test_each_launcher_makes_an_island(outcomes):
     for text in outcomes["islands"]:
         assert "island gloo:127.0.0.1: ranks 0, 1" in text and ": ranks 2, 3" in text
@@ -55,5 +56,6 @@ def test_each_launcher_makes_an_island(outcomes):
         "an_error_reaches_backward",
     ],
 )
+@pytest.mark.slow
 def test_a_gloo_island_and_an_mpi_island(outcomes, check):
     assert outcomes[check] == [None] * 4, next(filter(None, outcomes[check]))

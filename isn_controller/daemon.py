@@ -5,29 +5,42 @@ import gc
 import logging
 import signal
 import socket
-import time
-from collections.abc import Callable
+import sys
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from isn_common.descriptors import allow_more_descriptors
 from isn_common.tls import Credentials
 from isn_controller.addresses import Address
-from isn_controller.api.agents import AgentService
 from isn_controller.api.server import ApiServer
+from isn_controller.controller import Controller, Settings
 from isn_controller.errors import InputError
-from isn_controller.flows import burst
-from isn_controller.southbound.openflow.polling import ROUND_SECONDS
+from isn_controller.southbound.openflow.driver import OpenFlowDriver, OpenFlowSettings
 from isn_controller.southbound.openflow.server import OpenFlowServer
-from isn_controller.state.leadership import Leadership
+from isn_controller.state import checkpoint
+from isn_controller.state.assembly import DaemonState
+from isn_controller.state.interface import Store
+from isn_controller.stepper import Stepper
+from isn_controller.topology.fabric import Fabric
 from isn_controller.warmup import compile_allocator
 
 log = logging.getLogger(__name__)
 
-_TICK_SECONDS, _PROBING_TICK_SECONDS, _LONG_STEP_SECONDS = ROUND_SECONDS, 0.02, 0.005
-_HEAD_START_SECONDS = 0.001
 #: How long to wait for a role before serving as a standby, as when etcd is down.
 _ELECTION_SECONDS = 3.0
+#: After each system call the event loop waits this long for the interpreter, if a thread has it.
+#: Python's own 5 ms add up to tenths of a second.
+_SWITCH_SECONDS = 0.0003
+
+
+class Setup(NamedTuple):
+    #: Where the topology is reloaded from.
+    source: str
+    fabric: Fabric
+    settings: Settings
+    openflow: OpenFlowSettings
+    store: Store
 
 
 class Edges(NamedTuple):
@@ -39,113 +52,81 @@ class Edges(NamedTuple):
     http_tls: Credentials | None = None
 
 
-def run(leadership: Leadership, edges: Edges) -> None:
+def run(setup: Setup, edges: Edges) -> None:
     """Serve until SIGINT or SIGTERM. The switches keep their rules."""
     allow_more_descriptors()
-    log.info("preparing the allocator; the first start after installing takes half a minute")
-    compile_allocator()
-    gc.freeze()
-    asyncio.run(_serve(leadership, edges))
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    asyncio.run(_serve(setup, edges))
 
 
-async def _serve(leadership: Leadership, edges: Edges) -> None:
-    loop, api = asyncio.get_running_loop(), ApiServer(leadership, edges.listen, edges.tls)
-    switches, web = OpenFlowServer(leadership, edges.switch_timeout), None
+async def _serve(setup: Setup, edges: Edges) -> None:
+    stepper = Stepper()
+    make_driver = partial(OpenFlowDriver, setup.openflow)
+
+    def make_controller(fabric: Fabric) -> Controller:
+        return Controller(fabric, setup.settings, make_driver, stepper.threads)
+
+    state = DaemonState(
+        setup.source, setup.fabric, setup.settings, setup.store, make_controller, stepper.wake
+    )
+    leadership = state.leadership
+    api = ApiServer(state, edges.listen, edges.tls, stepper.wake_soon)
+    switches = OpenFlowServer(edges.switch_timeout, stepper.wake, leadership.depose)
+
+    def serve_switches() -> None:
+        driver = leadership.controller and leadership.controller.driver
+        assert driver is None or isinstance(driver, OpenFlowDriver)
+        switches.serve(driver, leadership.fabric.topology, leadership.generation)
+
+    leadership.on_change.append(serve_switches)
+    serve_switches()
+    web = None
     if edges.http_listener:
         from isn_controller.web.server import WebServer  # takes a third of a second to load
 
-        await (web := WebServer(leadership, edges.http_listener, edges.http_tls)).start()
-    stop, hung_up, stepped = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        await (web := WebServer(state, edges.http_listener, edges.http_tls)).start()
+    stop, hung_up, compiled = asyncio.Event(), asyncio.Event(), asyncio.Event()
+    loop = asyncio.get_running_loop()
     for number, event in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, hung_up)):
         loop.add_signal_handler(number, event.set)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+    await api.start()  # until there is a controller, it says that it is loading
 
-    async def listen() -> None:
-        with suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(leadership.elected.wait(), _ELECTION_SECONDS)
+    async def follow_election() -> None:
+        log.info("preparing the allocator; the first start after installing takes half a minute")
+        await asyncio.wrap_future(stepper.threads.submit(compile_allocator))
+        gc.freeze()
+        compiled.set()
+        everywhere = api.address.host in ("0.0.0.0", "::")
+        known_as = api.address._replace(host=socket.gethostname()) if everywhere else api.address
+        await state.follow_election(str(known_as))
+
+    async def serve() -> None:
+        await compiled.wait()
+        loop.call_later(_ELECTION_SECONDS, leadership.stand_by_if_undecided)
+        await leadership.loaded.wait()
         switches.start(edges.switch_listener, edges.tls and edges.tls.context(server=True))
-        await api.start()
         openflow = Address(*edges.switch_listener.getsockname()[:2])
-        doing = "observing" if leadership.settings.observe else "serving"
+        doing = "observing" if setup.settings.observe else "serving"
         name = leadership.fabric.topology.name
         log.info("%s %s: gRPC on %s, OpenFlow on %s", doing, name, api.address, openflow)
-        await stop.wait()
-        log.info("stopping; the switches keep forwarding")
+        while await hung_up.wait():
+            hung_up.clear()
+            with suppress(InputError):  # it has been logged
+                await state.loader.reload()
 
-    everywhere = api.address.host in ("0.0.0.0", "::")
-    known_as = api.address._replace(host=socket.gethostname()) if everywhere else api.address
-    duties = [leadership.follow_election(str(known_as)), listen(), _reload(leadership, hung_up)]
-    duties.append(
-        _decide(leadership, switches, api.agents, stepped, web.metrics.stepped if web else None)
-    )
-    duties.append(_publish(leadership, api.agents, stepped))
-    tasks = list(map(asyncio.create_task, duties))
+    stepping = stepper.run(state, switches, api.agents, web.metrics.stepped if web else None)
+    tasks = list(map(asyncio.create_task, (follow_election(), serve(), stepping, stop.wait())))
     try:
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         ended.pop().result()
+        log.info("stopping; the switches keep forwarding")
     finally:
         for task in tasks:
             task.cancel()
         await api.stop()
-        await leadership.store.close()
+        if leadership.controller:
+            await checkpoint.finish(state.store, leadership.controller)
+        await state.store.close()
         if web:
             await web.stop()
-
-
-async def _decide(
-    leadership: Leadership,
-    switches: OpenFlowServer,
-    agents: AgentService,
-    stepped: asyncio.Event,
-    timed: Callable[[float, bool], None] | None,
-) -> None:
-    loop = asyncio.get_running_loop()
-    began, arrivals = loop.time(), burst.Burst()
-    while True:
-        probing = leadership.controller and leadership.controller.steering.busy
-        tick = loop.call_later(_PROBING_TICK_SECONDS if probing else _TICK_SECONDS, leadership.wake)
-        await leadership.woken.wait()
-        leadership.woken.clear()
-        tick.cancel()
-        last, began = began, loop.time()
-        if not (controller := leadership.controller):
-            continue
-        if began - last > 2 * _TICK_SECONDS:  # agents are not to blame for renewals that lay unread
-            controller.flows.prolong(began - last)
-        if repairs := controller.repair(began):
-            switches.write(controller, repairs)
-            time.sleep(_HEAD_START_SECONDS)  # lets the sending threads have the interpreter
-        if arrivals.goes_on(0 if repairs else controller.flows.unplanned, began):
-            leadership.wake()
-            await asyncio.sleep(burst.LOOK_SECONDS)
-            continue
-        changes = controller.step(began)
-        switches.send(controller, changes)
-        agents.take(controller, changes)
-        leadership.note(controller, changes)
-        stepped.set()
-        if timed:
-            timed(loop.time() - began, changes.replanned)
-        if controller.has_work:
-            leadership.wake()
-        # After a long plan, gather events for as long again: one more then serves them all.
-        spent = (loop.time() - began) * changes.replanned
-        await asyncio.sleep(min(spent, _TICK_SECONDS) if spent > _LONG_STEP_SECONDS else 0)
-        if spent > _TICK_SECONDS:  # hosts hear of a large one before its pins take the core
-            await leadership.store.flush()
-
-
-async def _publish(leadership: Leadership, agents: AgentService, stepped: asyncio.Event) -> None:
-    """Tell hosts of their assignments once those are stored. Repairs do not wait for this."""
-    while await stepped.wait():
-        stepped.clear()
-        news = agents.take_news()
-        await leadership.store.flush()
-        agents.publish(news)
-
-
-async def _reload(leadership: Leadership, hung_up: asyncio.Event) -> None:
-    while await hung_up.wait():
-        hung_up.clear()
-        with suppress(InputError):  # it has been logged
-            await leadership.reload()

@@ -1,5 +1,6 @@
 """Errors that users can cure, and that commands print without a traceback."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher, get_close_matches
@@ -8,6 +9,7 @@ from itertools import islice
 
 _LONGEST_GUESSED = 64
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
+MAX_NAME = 256
 
 
 class InputError(ValueError):
@@ -55,3 +57,22 @@ def plain(text: str) -> str:
 def rounded(value: float) -> str:
     """Return three digits, or all the whole ones."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def check_name(field: str, value: str) -> None:
+    if 0 < len(value) <= MAX_NAME and value.isprintable():
+        return
+    if not value:
+        raise InputError(f"{field} is empty")
+    if len(value) > MAX_NAME:
+        raise InputError(f"{field} has {len(value)} characters; the limit is {MAX_NAME}")
+    if plain(value) != value:
+        raise InputError(f"{field} {value!r} holds a control character")
+
+
+def check_range(field: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        if math.isnan(value):
+            raise InputError(f"{field} is NaN; it must be a number")
+        cause = "is negative" if value < 0 else "is out of range"
+        raise InputError(f"{field} {value:g} {cause}; it must be from {low:g} to {high:g}")

@@ -10,7 +10,7 @@ from isn_controller.allocator.ecmp import ecmp_routes, hashed_paths, spread
 from isn_controller.allocator.jit import is_cached
 from isn_controller.allocator.paths import no_paths, plan_paths
 from isn_controller.allocator.rates import fair_rates
-from isn_controller.allocator.routes import Routes
+from isn_controller.allocator.routes import Routes, rows_crossing
 from isn_controller.allocator.stripes import plan_stripes
 from isn_controller.topology.clos import Clos
 from isn_controller.topology.fabric import Fabric
@@ -41,6 +41,7 @@ def compile_allocator() -> None:
     piled[:6] = paths[0]
     plan_paths(graph, src, dst, np.arange(1.0, 8.0), previous=piled)
     fair_rates(ecmp_routes(graph, src, dst), graph.capacity_bps, ones, ones * np.inf)
+    rows_crossing(paths, graph.capacity_bps > 0)
     hashed_paths(graph, src, dst, 1)
     admit(graph, PinRequests(src, dst, paths, ones > 0, ones > 0), src, fabric.rule_room)
     plan_stripes(graph, paths, ones, dst, Routes.of_paths(paths).load(ones, len(graph.head)))

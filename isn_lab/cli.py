@@ -125,7 +125,7 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Measure a workload under several modes."""
-    from isn_controller.flows.intents import check_range
+    from isn_controller.errors import check_range
     from isn_lab.experiment import Experiment
     from isn_lab.results.terminal import run_and_show
     from isn_lab.testbed.network import LinkSettings
@@ -172,7 +172,7 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train with DDP across two islands of unequal speed, under several modes."""
-    from isn_controller.flows.intents import check_range
+    from isn_controller.errors import check_range
     from isn_lab.testbed.network import LinkSettings
     from isn_lab.training.experiment import Training
     from isn_lab.training.terminal import run_and_show

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from isn_controller.topology.model import Topology
 
 TIMEOUT_SECONDS = 30.0
+#: These take longer the more flows there are.
+_LONG_CALLS = ("ListFlows", "Submit", "Reload")
+_LONG_TIMEOUT_SECONDS = 300.0
 _CONNECT_MS = 4000
 _USAGE = [
     field.name
@@ -33,6 +36,10 @@ _REFUSALS = (
 
 class _NoAnswerError(Exception):
     pass
+
+
+class _BusyError(_NoAnswerError):
+    """A controller is there, and is loading or slow."""
 
 
 def read_credentials(folder: str | None) -> Credentials | None:
@@ -53,7 +60,7 @@ class Client:
             try:
                 reply = self._call(address, method, fields)
             except _NoAnswerError as error:
-                causes.append(str(error))
+                causes.append(error)
             else:
                 self._addresses.sort(key=address.__ne__)
                 return reply
@@ -70,7 +77,7 @@ class Client:
             try:
                 replies[address] = self._call(address, method, {})
             except _NoAnswerError as error:
-                causes.append(str(error))
+                causes.append(error)
             except InputError as error:
                 refusals.append(f"{address} refused: {error}")
         done = f"done at {', '.join(replies)}, but " * bool(replies)
@@ -87,9 +94,9 @@ class Client:
             try:
                 found.append({"address": address, **_fields(self._call(address, "GetStatus", {}))})
             except _NoAnswerError as error:
-                causes.append(str(error))
+                causes.append(error)
             else:
-                if found[-1]["role"] != "standby":
+                if found[-1]["role"] not in ("standby", "loading"):
                     return found[-1]
         if not found:
             raise _unavailable(causes)
@@ -138,23 +145,37 @@ class Client:
             request = GetMessageClass(service.methods_by_name[method].input_type)(**fields)
         except UnicodeError:
             raise InputError("a name holds bytes that are not UTF-8") from None
+        timeout = _LONG_TIMEOUT_SECONDS if method in _LONG_CALLS else TIMEOUT_SECONDS
         with open_channel(
             grpc, address, self._tls, len(self._addresses) > 1, _CONNECT_MS
         ) as channel:
             try:
                 stub = operator_pb2_grpc.OperatorServiceStub(channel)
-                return getattr(stub, method)(request, timeout=TIMEOUT_SECONDS)
+                return getattr(stub, method)(request, timeout=timeout)
             except grpc.RpcError as error:
                 if error.code() in _REFUSALS:
                     raise InputError(error.details()) from None
                 if error.code() is grpc.StatusCode.ABORTED:
                     raise UnavailableError(error.details()) from None
+                # A connection that cannot be made fails sooner, and with another code.
+                if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                    raise _BusyError(
+                        f"the controller at {address} has not answered in {timeout:g} s; it may be "
+                        "busy, and may yet carry out an order"
+                    ) from None
+                if "is loading" in (error.details() or ""):
+                    raise _BusyError(
+                        f"the controller at {address} is loading its state; try again in a moment"
+                    ) from None
                 raise _NoAnswerError(f"{address} ({cause_of(error)})") from None
 
 
-def _unavailable(causes: list[str], lead: str = "") -> UnavailableError:
+def _unavailable(causes: list[_NoAnswerError], lead: str = "") -> UnavailableError:
+    if busy := [str(cause) for cause in causes if isinstance(cause, _BusyError)]:
+        return UnavailableError(lead + "\n".join(busy))
+    places = " or ".join(map(str, causes))
     return UnavailableError(
-        f"{lead}no answer from a controller at {' or '.join(causes)}; start `isn controller`, or "
+        f"{lead}no answer from a controller at {places}; start `isn controller`, or "
         "give its address with --controller or ISN_CONTROLLER"
     )
 

@@ -36,7 +36,7 @@ def open_channel(
 def cause_of(error: Any) -> str:
     """Return what a failed call says, without gRPC's own chatter."""
     details, code = error.details() or "", error.code()
-    if "standby" in details or code is grpc.StatusCode.PERMISSION_DENIED:
+    if "standby" in details or "is loading" in details or code is grpc.StatusCode.PERMISSION_DENIED:
         return details
     if "hostname verification" in details.lower() or "peer name" in details.lower():
         return "its certificate is not for this address"

@@ -19,5 +19,9 @@ class RateLimit:
         """Take a token, if there is one."""
         if self.delay(now):
             return False
-        self._tokens -= 1
+        self.spend(1)
         return True
+
+    def spend(self, tokens: float) -> None:
+        """Take tokens that may not be there yet. What comes next then waits longer."""
+        self._tokens -= tokens

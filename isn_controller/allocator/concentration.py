@@ -8,44 +8,39 @@ have little of the traffic that was left to the hash, which may fall more uneven
 
 import numpy as np
 
-from isn_controller.allocator.ecmp import ecmp_routes
+from isn_controller.allocator.ecmp import Spread
 from isn_controller.allocator.graph import NO_LINK, BoolArray, FloatArray, Graph, IntArray
-from isn_controller.allocator.routes import Routes
 
-WHY_NOT_CONCENTRATED = (
-    "one pin would herd all of the pair's connections onto a link too full for them"
-)
-_TOLERANCE, _HASHED_SHARE = 1.03, 0.1
+WHY_NOT_CONCENTRATED = "one pin would put all of the pair's connections on a link too full for them"
+_TOLERANCE = 1.03
+_HASHED_SHARE = 0.1
 
 
 class ConcentrationGuard:
-    def __init__(self, graph: Graph, src: IntArray, dst: IntArray, weight: FloatArray) -> None:
-        self._graph, self._weight = graph, weight
-        spread = ecmp_routes(graph, src, dst)
-        levels = self._levels(spread, weight)[spread.link] * _TOLERANCE
-        self._hashed_level, self._nic_level = np.zeros(len(src)), np.zeros(len(src))
-        np.maximum.at(self._hashed_level, spread.flow, levels)
-        np.maximum.at(self._nic_level, spread.flow, levels * (graph.cut[spread.link] < 0))
+    def __init__(
+        self, graph: Graph, spread: Spread, weight: FloatArray, background: FloatArray
+    ) -> None:
+        """`background` is what other flows would put on each link, if all were hashed."""
+        self._per_bps = 1 / np.maximum(graph.capacity_bps, 1.0)
+        self._weight = weight
+        levels = (spread.load(weight) + background) * self._per_bps * _TOLERANCE
+        self._hashed_level, self._nic_level = spread.highest(levels)
 
     def culprits(
-        self, routes: Routes, paths: IntArray, among: BoolArray, sparing: bool
+        self, load: FloatArray, hashed: FloatArray, paths: IntArray, among: BoolArray, sparing: bool
     ) -> IntArray:
-        """Return the pins on links that are too full: all, or `sparing` the lightest on each."""
-        pinned = paths[:, 0] != NO_LINK
-        rows = np.flatnonzero(among & pinned)
+        """Return the pins on links that are too full: all, or `sparing` the lightest on each.
+
+        `hashed` is the part of the load that comes from pairs which are left to the hash.
+        """
+        rows = np.flatnonzero(among & (paths[:, 0] != NO_LINK))
         rows = rows[np.argsort(self._weight[rows], kind="stable")]
-        levels, hashed = (
-            np.append(self._levels(routes, weight), 0.0)[paths[rows]]
-            for weight in (self._weight, self._weight * (among & ~pinned))
-        )
-        at_risk = (levels > self._nic_level[rows, None]) & (hashed > _HASHED_SHARE * levels)
+        levels = np.append(load * self._per_bps, 0.0)[paths[rows]]
+        hashed_levels = np.append(hashed * self._per_bps, 0.0)[paths[rows]]
+        at_risk = (levels > self._nic_level[rows, None]) & (hashed_levels > _HASHED_SHARE * levels)
         over = (at_risk | (levels > self._hashed_level[rows, None])).any(axis=1)
-        rows, levels = rows[over], levels[over]
+        rows = rows[over]
         if sparing and len(rows):
-            worst = paths[rows, levels.argmax(axis=1)]
+            worst = paths[rows, levels[over].argmax(axis=1)]
             rows = rows[np.unique(worst, return_index=True)[1]]
         return np.asarray(rows, np.int32)
-
-    def _levels(self, routes: Routes, weight: FloatArray) -> FloatArray:
-        capacity_bps = self._graph.capacity_bps
-        return routes.load(weight, len(capacity_bps)) / np.maximum(capacity_bps, 1.0)

@@ -47,6 +47,40 @@ def ecmp_routes(graph: Graph, src: IntArray, dst: IntArray) -> Routes:
     return routes
 
 
+class Spread:
+    """Where ECMP puts many flows. Those between the same two leaves share one route."""
+
+    def __init__(self, graph: Graph, src: IntArray, dst: IntArray) -> None:
+        self._first = graph.nic_link[src]
+        self._final = graph.nic_link[dst]
+        live = np.append(graph.capacity_bps > 0, False)
+        leaves = graph.head[self._first].astype(np.int64) << 32 | graph.head[self._final]
+        leaves[~(live[self._first] & live[self._final])] = -1
+        pairs, self._pair = np.unique(leaves, return_inverse=True)
+        example = np.zeros(len(pairs), np.int64)
+        example[self._pair] = np.arange(len(src))
+        routes = ecmp_routes(graph, src[example], dst[example])
+        self._between = routes._replace(share=routes.share * (graph.cut[routes.link] >= 0))
+        self._links = len(graph.head)
+        self.reachable = (np.diff(routes.start) > 0)[self._pair]
+
+    def load(self, weight: FloatArray) -> FloatArray:
+        """Return the total on each link."""
+        by_pair = np.bincount(self._pair, weight, len(self._between.start) - 1)
+        load = self._between.load(by_pair.astype(np.float64), self._links)
+        for links in (self._first, self._final ^ 1):
+            load += np.bincount(links[self.reachable], weight[self.reachable], self._links)
+        return load
+
+    def highest(self, level: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return by flow the highest level on any link that it may cross, and on its NICs'."""
+        at_nics = np.maximum(level[self._first], level[self._final ^ 1]) * self.reachable
+        routes = self._between
+        between = np.zeros(len(routes.start) - 1)
+        np.maximum.at(between, routes.flow, level[routes.link] * (routes.share > 0))
+        return np.maximum(between[self._pair], at_nics), at_nics
+
+
 @leaf_kernel
 def _spread_all(graph: Graph, cones: Cones, src: IntArray, dst: IntArray, routes: Routes) -> None:
     """Fill `routes.start`, and the entries too if they have been allocated."""

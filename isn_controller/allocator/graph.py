@@ -6,7 +6,7 @@ only uplinks are indexed: a path is two climbs that meet, and no table of paths 
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 IntArray = NDArray[np.int32]
 FloatArray = NDArray[np.float64]
 BoolArray = NDArray[np.bool_]
+#: Numbers of rows, as `np.flatnonzero` gives them.
+IndexArray = NDArray[np.int64]
 
 MAX_TIERS = 4
 NO_SWITCH = -1
@@ -56,10 +58,11 @@ class Graph(NamedTuple):
     @property
     def tail(self) -> IntArray:
         """By link: the switch that it leaves, or NO_SWITCH at a NIC."""
-        return _opposite(self.head)
+        return opposite(self.head)
 
 
-def _opposite(by_link: IntArray) -> IntArray:
+def opposite(by_link: NDArray[Any]) -> NDArray[Any]:
+    """Return for each link the value of the one that runs the other way."""
     return by_link.reshape(-1, 2)[:, ::-1].ravel()
 
 
@@ -67,7 +70,7 @@ def build_graph(
     tail: IntArray, rate_bps: FloatArray, down: BoolArray, nic_link: IntArray, stated_tier: IntArray
 ) -> Graph:
     """Return the graph of these links. A switch's tier is inferred where `stated_tier` is 0."""
-    head = _opposite(tail)
+    head = opposite(tail)
     tier = _tiers(tail, head, stated_tier)
     switches = len(tier)
     between = (tail != NO_SWITCH) & (head != NO_SWITCH)

@@ -125,7 +125,7 @@ class _Problem:
             place_greedily(graph, search, waiting, self._src, self._dst, weight, unit, load, paths)
 
         cuts, running = survey(graph, load, self.grain), had_path & live
-        whole_grains = self.grain if self._background is None else 0.0
+        whole_grains = self.grain if self._is_in_grains(self._background) else 0.0
         bound = _lower_bound(graph, cuts, paths, weight, whole_grains)
         # Unequal flows can always be shuffled a little further. Running ones need a real gain.
         tolerance = 1e-7 if whole_grains else 0.02 if running.any() else min(2e-3, 1e-6 * count)
@@ -138,6 +138,12 @@ class _Problem:
             cuts = repair.run(bound, count - kept, kept > 0, self._effort)
         self.work += int(search.work[0])
         return Placement(paths, float(cuts.peak.max(initial=0)), bound, self.work)
+
+    def _is_in_grains(self, load: FloatArray | None) -> bool:
+        if load is None or not self.grain:
+            return True
+        grains = load / self.grain
+        return bool(np.abs(grains - grains.round()).max(initial=0) < 1e-6)
 
 
 def judge_paths(graph: Graph, paths: IntArray, weight: FloatArray) -> Placement:

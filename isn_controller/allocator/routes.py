@@ -1,17 +1,17 @@
 """Which links each flow uses, and for what share of its traffic."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from isn_controller.allocator.graph import NO_LINK, FloatArray, IntArray
+from isn_controller.allocator.graph import NO_LINK, BoolArray, FloatArray, IndexArray, IntArray
 from isn_controller.allocator.jit import leaf_kernel, unsigned
 
 
 @leaf_kernel
-def _pack(paths: IntArray, start: NDArray[np.int64], link: IntArray) -> None:
+def _pack(paths: IntArray, start: IndexArray, link: IntArray) -> None:
     size = 0
     for f in range(len(paths)):
         for hop in range(paths.shape[1]):
@@ -20,13 +20,28 @@ def _pack(paths: IntArray, start: NDArray[np.int64], link: IntArray) -> None:
         start[f + 1] = size
 
 
+def rows_crossing(paths: IntArray, links: BoolArray) -> IndexArray:
+    """Return the rows that hold any of these links."""
+    found = np.zeros(len(paths), np.bool_)
+    _mark_rows(paths, links, found)
+    return np.flatnonzero(found)
+
+
+@leaf_kernel
+def _mark_rows(paths: IntArray, links: BoolArray, found: BoolArray) -> None:
+    for row in range(len(paths)):
+        for hop in range(paths.shape[1]):
+            if paths[row, hop] != NO_LINK and links[unsigned(paths[row, hop])]:
+                found[row] = True
+
+
 class Routes(NamedTuple):
     """Flow `f` puts `share[i]` of its traffic on `link[i]`, for `start[f] <= i < start[f + 1]`.
 
     One form serves a single path, stripes, and the expected spread of a flow left to ECMP.
     """
 
-    start: NDArray[np.int64]
+    start: IndexArray
     link: IntArray
     share: FloatArray
 
@@ -51,7 +66,7 @@ class Routes(NamedTuple):
         return cls(np.array(start, np.int64), np.array(links, np.int32), np.array(shares))
 
     @property
-    def flow(self) -> NDArray[np.int64]:
+    def flow(self) -> IndexArray:
         """By entry: the flow that it belongs to."""
         return np.repeat(np.arange(len(self.start) - 1), np.diff(self.start))
 
@@ -62,9 +77,7 @@ class Routes(NamedTuple):
 
     def take(self, flows: NDArray[np.integer]) -> "Routes":
         """Return the routes of these flows, in this order."""
-        length = np.diff(self.start)[flows]
-        start = np.append(0, np.cumsum(length))
-        entries = np.arange(start[-1]) + np.repeat(self.start[flows] - start[:-1], length)
+        start, entries = _entries(self.start[flows], np.diff(self.start)[flows])
         return Routes(start, self.link[entries], self.share[entries])
 
     def replace(self, flows: NDArray[np.integer], routes: "Routes") -> "Routes":
@@ -79,3 +92,70 @@ class Routes(NamedTuple):
         index = np.arange(len(self.start) - 1)
         index[flows] = len(index) + np.arange(len(flows))
         return both.take(index)
+
+
+def _entries(first: IndexArray, length: IndexArray) -> tuple[IndexArray, IndexArray]:
+    """Lay runs of entries end to end. Return where each then starts, and where they came from."""
+    start = np.append(0, np.cumsum(length))
+    return start, np.arange(start[-1]) + np.repeat(first - start[:-1], length)
+
+
+def widened(column: NDArray[Any], size: int) -> NDArray[Any]:
+    """Return a column with room for so many rows. New ones are 0."""
+    if size <= len(column):
+        return column
+    return np.concatenate([column, np.zeros(max(size - len(column), len(column)), column.dtype)])
+
+
+class RouteStore:
+    """Routes that change a few flows at a time. New entries are added, and old ones struck out."""
+
+    def __init__(self) -> None:
+        #: By flow.
+        self._first = np.zeros(0, np.int64)
+        self._length = np.zeros(0, np.int64)
+        #: By entry. The link of one that is struck out is NO_LINK.
+        self._link = np.zeros(0, np.int32)
+        self._share = np.zeros(0)
+        self._flow = np.zeros(0, np.int32)
+        self._size = 0
+        self._struck = 0
+
+    def make_room(self, flows: int) -> None:
+        self._first = widened(self._first, flows)
+        self._length = widened(self._length, flows)
+
+    def take(self, flows: IndexArray) -> Routes:
+        start, entries = _entries(self._first[flows], self._length[flows])
+        return Routes(start, self._link[entries], self._share[entries])
+
+    def count_links(self, flows: IndexArray) -> int:
+        return int(self._length[flows].sum())
+
+    def crossing(self, links: BoolArray) -> IndexArray:
+        found = np.zeros(len(self._first), np.bool_)
+        found[self._flow[rows_crossing(self._link[: self._size, None], links)]] = True
+        return np.flatnonzero(found)
+
+    def replace(self, flows: IndexArray, routes: Routes) -> None:
+        _, old = _entries(self._first[flows], self._length[flows])
+        self._link[old] = NO_LINK
+        self._length[flows] = 0
+        self._struck += len(old)
+        if self._struck > self._size / 2:
+            kept = np.flatnonzero(self._length)
+            self._size = self._struck = 0
+            self._append(kept, self.take(kept))
+        self._append(flows, routes)
+
+    def _append(self, flows: IndexArray, routes: Routes) -> None:
+        new = slice(self._size, self._size + len(routes.link))
+        self._link = widened(self._link, new.stop)
+        self._share = widened(self._share, new.stop)
+        self._flow = widened(self._flow, new.stop)
+        self._link[new] = routes.link
+        self._share[new] = routes.share
+        self._flow[new] = flows[routes.flow]
+        self._first[flows] = new.start + routes.start[:-1]
+        self._length[flows] = np.diff(routes.start)
+        self._size = new.stop

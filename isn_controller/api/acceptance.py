@@ -12,10 +12,9 @@ from isn_controller.api.agents import AgentService
 from isn_controller.api.rounds import Attendant, run_round, until
 from isn_controller.controller import Controller
 from isn_controller.errors import InputError, some
-from isn_controller.flows.table import ALL_JOBS
+from isn_controller.flows.intents import ALL_JOBS
 from isn_controller.routing.health import Cause
-from isn_controller.state.admin import AdminState
-from isn_controller.state.leadership import Leadership
+from isn_controller.state.assembly import DaemonState
 from isn_controller.topology.file import dump_topology
 
 log = logging.getLogger(__name__)
@@ -27,8 +26,11 @@ _FORCE = "wait, or give --force"
 
 
 class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
-    def __init__(self, leadership: Leadership, gate: Gate, agents: AgentService) -> None:
-        self._leadership, self._gate, self._agents = leadership, gate, agents
+    def __init__(self, state: DaemonState, gate: Gate, agents: AgentService) -> None:
+        self._leadership = state.leadership
+        self._admin = state.admin
+        self._gate = gate
+        self._agents = agents
         #: By NIC, while a test is open.
         self._attendants: dict[int, Attendant] | None = None
 
@@ -98,9 +100,9 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
             raise InputError("the topology was reloaded during the test; start it again")
         if controller.settings.observe:
             raise InputError("the controller only observes, so it cannot hold traffic to paths")
-        if ALL_JOBS in AdminState(self._leadership).disabled:
+        if ALL_JOBS in self._admin.disabled:
             raise InputError("ISN is disabled for all jobs; `isn enable` ends that")
-        if not force and (jobs := sorted({flow.intent.job for flow in controller.flows})):
+        if not force and (jobs := sorted(controller.table.jobs.codes)):
             raise InputError(f"the test would disturb these jobs: {some(jobs)}; {_FORCE}")
 
     async def _open(
@@ -109,7 +111,7 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
         fabric, network = controller.fabric, controller.network
         busy = _busy_nics(controller)
         # Counters take a moment to show that earlier traffic has ended.
-        if not force and not await until(lambda: not busy(), 3 * network.polling.sample_seconds):
+        if not force and not await until(lambda: not busy(), 3 * controller.driver.sample_seconds):
             raise InputError(f"the test would disturb traffic from {some(busy())}; {_FORCE}")
         summoned = {fabric.nic_at[ip] for ip in self._agents.summon()}
         await until(
@@ -137,15 +139,15 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
     ) -> pb.ConductResponse:
         """A drained link may be unplugged, and is no fault then."""
         network, names = controller.network, controller.fabric.port_names
-        drained = dict.fromkeys(
-            network.cables_of(AdminState(self._leadership).drained), Cause.DRAINED
-        )
+        drained = dict.fromkeys(network.cables_of(self._admin.drained), Cause.DRAINED)
         response.out_of_service.extend(
             operator_pb2.Link(endpoints=names[2 * cable : 2 * cable + 2], state=cause.value)
             for cable, cause in (network.health.out | drained).items()
         )
-        response.miswired.update({names[link]: to for link, to in network.cabling.miswired.items()})
-        response.confirmed_cables = len(network.cabling.confirmed)
+        response.miswired.update(
+            {names[link]: to for link, to in controller.driver.cabling.miswired.items()}
+        )
+        response.confirmed_cables = len(controller.driver.cabling.confirmed)
         return response
 
 
@@ -157,7 +159,7 @@ async def _next(requests: AsyncIterator[Any]) -> Any:
 
 
 def _busy_nics(controller: Controller) -> Callable[[], list[str]]:
-    fabric, measured_bps = controller.fabric, controller.network.polling.unmanaged.measured_bps
+    fabric, measured_bps = controller.fabric, controller.network.unmanaged.measured_bps
     links, rates = fabric.graph.nic_link, fabric.graph.capacity_bps[fabric.graph.nic_link]
     return lambda: [
         fabric.nic_names[nic]

@@ -5,11 +5,12 @@ import os
 import pwd
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 import grpc
 
+from isn_common.rate_limit import RateLimit
 from isn_controller.addresses import Address
 from isn_controller.api import peers
 from isn_controller.errors import InputError, suggestion
@@ -18,8 +19,12 @@ from isn_controller.state.interface import StoreError
 from isn_controller.state.leadership import Leadership, StandbyError
 from isn_controller.topology.fabric import Fabric
 
-CALLS_PER_SECOND, REQUESTS_PER_SECOND = 200, 1000
-_BURST_SECONDS, _REMEMBERED_CALLERS = 2.0, 100_000
+CALLS_PER_SECOND = 200
+REQUESTS_PER_SECOND = 1000
+_BURST_SECONDS = 2.0
+_REMEMBERED_CALLERS = 100_000
+#: A call waits so long for a controller that is loading, and is then told that it is.
+_LOADING_SECONDS = 10.0
 
 #: Every call of ISN's is an order, unless it is one of these or its name says that it only reads.
 _OPEN_CALLS = {"AgentService/Session", "AcceptanceService/Attend", "OperatorService/Explain"}
@@ -59,19 +64,8 @@ class Caller(NamedTuple):
         return f"the certificate is {self.name}'s, which may not speak for {fabric.nics[nic]}"
 
 
-class Pace:
-    """A rate of requests, with bursts."""
-
-    def __init__(self, per_second: float) -> None:
-        self._gap, self._used_until = 1 / per_second, 0.0
-
-    def wait(self) -> float:
-        """Count a request and return 0, or return how long it must wait."""
-        now = time.monotonic()
-        if (wait := self._used_until - now - _BURST_SECONDS) > 0:
-            return wait
-        self._used_until = max(self._used_until, now) + self._gap
-        return 0.0
+def rate_limit(per_second: float) -> RateLimit:
+    return RateLimit(per_second, per_second * _BURST_SECONDS)
 
 
 class Gate(grpc.aio.ServerInterceptor):
@@ -79,7 +73,7 @@ class Gate(grpc.aio.ServerInterceptor):
 
     def __init__(self, leadership: Leadership, tls: bool) -> None:
         self._leadership, self._tls = leadership, tls
-        self._paces: dict[str, Pace] = {}
+        self._limits: dict[str, RateLimit] = {}
         self._port = 0
         self._loopback_only = True
 
@@ -95,6 +89,8 @@ class Gate(grpc.aio.ServerInterceptor):
         if not handler or not path.startswith(_PACKAGE):
             return handler
         call = path.removeprefix(_PACKAGE)
+        if call == "OperatorService/ListFlows":  # it encodes its own answer, in turns
+            return handler._replace(response_serializer=bytes)
         if call in _OPEN_CALLS or call.partition("/")[2].startswith(_READING):
             return handler
         takes = "stream" if handler.request_streaming else "unary"
@@ -115,14 +111,20 @@ class Gate(grpc.aio.ServerInterceptor):
         return handler._replace(**{kind: answers if handler.response_streaming else answer})
 
     @asynccontextmanager
-    async def entered(self, context: Any) -> AsyncIterator[Caller]:
+    async def entered(
+        self, context: Any, wait_seconds: float = _LOADING_SECONDS
+    ) -> AsyncIterator[Caller]:
         """Admit a call, and turn its refusals into gRPC's."""
         try:
             caller = self._identify(context)
-            if len(self._paces) > _REMEMBERED_CALLERS:
-                self._paces.clear()
-            if self._paces.setdefault(caller.name, Pace(CALLS_PER_SECOND)).wait():
+            if len(self._limits) > _REMEMBERED_CALLERS:
+                self._limits.clear()
+            limit = self._limits.setdefault(caller.name, rate_limit(CALLS_PER_SECOND))
+            if not limit.take(time.monotonic()):
                 raise LimitError(f"a caller may make {CALLS_PER_SECOND} calls a second")
+            if not self._leadership.loaded.is_set():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._leadership.loaded.wait(), wait_seconds)
             yield caller
         except tuple(_CODES) as error:
             code = next(code for kind, code in _CODES.items() if isinstance(error, kind))

@@ -1,30 +1,31 @@
 """What LLDP has shown, as the API's messages."""
 
 from isn.v1 import cabling_pb2 as pb
-from isn_controller.routing.network import Network
+from isn_controller.controller import Controller
 from isn_controller.southbound.neighbours import SeenPort
-from isn_controller.state.leadership import Leadership
 
 
 def write_neighbours(
-    request: pb.ListNeighboursRequest, leadership: Leadership
+    request: pb.ListNeighboursRequest, controller: Controller
 ) -> pb.ListNeighboursResponse:
-    network = leadership.leading().network
-    topology = network.fabric.topology
-    watched = {link for switch in network.switches.values() if switch.sync for link in switch.links}
+    topology = controller.fabric.topology
+    connected = {each.switch for each in controller.driver.status(0) if each.connected}
+    heads = controller.network.cabled.graph.head.tolist()
+    watched = {link ^ 1 for link, switch in enumerate(heads) if switch in connected}
     return pb.ListNeighboursResponse(
         topology=topology.name,
-        observing=leadership.settings.observe,
-        cables=(_cable(network, cable, watched) for cable in range(len(topology.links))),
+        observing=controller.settings.observe,
+        cables=(_cable(controller, cable, watched) for cable in range(len(topology.links))),
         switches=(
             pb.SwitchPorts(name=name, dpid=dpid, connected=connected, ports=map(_port, ports))
-            for name, dpid, connected, ports in network.cabling.seen()
+            for name, dpid, connected, ports in controller.driver.cabling.seen()
         ),
     )
 
 
-def _cable(network: Network, cable: int, watched: set[int]) -> pb.CableCheck:
-    cabling, links = network.cabling, (2 * cable, 2 * cable + 1)
+def _cable(controller: Controller, cable: int, watched: set[int]) -> pb.CableCheck:
+    network, cabling = controller.network, controller.driver.cabling
+    links = 2 * cable, 2 * cable + 1
     check = pb.CableCheck(endpoints=[network.fabric.port_names[link] for link in links])
     if cable in cabling.confirmed:
         check.state = "confirmed"

@@ -2,28 +2,30 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Iterable
-from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from isn.v1 import cabling_pb2, diagnosis_pb2, operator_pb2_grpc
 from isn.v1 import operator_pb2 as pb
 from isn_controller.api.access import Caller, Gate, LimitError
 from isn_controller.api.cabling import write_neighbours
-from isn_controller.api.convert import read_intent, write_flow, write_links, write_switch
-from isn_controller.api.selection import select
+from isn_controller.api.convert import read_intent, write_links, write_switch
+from isn_controller.api.listing import list_flows
 from isn_controller.defaults import DEFAULT_EXPLAIN_SECONDS, MAX_EXPLAIN_SECONDS
 from isn_controller.diagnosis.explain import explain
+from isn_controller.diagnosis.messages import why_not_drained
+from isn_controller.diagnosis.reading import read_flows
 from isn_controller.diagnosis.snapshot import JobSnapshot
 from isn_controller.diagnosis.status import summarise
-from isn_controller.diagnosis.windows import Windows
-from isn_controller.errors import InputError, some
-from isn_controller.flows.intents import Intent, check_name, check_range
-from isn_controller.flows.table import ALL_JOBS, MAX_FLOWS, STANDING
-from isn_controller.state.admin import AdminState, DeniedError
-from isn_controller.state.leadership import Leadership, StandbyError
+from isn_controller.errors import InputError, check_name, check_range, some
+from isn_controller.flows.agents import MAX_FLOWS
+from isn_controller.flows.intents import ALL_JOBS, Intent
+from isn_controller.state.admin import DeniedError
+from isn_controller.state.assembly import DaemonState
+from isn_controller.state.leadership import LoadingError, StandbyError
 
 _Item = TypeVar("_Item")
-_SENDING_SECONDS = 4.0
+#: GetStatus waits so long for a controller that is loading, and then says that it is.
+_STATUS_WAIT_SECONDS = 1.0
 
 
 async def _in_turns(items: Iterable[_Item]) -> AsyncIterator[_Item]:
@@ -34,25 +36,33 @@ async def _in_turns(items: Iterable[_Item]) -> AsyncIterator[_Item]:
             await asyncio.sleep(0)
 
 
+def _now() -> float:
+    return asyncio.get_running_loop().time()
+
+
 class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
     """Orders are shielded: a caller that hangs up must not leave one stored and not in force."""
 
-    def __init__(self, leadership: Leadership, gate: Gate) -> None:
-        self._leadership, self._gate, self._orders = leadership, gate, AdminState(leadership)
+    def __init__(self, state: DaemonState, gate: Gate) -> None:
+        self._state = state
+        self._leadership = state.leadership
+        self._orders = state.admin
+        self._gate = gate
         #: One explanation at a time, or a crowd of them would starve the loop of the interpreter.
         self._explaining = asyncio.Lock()
 
     async def GetStatus(
         self, request: diagnosis_pb2.GetStatusRequest, context: Any
     ) -> diagnosis_pb2.GetStatusResponse:
-        async with self._gate.entered(context):
+        async with self._gate.entered(context, _STATUS_WAIT_SECONDS):
             try:
-                return summarise(self._leadership, asyncio.get_running_loop().time())
+                return await summarise(self._state, _now())
             except StandbyError as error:
+                role = "loading" if isinstance(error, LoadingError) else "standby"
                 return diagnosis_pb2.GetStatusResponse(
-                    role="standby",
+                    role=role,
                     topology=self._leadership.fabric.topology.name,
-                    attention=[diagnosis_pb2.Concern(kind="standby", text=str(error))],
+                    attention=[diagnosis_pb2.Concern(kind=role, text=str(error))],
                 )
 
     async def Explain(
@@ -60,8 +70,9 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
     ) -> diagnosis_pb2.ExplainResponse:
         async def alone() -> diagnosis_pb2.ExplainResponse:
             try:
-                now = asyncio.get_running_loop().time()
-                snapshot = JobSnapshot(self._leadership.leading(), request.job, seconds, now)
+                controller = self._leadership.leading()
+                flows = await read_flows(controller)
+                snapshot = JobSnapshot(controller, flows, request.job, seconds, _now())
                 return await asyncio.to_thread(explain, snapshot)
             finally:
                 self._explaining.release()
@@ -77,34 +88,22 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
         self, request: pb.ListAgentsRequest, context: Any
     ) -> pb.ListAgentsResponse:
         async with self._gate.entered(context):
-            by_agent = sorted(self._leadership.leading().flows.by_agent.items())
-        return pb.ListAgentsResponse(
-            agents=[
-                pb.Agent(name=name, flows=len(flows))
-                for name, flows in by_agent
-                if not name.startswith(STANDING)
-            ]
-        )
+            agents = self._leadership.leading().agents
+        flows = {name: len(agents.rows.get(name, ())) for name in sorted(agents.lease_end)}
+        return pb.ListAgentsResponse(agents=[pb.Agent(name=n, flows=f) for n, f in flows.items()])
 
-    async def ListFlows(self, request: pb.ListFlowsRequest, context: Any) -> pb.ListFlowsResponse:
+    async def ListFlows(self, request: pb.ListFlowsRequest, context: Any) -> bytes:
         async with self._gate.entered(context):
-            fabric = (controller := self._leadership.leading()).fabric
-            flows = select(controller.flows, request, fabric)
-        windows = Windows(controller.telemetry, _SENDING_SECONDS, asyncio.get_running_loop().time())
-        listed = []
-        async for flow in _in_turns(flows):
-            listed.append(message := write_flow(flow, fabric, windows[flow.agent]))
-            if message.usage.spells and not request.with_spells:
-                del message.usage.spells[:]
-        return pb.ListFlowsResponse(flows=listed)
+            return await list_flows(self._leadership.leading(), request)
 
     async def ListSwitches(
         self, request: pb.ListSwitchesRequest, context: Any
     ) -> pb.ListSwitchesResponse:
         async with self._gate.entered(context):
             controller = self._leadership.leading()
+        pins, statuses = controller.count_pins(), controller.driver.status(_now())
         return pb.ListSwitchesResponse(
-            switches=map(write_switch, controller.switches.values()),
+            switches=[write_switch(status, controller.fabric, pins) for status in statuses],
             probes=controller.steering.probes.sent,
         )
 
@@ -119,11 +118,11 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
 
     async def ListLinks(self, request: pb.ListLinksRequest, context: Any) -> pb.ListLinksResponse:
         async with self._gate.entered(context):
-            network, disabled = self._leadership.leading().network, self._orders.disabled
-        now, drained = asyncio.get_running_loop().time(), self._orders.drained
-        note = network.why_not_drained(some(drained), self._leadership.settings.observe)
+            controller = self._leadership.leading()
+        network, drained, disabled = controller.network, self._orders.drained, self._orders.disabled
+        note = why_not_drained(controller, some(drained))
         return pb.ListLinksResponse(
-            links=[link async for link in _in_turns(write_links(network, now))],
+            links=[link async for link in _in_turns(write_links(network, _now()))],
             drained=drained,
             notes=[note] if drained and note else [],
             all_disabled=ALL_JOBS in disabled,
@@ -134,7 +133,7 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
         self, request: cabling_pb2.ListNeighboursRequest, context: Any
     ) -> cabling_pb2.ListNeighboursResponse:
         async with self._gate.entered(context):
-            return write_neighbours(request, self._leadership)
+            return write_neighbours(request, self._leadership.leading())
 
     async def Submit(self, request: pb.SubmitRequest, context: Any) -> pb.SubmitResponse:
         async def submit(caller: Caller) -> dict[str, int]:
@@ -149,19 +148,19 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
             return pb.WithdrawResponse(flows=await self._carry_out(withdrawing))
 
     async def Drain(self, request: pb.DrainRequest, context: Any) -> pb.DrainResponse:
-        async with self._for_operators(context):
-            network = self._leadership.leading().network
+        async with self._gate.entered(context):
+            controller = self._leadership.leading()
             target = await self._carry_out(self._orders.drain(request.target))
-            note = network.why_not_drained(target, self._leadership.settings.observe)
+            note = why_not_drained(controller, target)
             return pb.DrainResponse(target=target, note=note)
 
     async def Undrain(self, request: pb.UndrainRequest, context: Any) -> pb.UndrainResponse:
-        async with self._for_operators(context):
+        async with self._gate.entered(context):
             target = await self._carry_out(self._orders.undrain(request.target))
             return pb.UndrainResponse(target=target)
 
     async def Disable(self, request: pb.DisableRequest, context: Any) -> pb.DisableResponse:
-        async with self._for_operators(context):
+        async with self._gate.entered(context):
             if request.job != ALL_JOBS:
                 check_name("job", request.job)
             self._orders.disable_now(request.job)
@@ -169,40 +168,35 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
             return pb.DisableResponse(flows=self._count_flows(request.job))
 
     async def Enable(self, request: pb.EnableRequest, context: Any) -> pb.EnableResponse:
-        async with self._for_operators(context):
+        async with self._gate.entered(context):
             await self._carry_out(self._orders.enable(request.job))
             return pb.EnableResponse(flows=self._count_flows(request.job))
 
     async def Release(self, request: pb.ReleaseRequest, context: Any) -> pb.ReleaseResponse:
-        async with self._for_operators(context):
+        async with self._gate.entered(context):
             releasing = self._orders.release(request.switches, request.force)
             return pb.ReleaseResponse(switches=await self._carry_out(releasing))
 
     async def Reclaim(self, request: pb.ReclaimRequest, context: Any) -> pb.ReclaimResponse:
-        async with self._for_operators(context):
+        async with self._gate.entered(context):
             reclaiming = self._orders.reclaim(request.switches)
             return pb.ReclaimResponse(switches=await self._carry_out(reclaiming))
 
     async def Reload(self, request: pb.ReloadRequest, context: Any) -> pb.ReloadResponse:
-        async with self._for_operators(context):
-            notes = await self._leadership.reload()
+        async with self._gate.entered(context):
+            notes = await self._state.loader.reload()
         return pb.ReloadResponse(topology=self._leadership.fabric.topology.name, notes=notes)
-
-    @asynccontextmanager
-    async def _for_operators(self, context: Any) -> AsyncIterator[None]:
-        async with self._gate.entered(context) as caller:
-            caller.must_be_operator()
-            yield
 
     async def _carry_out(self, order: Awaitable[_Item]) -> _Item:
         async def alone() -> _Item:
-            async with self._leadership.lock:
+            async with self._orders.lock:
                 return await order
 
         return await asyncio.shield(alone())
 
     def _count_flows(self, job: str) -> int:
-        return sum(job in (ALL_JOBS, flow.intent.job) for flow in self._leadership.leading().flows)
+        table = self._leadership.leading().table
+        return table.count if job == ALL_JOBS else table.jobs.count(job)
 
     async def _by_job(self, request: pb.SubmitRequest, caller: Caller) -> dict[str, list[Intent]]:
         if len(request.intents) > MAX_FLOWS:
@@ -219,6 +213,7 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
             if why := caller.why_not_from(intent.header.src, fabric):
                 raise DeniedError(why)
             # No host is there to do these.
-            intent.can_pace, intent.can_reconnect, intent.stripe_ports = False, False, ()
+            intent.can_pace = intent.can_reconnect = False
+            intent.stripe_ports = ()
             jobs[intent.job][intent.id] = intent
         return {job: list(intents.values()) for job, intents in jobs.items()}

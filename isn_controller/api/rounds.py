@@ -10,11 +10,11 @@ from itertools import pairwise
 from isn.v1 import acceptance_pb2 as pb
 from isn_controller.controller import Controller
 from isn_controller.defaults import MAX_TRANSFERS
-from isn_controller.errors import InputError, some
-from isn_controller.flows.held_paths import Course
-from isn_controller.flows.intents import Protocol, check_range
+from isn_controller.errors import InputError, check_range, some
+from isn_controller.flows.held_paths import TestPath
 from isn_controller.routing.next_hops import Links
 from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.headers import Protocol
 
 MAX_SECONDS, MAX_PACKETS = 60, 100_000
 _PLACING_SECONDS, _ANSWER_SECONDS = 60.0, 20.0
@@ -50,32 +50,34 @@ async def run_round(
     ways = _ways(round_.transfers, fabric, attendants)
     protocol = Protocol.UDP if round_.traffic == pb.TRAFFIC_DATAGRAMS else Protocol.TCP
     try:
-        courses = [controller.courses.hold(*way, protocol, round_.port, clock()) for way in ways]
+        paths = [controller.test_paths.hold(*way, protocol, round_.port, clock()) for way in ways]
         wake()
-        await until(lambda: all(c.is_held or c.why_lost for c in courses), _PLACING_SECONDS)
-        found = [pb.Measurement(token=secrets.token_bytes(16)) for _ in courses]
+        await until(lambda: all(p.hold.is_held or p.hold.why_lost for p in paths), _PLACING_SECONDS)
+        found = [pb.Measurement(token=secrets.token_bytes(16)) for _ in paths]
         parts: dict[Attendant, list[pb.Transfer]] = defaultdict(list)
-        for course, transfer, each in zip(courses, round_.transfers, found, strict=True):
-            if course.is_held:
-                src, dst = course.header[:2]
+        for path, transfer, each in zip(paths, round_.transfers, found, strict=True):
+            if path.hold.is_held:
+                src, dst = path.header[:2]
                 transfer.src, transfer.dst = fabric.addresses[src], fabric.addresses[dst]
-                transfer.token, transfer.src_port = each.token, course.src_port
+                transfer.token, transfer.src_port = each.token, path.src_port
                 for attendant in {attendants[src], attendants[dst]}:
                     parts[attendant].append(transfer)
         await _run(round_, parts, {each.token: each for each in found})
-        for course, transfer, each in zip(courses, round_.transfers, found, strict=True):
-            each.unplaced = _why_astray(course, transfer)
+        for path, transfer, each in zip(paths, round_.transfers, found, strict=True):
+            each.unplaced = _why_astray(path, transfer)
         return found
     finally:
-        controller.courses.release()
+        controller.test_paths.release()
         wake()
 
 
-def _why_astray(course: Course, transfer: pb.Transfer) -> str:
+def _why_astray(path: TestPath, transfer: pb.Transfer) -> str:
     """Return why a transfer may not have kept to its path from start to end."""
-    if course.is_held and course.src_port == transfer.src_port:
+    if path.hold.is_held and path.src_port == transfer.src_port:
         return ""
-    return course.why_lost or ("its path changed" if transfer.token else "no switch confirmed it")
+    return path.hold.why_lost or (
+        "its path changed" if transfer.token else "no switch confirmed it"
+    )
 
 
 def _check(round_: pb.Round) -> None:

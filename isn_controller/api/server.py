@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -17,7 +18,7 @@ from isn_controller.api.access import Gate
 from isn_controller.api.agents import AgentService
 from isn_controller.api.operators import OperatorService
 from isn_controller.errors import InputError
-from isn_controller.state.leadership import Leadership
+from isn_controller.state.assembly import DaemonState
 
 MAX_MESSAGE_BYTES, MAX_CALLS_PER_CONNECTION = 16 << 20, 2048
 _GRACE_SECONDS = 0.5
@@ -44,16 +45,24 @@ def _spare_the_traceback(record: logging.LogRecord) -> bool:
 
 
 class ApiServer:
-    def __init__(self, leadership: Leadership, address: Address, tls: Credentials | None) -> None:
+    def __init__(
+        self,
+        state: DaemonState,
+        address: Address,
+        tls: Credentials | None,
+        wake_soon: Callable[[], None],
+    ) -> None:
         logging.getLogger("grpc._cython.cygrpc").addFilter(_spare_the_traceback)
-        gate, self._leadership = Gate(leadership, bool(tls)), leadership
-        self.agents, self._checks = AgentService(leadership, gate), health.aio.HealthServicer()
+        leadership = self._leadership = state.leadership
+        gate = Gate(leadership, bool(tls))
+        self.agents = AgentService(leadership, gate, wake_soon)
+        self._checks = health.aio.HealthServicer()
         self._server = server = grpc.aio.server(interceptors=[gate], options=_OPTIONS)
         agent_pb2_grpc.add_AgentServiceServicer_to_server(self.agents, server)
         operator_pb2_grpc.add_OperatorServiceServicer_to_server(
-            OperatorService(leadership, gate), server
+            OperatorService(state, gate), server
         )
-        acceptance = AcceptanceService(leadership, gate, self.agents)
+        acceptance = AcceptanceService(state, gate, self.agents)
         acceptance_pb2_grpc.add_AcceptanceServiceServicer_to_server(acceptance, server)
         health_pb2_grpc.add_HealthServicer_to_server(self._checks, server)
         listed = (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)

@@ -47,7 +47,7 @@ class Delays:
         return max(map(float, lost), default=None)
 
     def _sort(self, row: int) -> None:
-        snapshot, sharing, flow = self._snapshot, self.sharing, self._snapshot.flows[row]
+        snapshot, sharing = self._snapshot, self.sharing
         nic_fill = max(sharing.own_fill[link] for link in snapshot.ends(row))
         if nic_fill >= _LINE_RATE:
             self.at_line_rate.append(row)
@@ -59,7 +59,8 @@ class Delays:
         fullest = max(path, key=lambda link: sharing[link].fill)
         tightest = max(path, key=lambda link: sharing[link].planned_fill)
         at_cap = (
-            flow.paced and snapshot.wire_bps[row] / snapshot.sending[row] >= FULL * flow.rate_bps
+            snapshot.flows["paced"][row]
+            and snapshot.wire_bps[row] / snapshot.sending[row] >= FULL * snapshot.reserved_bps[row]
         )
         maybe = links[~certain]
         crowded = (

@@ -9,7 +9,6 @@ from isn_controller.diagnosis.delays import Delays
 from isn_controller.diagnosis.failures import failures
 from isn_controller.diagnosis.snapshot import JobSnapshot
 from isn_controller.errors import counted, some, suggestion
-from isn_controller.flows.table import STANDING
 from isn_controller.state.admin import NotFoundError
 
 MAX_FINDINGS = 20
@@ -30,7 +29,7 @@ _HEADLINES = {
 def explain(snapshot: JobSnapshot) -> ExplainResponse:
     timed, rows = ranks.timed_ranks(snapshot), snapshot.rows
     if not rows and not any(window.has_ranks(snapshot.job) for window in snapshot.windows.values()):
-        jobs = list(dict.fromkeys(flow.intent.job for flow in snapshot.flows))
+        jobs = list(snapshot.flows.by_job())
         hint = suggestion(snapshot.job, jobs) or (f"; there are {some(jobs)}" if jobs else "")
         raise NotFoundError(
             f"no job {snapshot.job!r:.300} has flows now{hint}\nA job is seen while it runs under "
@@ -88,7 +87,7 @@ def explain(snapshot: JobSnapshot) -> ExplainResponse:
 def _counters(snapshot: JobSnapshot) -> dict[int, dict[str, float]]:
     """Return the counters of each of the job's NICs, from any agent on its host."""
     found: dict[int, dict[str, float]] = {
-        nic: {} for row in snapshot.rows for nic in snapshot.flows[row].intent.header[:2]
+        nic: {} for row in snapshot.rows for nic in snapshot.nics(row)
     }
     for agent, telemetry in snapshot.windows.telemetry.items():
         for nic in found.keys() & telemetry.nics:
@@ -137,8 +136,8 @@ def _why_not(snapshot: JobSnapshot, delays: Delays, timed: dict[int, ranks.Timed
 def _unseen(
     snapshot: JobSnapshot, counters: dict[int, dict[str, float]], timed: bool
 ) -> Iterator[str]:
-    missing = [snapshot.flows[row] for row in snapshot.rows if not snapshot.measured[row]]
-    if standing := sum(flow.agent.startswith(STANDING) for flow in missing):
+    missing = [row for row in snapshot.rows if not snapshot.measured[row]]
+    if standing := int(snapshot.flows["standing"][missing].sum()):
         yield f"What {counted(standing, 'standing flow')} sent: no agent measures those."
     if rest := len(missing) - standing:
         yield f"What {counted(rest, 'flow')} sent: too new, not TCP, or the agent has not said."

@@ -71,7 +71,7 @@ def bottlenecks(snapshot: JobSnapshot, delays: Delays) -> Findings:
 
 def fallbacks(snapshot: JobSnapshot, delays: Delays) -> Findings:
     def on_ecmp(row: int) -> bool:
-        state = (assignment := snapshot.flows[row].assignment) and assignment.state
+        state = snapshot.assignments[row].state
         routed = len(snapshot.routes.link[snapshot.entries(row)])
         return bool(routed) and (
             state is State.FALLEN_BACK or snapshot.observing or row in delays.hashed
@@ -166,6 +166,6 @@ def name_flows(snapshot: JobSnapshot, rows: list[int]) -> str:
 def by_reason(snapshot: JobSnapshot, rows: list[int]) -> dict[str, list[int]]:
     found = defaultdict(list)
     for row in rows:
-        reason = (assignment := snapshot.flows[row].assignment) and assignment.reason
+        reason = snapshot.assignments[row].reason
         found[reason or "the planned path is not confirmed yet"].append(row)
     return found

@@ -1,11 +1,14 @@
 """What `isn status`, `explain` and `accept` all say."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from isn_controller.errors import some
 from isn_controller.routing.health import Cause
-from isn_controller.routing.network import Network
 from isn_controller.topology.units import format_rate
+
+if TYPE_CHECKING:  # `isn accept` need not load it
+    from isn_controller.controller import Controller
 
 WHY_OUT = {
     Cause.DOWN: "is down",
@@ -31,10 +34,11 @@ class Trouble(NamedTuple):
     miswired: bool = False
 
 
-def link_troubles(network: Network) -> Iterator[Trouble]:
+def link_troubles(controller: "Controller") -> Iterator[Trouble]:
     """Yield the miswired ports, and then the links that are out of service."""
+    network = controller.network
     names, out = network.fabric.port_names, network.health.out
-    for link, found in sorted(network.cabling.miswired.items()):
+    for link, found in sorted(controller.driver.cabling.miswired.items()):
         text = f"{names[link]} is cabled to {found}, but the topology says {names[link ^ 1]}"
         yield Trouble(link, text, "Move the cable, or correct the file and `isn reload`.", True)
     for cable, link_ in enumerate(network.fabric.topology.links):
@@ -44,6 +48,24 @@ def link_troubles(network: Network) -> Iterator[Trouble]:
         elif link_.down:
             text = f"link {link_.a} - {link_.b} is marked down in the topology"
             yield Trouble(2 * cable, text, "Once it is mended, correct the file and `isn reload`.")
+
+
+def why_not_drained(controller: "Controller", target: str) -> str:
+    """Return what a drain cannot move, if there is any such traffic."""
+    if controller.settings.observe:
+        return f"the drain of {target} moves no traffic: the controller only observes"
+    routed = {
+        each.name
+        for each in controller.driver.status(0)
+        if each.connected and not (each.left_alone or each.routes_refused)
+    }
+    if not (beyond := [name for name in controller.fabric.switch_index if name not in routed]):
+        return ""
+    return (
+        f"the drain of {target} cannot move all traffic: ISN does not set the routes of "
+        f"{some(beyond)}, so there it moves only the flows that it steers. Take the link out "
+        "of those routes too, and check its counters, before you pull a cable"
+    )
 
 
 def rate(bps: float) -> str:

@@ -65,8 +65,7 @@ def slow_by_connections(snapshot: JobSnapshot) -> Finding | None:
     prompted, unread = snapshot.column("prompted"), snapshot.column("receiver_limited")
     busy, nics = snapshot.busy, snapshot.fabric.nics
     for row in snapshot.rows:
-        header = snapshot.flows[row].intent.header
-        src, dst = nics[header.src].node, nics[header.dst].node
+        src, dst = (nics[nic].node for nic in snapshot.nics(row))
         for table, host, part in (
             (awaited, src, prompted[row]),
             (waits, dst, prompted[row]),

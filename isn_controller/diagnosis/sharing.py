@@ -51,8 +51,8 @@ class Sharing(dict[int, Use]):
         sending, flows, unmeasured = defaultdict[str, float](float), Counter[str](), set[str]()
         for entry in self._order[self._start[link] : self._start[link + 1]].tolist():
             row, share = snapshot.flow_of[entry], float(snapshot.routes.share[entry])
-            job = snapshot.flows[row].intent.job
-            reserved_bps[job] += share * snapshot.flows[row].rate_bps
+            job = snapshot.flows["job"][row]
+            reserved_bps[job] += share * snapshot.reserved_bps[row]
             flows[job] += bool(snapshot.certain[entry])
             if snapshot.certain[entry] and snapshot.measured[row]:
                 mean_bps[job] += share * snapshot.wire_bps[row]

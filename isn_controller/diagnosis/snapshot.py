@@ -9,8 +9,8 @@ from isn_controller.allocator.routes import Routes
 from isn_controller.controller import Controller
 from isn_controller.diagnosis.messages import link_troubles
 from isn_controller.diagnosis.windows import LAG_SECONDS, Lately, Windows
-from isn_controller.flows.intents import State
-from isn_controller.flows.table import Flow
+from isn_controller.flows.intents import Assignment, State
+from isn_controller.flows.view import FlowView
 
 #: The kernel counts the wait for a last, delayed ACK as busy. So the time for which a flow sends
 #: is taken as no more than this many times its time backlogged.
@@ -20,24 +20,41 @@ _MOST_BUSY = 1.5
 class JobSnapshot:
     """Arrays by flow cover every job's flows; those by entry are as in `Routes`."""
 
-    def __init__(self, controller: Controller, job: str, seconds: float, now: float) -> None:
-        self.job, self.seconds, self.fabric = job, seconds, controller.fabric
-        self.observing, self.graph = controller.settings.observe, controller.fabric.graph
+    def __init__(
+        self, controller: Controller, flows: FlowView, job: str, seconds: float, now: float
+    ) -> None:
+        self.job = job
+        self.seconds = seconds
+        self.flows = flows
+        self.fabric = controller.fabric
+        self.graph = flows.graph
+        self.observing = controller.settings.observe
         self.windows = Windows(controller.telemetry, seconds, now)
-        self.troubles = list(link_troubles(controller.network))
+        self.troubles = list(link_troubles(controller))
         self._settled_by = now - seconds - LAG_SECONDS
-        plan, links = controller.plan, len(self.graph.head)
-        self.flows: list[Flow] = plan.flows if plan else []
-        self.routes = plan.routes if plan else Routes.of_splits([])
-        #: By link: over the window, and over its end.
-        self.measured_bps = controller.loads.mean_bps(seconds, links)
-        self.lately_bps = controller.loads.mean_bps(LAG_SECONDS, links)
-        #: By link: whether some switch's counters cover it.
-        self.counted = ~np.isnan(controller.network.polling.unmanaged.known_bps(now))
+        #: By link: over the window, and over its end; and whether some switch's counters cover it.
+        self.measured_bps = controller.traffic.loads.mean_bps(seconds, len(self.graph.head))
+        self.lately_bps = controller.traffic.loads.mean_bps(LAG_SECONDS, len(self.graph.head))
+        self.counted = ~np.isnan(controller.network.unmanaged.known_bps(now))
+
+    @property
+    def routes(self) -> Routes:
+        return self.flows.routes
 
     @cached_property
     def own(self) -> BoolArray:
-        return np.array([flow.intent.job == self.job for flow in self.flows], np.bool_)
+        return np.asarray(self.flows["job"] == self.job)
+
+    @cached_property
+    def assignments(self) -> dict[int, Assignment]:
+        """Those of the job's own flows, by row."""
+        _, found = self.flows.take(np.flatnonzero(self.own), with_rates=False)
+        return dict(zip(self.rows, found, strict=True))
+
+    @cached_property
+    def reserved_bps(self) -> FloatArray:
+        """By flow: what ISN sets aside for it."""
+        return np.asarray(self.flows["rate_bps"] * self.flows["rated"])
 
     @cached_property
     def rows(self) -> list[int]:
@@ -62,8 +79,7 @@ class JobSnapshot:
     @cached_property
     def placed(self) -> BoolArray:
         """By flow: whether it is held to its planned path."""
-        states = (flow.assignment and flow.assignment.state for flow in self.flows)
-        return np.array([state is State.CONFIRMED for state in states], np.bool_)
+        return np.asarray(self.flows.state == State.CONFIRMED)
 
     @cached_property
     def certain(self) -> BoolArray:
@@ -76,8 +92,8 @@ class JobSnapshot:
         near = self.own.copy()
         near[self.flow_of[self.used[self.routes.link]]] = True
         table = np.zeros((len(self.flows), len(Lately._fields)))
-        for row in np.flatnonzero(near).tolist():
-            table[row] = self.windows[self.flows[row].agent].flow(self.flows[row].intent.id)
+        for row in np.flatnonzero(near & ~self.flows["standing"]).tolist():
+            table[row] = self.windows[self.flows["agent"][row]].flow(self.flows["id"][row])
         return Lately(*table.T)
 
     def column(self, name: str) -> FloatArray:
@@ -90,7 +106,7 @@ class JobSnapshot:
     @cached_property
     def wire_bps(self) -> FloatArray:
         """By flow: its mean rate. An ACK is all headers, so the ACKs' ratio gives their part."""
-        headers = np.minimum([2 * flow.intent.ack_ratio for flow in self.flows], 0.1)
+        headers = np.minimum(2 * self.flows["ack_ratio"], 0.1)
         return np.asarray(self.column("sent_bps") / (1 - headers))
 
     @cached_property
@@ -113,18 +129,20 @@ class JobSnapshot:
     def entries(self, row: int) -> slice:
         return slice(self.routes.start[row], self.routes.start[row + 1])
 
+    def nics(self, row: int) -> tuple[int, int]:
+        return int(self.flows.src[row]), int(self.flows.dst[row])
+
     def ends(self, row: int) -> tuple[int, int]:
         """Return the links out of a flow's sender and into its receiver; negative with no cable."""
-        header, nic_link = self.flows[row].intent.header, self.graph.nic_link
-        return int(nic_link[header.src]), int(nic_link[header.dst]) ^ 1
+        src, dst = self.nics(row)
+        return int(self.graph.nic_link[src]), int(self.graph.nic_link[dst]) ^ 1
 
     def has_moved(self, row: int) -> bool:
         """Tell whether a flow's measurements may be of another path than it has now."""
-        return self.flows[row].moved_at > self._settled_by
+        return bool(self.flows["moved_at"][row] > self._settled_by)
 
     def pair(self, row: int) -> str:
-        header, names = self.flows[row].intent.header, self.fabric.nic_names
-        return f"{names[header.src]} to {names[header.dst]}"
+        return " to ".join(self.fabric.nic_names[nic] for nic in self.nics(row))
 
     def link_name(self, link: int) -> str:
         return f"{self.fabric.port_names[link]} -> {self.fabric.port_names[link ^ 1]}"

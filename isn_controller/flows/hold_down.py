@@ -6,33 +6,34 @@ cost to a few percent however a job behaves.
 """
 
 import math
-from collections.abc import Iterable
-
-from isn_controller.flows.intents import Intent
+from collections.abc import Container, Iterable
 
 SETTLE_SECONDS = 1.0
 
 
 class HoldDown:
     def __init__(self) -> None:
-        #: The jobs that are settling, in the order of the times at which they will have.
+        #: The jobs that are held down, in the order of the times at which that ends.
         self.until: dict[str, float] = {}
         self._phase: dict[str, int] = {}
 
-    def update(self, woken: Iterable[Intent], now: float) -> bool:
-        """Take in the flows that have begun to send, and tell whether any job has settled."""
-        for intent in woken:
-            phase = self._phase.get(intent.job, intent.phase)
-            if intent.phase:
-                self._phase[intent.job] = intent.phase
+    def update(self, woken: Iterable[tuple[str, int, bool]], now: float) -> set[str]:
+        """Return the jobs whose hold-down has begun or ended.
+
+        `woken` has, for flows that have begun to send, the job, the phase and if it was discovered.
+        """
+        before = set(self.until)
+        for job, phase, discovered in woken:
+            last = self._phase.get(job, phase)
+            if phase:
+                self._phase[job] = phase
             # A job that is seen from outside has no phases, so any flow's waking may begin one.
-            if intent.discovered or (intent.phase and intent.phase != phase):
-                self.until.pop(intent.job, None)
-                self.until[intent.job] = now + SETTLE_SECONDS
-        before = len(self.until)
+            if discovered or (phase and phase != last):
+                self.until.pop(job, None)
+                self.until[job] = now + SETTLE_SECONDS
         while next(iter(self.until.values()), math.inf) <= now:
             del self.until[next(iter(self.until))]
-        return len(self.until) < before
+        return before ^ self.until.keys()
 
-    def keep_only(self, jobs: Iterable[str]) -> None:
-        self._phase = {job: self._phase[job] for job in jobs if job in self._phase}
+    def keep_only(self, jobs: Container[str]) -> None:
+        self._phase = {job: phase for job, phase in self._phase.items() if job in jobs}

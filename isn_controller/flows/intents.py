@@ -1,40 +1,52 @@
 """What hosts ask for and what they are told, as plain values."""
 
-import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from enum import Enum, IntEnum
-from typing import NamedTuple
+from enum import IntEnum
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from isn_controller.defaults import MAX_STRIPES
-from isn_controller.errors import InputError, plain
+from isn_controller.errors import InputError, check_name, check_range
+from isn_controller.topology.headers import FIRST_STEERED_PORT, Header
 
-MAX_NAME = 256
 MAX_PHASE = 15
 MAX_TAKEN_PORTS = 64
-#: The controller chooses source ports from here up, which is the range that RoCEv2 can produce.
-FIRST_STEERED_PORT = 0xC000
 WEIGHT_RANGE = (1e-6, 1e6)
 MAX_SIZE_BYTES = 1e18
 #: One 66-byte ACK for two 1514-byte frames.
 TCP_ACK_RATIO = 66 / (2 * 1514)
+MAX_RATE_BPS = 1e15
+#: A job's standing intents are held under its name behind this, which no agent's name can have.
+STANDING = "\0"
+#: No job has this name.
+ALL_JOBS = ""
 
-
-class Protocol(IntEnum):
-    TCP = 6
-    UDP = 17
-
-
-class Header(NamedTuple):
-    """What switches can tell a flow by. The ends are NIC indices; port 0 stands for any."""
-
-    src: int
-    dst: int
-    protocol: Protocol = Protocol.TCP
-    src_port: int = 0
-    dst_port: int = 0
-
-    def reversed(self) -> "Header":
-        return Header(self.dst, self.src, self.protocol, self.dst_port, self.src_port)
+#: Arrays of one length, by name.
+Columns = dict[str, NDArray[Any]]
+#: By field of `Intent`. A header is a row of five numbers.
+INTENT_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("id", "job", "collective", "stripe_ports", "taken_ports"), object),
+    **dict.fromkeys(("size_bytes", "weight", "demand_bps", "ack_ratio", "nic_share"), np.float64),
+    **dict.fromkeys(("can_pin", "can_pace", "immovable", "can_reconnect", "discovered"), np.bool_),
+    "phase": np.int8,
+    "header": np.int32,
+}
+#: By field of `Intent`: its name in messages, and its least and greatest value.
+INTENT_RANGES = {
+    "nic_share": ("nic_share", 1e-6, 1),
+    "phase": ("phase", 0, MAX_PHASE),
+    "size_bytes": ("size", 0, MAX_SIZE_BYTES),
+    "weight": ("weight", *WEIGHT_RANGE),
+    "demand_bps": ("demand", 0, MAX_RATE_BPS),
+    "ack_ratio": ("ack_ratio", 0, 1),
+}
+#: The columns of a header.
+SRC, DST, PROTOCOL, SRC_PORT, DST_PORT = range(5)
 
 
 # Never changed once it is held, but a frozen one takes three times as long to make.
@@ -80,60 +92,50 @@ class Intent:
             raise InputError("can_reconnect needs a dst_port")
         if len(self.taken_ports) > MAX_TAKEN_PORTS:
             raise InputError(f"{len(self.taken_ports)} taken_ports; the limit is {MAX_TAKEN_PORTS}")
-        check_range("nic_share", self.nic_share, 1e-6, 1)
-        check_range("phase", self.phase, 0, MAX_PHASE)
-        check_range("size", self.size_bytes, 0, MAX_SIZE_BYTES)
-        check_range("weight", self.weight, *WEIGHT_RANGE)
-        check_range("demand", self.demand_bps, 0, 1e15)
-        check_range("ack_ratio", self.ack_ratio, 0, 1)
+        for field, (name, low, high) in INTENT_RANGES.items():
+            if not low <= (value := getattr(self, field)) <= high:
+                check_range(name, value, low, high)
 
 
-@dataclass(frozen=True, slots=True)
-class Activity:
+class Activity(NamedTuple):
     idle: bool = False
     app_limited_bps: float = 0.0
 
-    def __post_init__(self) -> None:
-        check_range("app_limited_bps", self.app_limited_bps, 0, 1e15)
+
+def objects(values: Iterable[Any]) -> NDArray[np.object_]:
+    return np.fromiter(values, object)
 
 
-def check_name(field: str, value: str) -> None:
-    if 0 < len(value) <= MAX_NAME and value.isprintable():
-        return
-    if not value:
-        raise InputError(f"{field} is empty")
-    if len(value) > MAX_NAME:
-        raise InputError(f"{field} has {len(value)} characters; the limit is {MAX_NAME}")
-    if plain(value) != value:
-        raise InputError(f"{field} {value!r} holds a control character")
+def columns_of(intents: Sequence[Intent]) -> Columns:
+    columns = {
+        field: np.fromiter(map(attrgetter(field), intents), kind, len(intents))
+        for field, kind in INTENT_TYPES.items()
+        if field != "header"
+    }
+    headers = chain.from_iterable(intent.header for intent in intents)
+    columns["header"] = np.fromiter(headers, np.int32, 5 * len(intents)).reshape(-1, 5)
+    return columns
 
 
-def check_range(field: str, value: float, low: float, high: float) -> None:
-    if not low <= value <= high:
-        if math.isnan(value):
-            raise InputError(f"{field} is NaN; it must be a number")
-        cause = "is negative" if value < 0 else "is out of range"
-        raise InputError(f"{field} {value:g} {cause}; it must be from {low:g} to {high:g}")
+def select(columns: Columns, rows: Any) -> Columns:
+    return {name: column[rows] for name, column in columns.items()}
 
 
-class State(Enum):
-    PLANNED = "planned"
-    CONFIRMED = "confirmed"
-    FALLEN_BACK = "fallen_back"
+def joined(parts: Sequence[Columns]) -> Columns:
+    """This empties the parts, so that no more than one column is held twice."""
+    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
 
 
-class Mechanism(Enum):
-    ECMP = "ecmp"
-    PIN = "pin"
-    STEER = "steer"
+class State(IntEnum):
+    PLANNED = 1
+    CONFIRMED = 2
+    FALLEN_BACK = 3
 
 
-class Outcome(NamedTuple):
-    """How far a connection is from its path. A steered one is on it once it sends from `port`."""
-
-    confirmed: bool
-    refusal: str = ""
-    port: int = 0
+class Mechanism(IntEnum):
+    ECMP = 1
+    PIN = 2
+    STEER = 3
 
 
 def flow_label(port: int) -> int:
@@ -150,6 +152,8 @@ class Stripe(NamedTuple):
     src_port: int
     share: float
     rate_bps: float
+    #: If the controller chose the port.
+    flow_label: int = 0
 
 
 class Assignment(NamedTuple):

@@ -1,230 +1,231 @@
-"""From the flow table to the allocator's arrays, and back."""
+"""Which aggregates to plan, when, and in which thread.
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+A small table is planned whole. In a large one, the aggregates that have changed are planned
+together with a sample of the others, which may make way; all the rest count as load. That is done
+inside the step, so an admission or a repair costs the same whatever is held.
+
+A large change is planned in another thread. So is the whole table, whenever a sample was not enough
+to bring the busiest link to its bound. Small changes go on meanwhile, and a row that they touch
+drops out of the large plan.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+from concurrent.futures import Executor
+from copy import copy
 
 import numpy as np
 
-from isn_controller.allocator.allocate import Flows, PathPlanner, allocate
-from isn_controller.allocator.concentration import WHY_NOT_CONCENTRATED
-from isn_controller.allocator.graph import (
-    NO_LINK,
-    NO_SWITCH,
-    BoolArray,
-    FloatArray,
-    Graph,
-    IntArray,
-    labels,
-)
-from isn_controller.allocator.pacing import Pacing, flow_weights, plan_rates
-from isn_controller.allocator.paths import no_paths, path_weights
-from isn_controller.flows.intents import Header, Protocol
-from isn_controller.flows.standing import StandingFlows
-from isn_controller.flows.table import ALL_JOBS, Bundle, Flow, Leg
-from isn_controller.routing.next_hops import Links
-from isn_controller.topology.fabric import Fabric
+from isn_controller.allocator.allocate import Background, PathPlanner
+from isn_controller.allocator.graph import NO_LINK, UNLIMITED, IndexArray, IntArray
+from isn_controller.allocator.paths import plan_paths
+from isn_controller.allocator.routes import rows_crossing
+from isn_controller.flows.columns import Planning, Stale
+from isn_controller.flows.intents import ALL_JOBS, DST, SRC, SRC_PORT
+from isn_controller.flows.lane import Lane, Work
+from isn_controller.flows.problem import Problem, Solution, join, pose, solve
+from isn_controller.flows.rollout import pins_by_switch
+from isn_controller.flows.table import FlowTable, Placed
+from isn_controller.routing.network import Network
 
-WHY_DISABLED = "ISN is disabled for this job"
-
-
-def _links(path: IntArray) -> Links:
-    return tuple(link for link in path.tolist() if link != NO_LINK)
-
-
-def _stripe_headers(bundles: Sequence[Bundle]) -> list[list[Header]]:
-    """Return each bundle's header, and those of the spare ports that nobody else claims."""
-    taken, found = {bundle.header for bundle in bundles}, []
-    for bundle in bundles:
-        found.append([bundle.header])
-        for port in bundle.intent.stripe_ports if len(bundle.flows) == 1 else ():
-            if (header := bundle.header._replace(src_port=port)) not in taken:
-                taken.add(header)
-                found[-1].append(header)
-    return found
+#: The size of a small table, and of the sample; and the most aggregates to plan inside a step.
+SAMPLE = 4096
+MOST_IN_A_STEP = 3 * SAMPLE
+#: A strategy is plain Python.
+_STRATEGY_COST = 64
+#: A large plan is posed and taken so many aggregates a step.
+_SLICE = 16_384
+#: Planning the whole table for a better balance rests so many times as long as it works.
+_REST = 9
+#: The allocator moves running flows of unequal weight for no smaller gain.
+_WORTH_A_PLAN = 1.02
 
 
-def _steerable(bundles: Sequence[Bundle], now: float) -> BoolArray:
-    """Return which bundles to steer. One that was pinned instead keeps its pins."""
-    # A pin for any source port would overrule the hash, whichever port was chosen; so would
-    # that of the ACKs of a flow to any port.
-    headers = [bundle.header for bundle in bundles]
-    overruled = {header for header in headers if not header.src_port}
-    overruled |= {h.reversed() for h in headers if not h.dst_port and h.protocol is Protocol.TCP}
-
-    def steerable(bundle: Bundle) -> bool:
-        if len(bundle.flows) > 1 or not bundle.intent.can_reconnect:
-            return False
-        if bundle.failed_searches and not bundle.steered and bundle.legs:
-            return False
-        if overruled:
-            wide = bundle.header._replace(src_port=0)
-            if wide in overruled or wide._replace(dst_port=0) in overruled:
-                bundle.why_not_steered = "another intent covers all source ports of this pair"
-                return False
-        return now >= bundle.steer_again_at
-
-    return np.array(list(map(steerable, bundles)), np.bool_)
-
-
-def _why_stranded(graph: Graph, header: Header, unusable: Mapping[int, str]) -> str:
-    links = (link for link in graph.nic_link[[header.src, header.dst]] if link != NO_LINK)
-    return next(filter(None, (unusable.get(graph.head[link]) for link in links)), "")
-
-
-class Plan:
-    """Paths for one set of intents. Rates can be worked out again as activity changes."""
-
+class Planner:
     def __init__(
-        self,
-        fabric: Fabric,
-        planner: PathPlanner,
-        bundles: Sequence[Bundle],
-        disabled: Container[str],
-        unusable: Mapping[int, str],
-        now: float,
+        self, table: FlowTable, network: Network, strategy: PathPlanner, threads: Executor
     ) -> None:
-        """`unusable` gives, by switch, why no flow of its hosts can be held to a path."""
-        self._fabric, self._bundles, graph = fabric, bundles, fabric.graph
-        self.flows = [flow for bundle in bundles for flow in bundle.flows]
-        intents = [flow.intent for flow in self.flows]
-        bundle_of = np.repeat(np.arange(len(bundles)), [len(bundle.flows) for bundle in bundles])
-        self._weight = flow_weights(
-            np.array([intent.weight for intent in intents]),
-            np.array([intent.size_bytes for intent in intents]),
-            labels((intent.job, intent.collective) for intent in intents),
+        self._table = table
+        self._network = network
+        self._strategy = strategy
+        self.lane = Lane(threads)
+        self.disabled: frozenset[str] = frozenset()
+        #: When some aggregate that was refused may next be tried again.
+        self.retry_at = math.inf
+        self.wants_whole_plan = False
+        self._unusable: Mapping[int, str] = {}
+        room = network.fabric.rule_room
+        self._budgeted = (room >= 0) & (room < UNLIMITED)
+        self._samples = 0
+        self._has_planned = False
+
+    def set_disabled(self, jobs: Collection[str]) -> None:
+        table = self._table
+        changed = self.disabled ^ frozenset(jobs)
+        self.disabled = frozenset(jobs)
+        marks = table.jobs.marks(table.jobs.codes if ALL_JOBS in changed else changed)
+        table.aggregates.planning[table.flows.aggregate[marks[table.flows.job_code]]] = Planning.DUE
+
+    def set_unusable(self, switches: Mapping[int, str]) -> None:
+        """By switch: why no flow of its hosts can be held to a path."""
+        if changed := [switch for switch, _ in switches.items() ^ self._unusable.items()]:
+            aggregates = self._table.aggregates
+            nics = np.isin(self._table.leaf_of_nics, changed)
+            below = nics[aggregates.header[:, SRC]] | nics[aggregates.header[:, DST]]
+            aggregates.planning[below & (aggregates.members > 0)] = Planning.DUE
+        self._unusable = switches
+
+    def drop_dead_paths(self) -> IndexArray:
+        """Return the subflows that crossed a link which is out of service."""
+        aggregates, dead = self._table.aggregates, self._network.fabric.graph.capacity_bps == 0
+        if len(rows := rows_crossing(aggregates.path, dead)):
+            self._table.drop_paths(rows)
+        return rows
+
+    def links_changed(self, some_returned: bool) -> None:
+        aggregates, dead = self._table.aggregates, self._network.fabric.graph.capacity_bps == 0
+        aggregates.planning[rows_crossing(aggregates.home, dead)] = Planning.DUE
+        pathless = np.flatnonzero((aggregates.path[:, 0] == NO_LINK) & (aggregates.members > 0))
+        aggregates.steer_again_at[pathless] = 0  # another path may do better
+        aggregates.planning[pathless[aggregates.planning[pathless] != Planning.DEFERRED]] = (
+            Planning.DUE
         )
-        self.jobs = list(dict.fromkeys(intent.job for intent in intents))
-        self._job = labels(intent.job for intent in intents)
-        self._demand_bps = np.array([intent.demand_bps or np.inf for intent in intents])
-        self._ack_ratio = np.array([intent.ack_ratio for intent in intents])
-        self._can_pace = np.array([intent.can_pace for intent in intents], np.bool_)
-        off = np.array([ALL_JOBS in disabled or job in disabled for job in self.jobs], np.bool_)
-        self._can_pace &= ~off[self._job]
-        self._rate_bps = np.array([flow.rate_bps for flow in self.flows])
-        self._paced = np.array([flow.paced for flow in self.flows], np.bool_)
+        self.wants_whole_plan |= some_returned
 
-        def any_flow(holds: list[bool] | BoolArray) -> BoolArray:
-            return np.bincount(bundle_of, holds, len(bundles)) > 0
+    def step(self, now: float, more_to_come: bool) -> bool:
+        """Tell whether any plan was taken. `more_to_come`: a large change is still arriving."""
+        table, aggregates = self._table, self._table.aggregates
+        self._has_planned = False
+        self._retry(now)
+        table.reweigh()
+        self.lane.go_on(now)
+        due = np.flatnonzero(aggregates.planning == Planning.DUE)
+        is_small = table.count <= SAMPLE and self._strategy is plan_paths
+        if len(due) or table.has_shrunk or (is_small and self.wants_whole_plan):
+            self._plan_at_once(due, now)
+        if not self.lane.is_busy and not more_to_come:
+            deferred = np.flatnonzero(aggregates.planning == Planning.DEFERRED)
+            if len(deferred):
+                self.lane.start(self._plan_at_length(self._with_company(deferred), now), now)
+            elif self.wants_whole_plan and self.lane.has_rested(now, _REST):
+                self.lane.start(self._plan_at_length(np.flatnonzero(aggregates.members), now), now)
+        return self._has_planned
 
-        self._disabled = any_flow(off[self._job])
-        self.standing = StandingFlows(graph, self.flows)
-        self._why_stranded = [
-            _why_stranded(graph, bundle.header, unusable) if unusable else "" for bundle in bundles
-        ]
-        barred = self._disabled | np.array(list(map(bool, self._why_stranded)), np.bool_)
-        self._steered = _steerable(bundles, now) & ~barred
-        self._unwilling = any_flow([not intent.can_pin for intent in intents])
-        refused = np.array([bundle.refused_until > now for bundle in bundles], np.bool_)
-        self._headers = _stripe_headers(bundles)
-        self._before = no_paths(graph, len(bundles))
-        for row, bundle in zip(self._before, bundles, strict=True):
-            row[: len(bundle.home)] = bundle.home
-        src = np.array([bundle.header.src for bundle in bundles], np.int32)
-        load = path_weights(graph, src[bundle_of], self._weight, self._demand_bps)
-        load *= [intent.nic_share for intent in intents]
-        flows = Flows(
-            src=src,
-            dst=np.array([bundle.header.dst for bundle in bundles], np.int32),
-            weight=np.bincount(bundle_of, load, len(bundles)).astype(np.float64),
-            placeable=self._steered | ~(self._unwilling | refused | barred),
-            immovable=any_flow([intent.immovable for intent in intents]),
-            max_stripes=np.array(list(map(len, self._headers)), np.int32),
-            has_acks=np.array([b.header.protocol is Protocol.TCP for b in bundles], np.bool_),
-            free_port=np.zeros(len(bundles), np.bool_),
-            job=self._job[np.searchsorted(bundle_of, np.arange(len(bundles)))],
-            phase=np.array([bundle.intent.phase for bundle in bundles], np.int32),
-            steered=self._steered,
-            herds=np.array([not bundle.header.src_port for bundle in bundles], np.bool_),
-        )
-        self._allocation = allocate(graph, flows, fabric.rule_room, self._before, planner)
-        self._left_to_nic: BoolArray | None = None
-        self.unseen = np.zeros(len(self.flows), np.bool_)
-        self.routes = self._allocation.routes.take(bundle_of)
+    def _retry(self, now: float) -> None:
+        if now < self.retry_at:
+            return
+        aggregates = self._table.aggregates
+        self.retry_at = math.inf
+        for times in (aggregates.refused_until, aggregates.steer_again_at):
+            due = (times > 0) & (times <= now)
+            aggregates.planning[due] = Planning.DUE
+            times[due] = 0
+            self.retry_at = min(self.retry_at, times.min(initial=math.inf, where=times > 0))
 
-    def placed(self) -> Iterator[tuple[Bundle, Links, tuple[Leg, ...], bool]]:
-        """Yield each bundle that has a path and may have changed.
-
-        With it come its whole path, its legs, and whether they are to be steered.
-        """
-        paths, splits = self._allocation.paths, self._allocation.splits
-        rows = set(np.flatnonzero((paths != self._before).any(axis=1)).tolist()) | splits.keys()
-        steered = self._steered.tolist()
-        rows |= {
-            row
-            for row, bundle in enumerate(self._bundles)
-            if len(bundle.legs) != 1
-            or bundle.stale
-            or bundle.steered != steered[row]
-            or (bundle.steered and bundle.intent.taken_ports)
-        }
-        for row in sorted(rows):
-            if home := _links(paths[row]):
-                stripes = zip(
-                    self._headers[row], splits.get(row, [(paths[row], 1.0)]), strict=False
-                )
-                legs = tuple(Leg(header, _links(path), share) for header, (path, share) in stripes)
-                yield self._bundles[row], home, legs, steered[row]
-
-    def unplaced(self) -> Iterator[tuple[Bundle, str]]:
-        """Yield each bundle that has no path, with the reason."""
-        allocation = self._allocation
-        reachable = np.diff(allocation.routes.start) > 0
-        for row in np.flatnonzero(allocation.paths[:, 0] == NO_LINK).tolist():
-            bundle = self._bundles[row]
-            if self._disabled[row]:
-                yield bundle, WHY_DISABLED
-            elif self._why_stranded[row]:
-                yield bundle, self._why_stranded[row]
-            elif not reachable[row]:
-                yield bundle, self._fabric.why_unreachable(bundle.header.src, bundle.header.dst)
-            elif self._unwilling[row]:
-                yield bundle, "its intent does not allow pinning"
-            elif allocation.blocker[row] != NO_SWITCH:
-                yield bundle, self._fabric.why_no_rule(allocation.blocker[row])
-            elif allocation.concentrating[row]:
-                yield bundle, WHY_NOT_CONCENTRATED
-            else:
-                yield bundle, bundle.refusal
-
-    def update_rates(
-        self,
-        headroom: float,
-        settling: Container[str],
-        unmanaged_bps: FloatArray,
-        unseen: BoolArray,
-    ) -> list[Flow]:
-        """Set each flow's rate from its activity, and return the flows that changed.
-
-        The `unseen` flows are given the rate that they would get, and take it from nobody.
-        """
-        busy = np.array([not flow.activity.idle for flow in self.flows], np.bool_)
-        used_bps = np.array([flow.activity.app_limited_bps or np.inf for flow in self.flows])
-
-        capacity_bps = np.maximum(self._fabric.graph.capacity_bps - unmanaged_bps, 0)
-
-        def rates(weight: FloatArray, demand_bps: FloatArray) -> Pacing:
-            return plan_rates(
-                self.routes, capacity_bps, weight, demand_bps, self._ack_ratio, self._job, headroom
+    def _plan_at_once(self, due: IndexArray, now: float) -> None:
+        table = self._table
+        table.has_shrunk = False
+        self._has_planned = True
+        rows = self._with_company(due) if len(due) <= MOST_IN_A_STEP else due
+        cost = len(rows) * (1 if self._strategy is plan_paths else _STRATEGY_COST)
+        # Two plans at once could each take the same room for rules.
+        must_wait = self.lane.is_busy and (self._budgeted.any() or self._strategy is not plan_paths)
+        if cost > MOST_IN_A_STEP or must_wait:
+            table.aggregates.planning[due] = Planning.DEFERRED
+            self.wants_whole_plan |= not len(due)
+            return
+        is_whole = self._begin(rows)
+        if len(rows):
+            problem = pose(table, rows, self.disabled, self._unusable, now)
+            solution = solve(
+                problem, self._network.fabric, *self._surroundings(rows, is_whole), self._strategy
             )
+            self._take(problem, solution, np.arange(len(rows)), Stale.SMALL_PLAN)
+            self._judge(solution, is_whole)
 
-        # An all-to-all that needs no pacing in full flow is not paced through its ragged ends.
-        if self._left_to_nic is None or (unseen != self.unseen).any():
-            self._left_to_nic = rates(self._weight * ~unseen, self._demand_bps).left_to_nic
-        self.unseen = unseen
-        demand_bps = np.minimum(self._demand_bps, used_bps)
-        rate_bps, paced, between_jobs, _ = rates(self._weight * busy * ~unseen, demand_bps)
-        if unseen.any():
-            rate_bps[unseen] = rates(self._weight * busy, demand_bps).rate_bps[unseen]
-        paced &= between_jobs | ~self._left_to_nic
-        # A flow that limits itself is left unpaced, or it could never show that it wants more.
-        paced &= self._can_pace & (rate_bps < used_bps)
-        paced &= (
-            between_jobs | np.array([job not in settling for job in self.jobs], np.bool_)[self._job]
+    def _plan_at_length(self, rows: IndexArray, now: float) -> Work[None]:
+        table, aggregates = self._table, self._table.aggregates
+        is_whole = self._begin(rows)
+        surroundings = self._surroundings(rows, is_whole)
+        aggregates.planning[rows] = Planning.UNDER_WAY
+        parts = []
+        for start in range(0, max(len(rows), 1), _SLICE):
+            yield None
+            part = rows[start : start + _SLICE]
+            part = part[aggregates.planning[part] == Planning.UNDER_WAY]
+            parts.append(pose(table, part, self.disabled, self._unusable, now))
+        fabric = copy(self._network.fabric)
+
+        def work() -> tuple[Problem, Solution]:
+            problem = join(parts)
+            return problem, solve(problem, fabric, *surroundings, self._strategy)
+
+        problem, solution = yield from self.lane.in_thread(work)
+        for start in range(0, len(problem.rows), _SLICE):
+            places = np.arange(start, min(start + _SLICE, len(problem.rows)))
+            places = places[aggregates.planning[problem.rows[places]] == Planning.UNDER_WAY]
+            self._take(problem, solution, places, Stale.LARGE_PLAN)
+            if fabric.graph is not self._network.fabric.graph:
+                self.drop_dead_paths()
+                self.links_changed(some_returned=True)
+            yield None
+        self._judge(solution, is_whole)
+
+    def _with_company(self, rows: IndexArray) -> IndexArray:
+        """Add the aggregates that these are to be planned with."""
+        flows, aggregates = self._table.flows, self._table.aggregates
+        if self._strategy is not plan_paths:
+            return np.flatnonzero(aggregates.members)
+        is_small = self._table.count <= SAMPLE or self._table.count <= 2 * len(rows)
+        if is_small and not self.lane.is_busy:
+            return np.flatnonzero(aggregates.members)
+        company = [rows]
+        # A job's phases take turns, so its flows cannot count as load for one another.
+        lead = aggregates.lead[rows]
+        if len(jobs := flows.job_code[lead[flows.phase[lead] > 0]]):
+            company.append(flows.aggregate[np.isin(flows.job_code, jobs)])
+        if not self.lane.is_busy:
+            self._samples += 1
+            sample = np.random.default_rng(self._samples).integers(len(aggregates), size=SAMPLE)
+            is_plain = (aggregates.home[sample, 0] != NO_LINK) & ~aggregates.contingent[sample]
+            is_plain &= flows.phase[aggregates.lead[sample]] == 0
+            company.append(sample[is_plain & (aggregates.planning[sample] == Planning.DONE)])
+        return np.unique(np.concatenate(company))
+
+    def _begin(self, rows: IndexArray) -> bool:
+        """Tell whether these are all aggregates."""
+        aggregates = self._table.aggregates
+        is_whole = bool(aggregates.members[rows].sum() == self._table.count)
+        if is_whole:
+            self.wants_whole_plan = False
+        elif (aggregates.header[rows, SRC_PORT:] == 0).any():  # such a pin overrules steering
+            self.wants_whole_plan |= bool(aggregates.steered.any())
+        return is_whole
+
+    def _surroundings(self, rows: IndexArray, is_whole: bool) -> tuple[IntArray, Background | None]:
+        """Return the room for rules that these aggregates have, and the load of all others."""
+        table, fabric = self._table, self._network.fabric
+        if is_whole:
+            return fabric.rule_room, None
+        aggregates, room = table.aggregates, fabric.rule_room.copy()
+        if self._budgeted.any():
+            others = aggregates.live.copy()
+            others[rows] = False
+            pinned = pins_by_switch(fabric.graph, aggregates.pin_link[others])
+            coming = 2 * np.count_nonzero(aggregates.stale[others])
+            room[self._budgeted] = np.maximum(room - pinned - coming, 0)[self._budgeted]
+        all_ports = bool((aggregates.header[rows, SRC_PORT] == 0).any())
+        return room, table.loads.without(rows, fabric.graph, all_ports)
+
+    def _take(self, problem: Problem, solution: Solution, places: IndexArray, stale: Stale) -> None:
+        rows = problem.rows[places]
+        splits = {int(problem.rows[place]): split for place, split in solution.splits.items()}
+        self._table.place(
+            rows, Placed._make(each[places] for each in solution.placed), splits, stale
         )
-        changed = np.flatnonzero(
-            (paced != self._paced) | (np.abs(rate_bps - self._rate_bps) > 1e-6 * rate_bps)
-        )
-        self._rate_bps[changed], self._paced = rate_bps[changed], paced
-        flows = [self.flows[row] for row in changed]
-        for flow, rate, pace in zip(flows, rate_bps[changed], paced[changed], strict=True):
-            flow.rate_bps, flow.paced = float(rate), bool(pace)
-        return flows
+        self._has_planned = True
+
+    def _judge(self, solution: Solution, is_whole: bool) -> None:
+        if not is_whole:
+            could_gain = solution.peak > solution.lower_bound * _WORTH_A_PLAN
+            self.wants_whole_plan |= could_gain or bool(self._table.aggregates.contingent.any())

@@ -1,162 +1,134 @@
-"""Rolling a path out to the switches: a rule at each hop that has a choice, downstream first.
+"""Rolling paths out to the switches: a pin at each hop that has a choice, in waves.
+
+The first wave is each path's last such hop. A path goes on to its next when its own switches have
+confirmed, so a packet is never sent towards a pin that is not there yet, and a slow switch holds up
+only the paths through it.
 
 A TCP flow's ACKs are pinned to the same path backwards. Left to ECMP, the ACKs of several flows
 can land on one full link and slow the flow that owns it by a few percent each.
 """
 
-from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice, zip_longest
+import numpy as np
 
-from isn_controller.flows.intents import Header, Outcome, Protocol
-from isn_controller.routing.forwarding import Forwarding, way_back
-from isn_controller.routing.next_hops import Links
-from isn_controller.southbound.openflow.rules import ACK_PRIORITY, IPV4, PIN_PRIORITY, Match
-from isn_controller.southbound.openflow.switch import Choice, ProgrammedSwitch
+from isn_controller.allocator.graph import NO_LINK, BoolArray, Graph, IndexArray, IntArray
+from isn_controller.flows.columns import AggregateRows
+from isn_controller.flows.intents import DST, DST_PORT, PROTOCOL, SRC, SRC_PORT
+from isn_controller.routing.forwarding import Forwarding
+from isn_controller.southbound.driver import Driver, Pins
+from isn_controller.topology.headers import Protocol
 
-#: A switch, the rule that it is to hold, and what that chooses.
-_Hop = tuple[ProgrammedSwitch, Match, Choice]
-_PLANNED, _CONFIRMED = Outcome(confirmed=False), Outcome(confirmed=True)
-#: Starting more in one step would keep failures waiting; and after a plan, hosts.
-_STARTS_PER_STEP, _STARTS_AFTER_PLAN = 1024, 128
+_REVERSED = [DST, SRC, PROTOCOL, DST_PORT, SRC_PORT]
 
 
-@dataclass(slots=True)
-class _Rollout:
-    stages: list[list[_Hop]]
-    #: Every rule desired for the header, those of an earlier path included.
-    placed: set[tuple[ProgrammedSwitch, Match]]
-    #: The stage that is under way, and its hops that switches have yet to confirm.
-    stage: int = -1
-    awaited: Sequence[_Hop] = ()
+def pins_by_switch(graph: Graph, pin_links: IntArray) -> IndexArray:
+    by_link = np.bincount(pin_links[pin_links != NO_LINK], minlength=len(graph.head))
+    return np.bincount(graph.tail + 1, by_link, len(graph.tier) + 1)[1:].astype(np.int64)
 
 
-class Pins:
-    """The rollout of every pinned header. Its results gather in `outcomes`."""
+class Rollout:
+    """A pin's tag is its row, under the number of the rollout that it belongs to."""
 
-    def __init__(self, forwarding: Forwarding, switches: dict[int, ProgrammedSwitch]) -> None:
-        self.outcomes: dict[Header, Outcome] = {}
-        self._forwarding, self._switches = forwarding, switches
-        self._rollouts: dict[Header, _Rollout] = {}
-        #: The rollouts to start: along a new path, or with None the same.
-        self._queued: dict[Header, Links | None] = {}
-        self._waiting_on: dict[int, set[Header]] = defaultdict(set)
-        #: The headers whose pins matched no packet between a switch's last two readings.
-        self.unused: set[Header] = set()
-        self._matched_bytes: dict[int, Mapping[Match, int]] = {}
-        self._nic_at = {address: nic for nic, address in enumerate(forwarding.address)}
+    def __init__(self, aggregates: AggregateRows, forwarding: Forwarding, driver: Driver) -> None:
+        self._aggregates = aggregates
+        self._forwarding = forwarding
+        self._driver = driver
+        #: By link: the switch that it leaves. NO_LINK finds the last entry.
+        self._tail = np.append(forwarding.graph.tail, -1)
+        self._hops = aggregates.pin_link.shape[1] // 2
+        self._number = 0
+        #: The rows whose last wave has been confirmed, until they are taken.
+        self.finished: list[IndexArray] = []
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._queued)
+    def start(self, rows: IndexArray, wanted: BoolArray) -> BoolArray:
+        """Pin the `wanted` rows to their paths, and unpin the rest. Return which meet a choice."""
+        aggregates = self._aggregates
+        links = np.full((len(rows), 2 * self._hops), NO_LINK, np.int32)
+        only_from = links.copy()
+        chooses = np.zeros(len(rows), np.bool_)
+        if wanted.any():
+            links[wanted], only_from[wanted], chooses[wanted] = self._pins_of(rows[wanted])
+        self._unpin_others(rows, links, only_from)
+        aggregates.pin_link[rows] = links
+        aggregates.pin_only_from[rows] = only_from
+        self._number = self._number % 0x7FFFFFFF + 1
+        aggregates.rollout[rows] = self._number
+        aggregates.wave[rows] = 0
+        self._next_wave(rows[wanted])
+        return chooses
 
-    def pin(self, header: Header, path: Links) -> bool:
-        """Have a header moved to a path, and tell whether that takes any rule."""
-        self._queued[header], self.outcomes[header] = path, _PLANNED
-        return any(self._forwarding.choices(path, header.dst))
+    def rows_of(self, tags: IndexArray) -> IndexArray:
+        """Return each tag's row, or 0 if its rollout has ended."""
+        rows = tags & 0xFFFFFFFF
+        is_current = self._aggregates.rollout[rows] == tags >> 32
+        return np.where(is_current & (self._aggregates.stale[rows] == 0), rows, 0)
 
-    def unpin(self, header: Header) -> None:
-        self.outcomes.pop(header, None)
-        self._queued.pop(header, None)
-        self.unused.discard(header)
-        if rollout := self._rollouts.pop(header, None):
-            for switch, match in rollout.placed:
-                switch.unpin(match)
-                self._waiting_on[switch.index].discard(header)
+    def confirm(self, tags: IndexArray) -> None:
+        rows = self.rows_of(tags)
+        rows, counts = np.unique(rows[rows > 0], return_counts=True)
+        awaited = self._aggregates.awaited
+        awaited[rows] -= counts.astype(np.int8)
+        self._next_wave(rows[awaited[rows] == 0])
 
-    def reroute(self, changed: Container[int]) -> None:
-        """Drop at once the pins that lead where routes no longer do. A new path may take long."""
-        next_links = self._forwarding.next_links
-        for header, rollout in self._rollouts.items():
-            for switch, match in [hop for hop in rollout.placed if hop[0].index in changed]:
-                nic = header.dst if match.priority >= PIN_PRIORITY else header.src
-                if switch.pins[match].link not in next_links(switch.index, nic):
-                    switch.unpin(match)
-                    rollout.placed.remove((switch, match))
+    def _pins_of(self, rows: IndexArray) -> tuple[IntArray, IntArray, BoolArray]:
+        aggregates, forwarding, hops = self._aggregates, self._forwarding, self._hops
+        path, header = aggregates.path[rows], aggregates.header[rows]
+        backwards = (path != NO_LINK).sum(axis=1)[:, None] - 1 - np.arange(hops + 2)
+        has_acks = (backwards >= 0) & (header[:, PROTOCOL, None] == Protocol.TCP)
+        back = np.where(has_acks, np.take_along_axis(path, backwards, 1) ^ 1, NO_LINK)
+        ingress, link, onward = (
+            np.hstack([path[:, first : first + hops], back[:, first : first + hops]])
+            for first in range(3)
+        )
+        place, slot = np.nonzero(onward != NO_LINK)
+        nic = header[place, np.where(slot < hops, DST, SRC)]
+        switch = self._tail[link[place, slot]]
+        is_choice = forwarding.have_choice(switch, nic)
+        chooses = np.zeros(len(rows), np.bool_)
+        chooses[place[is_choice & (slot < hops)]] = True
+        pinned = is_choice & self._driver.programmed[switch]
+        at = place[pinned], slot[pinned]
+        links = np.full_like(link, NO_LINK)
+        only_from = links.copy()
+        links[at] = link[at]
+        only_from[at] = np.where(forwarding.are_detours(link[at], nic[pinned]), ingress[at] ^ 1, -1)
+        return links, only_from, chooses
 
-    def start_rollouts(self, after_plan: bool) -> None:
-        most = _STARTS_AFTER_PLAN if after_plan else _STARTS_PER_STEP
-        for header in list(islice(self._queued, most)):
-            path, old = self._queued.pop(header), self._rollouts.get(header)
-            stages = old.stages if old and path is None else self._stages(header, path or ())
-            rollout = self._rollouts[header] = _Rollout(stages, old.placed if old else set())
-            self._advance(header, rollout)
-
-    def switch_answered(self, switch: int) -> None:
-        for header in self._waiting_on.pop(switch, ()):
-            if header not in self._queued and (rollout := self._rollouts.get(header)):
-                self._check(header, rollout, switch)
-
-    def switch_counted(self, switch: int, matched_bytes: Mapping[Match, int]) -> None:
-        before = self._matched_bytes.get(switch, {})
-        self._matched_bytes[switch] = matched_bytes
-        for match in matched_bytes.keys() & self._switches[switch].pins.keys():
-            ends = self._nic_at[match.src], self._nic_at[match.dst]
-            header = Header(*ends, Protocol(match.protocol), match.src_port, match.dst_port)
-            if matched_bytes[match] == before.get(match):
-                self.unused.add(header)
-            else:
-                self.unused.discard(header)
-
-    def switch_changed(self, index: int) -> None:
-        """Check again every path through a switch that has connected, or has other ports."""
-        switch = self._switches[index]
-        for header, rollout in self._rollouts.items() if switch.pins else ():
-            if any(at is switch for at, _ in rollout.placed):
-                self._queued.setdefault(header, None)
-                self.outcomes[header] = _PLANNED
-
-    def _stages(self, header: Header, path: Links) -> list[list[_Hop]]:
-        hops, acks = self._hops(header, path, PIN_PRIORITY), []
-        if header.protocol is Protocol.TCP:
-            acks = self._hops(header.reversed(), way_back(path), ACK_PRIORITY)
-        return [[hop for hop in pair if hop] for pair in zip_longest(hops, acks)]
-
-    def _hops(self, header: Header, path: Links, priority: int) -> list[_Hop]:
-        """Return the programmed hops of a path at which ECMP has a choice, downstream first."""
-        forwarding, (src, dst, protocol, src_port, dst_port) = self._forwarding, header
-        priority += 2 * (src_port > 0) + (dst_port > 0)
-        ends = forwarding.address[dst], 32, forwarding.address[src], 32
-        match, hops = Match(0, priority, IPV4, *ends, int(protocol), src_port, dst_port), []
-        for index, ingress, link, among in forwarding.choices(path, dst):
-            if switch := self._switches.get(index):
-                only_from = ingress ^ 1 if forwarding.is_detour(index, link, dst) else -1
-                hops.append((switch, match, Choice(link, among, only_from)))
-        return hops[::-1]
-
-    def _check(self, header: Header, rollout: _Rollout, only: int | None = None) -> None:
-        """Ask the awaited switches, or one. Go on if all have confirmed the present stage."""
-        if rollout.stage == len(rollout.stages):
+    def _unpin_others(self, rows: IndexArray, links: IntArray, only_from: IntArray) -> None:
+        """An old pin stays only where a new one will replace it. Without it, packets are hashed."""
+        aggregates = self._aggregates
+        old = aggregates.pin_link[rows]
+        if not (old != NO_LINK).any():
             return
-        awaited = []
-        for hop in rollout.awaited:
-            switch, match, _ = hop
-            if only is None or switch.index == only:
-                if switch.holds(match):
-                    continue
-                if refusal := switch.refusal(match):
-                    self.unpin(header)
-                    self.outcomes[header] = Outcome(confirmed=False, refusal=refusal)
-                    return
-                self._waiting_on[switch.index].add(header)
-            awaited.append(hop)
-        rollout.awaited = awaited
-        if not awaited:
-            self._advance(header, rollout)
+        shape = len(rows), 2, self._hops
+        same = self._tail[old].reshape(*shape, 1) == self._tail[links].reshape(shape)[:, :, None]
+        same &= (
+            aggregates.pin_only_from[rows].reshape(*shape, 1)
+            == only_from.reshape(shape)[:, :, None]
+        )
+        place, slot = np.nonzero((old != NO_LINK) & ~same.any(axis=3).reshape(old.shape))
+        if len(place):
+            self._driver.unpin(self._pins(rows[place], slot))
 
-    def _advance(self, header: Header, rollout: _Rollout) -> None:
-        rollout.stage += 1
-        if rollout.stage < len(rollout.stages):
-            rollout.awaited = rollout.stages[rollout.stage]
-            for switch, match, choice in rollout.awaited:
-                switch.pin(match, choice)
-                rollout.placed.add((switch, match))
-            self._check(header, rollout)
+    def _next_wave(self, rows: IndexArray) -> None:
+        if not len(rows):
             return
-        if len(rollout.placed) > sum(map(len, rollout.stages)):
-            current = {hop[:2] for stage in rollout.stages for hop in stage}
-            for switch, match in rollout.placed - current:
-                switch.unpin(match)
-            rollout.placed = current
-        self.outcomes[header] = _CONFIRMED
+        aggregates = self._aggregates
+        aggregates.wave[rows] += 1
+        pinned = (aggregates.pin_link[rows] != NO_LINK).reshape(len(rows), 2, self._hops)
+        wave = pinned[:, :, ::-1].cumsum(axis=2)[:, :, ::-1]
+        due = (pinned & (wave == aggregates.wave[rows, None, None])).reshape(len(rows), -1)
+        aggregates.awaited[rows] = counts = due.sum(axis=1)
+        self.finished.append(rows[counts == 0])
+        place, slot = np.nonzero(due)
+        if len(place):
+            rows = rows[place]
+            tags = aggregates.rollout[rows].astype(np.int64) << 32 | rows
+            self._driver.pin(self._pins(rows, slot), tags)
+
+    def _pins(self, rows: IndexArray, slot: IndexArray) -> Pins:
+        aggregates, is_ack = self._aggregates, slot >= self._hops
+        header = aggregates.header[rows]
+        header[is_ack] = header[is_ack][:, _REVERSED]
+        return Pins(
+            header, aggregates.pin_link[rows, slot], aggregates.pin_only_from[rows, slot], is_ack
+        )

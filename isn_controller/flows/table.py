@@ -1,229 +1,401 @@
-"""The flows that the controller holds, by agent and by header, and their leases."""
+"""The flow table: the one record of what is to be sent, and of where it goes.
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+It is columns, so that a change to many flows is a few operations on arrays. Whoever changes a row
+marks it for those that come after: the planner, enforcement, the rates, the hosts and the store.
+Each takes only its marked rows, so a change costs what it touches.
+"""
 
-from isn_controller.errors import InputError
-from isn_controller.flows.intents import (
-    FIRST_STEERED_PORT,
-    Activity,
-    Assignment,
-    Header,
-    Intent,
-    Mechanism,
-    State,
+from collections.abc import Mapping
+from itertools import repeat
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from isn_controller.allocator.allocate import Flows
+from isn_controller.allocator.graph import (
+    NO_LINK,
+    BoolArray,
+    FloatArray,
+    Graph,
+    IndexArray,
+    IntArray,
 )
-from isn_controller.routing.next_hops import Links
+from isn_controller.allocator.paths import path_weights
+from isn_controller.allocator.routes import widened
+from isn_controller.allocator.stripes import Split
+from isn_controller.flows.columns import AggregateRows, FlowRows, Planning, RateChange, Stale
+from isn_controller.flows.intents import DST, PROTOCOL, SRC, SRC_PORT, Columns, State
+from isn_controller.flows.loads import LinkLoads
+from isn_controller.flows.rows import Names
+from isn_controller.topology.headers import Header, Protocol
 
-MAX_FLOWS_PER_AGENT = 65_536
-MAX_FLOWS = 1 << 20
-#: A job's standing intents are held under its name behind this, which no agent's name can have.
-STANDING = "\0"
-#: No job has this name.
-ALL_JOBS = ""
-
-
-class Leg(NamedTuple):
-    """One connection of a bundle. If it is steered, its header is only what it goes by."""
-
-    header: Header
-    path: Links
-    share: float
-
-
-@dataclass(slots=True, eq=False)
-class Bundle:
-    """The flows that share a header. No match can tell them apart, so they take one path."""
-
-    header: Header
-    #: Counts bundles as they are made.
-    serial: int
-    flows: dict["Flow", None] = field(default_factory=dict)
-    #: Its path when whole, which the next plan starts from; and the connections that it has now.
-    home: Links = ()
-    legs: tuple[Leg, ...] = ()
-    unconfirmed: set[Header] = field(default_factory=set)
-    #: By leg: the source port that it was last confirmed with.
-    ports: dict[Header, int] = field(default_factory=dict)
-    #: Its legs are in the hands of steering, and not of pins.
-    steered: bool = False
-    #: Some switch on its path has other next hops than when it was held to the path.
-    stale: bool = False
-    mechanism: Mechanism = Mechanism.ECMP
-    reason: str = ""
-    #: Switches would not hold the path; it is not planned again before this time.
-    refused_until: float = 0.0
-    refusal: str = ""
-    why_not_steered: str = ""
-    failed_searches: int = 0
-    steer_again_at: float = 0.0
-
-    @property
-    def intent(self) -> Intent:
-        """That of its first flow."""
-        return next(iter(self.flows)).intent
-
-    @property
-    def state(self) -> State:
-        if self.reason:
-            return State.FALLEN_BACK
-        return State.PLANNED if self.unconfirmed else State.CONFIRMED
-
-    def is_taken(self, port: int) -> bool:
-        return any(port in flow.intent.taken_ports for flow in self.flows)
-
-    def has_lost_port(self, leg: Header) -> bool:
-        """Tell whether the host could not use the port that a leg was steered to."""
-        return (
-            self.steered and leg not in self.unconfirmed and self.is_taken(self.ports.get(leg, 0))
-        )
+#: What goes with an aggregate's last flow. The rest stays until its pins or its port have gone.
+_ENDS_WITH_FLOWS = (
+    *("lead", "owner", "planning", "weight", "home", "path", "share", "steered", "reason"),
+    *("contingent", "confirmed", "state", "port", "why_not_steered", "failed_searches"),
+    *("steer_again_at", "refusal", "refused_until", "pin_unused"),
+)
 
 
-@dataclass(slots=True, eq=False)
-class Flow:
-    agent: str
-    intent: Intent
-    bundle: Bundle
-    activity: Activity = field(default_factory=Activity)
-    rate_bps: float = 0.0
-    paced: bool = False
-    assignment: Assignment | None = None
-    #: When it last got other paths or ports.
-    moved_at: float = 0.0
+class Members(NamedTuple):
+    """The flows of some aggregates, and for each the place of its aggregate among them."""
+
+    flows: IndexArray
+    place: IndexArray
+    aggregates: int
+
+    def total(self, by_flow: FloatArray | BoolArray) -> FloatArray:
+        return np.bincount(self.place, by_flow, self.aggregates).astype(np.float64)
+
+    def any(self, by_flow: BoolArray) -> BoolArray:
+        return self.total(by_flow) > 0
 
 
-def _is_unconnected(intent: Intent) -> bool:
-    return intent.can_reconnect and not intent.header.src_port
+class Placed(NamedTuple):
+    """A plan for some aggregates, with the fields of `AggregateRows`."""
+
+    home: IntArray
+    weight: FloatArray
+    steered: BoolArray
+    reason: np.ndarray
+    contingent: BoolArray
 
 
-def _needs_port(intent: Intent, flow: Flow) -> bool:
-    """Tell whether a new form of a flow's intent calls for a change in the port chosen for it."""
-    if _is_unconnected(intent) != _is_unconnected(flow.intent):
-        return True
-    return _is_unconnected(intent) and flow.bundle.header.src_port in intent.taken_ports
+def _keys(headers: IntArray) -> list[bytes]:
+    return cast(list[bytes], np.ascontiguousarray(headers, np.int32).view("V20").ravel().tolist())
 
 
 class FlowTable:
-    """Intents as they stand. It notes what has changed, and the planner clears the notes."""
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.flows = FlowRows()
+        self.aggregates = AggregateRows(2 * graph.tiers)
+        self.loads = LinkLoads(graph, self.aggregates)
+        self.jobs = Names()
+        self.count = 0
+        self.leaf_of_nics = np.append(graph.head, -1)[graph.nic_link]
+        #: By striped aggregate: its subflows, itself first.
+        self.subflows: dict[int, list[int]] = {}
+        #: By the header of a further subflow: the port that an earlier controller steered it to.
+        self.stored_ports: dict[Header, int] = {}
+        #: Since these were last taken: the flows that ceased to be rated, those that began to send,
+        #: and the NICs whose flows came, went or moved.
+        self.unrated: list[IndexArray] = []
+        self.woken: list[IndexArray] = []
+        self.moved_nics: list[IntArray] = []
+        #: Whether an aggregate has gone since the last plan.
+        self.has_shrunk = False
+        self._by_header: dict[bytes, int] = {}
+        self._collectives = Names()
+        #: By collective's code: its largest flow, and whether that may have changed.
+        self._largest_bytes = np.zeros(1)
+        self._resized = np.zeros(1, np.bool_)
 
-    def __init__(self) -> None:
-        self.bundles: dict[Header, Bundle] = {}
-        self.by_agent: dict[str, dict[str, Flow]] = {}
-        self.intents_changed = False
-        self.activity_changed = False
-        self.emptied: list[Bundle] = []
-        self.woken: list[Intent] = []
-        #: The agents whose flows differ from what was last stored.
-        self.unsaved: set[str] = set()
-        self._new: list[Flow] = []
-        self._lease_end: dict[str, float] = {}
-        self._count = self._last_port = self._serial = 0
+    def __contains__(self, header: object) -> bool:
+        """Tell whether some intent or stripe has this header."""
+        row = self.row_of(cast(Header, header))
+        return bool(self.aggregates.members[row] or self.aggregates.owner[row])
 
-    def __iter__(self) -> Iterator[Flow]:
-        return (flow for bundle in self.bundles.values() for flow in bundle.flows)
+    def row_of(self, header: Header) -> int:
+        return self._by_header.get(np.array(header, np.int32).tobytes(), 0)
 
-    @property
-    def unplanned(self) -> int:
-        return len(self._new)
+    def header_of(self, row: int) -> Header:
+        src, dst, protocol, src_port, dst_port = self.aggregates.header[row].tolist()
+        return Header(src, dst, Protocol(protocol), src_port, dst_port)
 
-    def take_new(self) -> list[Flow]:
-        new, self._new = self._new, []
-        return [
-            flow for flow in new if self.by_agent.get(flow.agent, {}).get(flow.intent.id) is flow
-        ]
+    def find(self, headers: IntArray) -> IndexArray:
+        """Return each header's aggregate, or 0."""
+        found = map(self._by_header.get, _keys(headers), repeat(0))
+        return np.fromiter(found, np.int64, len(headers))
 
-    def renew(self, agent: str, until: float | None) -> None:
-        if until is not None:
-            self._lease_end.pop(agent, None)  # keeps the agents in order of expiry
-            self._lease_end[agent] = until
-        self.by_agent.setdefault(agent, {})
+    def members(self, rows: IndexArray) -> Members:
+        """`rows` are distinct aggregates."""
+        counts = self.aggregates.members[rows]
+        if counts.max(initial=0) <= 1:
+            place = np.flatnonzero(counts)
+            return Members(self.aggregates.lead[rows[place]].astype(np.int64), place, len(rows))
+        places = np.full(len(self.aggregates), -1, np.int32)
+        places[rows] = np.arange(len(rows))
+        place = places[self.flows.aggregate]
+        flows = np.flatnonzero(place >= 0)
+        return Members(flows, place[flows].astype(np.int64), len(rows))
 
-    def prolong(self, seconds: float) -> None:
-        self._lease_end = {agent: until + seconds for agent, until in self._lease_end.items()}
+    def owners(self, rows: IndexArray) -> IndexArray:
+        """Return the distinct aggregates that these subflows belong to."""
+        owner = self.aggregates.owner[rows]
+        rows = np.unique(np.where(owner, owner, rows))
+        return rows[self.aggregates.members[rows] > 0]
 
-    def expire(self, now: float) -> None:
-        while self._lease_end:
-            agent, until = next(iter(self._lease_end.items()))
-            if until > now:
-                return
-            for flow_id in list(self.by_agent[agent]):
-                self.withdraw(agent, flow_id)
-            del self._lease_end[agent], self.by_agent[agent]
+    # Intents.
 
-    def put(self, agent: str, intent: Intent, port: int = 0) -> Flow:
-        """`port` is the one that an unconnected intent was given before, if any."""
-        flows = self.by_agent[agent]
-        flow = flows.get(intent.id)
-        if flow and flow.intent.header == intent.header and not _needs_port(intent, flow):
-            if flow.intent != intent:
-                flow.intent, self.intents_changed = intent, True
-                self.unsaved.add(agent)
-            return flow
-        self.withdraw(agent, intent.id)
-        if len(flows) >= MAX_FLOWS_PER_AGENT:
-            raise InputError(f"an agent may hold {MAX_FLOWS_PER_AGENT:,} flows, and this one does")
-        if self._count >= MAX_FLOWS:
-            raise InputError(f"the controller may hold {MAX_FLOWS:,} flows, and it does")
-        header = intent.header
-        if _is_unconnected(intent):
-            header = header._replace(src_port=port) if port else self._unused_header(intent)
-        if not (bundle := self.bundles.get(header)):
-            self._serial += 1
-            bundle = self.bundles[header] = Bundle(header, self._serial)
-        flow = flows[intent.id] = Flow(agent, intent, bundle)
-        bundle.flows[flow] = None
-        self._new.append(flow)
-        self.woken.append(intent)
-        self._count += 1
-        self.intents_changed = True
-        return flow
+    def add(self, rows: IndexArray, intents: Columns, headers: IntArray) -> None:
+        """Fill new rows of `flows`. Those with equal `headers` make one aggregate."""
+        flows, aggregates = self.flows, self.aggregates
+        flows.put(rows, intents)
+        flows.rated[rows] = flows.untold[rows] = flows.moved[rows] = ~flows.standing[rows]
+        joined = flows.aggregate[rows] = self._find_or_make(headers)
+        for owner in np.unique(aggregates.owner[joined]).tolist():
+            if owner:  # a flow of its own has more right to a port than a stripe
+                self._set_subflows(owner, [], Stale.SMALL_PLAN)
+                aggregates.planning[owner] = Planning.DUE
+        leaderless = aggregates.members[joined] == 0
+        aggregates.lead[joined[leaderless][::-1]] = rows[leaderless][::-1]
+        np.add.at(aggregates.members, joined, 1)
+        self.count += len(rows)
+        self.woken.append(rows)
+        self.moved_nics.append(headers[:, SRC])
+        self._enter(rows)
 
-    def check_room(self, jobs: dict[str, list[Intent]]) -> None:
-        for job, intents in jobs.items():
-            if len(intents) > MAX_FLOWS_PER_AGENT:
-                raise InputError(
-                    f"{job} has {len(intents):,} flows; the limit is {MAX_FLOWS_PER_AGENT:,}"
-                )
-        growth = sum(len(new) - len(self.by_agent.get(STANDING + j, ())) for j, new in jobs.items())
-        if self._count + growth > MAX_FLOWS:
-            raise InputError(f"the controller may hold {MAX_FLOWS:,} flows, and would hold more")
+    def update(self, rows: IndexArray, intents: Columns) -> None:
+        """Give flows new intents that have the same headers."""
+        self._leave(rows)
+        self.flows.put(rows, intents)
+        self._enter(rows)
+        aggregates = self.aggregates
+        for row in rows[self.flows.taken_ports[rows].astype(np.bool_)].tolist():
+            aggregate = int(self.flows.aggregate[row])
+            for each in self.subflows.get(aggregate, [aggregate]):
+                if (
+                    aggregates.confirmed[each]
+                    and aggregates.port[each] in self.flows.taken_ports[row]
+                ):
+                    aggregates.stale[each] = Stale.SMALL_PLAN
 
-    def stand(self, jobs: dict[str, list[Intent]]) -> None:
-        """Replace these jobs' standing intents."""
-        for job, intents in jobs.items():
-            flows = self.by_agent.setdefault(STANDING + job, {})
-            for flow_id in flows.keys() - {intent.id for intent in intents}:
-                self.withdraw(STANDING + job, flow_id)
-        for job, intents in jobs.items():
-            for intent in intents:
-                self.put(STANDING + job, intent)
-            if not intents:
-                del self.by_agent[STANDING + job]
+    def remove(self, rows: IndexArray) -> None:
+        flows, aggregates = self.flows, self.aggregates
+        self._leave(rows)
+        left = flows.aggregate[rows].astype(np.int64)
+        np.subtract.at(aggregates.members, left, 1)
+        self.count -= len(rows)
+        self.unrated.append(rows[flows.rated[rows]])
+        self.moved_nics.append(flows.header[rows, SRC])
+        flows.free(rows)
+        flows.unsaved[rows] = True
+        left = np.unique(left)
+        empty = aggregates.members[left] == 0
+        self._end(left[empty])
+        if len(rest := left[~empty]):
+            aggregates.planning[rest] = Planning.DUE
+            others = np.flatnonzero(np.isin(flows.aggregate, rest))[::-1]
+            aggregates.lead[flows.aggregate[others]] = others
 
-    def _unused_header(self, intent: Intent) -> Header:
-        """Choose a port for a connection that is yet to be made, so that it can be told apart."""
-        count = (1 << 16) - FIRST_STEERED_PORT
-        for _ in range(count):
-            self._last_port = (self._last_port + 1) % count
-            header = intent.header._replace(src_port=FIRST_STEERED_PORT + self._last_port)
-            if header not in self.bundles and header.src_port not in intent.taken_ports:
-                return header
-        raise InputError(f"all {count:,} source ports to this destination are in use")
+    def set_activity(self, rows: IndexArray, idle: BoolArray, app_limited_bps: FloatArray) -> None:
+        flows = self.flows
+        was_idle = flows.idle[rows]
+        changed = (idle != was_idle) | (app_limited_bps != flows.app_limited_bps[rows])
+        self.woken.append(rows[was_idle & ~idle])
+        flows.idle[rows] = idle
+        flows.app_limited_bps[rows] = app_limited_bps
+        self.rate_again(rows[changed], RateChange.ACTIVITY)
 
-    def withdraw(self, agent: str, flow_id: str) -> None:
-        if flow := self.by_agent[agent].pop(flow_id, None):
-            del flow.bundle.flows[flow]
-            if not flow.bundle.flows:
-                self.emptied.append(self.bundles.pop(flow.bundle.header))
-            self._count -= 1
-            self.unsaved.add(agent)
-            self.intents_changed = True
+    def rate_again(self, rows: IndexArray, change: RateChange) -> None:
+        rows = rows[self.flows.rated[rows]]
+        self.flows.rate_change[rows] = np.maximum(self.flows.rate_change[rows], change)
 
-    def set_activity(self, agent: str, flow_id: str, activity: Activity) -> None:
-        """Record a flow's activity. That of a withdrawn or refused flow means nothing."""
-        if (flow := self.by_agent[agent].get(flow_id)) and flow.activity != activity:
-            if flow.activity.idle and not activity.idle:
-                self.woken.append(flow.intent)
-            flow.activity = activity
-            self.activity_changed = True
+    # Plans.
+
+    def reweigh(self) -> None:
+        """Scale weights anew where a collective's largest flow has changed."""
+        if not self._resized.any():
+            return
+        flows, before = self.flows, self._largest_bytes.copy()
+        rows = np.flatnonzero(self._resized[flows.collective_code])
+        codes = flows.collective_code[rows]
+        self._largest_bytes[self._resized] = 0
+        self._resized[:] = False
+        np.maximum.at(self._largest_bytes, codes, flows.size_bytes[rows])
+        self._weigh(rows[(self._largest_bytes != before)[codes]])
+
+    def largest_bytes(self, rows: IndexArray) -> FloatArray:
+        """Return for each flow the largest size in its collective."""
+        return np.asarray(self._largest_bytes[self.flows.collective_code[rows]])
+
+    def demands(self, rows: IndexArray, members: Members) -> Flows:
+        """Return aggregates as the allocator takes them, with what their intents allow."""
+        flows, own = self.flows, members.flows
+        header = self.aggregates.header.take(rows, axis=0)
+        lead = self.aggregates.lead[rows]
+        alone = self.aggregates.members[rows] == 1
+        demand_bps = np.where(flows.demand_bps[own] > 0, flows.demand_bps[own], np.inf)
+        weight = path_weights(
+            self._graph, flows.header[own, SRC], flows.scaled_weight[own], demand_bps
+        )
+        max_stripes = np.ones(len(rows), np.int32)
+        for place in np.flatnonzero(alone & flows.stripe_ports[lead].astype(np.bool_)).tolist():
+            max_stripes[place] += len(self._spare_headers(int(rows[place])))
+        return Flows(
+            src=header[:, SRC].copy(),
+            dst=header[:, DST].copy(),
+            weight=members.total(weight * flows.nic_share[own]),
+            placeable=~members.any(~flows.can_pin[own]),
+            immovable=members.any(flows.immovable[own]),
+            max_stripes=max_stripes,
+            has_acks=flows.header[lead, PROTOCOL] == Protocol.TCP,
+            free_port=np.zeros(len(rows), np.bool_),
+            job=flows.job_code[lead],
+            phase=flows.phase[lead].astype(np.int32),
+            steered=alone & flows.can_reconnect[lead],
+            all_ports=header[:, SRC_PORT] == 0,
+        )
+
+    def place(
+        self, rows: IndexArray, plan: Placed, splits: Mapping[int, Split], stale: Stale
+    ) -> None:
+        """Take a plan. `splits` are by aggregate."""
+        aggregates = self.aggregates
+        moved = (plan.home != aggregates.home.take(rows, axis=0)).any(axis=1)
+        reloaded = moved | (plan.weight != aggregates.weight[rows])
+        self.set_homes(rows[reloaded], plan.home[reloaded], plan.weight[reloaded])
+        switched = plan.steered != aggregates.steered[rows]
+        moved |= switched | (plan.reason != aggregates.reason[rows])
+        moved |= (plan.home[:, 0] != NO_LINK) & (aggregates.path[rows, 0] == NO_LINK)
+        aggregates.port[rows[switched]] = 0
+        aggregates.why_not_steered[rows[plan.steered]] = ""
+        aggregates.steered[rows] = plan.steered
+        aggregates.reason[rows[moved]] = plan.reason[moved]
+        aggregates.contingent[rows] = plan.contingent
+        aggregates.planning[rows] = Planning.DONE
+
+        striped = aggregates.share[rows] < 1
+        if splits:
+            striped |= np.isin(rows, list(splits))
+        self._set_paths(rows[moved & ~striped], plan.home[moved & ~striped], stale)
+        # Those that lose stripes go first, since a port may pass from one to another.
+        for row in sorted(rows[striped].tolist(), key=splits.__contains__):
+            self._set_subflows(row, splits.get(row, []), stale)
+        self.note_moves(rows[moved])
+
+    def set_homes(self, rows: IndexArray, home: IntArray, weight: FloatArray) -> None:
+        self.loads.count(rows, -1)
+        self.aggregates.home[rows] = home
+        self.aggregates.weight[rows] = weight
+        self.loads.count(rows, 1)
+
+    def drop_paths(self, rows: IndexArray) -> None:
+        """Leave these subflows to ECMP until their aggregates are planned again."""
+        self._set_paths(rows, np.full((1, 1), NO_LINK, np.int32), Stale.SMALL_PLAN)
+        self.aggregates.planning[owners := self.owners(rows)] = Planning.DUE
+        self.note_moves(owners)
+
+    def note_moves(self, rows: IndexArray) -> None:
+        """These aggregates have other paths or ports."""
+        if len(rows):
+            own = self.members(rows).flows
+            self.flows.untold[own] = ~self.flows.standing[own]
+            self.flows.moved[own] = self.flows.unsaved[own] = True
+            self.rate_again(own, RateChange.ROUTE)
+            self.moved_nics.append(self.aggregates.header[rows, SRC])
+
+    def splits(self, rows: IndexArray) -> dict[int, Split]:
+        """Return the stripes of those of these aggregates that have any, by their place."""
+        path, share = self.aggregates.path, self.aggregates.share
+        return {
+            place: [(path[each].copy(), float(share[each])) for each in self.subflows[rows[place]]]
+            for place in np.flatnonzero(share[rows] < 1).tolist()
+        }
+
+    def free_unused(self, rows: IndexArray) -> None:
+        """Nothing of these rows is left in switches or in steering, unless they are in use."""
+        aggregates = self.aggregates
+        rows = rows[(aggregates.members[rows] == 0) & (aggregates.owner[rows] == 0)]
+        if len(rows):
+            for key in _keys(aggregates.header[rows]):
+                del self._by_header[key]
+            aggregates.free(rows)
+
+    def _find_or_make(self, headers: IntArray) -> IndexArray:
+        keys = _keys(headers)
+        new = [key for key in dict.fromkeys(keys) if key not in self._by_header]
+        made = self.aggregates.allocate(len(new))
+        self._by_header.update(zip(new, made.tolist(), strict=True))
+        self.aggregates.header[made] = np.frombuffer(b"".join(new), np.int32).reshape(-1, 5)
+        return made if len(new) == len(keys) else self.find(headers)
+
+    def _enter(self, rows: IndexArray) -> None:
+        flows = self.flows
+        jobs, collectives = (
+            each.tolist() for each in flows.take(rows, ("job", "collective")).values()
+        )
+        flows.job_code[rows] = self.jobs.take(jobs)
+        codes = self._collectives.take(list(zip(jobs, collectives, strict=True)))
+        flows.collective_code[rows] = codes
+        self._largest_bytes = widened(self._largest_bytes, self._collectives.size)
+        self._resized = widened(self._resized, self._collectives.size)
+        self._resized[codes[flows.size_bytes[rows] > self._largest_bytes[codes]]] = True
+        flows.unsaved[rows] = True
+        self._weigh(rows)
+
+    def _leave(self, rows: IndexArray) -> None:
+        codes, size_bytes = self.flows.collective_code[rows], self.flows.size_bytes[rows]
+        self._resized[codes[(size_bytes > 0) & (size_bytes >= self._largest_bytes[codes])]] = True
+        self.jobs.give_back(self.flows.job_code[rows])
+        self._collectives.give_back(codes)
+
+    def _weigh(self, rows: IndexArray) -> None:
+        """A collective's flows are to finish together. Size 0 is unknown."""
+        flows = self.flows
+        size_bytes = flows.size_bytes[rows]
+        largest = np.maximum(self.largest_bytes(rows), size_bytes)
+        part = np.divide(size_bytes, largest, np.ones(len(rows)), where=size_bytes > 0)
+        flows.scaled_weight[rows] = flows.weight[rows] * np.maximum(part, 1e-9)
+        due = flows.aggregate[rows]
+        waiting = self.aggregates.planning[due] == Planning.DEFERRED
+        self.aggregates.planning[due[~waiting]] = Planning.DUE
+        self.rate_again(rows, RateChange.ROUTE)
+
+    def _end(self, rows: IndexArray) -> None:
+        aggregates = self.aggregates
+        for row in rows[aggregates.share[rows] < 1].tolist():
+            if further := self.subflows.pop(row, [row])[1:]:
+                self._end(np.array(further))
+        self.loads.count(rows, -1)
+        for name in _ENDS_WITH_FLOWS:
+            getattr(aggregates, name)[rows] = getattr(aggregates, name)[:1]
+        aggregates.stale[rows] = Stale.LARGE_PLAN
+        self.has_shrunk |= bool(len(rows))
+
+    def _set_paths(self, rows: IndexArray, paths: IntArray, stale: Stale) -> None:
+        aggregates = self.aggregates
+        aggregates.path[rows] = paths
+        aggregates.stale[rows] = stale
+        aggregates.confirmed[rows] = False
+        aggregates.state[rows[aggregates.state[rows] > 0]] = State.PLANNED
+
+    def _spare_headers(self, row: int) -> list[Header]:
+        """Return the headers of an aggregate's spare ports that nobody else has."""
+        aggregates, header = self.aggregates, self.header_of(row)
+        spare = []
+        for port in dict.fromkeys(self.flows.stripe_ports[aggregates.lead[row]]):
+            other = self.row_of(each := header._replace(src_port=port))
+            if not aggregates.members[other] and aggregates.owner[other] in (0, row):
+                spare.append(each)
+        return spare
+
+    def _set_subflows(self, row: int, split: Split, stale: Stale) -> None:
+        """Give an aggregate these stripes; or with none, its whole path."""
+        aggregates = self.aggregates
+        spare = self._spare_headers(row)[: len(split) - 1] if split else []
+        if len(spare) + 1 != len(split):
+            spare, split = [], [(aggregates.home[row].copy(), 1.0)]
+        rows = [row, *self._find_or_make(np.array(spare, np.int32).reshape(-1, 5)).tolist()]
+        before = self.subflows.pop(row, [row])
+        shrunk = self.has_shrunk
+        self._end(np.array([each for each in before if each not in rows], np.int64))
+        self.has_shrunk = shrunk
+        moved = rows != before
+        for each, (path, share) in zip(rows, split, strict=True):
+            switched = aggregates.steered[each] != aggregates.steered[row]
+            if switched or each not in before:
+                aggregates.steered[each] = aggregates.steered[row]
+                aggregates.port[each] = self.stored_ports.pop(self.header_of(each), 0)
+            is_held = aggregates.steering[each] == aggregates.steered[row]
+            if (path != aggregates.path[each]).any() or not is_held or path[0] == NO_LINK:
+                self._set_paths(np.array([each]), path, stale)
+                moved = True
+            moved |= share != aggregates.share[each]
+            aggregates.share[each] = share
+        aggregates.owner[rows[1:]] = row
+        if len(rows) > 1:
+            self.subflows[row] = rows
+        if moved:
+            self.note_moves(np.array([row]))

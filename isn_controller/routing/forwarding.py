@@ -13,7 +13,7 @@ from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 
-from isn_controller.allocator.graph import Graph
+from isn_controller.allocator.graph import NO_LINK, BoolArray, Graph, IntArray
 from isn_controller.routing.next_hops import Links, Routing
 from isn_controller.topology.fabric import Fabric
 
@@ -55,6 +55,13 @@ class Forwarding:
         self._sorted = sorted(self.address)
         self._cabled = Routing(graph, self._leaves)
         self._levels = [self._cabled]
+        self._targets = np.array(self.target, np.int32)
+        #: The sets of next hops that have been seen, by number; and which each switch has for
+        #: each target, or -1 until that is asked.
+        self.hop_sets: list[Links] = []
+        self._hop_set_numbers: dict[Links, int] = {}
+        self._hop_set_sizes = np.zeros(0, np.int32)
+        self._hop_set_at = np.full((len(graph.tier), len(self._leaves) + 1), -1, np.int32)
         #: By switch, once asked for: its next hops by target.
         self._rows: dict[int, list[Links]] = {}
         # Only with three tiers or more can a switch get round a dead downlink by climbing.
@@ -67,6 +74,9 @@ class Forwarding:
         self._levels = [Routing(without(self.graph, out), self._leaves) for out in outs]
         self._levels.append(self._cabled)
         before, self._rows = self._rows, {}
+        self.hop_sets = []
+        self._hop_set_numbers = {}
+        self._hop_set_at[:] = -1
         return {
             switch: {target for target, links in enumerate(new) if links != old[target]}
             for switch, old in before.items()
@@ -91,13 +101,58 @@ class Forwarding:
             return (self._nic_link[nic] ^ 1,)
         return (self._rows.get(switch) or self._row(switch))[self.target[nic]]
 
-    def is_path(self, path: Links, src: int, dst: int) -> bool:
-        """Tell whether ECMP could send a packet this way."""
-        return (
-            path[:1] + path[-1:] == (self._nic_link[src], self._nic_link[dst] ^ 1)
-            and all(self._head[link] >= 0 for link in path[:-1])
-            and all(b in self.next_links(self._head[a], dst) for a, b in pairwise(path))
-        )
+    def hop_set_numbers(self, switches: IntArray, nics: IntArray) -> IntArray:
+        """Return each switch's next hops for a NIC that is not its own, as places in `hop_sets`.
+
+        The numbers hold until the routes change.
+        """
+        numbers = self._hop_set_numbers
+        unknown = self._hop_set_at[switches, 0] < 0
+        if unknown.any():
+            for switch in np.unique(switches[unknown]).tolist():
+                row = self._row(switch)
+                self._hop_set_at[switch] = [
+                    numbers.setdefault(links, len(numbers)) for links in row
+                ]
+            self.hop_sets = list(numbers)
+            self._hop_set_sizes = np.array(list(map(len, numbers)), np.int32)
+        return self._hop_set_at[switches, self._targets[nics]]
+
+    def have_choice(self, switches: IntArray, nics: IntArray) -> BoolArray:
+        numbers = self.hop_set_numbers(switches, nics)
+        return self._hop_set_sizes[numbers] > 1
+
+    def are_paths(self, paths: IntArray, dst: IntArray) -> BoolArray:
+        """Tell whether ECMP could send packets these ways. Each starts and ends at its NICs."""
+        graph = self.graph
+        rows, hops = np.nonzero(paths[:, 1:] != NO_LINK)
+        link = paths[rows, hops + 1]
+        switch = graph.head[paths[rows, hops]]
+        good = (switch >= 0) & (switch == graph.head[link ^ 1])
+        inner = np.flatnonzero(good & (graph.head[link] >= 0))
+        numbers = self.hop_set_numbers(switch[inner], dst[rows[inner]]).astype(np.int64)
+        members = [n << 32 | each for n, links in enumerate(self.hop_sets) for each in links]
+        good[inner] = np.isin(numbers << 32 | link[inner], members, kind="sort")
+        is_whole = np.bincount(rows, ~good, len(paths)) == 0
+        return np.asarray(is_whole & (paths[:, 0] != NO_LINK))
+
+    def rerouted(
+        self, changed: dict[int, set[int]], paths: IntArray, src: IntArray, dst: IntArray
+    ) -> BoolArray:
+        """Tell which paths cross a switch whose next hops for either of their ends have changed."""
+        marks = np.zeros((len(self._hop_set_at) + 1, self._hop_set_at.shape[1]), np.bool_)
+        for switch, targets in changed.items():
+            marks[switch, list(targets)] = True
+        head = np.append(self.graph.head, -1)
+        ends = self._targets[src], self._targets[dst]
+        found = np.zeros(len(paths), np.bool_)
+        for hop in range(paths.shape[1] - 1):
+            switches = head[paths[:, hop]]
+            found |= marks[switches, ends[0]] | marks[switches, ends[1]]
+        return found
+
+    def is_path(self, path: Links, dst: int) -> bool:
+        return bool(self.are_paths(np.array([path], np.int32), np.array([dst], np.int32))[0])
 
     def choices(self, path: Links, nic: int) -> Iterator[tuple[int, int, int, Links]]:
         """Yield (switch, link in, link out, next hops) wherever a path to a NIC meets a choice."""
@@ -105,11 +160,14 @@ class Forwarding:
             if len(among := self.next_links(switch := self._head[ingress], nic)) > 1:
                 yield switch, ingress, link, among
 
-    def is_detour(self, switch: int, link: int, nic: int) -> bool:
-        """Tell whether a link climbs from a switch that has the NIC below it."""
-        return bool(
-            self._whole and self._climbs(link) and self._whole.is_above(switch)[self.target[nic]]
-        )
+    def are_detours(self, links: IntArray, nics: IntArray) -> BoolArray:
+        """Tell which links climb from a switch that has the NIC below it."""
+        if not self._whole:
+            return np.zeros(len(links), np.bool_)
+        head, tier = self.graph.head, self.graph.tier
+        switches = head[links ^ 1]
+        climbs = tier[head[links]] > tier[switches]
+        return np.asarray(climbs & self._whole.are_above(switches, self._targets[nics]))
 
     def routes(self, switch: int) -> Iterator[Prefix]:
         """Yield the routes for a packet that may have come from anywhere."""

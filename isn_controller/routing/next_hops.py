@@ -39,6 +39,10 @@ class Routing:
         above: BoolArray = self._hops[switch] == self._graph.tier[switch] - self._target_tier
         return above
 
+    def are_above(self, switches: IntArray, targets: IntArray) -> BoolArray:
+        height = self._graph.tier[switches] - self._target_tier[targets]
+        return np.asarray(self._hops[switches, targets] == height)
+
     def next_links(self, switch: int) -> list[Links]:
         """Return, by target, the links by which `switch` may forward. Equal ones are one object."""
         graph, out = self._graph, self._out[switch]

@@ -8,10 +8,11 @@ it. Erring low is the safe side: too high a figure would pace jobs for nothing.
 import math
 from collections import deque
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from isn_controller.allocator.graph import FloatArray, Graph
+from isn_controller.allocator.graph import FloatArray, Graph, IndexArray, IntArray, opposite
 from isn_controller.allocator.routes import Routes
 
 #: It must last this many samples.
@@ -22,27 +23,40 @@ _SLACK = 0.05
 _LEAST, _MOST, _STEP = 0.03, 0.5, 0.02
 
 
+class Crossings(NamedTuple):
+    """Each NIC, by its link, with each link that its flows cross."""
+
+    sender: IndexArray
+    link: IndexArray
+
+    @classmethod
+    def of(cls, routes: Routes) -> "Crossings":
+        first = routes.link[routes.start[routes.flow]].astype(np.int64)
+        pairs = np.unique(first << 32 | routes.link)
+        return cls(pairs >> 32, pairs & 0xFFFFFFFF)
+
+
 class Unmanaged:
-    def __init__(self, graph: Graph, fresh_seconds: float) -> None:
+    def __init__(self, graph: Graph) -> None:
         self._graph, links = graph, len(graph.head)
-        self._fresh_seconds = fresh_seconds
         self._known_until = np.full(links, -np.inf)
         #: By link: as last measured or else 0, and what is taken off its capacity.
         self.measured_bps, self.rate_bps = np.zeros(links), np.zeros(links)
-        self.changed = False
         self._counters: dict[int, tuple[int, float]] = {}
         self._history: deque[FloatArray] = deque([np.zeros(links)], _SAMPLES)
-        #: The links of NICs whose flows could be anywhere: by this sample, and the last.
-        self._loose: tuple[set[int], set[int]] = (set(), set())
-        self._senders: set[int] = set()
+        #: By link: those of NICs whose flows could be anywhere, in this sample and in the last;
+        #: and those of NICs whose traffic is accounted for.
+        self._loose = np.zeros(links + 1, np.bool_)
+        self._loose_before = self._loose.copy()
+        self._senders = self._loose.copy()
 
-    def count(self, link: int, total_bytes: int, now: float) -> None:
+    def count(self, link: int, total_bytes: int, now: float, fresh_until: float) -> None:
         """A rate takes two readings, with no reset between them."""
         before, then = self._counters.get(link, (math.inf, now))
         self._counters[link] = total_bytes, now
         if total_bytes >= before:
             self.measured_bps[link] = (total_bytes - before) * 8 / max(now - then, 1e-3)
-            self._known_until[link] = now + self._fresh_seconds
+            self._known_until[link] = fresh_until
         else:
             self.measured_bps[link] = 0
             self._known_until[link] = -np.inf
@@ -61,31 +75,32 @@ class Unmanaged:
         both = slice(2 * cable, 2 * cable + 2)
         return bool((self.measured_bps[both] > 0.8 * self._graph.capacity_bps[both]).any())
 
-    def moved(self, nic: int) -> None:
-        """A NIC's flows have come, gone or changed paths."""
-        self._loose[0].add(int(self._graph.nic_link[nic]))
+    def moved(self, nics: IntArray) -> None:
+        """These NICs' flows have come or gone, or are not known to be on their paths."""
+        self._loose[self._graph.nic_link[nics]] = True
 
-    def awoke(self, nic: int) -> None:
-        """A NIC has a flow that is new, or sends again."""
-        link = int(self._graph.nic_link[nic])
-        if link not in self._senders and self.measured_bps[link] and self._history[-1].any():
-            self._senders.add(link)  # what was taken for unmanaged may be these very flows
-            self._history[-1] = self._history[-1] - self.measured_bps[link] * (1 + _SLACK)
-            self._settle()
+    def awoke(self, nics: IntArray) -> None:
+        """These NICs have flows that are new, or send again."""
+        if not self._history[-1].any():
+            return
+        links = np.unique(self._graph.nic_link[nics])
+        links = links[(links >= 0) & ~self._senders[links]]
+        self._senders[links] = True  # what was taken for unmanaged may be these very flows
+        self._history[-1] = self._history[-1] - self.measured_bps[links].sum() * (1 + _SLACK)
+        self._settle()
 
-    def sample(self, routes: Routes | None, unconfirmed_nics: Iterable[int], now: float) -> None:
-        self.measured_bps[self._known_until <= now] = 0
-        measured, links = self.measured_bps, len(self.measured_bps)
-        self._loose[0].update(self._graph.nic_link[list(unconfirmed_nics)].tolist())
-        loose, self._loose = [*self._loose[0] | self._loose[1]], (set(), self._loose[0])
-        managed, self._senders = np.full(links, measured[loose].sum()), set(loose)
-        if routes is not None and measured.any():
-            first = routes.link[routes.start[routes.flow]].astype(np.int64)
-            sender, link = np.divmod(np.unique(first * links + routes.link), links)
-            managed += np.bincount(link, measured[sender], links)
-            self._senders.update(np.unique(sender).tolist())
-        backward = managed.reshape(-1, 2)[:, ::-1].ravel()
-        self._history.append(np.maximum(measured - managed - _SLACK * (managed + backward), 0))
+    def sample(self, crossings: Crossings, now: float) -> None:
+        measured = self.measured_bps
+        measured[self._known_until <= now] = 0
+        self._senders = self._loose | self._loose_before
+        self._loose_before = self._loose
+        self._loose = np.zeros_like(self._loose)
+        managed = np.full(len(measured), measured[self._senders[:-1]].sum())
+        if measured.any():
+            managed += np.bincount(crossings.link, measured[crossings.sender], len(measured))
+            self._senders[crossings.sender] = True
+        slack = _SLACK * (managed + opposite(managed))
+        self._history.append(np.maximum(measured - managed - slack, 0))
         self._settle()
 
     def _settle(self) -> None:
@@ -93,4 +108,4 @@ class Unmanaged:
         new = np.minimum(np.min(self._history, axis=0), _MOST * capacity)
         new[new < _LEAST * capacity] = 0
         if (differs := np.abs(new - self.rate_bps) > _STEP * capacity).any():
-            self.rate_bps, self.changed = np.where(differs, new, self.rate_bps), True
+            self.rate_bps = np.where(differs, new, self.rate_bps)

@@ -3,21 +3,25 @@
 An order is checked, then stored, and only then put in force and acknowledged.
 """
 
+import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from isn_controller.controller import Controller
 from isn_controller.errors import InputError, some, suggestion
-from isn_controller.flows.intents import Intent
-from isn_controller.flows.table import ALL_JOBS, STANDING
+from isn_controller.flows.intents import ALL_JOBS, STANDING, Intent, columns_of, joined
 from isn_controller.state import records
-from isn_controller.state.interface import StoreError
+from isn_controller.state.interface import StoreError, encode
 from isn_controller.state.leadership import Leadership
+from isn_controller.state.restoring import Restored, obey
+from isn_controller.state.write_behind import WriteBehindStore
 
 log = logging.getLogger(__name__)
 
 MAX_DISABLED_JOBS = 10_000
 _EVERY_JOB = "all jobs"
+_INTENTS_A_TURN = 2048
 
 
 class NotFoundError(InputError):
@@ -31,44 +35,68 @@ class DeniedError(Exception):
 class AdminState:
     """Hold the lock round each call. An `owner` is a host's name, or empty for operators."""
 
-    def __init__(self, leadership: Leadership) -> None:
+    def __init__(self, leadership: Leadership, store: WriteBehindStore) -> None:
         self._leadership = leadership
+        self._write_behind = store
+        #: Held while the orders, the topology or the role change.
+        self.lock = asyncio.Lock()
+        #: The records of the orders, as they are in force.
+        self.orders: dict[str, Any] = {}
+        #: Why drains, and by job why standing intents, have no effect.
+        self._idle_drains: list[str] = []
+        self._dropped: dict[str, str] = {}
 
     @property
     def drained(self) -> list[str]:
-        return list(self._leadership.orders.get(records.DRAINED, ()))
+        return list(self.orders.get(records.DRAINED, ()))
 
     @property
     def disabled(self) -> list[str]:
-        return list(self._leadership.orders.get(records.DISABLED, ()))
+        return list(self.orders.get(records.DISABLED, ()))
 
     @property
     def released(self) -> list[str]:
-        return list(self._leadership.orders.get(records.RELEASED, ()))
+        return list(self.orders.get(records.RELEASED, ()))
+
+    @property
+    def notes(self) -> list[str]:
+        """The orders that the topology has no place for. A standby has none."""
+        return [*self._idle_drains, *self._dropped.values()] if self._leadership.controller else []
+
+    def take_over(self, controller: Controller, restored: Restored) -> None:
+        self.orders = restored.orders
+        self._dropped = restored.dropped
+        self._obey(controller)
 
     async def submit(self, jobs: dict[str, list[Intent]], owner: str) -> dict[str, int]:
         """Return, by job, how many intents these replace."""
         controller = self._leadership.leading()
-        replaced = {job: len(self._standing(job, owner)) for job in jobs}
-        controller.flows.check_room(jobs)
-        fabric = controller.fabric
-        await self._commit(
-            {records.JOB + job: records.of_job(new, owner, fabric) for job, new in jobs.items()}
-        )
-        controller.flows.stand(jobs)
+        replaced = {job: self._count_standing(job, owner) for job in jobs}
+        controller.agents.check_room(jobs)
+        changed = {}
+        for job, intents in jobs.items():
+            parts = []
+            for start in range(0, len(intents), _INTENTS_A_TURN):
+                parts.append(columns_of(intents[start : start + _INTENTS_A_TURN]))
+                await asyncio.sleep(0)
+            columns = await asyncio.to_thread(
+                records.of_intents, joined(parts), controller.fabric.nic_names
+            )
+            changed[records.JOB + job] = {"owner": owner, "columns": columns}
+        await self._commit(changed)
+        await self._stand(controller, jobs)
         return replaced
 
     async def withdraw(self, job: str, owner: str) -> int:
         controller = self._leadership.leading()
-        if not (count := len(self._standing(job, owner))):
-            keys = (key for key in self._leadership.orders if key.startswith(records.JOB))
+        if not (count := self._count_standing(job, owner)):
+            keys = (key for key in self.orders if key.startswith(records.JOB))
             jobs = sorted(key.removeprefix(records.JOB) for key in keys)
             raise NotFoundError(
                 f"job {job!r:.300} has no standing intents{_hint(job, jobs, 'have')}"
             )
         await self._commit({records.JOB + job: None})
-        controller.flows.stand({job: []})
-        controller.flows.unsaved.add(STANDING + job)
+        await self._stand(controller, {job: []})
         return count
 
     async def drain(self, target: str) -> str:
@@ -78,7 +106,7 @@ class AdminState:
         controller.network.check_drain(name)
         await self._commit({records.DRAINED: sorted({*self.drained, name})})
         log.info("an operator has drained %s", name)
-        records.obey(controller, self._leadership.orders)
+        self._obey(controller)
         return name
 
     async def undrain(self, target: str) -> str:
@@ -89,7 +117,7 @@ class AdminState:
         drained.remove(name := target if target in alike else alike[0])
         await self._commit({records.DRAINED: drained or None})
         log.info("an operator has undrained %s", name)
-        records.obey(controller, self._leadership.orders)
+        self._obey(controller)
         return name
 
     async def release(self, names: Sequence[str], force: bool) -> list[str]:
@@ -97,7 +125,7 @@ class AdminState:
         controller = self._leadership.leading()
         if controller.settings.observe:
             raise InputError("the controller only observes, and so deletes no rule")
-        switches = {switch.name: switch for switch in controller.switches.values()}
+        switches = {each.name: each for each in controller.driver.status(0)}
         chosen = [self._leadership.fabric.switch_named(name) for name in names] or list(switches)
         if lacking := [name for name in chosen if name not in switches]:
             raise InputError(f"{lacking[0]} has no dpid, so ISN has never written to it")
@@ -113,7 +141,7 @@ class AdminState:
             )
         await self._commit({records.RELEASED: sorted({*self.released, *chosen}) or None})
         log.warning("an operator has released %s", some(chosen))
-        records.obey(controller, self._leadership.orders)
+        self._obey(controller)
         return chosen
 
     async def reclaim(self, names: Sequence[str]) -> list[str]:
@@ -127,20 +155,19 @@ class AdminState:
         chosen = chosen or released
         await self._commit({records.RELEASED: sorted(set(released) - set(chosen)) or None})
         log.info("an operator has reclaimed %s", some(chosen))
-        records.obey(controller, self._leadership.orders)
+        self._obey(controller)
         return chosen
 
     def disable_now(self, job: str) -> None:
         """The way out must work on the worst day, so it waits for neither lock nor store."""
-        leadership, jobs = self._leadership, sorted({*self.disabled, job})
-        controller = leadership.leading()
+        controller = self._leadership.leading()
+        jobs = sorted({*self.disabled, job})
         if len(jobs) > MAX_DISABLED_JOBS and job != ALL_JOBS:
             raise InputError(f"{MAX_DISABLED_JOBS:,} jobs are disabled, which is the limit")
         if job not in self.disabled:
             log.warning("an operator has disabled %s", job or _EVERY_JOB)
-        leadership.orders[records.DISABLED] = jobs
-        records.obey(controller, leadership.orders)
-        leadership.wake()
+        self.orders[records.DISABLED] = jobs
+        self._obey(controller)
 
     async def disable(self, job: str) -> None:
         self.disable_now(job)
@@ -162,29 +189,47 @@ class AdminState:
         rest = [other for other in jobs if job not in (ALL_JOBS, other)]
         await self._commit({records.DISABLED: rest or None})
         log.info("an operator has enabled %s", job or _EVERY_JOB)
-        records.obey(controller, self._leadership.orders)
+        self._obey(controller)
 
-    def _standing(self, job: str, owner: str) -> list[object]:
-        record = self._leadership.orders.get(records.JOB + job, {"owner": owner, "intents": []})
+    def _obey(self, controller: Controller) -> None:
+        self._idle_drains = obey(controller, self.orders)
+        self._leadership.wake()
+
+    async def _stand(self, controller: Controller, jobs: dict[str, list[Intent]]) -> None:
+        """Return once the flow table has these in place of the jobs' earlier intents."""
+        for job, intents in jobs.items():
+            self._dropped.pop(job, None)
+            controller.stand(job, intents)
+        self._leadership.wake()
+        for job in jobs:
+            while (
+                controller.agents.is_behind(STANDING + job)
+                and controller is self._leadership.controller
+            ):
+                await asyncio.sleep(0.002)
+
+    def _count_standing(self, job: str, owner: str) -> int:
+        if not (record := self.orders.get(records.JOB + job)):
+            return 0
         if owner and record["owner"] != owner:
             raise DeniedError(f"only an operator may change {job!r}, which {owner} did not submit")
-        return list(record["intents"])
+        return records.count_intents(record)
 
     async def _store(self, changed: Mapping[str, Any]) -> None:
-        leadership = self._leadership
+        def encoded() -> dict[str, bytes | None]:
+            return {
+                key: None if record is None else encode(record) for key, record in changed.items()
+            }
+
         try:
-            await leadership.store.commit(changed)
+            await self._write_behind.commit(await asyncio.to_thread(encoded))
         except StoreError:  # it may have landed all the same, so what is in force is written back
-            leadership.store.note({key: leadership.orders.get(key) for key in changed})
+            self._write_behind.note({key: self.orders.get(key) for key in changed})
             raise
 
     async def _commit(self, changed: Mapping[str, Any]) -> None:
         await self._store(changed)
-        leadership = self._leadership
-        leadership.orders = {
-            k: record for k, record in {**leadership.orders, **changed}.items() if record
-        }
-        leadership.wake()
+        self.orders = {key: record for key, record in {**self.orders, **changed}.items() if record}
 
 
 def _hint(name: str, names: list[str], verb: str) -> str:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 from isn_controller.errors import InputError
 
-#: Covers the layout of each store, and the records in `control.records`.
-VERSION = 1
+#: Covers the layout of each store, and the records in `records`. Every earlier one is read too.
+VERSION = 2
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -60,14 +60,17 @@ def is_order(key: str) -> bool:
 
 
 def check_version(store: str, version: object) -> None:
-    if str(version) != str(VERSION):
+    if str(version) not in map(str, range(1, VERSION + 1)):
         raise InputError(
-            f"{store} holds state of version {version!s:.20}, and this release reads version "
-            f"{VERSION}; use a later release, or give another --state"
+            f"{store} holds state of version {version!s:.20}, and this release reads up to "
+            f"version {VERSION}; use a later release, or give another --state"
         )
 
 
 def encode(record: Any) -> bytes:
+    """A record may be given already encoded."""
+    if isinstance(record, bytes):
+        return record
     return zlib.compress(_to_json(record).encode(), 1)
 
 

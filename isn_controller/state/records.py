@@ -1,171 +1,200 @@
 """The controller's state as records that can be stored: names, and values that JSON can hold.
 
-Ports and NICs go by name, so records outlive a change of topology. This is version 1 of the format.
-Stores keep the keys under `orders/` with most care. `record_shapes` checks what they give back.
+Ports and NICs go by name, so records outlive a change of topology. Flows are stored by column,
+each as one string: text a line a flow, and numbers as little-endian bytes in base64. Whatever reads
+a record raises one of `DAMAGE` if it has another shape. This is version 2 of the format.
 """
 
-import logging
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import MISSING, fields
-from functools import lru_cache
-from operator import attrgetter
+import sys
+from base64 import b64decode, b64encode
+from collections.abc import Iterable
+from itertools import repeat
 from typing import Any
 
-from isn_controller.controller import Controller
+import numpy as np
+from numpy.typing import NDArray
+
+from isn_controller.allocator.graph import NO_LINK, BoolArray
 from isn_controller.errors import InputError
-from isn_controller.flows.intents import Header, Intent, Protocol
-from isn_controller.flows.table import STANDING, Flow
+from isn_controller.flows.agents import MAX_FLOWS
+from isn_controller.flows.intents import (
+    DST,
+    INTENT_RANGES,
+    INTENT_TYPES,
+    PROTOCOL,
+    SRC,
+    STANDING,
+    Columns,
+    objects,
+    select,
+)
+from isn_controller.flows.pages import PAGE_ROWS
 from isn_controller.routing.health import Cause
 from isn_controller.topology.fabric import Fabric
-
-log = logging.getLogger(__name__)
+from isn_controller.topology.headers import Protocol
 
 #: None removes a record.
 Records = dict[str, Any]
 #: What operators have ordered: a record for each job's standing intents, and lists of names.
-JOB, DRAINED, DISABLED = "orders/job/", "orders/drained", "orders/disabled"
+JOB = "orders/job/"
+DRAINED = "orders/drained"
+DISABLED = "orders/disabled"
 RELEASED = "orders/released"
-#: What the controller has worked out: a record for each agent's flows, and the links that are out.
-FLOWS, LINKS = "flows/", "links"
-_OPTIONAL = [
-    (field.name, field.default) for field in fields(Intent) if field.default is not MISSING
-]
-_optional_values = attrgetter(*(name for name, _ in _OPTIONAL))
+#: What the controller has worked out: pages of the flow table, and the links that are out.
+PAGE = "rows/"
+LINKS = "links"
+DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
+_NUMBERS = {name: kind for name, kind in INTENT_TYPES.items() if kind is not object}
+del _NUMBERS["header"]
+_PORT_LISTS = {"stripe_ports": tuple, "taken_ports": frozenset}
 
 
-def of_job(intents: Iterable[Intent], owner: str, fabric: Fabric) -> dict[str, Any]:
-    return {"owner": owner, "intents": [_of_intent(intent, fabric) for intent in intents]}
+def of_intents(intents: Columns, nic_names: list[str]) -> dict[str, str]:
+    header = intents["header"]
+    record = {name: "\n".join(intents[name].tolist()) for name in ("id", "job", "collective")}
+    for name, end in (("src", SRC), ("dst", DST)):
+        record[name] = "\n".join(map(nic_names.__getitem__, header[:, end].tolist()))
+    record["transport"] = _packed(header[:, PROTOCOL:], np.uint16)
+    record |= {name: _packed(intents[name], kind) for name, kind in _NUMBERS.items()}
+    return record | {name: _port_lines(intents[name]) for name in _PORT_LISTS}
 
 
-def of_agents(controller: Controller, agents: Iterable[str]) -> Records:
-    by_agent, fabric = controller.flows.by_agent, controller.fabric
-    return {
-        FLOWS + agent: [_of_flow(flow, fabric) for flow in by_agent.get(agent, {}).values()] or None
-        for agent in agents
-    }
-
-
-def of_links(controller: Controller) -> Records:
-    names, out = controller.fabric.port_names, controller.network.health.out
-    return {LINKS: [[*names[2 * cable : 2 * cable + 2], why.value] for cable, why in out.items()]}
-
-
-def obey(controller: Controller, orders: Mapping[str, Any]) -> None:
-    """Put drains, disabled jobs and released switches in force."""
-    cables = set()
-    for target in orders.get(DRAINED) or ():
-        with suppress(InputError):  # `notes_on` tells of it
-            cables |= controller.network.cables_of([target])
-    controller.network.health.drain(cables)
-    controller.set_disabled(orders.get(DISABLED) or ())
-    controller.set_released(set(orders.get(RELEASED) or ()))
-
-
-def notes_on(controller: Controller, orders: Mapping[str, Any]) -> list[str]:
-    """Return a note for each order that the controller's topology has no place for."""
-    notes = []
-    for target in orders.get(DRAINED) or ():
-        try:
-            controller.network.cables_of([target])
-        except InputError as error:
-            notes.append(f"the drain of {target} has no effect: {error}")
-    for key, record in orders.items():
-        if not record or not key.startswith(JOB):
-            continue
-        job = key.removeprefix(JOB)
-        held = controller.flows.by_agent.get(STANDING + job, {})
-        total = len(record["intents"])
-        if len(held) < total:
-            first = next(entry for entry in record["intents"] if entry["id"] not in held)
-            why = _why_dropped(first, controller.fabric)
-            notes.append(
-                f"some standing intents of {job} have no effect "
-                f"({total - len(held):,} of {total:,}): {why}"
-            )
-    return notes
-
-
-def _why_dropped(entry: dict[str, Any], fabric: Fabric) -> str:
-    try:
-        _to_intent(entry, fabric)
-    except InputError as error:
-        return str(error)
-    return "the controller had no room for them"
-
-
-def restore(controller: Controller, records: Mapping[str, Any], now: float) -> list[str]:
-    """Fill a new controller. Return a note for each order that its topology has no place for."""
-    fabric, table = controller.fabric, controller.flows
-    obey(controller, records)
-    link_of = {name: link for link, name in enumerate(fabric.port_names)}
-    for a, b, cause in records.get(LINKS) or ():
-        if a in link_of and link_of.get(b) == link_of[a] ^ 1:
-            controller.network.health.restore(link_of[a] // 2, Cause(cause), now)
-    controller.network.update(now)
-
-    flows = []
-    for agent, entry in _entries(records):
-        with suppress(InputError):
-            flows.append(
-                (entry.get("order", float("inf")), agent, _to_intent(entry, fabric), entry)
-            )
-    table.unsaved.update(key.removeprefix(FLOWS) for key in records if key.startswith(FLOWS))
-    # The order decides which flow is striped, so it is kept too.
-    for _, agent, intent, entry in sorted(flows, key=lambda flow: flow[0]):
-        table.renew(
-            agent, None if agent.startswith(STANDING) else now + controller.settings.lease_seconds
+def to_intents(record: dict[str, str], fabric: Fabric) -> tuple[Columns, str]:
+    """With the columns comes why a NIC is unknown, if one is. Its index is then -1."""
+    ids = record["id"].split("\n")
+    intents: Columns = {"id": objects(ids)}
+    for name in ("job", "collective"):
+        intents[name] = objects(map(sys.intern, _lines(record[name], len(ids))))
+    for name, kind in _NUMBERS.items():
+        intents[name] = _unpacked(record[name], kind).reshape(len(ids))
+    for name, (_, low, high) in INTENT_RANGES.items():
+        _require(
+            low <= intents[name].min() <= intents[name].max() <= high, f"{name} is out of range"
         )
-        with suppress(InputError):
-            bundle = table.put(agent, intent, entry.get("src_port_given", 0)).bundle
-            path = tuple(link_of.get(name, -1) for name in entry.get("path", ()))
-            if -1 not in path and controller.network.forwarding.is_path(path, *intent.header[:2]):
-                bundle.home, bundle.steered = path, "steered" in entry
-                for leg, port in entry.get("steered", ()):
-                    bundle.ports[bundle.header._replace(src_port=leg)] = port
-    return notes_on(controller, records)
+    for name, kind in _PORT_LISTS.items():
+        intents[name] = _port_lists(record[name], len(ids), kind)
+    header = intents["header"] = np.empty((len(ids), 5), np.int32)
+    header[:, PROTOCOL:] = _unpacked(record["transport"], np.uint16).reshape(len(ids), 3)
+    is_known = (header[:, PROTOCOL] == Protocol.TCP) | (header[:, PROTOCOL] == Protocol.UDP)
+    _require(is_known.all(), "a protocol is wrong")
+    unknown = ""
+    for name, end in (("dst", DST), ("src", SRC)):
+        names = _lines(record[name], len(ids))
+        nics = dict.fromkeys(names, -1)
+        for each in reversed(nics):
+            try:
+                nics[each] = fabric.nic(each)
+            except InputError as error:
+                unknown = str(error)
+        header[:, end] = np.fromiter(map(nics.__getitem__, names), np.int32, len(ids))
+    return intents, unknown
 
 
-def _entries(records: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each flow with its agent. Of standing ones, the orders say which exist."""
-    for key, record in records.items():
-        if record and key.startswith(JOB):
-            agent = STANDING + key.removeprefix(JOB)
-            placed = {entry["id"]: entry for entry in records.get(FLOWS + agent) or ()}
-            yield from ((agent, placed.get(entry["id"], {}) | entry) for entry in record["intents"])
-        elif record and key.startswith(FLOWS) and not key.startswith(FLOWS + STANDING):
-            yield from ((key.removeprefix(FLOWS), entry) for entry in record)
+def has_ends(intents: Columns) -> BoolArray:
+    header = intents["header"]
+    return np.asarray((header[:, : DST + 1] >= 0).all(axis=1) & (header[:, SRC] != header[:, DST]))
 
 
-def _of_intent(intent: Intent, fabric: Fabric) -> dict[str, Any]:
-    src, dst, protocol, src_port, dst_port = intent.header
-    header = [fabric.nic_names[src], fabric.nic_names[dst], int(protocol), src_port, dst_port]
-    record = {"id": intent.id, "job": intent.job, "collective": intent.collective, "header": header}
-    return record | _unusual(_optional_values(intent))
+def count_intents(job: dict[str, Any]) -> int:
+    return int(job["columns"]["id"].count("\n")) + 1
 
 
-@lru_cache(maxsize=1024)
-def _unusual(values: tuple[Any, ...]) -> dict[str, Any]:
-    return {
-        name: sorted(value) if isinstance(value, frozenset) else value
-        for (name, default), value in zip(_OPTIONAL, values, strict=True)
-        if value != default
-    }
-
-
-def _of_flow(flow: Flow, fabric: Fabric) -> dict[str, Any]:
-    bundle, standing = flow.bundle, flow.agent.startswith(STANDING)
-    record: dict[str, Any] = {"id": flow.intent.id} if standing else _of_intent(flow.intent, fabric)
-    record["order"], record["path"] = bundle.serial, fabric.path_names(bundle.home)
-    if bundle.header != flow.intent.header:
-        record["src_port_given"] = bundle.header.src_port
-    if bundle.steered:
-        record["steered"] = [(leg.src_port, port) for leg, port in bundle.ports.items()]
+def of_page(columns: Columns, part: slice, nic_names: list[str], port_names: list[str]) -> Any:
+    """`port_names` ends with an empty one, for NO_LINK."""
+    page = select(columns, part)
+    if not len(page["row"]):
+        return None
+    record: dict[str, Any] = {name: "\n".join(page[name].tolist()) for name in ("agent", "id")}
+    record["slot"] = _packed(page["row"] % PAGE_ROWS, np.uint8)
+    record["path"] = "\n".join(map(port_names.__getitem__, page["home"].ravel().tolist()))
+    if not page["standing"].all():
+        own = select(page, ~page["standing"])
+        record["columns"] = of_intents(own, nic_names)
+        record["given_port"] = _packed(own["given_port"], np.uint16)
+        record["steered"] = _port_lines(sum(pairs or (), ()) for pairs in own["steered"])
     return record
 
 
-def _to_intent(entry: dict[str, Any], fabric: Fabric) -> Intent:
-    src, dst, protocol, src_port, dst_port = entry["header"]
-    header = Header(fabric.nic(src), fabric.nic(dst), Protocol(protocol), src_port, dst_port)
-    optional = {name: type(default)(entry[name]) for name, default in _OPTIONAL if name in entry}
-    return Intent(entry["id"], entry["job"], entry["collective"], header, **optional)
+def to_page(
+    number: int | None, record: dict[str, Any], fabric: Fabric
+) -> tuple[Columns, Columns | None]:
+    """Return the `row`, `agent`, `id` and `home` of all its flows; and if agents have some, their
+    intents, with `given_port`, `steered`, and their `place` in the page."""
+    ids = record["id"].split("\n")
+    agents = list(map(sys.intern, _lines(record["agent"], len(ids))))
+    rows = np.zeros(len(ids), np.int64)
+    if number is not None:
+        slots = _unpacked(record["slot"], np.uint8).reshape(len(ids)).astype(np.int64)
+        rows = number * PAGE_ROWS + slots
+        fits = slots[-1] < PAGE_ROWS and 0 < rows[0] <= 2 * MAX_FLOWS
+        _require(fits and (slots[1:] > slots[:-1]).all(), "its rows are wrong")
+    names = record["path"].split("\n")
+    links = np.fromiter(map(fabric.link_from.get, names, repeat(NO_LINK)), np.int32, len(names))
+    links = links.reshape(len(ids), -1)[:, : 2 * fabric.graph.tiers]
+    home = np.full((len(ids), 2 * fabric.graph.tiers), NO_LINK, np.int32)
+    home[:, : links.shape[1]] = links
+    placed = {"row": rows, "agent": objects(agents), "id": objects(ids), "home": home}
+    if "columns" not in record:
+        _require(all(agent.startswith(STANDING) for agent in set(agents)), "it lacks intents")
+        return placed, None
+    own, _ = to_intents(record["columns"], fabric)
+    own["place"] = np.flatnonzero([not agent.startswith(STANDING) for agent in agents])
+    _require(np.array_equal(placed["id"][own["place"]], own["id"]), "its ids differ")
+    own["given_port"] = _unpacked(record["given_port"], np.uint16).reshape(len(own["id"]))
+    ports = _port_lists(record["steered"], len(own["id"]), tuple)
+    own["steered"] = objects(
+        list(zip(each[::2], each[1::2], strict=True)) or None for each in ports
+    )
+    return placed, own
+
+
+def of_links(out: dict[int, Cause], port_names: list[str]) -> list[list[str]]:
+    return [[*port_names[2 * cable : 2 * cable + 2], why.value] for cable, why in out.items()]
+
+
+def to_links(record: Any, fabric: Fabric) -> dict[int, Cause]:
+    _require(isinstance(record, list), "it is not a list")
+    link_from, found = fabric.link_from, {}
+    for entry in record:
+        a, b, cause = *to_names(entry[:2]), Cause(*entry[2:])
+        if a in link_from and link_from.get(b) == link_from[a] ^ 1:
+            found[link_from[a] // 2] = cause
+    return found
+
+
+def to_names(record: Any) -> list[str]:
+    is_names = isinstance(record, list) and all(isinstance(name, str) for name in record)
+    _require(is_names, "it is not a list of names")
+    return list(record)
+
+
+def _require(holds: object, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)
+
+
+def _lines(text: str, count: int) -> list[str]:
+    lines = text.split("\n")
+    _require(len(lines) == count, "its columns differ in length")
+    return lines
+
+
+def _packed(values: NDArray[Any], kind: Any) -> str:
+    return b64encode(values.astype(np.dtype(kind).newbyteorder("<")).tobytes()).decode()
+
+
+def _unpacked(text: str, kind: Any) -> NDArray[Any]:
+    return np.frombuffer(b64decode(text), np.dtype(kind).newbyteorder("<"))
+
+
+def _port_lines(lists: Iterable[Iterable[int]]) -> str:
+    return "\n".join([" ".join(map(str, ports)) if ports else "" for ports in lists])
+
+
+def _port_lists(text: str, count: int, kind: Any) -> NDArray[Any]:
+    lines = _lines(text, count)
+    lists = {line: kind(map(int, line.split())) for line in set(lines)}
+    _require(
+        all(0 <= port < 1 << 16 for ports in lists.values() for port in ports), "a port is wrong"
+    )
+    return objects(map(lists.__getitem__, lines))

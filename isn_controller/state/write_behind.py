@@ -18,12 +18,17 @@ _Result = TypeVar("_Result")
 
 
 class WriteBehindStore:
-    def __init__(self, store: Store) -> None:
-        self.store, self._thread = store, ThreadPoolExecutor(1, "store")
+    def __init__(self, store: Store, on_idle: Callable[[], None]) -> None:
+        self.backend = store
+        self._on_idle = on_idle
+        self._thread = ThreadPoolExecutor(1, "store")
         self.unwritten: dict[str, Any] = {}
+        #: Done once all that is unwritten now has been written.
+        self._next_write: asyncio.Future[None] | None = None
         self._writing: asyncio.Task[None] | None = None
-        self._lagging = False
         self._maintaining: asyncio.Task[None] | None = None
+        self._commits = 0
+        self._lagging = False
         self._write_failure = ""
         self._upkeep_failure = ""
 
@@ -33,8 +38,9 @@ class WriteBehindStore:
         return self._upkeep_failure or self._write_failure
 
     @property
-    def failing(self) -> bool:
-        return bool(self.failure)
+    def is_prompt(self) -> bool:
+        """Whether what is noted now is worth waiting for."""
+        return not (self._lagging or self._commits or self._write_failure)
 
     def start(self) -> None:
         """Look after the store from now on, so that a failure shows even with nothing to write."""
@@ -44,8 +50,10 @@ class WriteBehindStore:
         """Begin a term. What the last one left unwritten is out of date."""
         if self._writing:
             self._writing.cancel()
-        self._writing, self._lagging, self._write_failure = None, False, ""
-        stored = await self._call(self.store.load)
+        self._writing = None
+        self._lagging = False
+        self._write_failure = ""
+        stored = await self._call(self.backend.load)
         self.unwritten = {}
         return stored
 
@@ -53,18 +61,27 @@ class WriteBehindStore:
         """Write these for good, or raise StoreError."""
         for key in records:
             self.unwritten.pop(key, None)
-        await self._call(self.store.write, records, True)
+        self._commits += 1
+        try:
+            await self._call(self.backend.write, records, True)
+        finally:
+            self._commits -= 1
 
     def note(self, records: Mapping[str, Any]) -> None:
-        """Write these soon, and try until the store takes them."""
+        """Write these soon, and try until the store takes them.
+
+        A function stands for the record that it returns, and is called in the store's thread.
+        """
+        if not records:
+            return
         self.unwritten |= records
-        if self.unwritten and not self._writing:
-            self._writing = asyncio.create_task(self._write())
+        self._next_write = self._next_write or asyncio.get_running_loop().create_future()
+        self._writing = self._writing or asyncio.create_task(self._write())
 
     async def flush(self) -> None:
         """Wait for what was noted. A store that is slow or failing is not waited for."""
-        if self._writing and not self._lagging:
-            _, late = await asyncio.wait([self._writing], timeout=PATIENCE_SECONDS)
+        if (written := self._next_write or self._writing) and not self._lagging:
+            _, late = await asyncio.wait([written], timeout=PATIENCE_SECONDS)
             self._lagging = bool(late and self._writing)
 
     async def close(self) -> None:
@@ -73,38 +90,49 @@ class WriteBehindStore:
         await self.flush()
         if self._writing:
             self._writing.cancel()
-        await self._call(self.store.close)
+        await self._call(self.backend.close)
 
     async def _call(self, function: Callable[..., _Result], *arguments: object) -> _Result:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
 
+    def _make_and_write(self, records: Mapping[str, Any]) -> None:
+        made = {key: record() if callable(record) else record for key, record in records.items()}
+        self.backend.write(made, False)
+
     async def _write(self) -> None:
         while records := dict(self.unwritten):
+            written, self._next_write = self._next_write, None
             try:
-                await self._call(self.store.write, records, False)
+                await self._call(self._make_and_write, records)
             except StoreError as error:
                 if not self._write_failure:
                     log.error("%s; a restart now could move flows", error)
                 self._write_failure = str(error)
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
+            finally:
+                if written:
+                    written.set_result(None)
             for key, record in records.items():
                 if self.unwritten.get(key) is record:
                     self.unwritten.pop(key, None)
         if self._write_failure:
-            log.info("%s takes writes again", self.store.name)
-        self._writing, self._lagging, self._write_failure = None, False, ""
+            log.info("%s takes writes again", self.backend.name)
+        self._writing = self._next_write = None
+        self._lagging = False
+        self._write_failure = ""
+        self._on_idle()
 
     async def _maintain(self) -> None:
         while True:
             await asyncio.sleep(_UPKEEP_SECONDS)
             try:
-                await self._call(self.store.maintain)
+                await self._call(self.backend.maintain)
             except StoreError as error:
                 if not self.failure:
                     log.error("%s", error)
                 self._upkeep_failure = str(error)
             else:
                 if self._upkeep_failure:
-                    log.info("%s can be used again", self.store.name)
+                    log.info("%s can be used again", self.backend.name)
                 self._upkeep_failure = ""

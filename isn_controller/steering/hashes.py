@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from isn_controller.allocator.crc import Crc
 from isn_controller.allocator.ports import hash_ports
-from isn_controller.flows.intents import Header
 from isn_controller.steering.hops import Hop, Hops, ProbeKey
+from isn_controller.topology.headers import Header
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class SwitchHash:
         return len(self._agreeing_pairs) >= _CRC_AGREEMENTS or header[:2] in self._agreeing_pairs
 
     def take_repeat(self) -> bool:
-        """Tell whether to ask a question again, to see that the answer is the same."""
+        """Tell whether to ask a probe again, to see that the answer is the same."""
         self._repeats_asked += 1
         return self._repeats_asked <= _REPEATS and not self.computed
 
@@ -69,30 +69,30 @@ class SwitchHash:
             return ""
         return f"the hash of {self._name} is not repeatable: one header left by different links"
 
-    def known(self, question: ProbeKey) -> int | None:
-        return self._predicted(question) if self.computed else self._answers.get(question)
+    def known(self, key: ProbeKey) -> int | None:
+        return self._predicted(key) if self.computed else self._answers.get(key)
 
     def sift(self, hop: Hop, header: Header, ports: NDArray[np.integer]) -> NDArray[np.integer]:
         """Return the ports that the trusted CRC sends over the hop's link."""
         assert self._crc
-        fields = self._hops.fields(hop.question(header, 0).header)
+        fields = self._hops.fields(hop.key(header, 0).header)
         hashes = hash_ports(self._crc, fields, "dst_port" if hop.backward else "src_port", ports)
         wanted: NDArray[np.bool_] = hashes % len(hop.among) == hop.among.index(hop.link)
         return ports[wanted]
 
-    def learn(self, question: ProbeKey, link: int, now: float) -> News:
-        expected = self.known(question)
+    def learn(self, key: ProbeKey, link: int, now: float) -> News:
+        expected = self.known(key)
         if expected is not None and expected != link:
             self._take_change(now)
             return News.CHANGED
-        if self._crc and self._predicted(question) != link:
+        if self._crc and self._predicted(key) != link:
             self._distrust_crc()
         elif len(self._agreeing_pairs) < _CRC_AGREEMENTS:
-            self._agreeing_pairs.add(question.header[:2])
+            self._agreeing_pairs.add(key.header[:2])
         if expected is not None:
             self._repeats += 1
             return News.NONE
-        self._answers[question] = link
+        self._answers[key] = link
         if len(self._answers) > _MAX_ANSWERS:
             self._answers.popitem(last=False)
         self._crc_agreements += 1
@@ -106,8 +106,8 @@ class SwitchHash:
         self._contradicted = False
 
     def members_changed(self, is_outdated: Callable[[ProbeKey], bool]) -> None:
-        for question in list(filter(is_outdated, self._answers)):
-            del self._answers[question]
+        for key in list(filter(is_outdated, self._answers)):
+            del self._answers[key]
         if self._declared and not self._crc:  # it may have been judged by the wrong members
             self.forget()
 
@@ -130,7 +130,7 @@ class SwitchHash:
             log.warning("probes disagree with the declared hash of %s; not using it", self._name)
         self._crc, self._warned = None, True
 
-    def _predicted(self, question: ProbeKey) -> int:
+    def _predicted(self, key: ProbeKey) -> int:
         assert self._crc
-        members = self._hops.members(question)
-        return members[self._crc.of_header(self._hops.fields(question.header)) % len(members)]
+        members = self._hops.members(key)
+        return members[self._crc.of_header(self._hops.fields(key.header)) % len(members)]

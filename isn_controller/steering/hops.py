@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from isn_controller.flows.intents import Header
 from isn_controller.routing.forwarding import Forwarding, way_back
 from isn_controller.routing.next_hops import Links
 from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.headers import Header
 
 
 class ProbeKey(NamedTuple):
@@ -28,7 +28,7 @@ class Hop(NamedTuple):
     #: The hop is on the ACKs' way back.
     backward: bool
 
-    def question(self, header: Header, port: int) -> ProbeKey:
+    def key(self, header: Header, port: int) -> ProbeKey:
         header = Header(header.src, header.dst, header.protocol, port, header.dst_port)
         asked = header.reversed() if self.backward else header
         return ProbeKey(self.switch, self.ingress, asked, self.ttl)
@@ -68,15 +68,15 @@ class Hops:
             return f"to probe {here.name}, give the link at {self.port(hop.link)} its ips{needed}"
         return ""
 
-    def link_to(self, question: ProbeKey, address: str) -> int | None:
+    def link_to(self, key: ProbeKey, address: str) -> int | None:
         """Return the link that a probe took, given the address that reported its end."""
         switch, arriving = self._owners.get(address, (None, -1))
-        exits = self._forwarding.exits(question.switch)  # it may use one that ISN has given up
+        exits = self._forwarding.exits(key.switch)  # it may use one that ISN has given up
         links = [link for link in exits if self._head[link] == switch]
         return links[0] if len(links) == 1 else arriving if arriving in links else None
 
-    def members(self, question: ProbeKey) -> Links:
-        return self._forwarding.next_links(question.switch, question.header.dst)
+    def members(self, key: ProbeKey) -> Links:
+        return self._forwarding.next_links(key.switch, key.header.dst)
 
     def fields(self, header: Header) -> dict[str, int]:
         """Return a header as a CRC sees it."""

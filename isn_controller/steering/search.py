@@ -14,10 +14,10 @@ from typing import Protocol
 
 import numpy as np
 
-from isn_controller.flows.intents import FIRST_STEERED_PORT, Header
 from isn_controller.steering.hashes import SwitchHash
 from isn_controller.steering.hops import Hop, Hops, ProbeKey
 from isn_controller.steering.probes import NO_ANSWER, PORT_TAKEN
+from isn_controller.topology.headers import FIRST_STEERED_PORT, Header
 
 MAX_PROBES = 2048
 #: ACKs are steered too, unless that makes fewer than one port in this many fit.
@@ -36,9 +36,9 @@ class Oracle(Protocol):
 
     def hash_of(self, switch: int) -> SwitchHash: ...
 
-    def ask(self, question: ProbeKey, waiter: "tuple[Search, int] | None") -> None: ...
+    def ask(self, key: ProbeKey, waiter: "tuple[Search, int] | None") -> None: ...
 
-    def is_pending(self, question: ProbeKey) -> bool: ...
+    def is_pending(self, key: ProbeKey) -> bool: ...
 
     def is_free(self, search: "Search", port: int) -> bool: ...
 
@@ -105,11 +105,11 @@ class Search:
         self._untried = chain(filter(None, [self._before]), *parts)
         self._go_on()
 
-    def awaits(self, port: int, question: ProbeKey) -> bool:
+    def awaits(self, port: int, key: ProbeKey) -> bool:
         at = self._live.get(port)
-        return at is not None and self.hops[at].question(self.header, port) == question
+        return at is not None and self.hops[at].key(self.header, port) == key
 
-    def answer(self, port: int, question: ProbeKey, link: int | None, error: str) -> None:
+    def answer(self, port: int, key: ProbeKey, link: int | None, error: str) -> None:
         at = self._live.pop(port)
         if link is None:
             # A taken port says nothing of the others. But all ACKs' probes start from the same one.
@@ -118,11 +118,11 @@ class Search:
         elif self._passes(at, link):
             self._walk(port, at + 1)
         elif self._hash(self.hops[at]).take_repeat():
-            self._oracle.ask(question, None)
+            self._oracle.ask(key, None)
         self._go_on()
 
     def witness(self, switch: int) -> ProbeKey | None:
-        """Return the next question by which a change in the switch's hash would show.
+        """Return the next probe by which a change in the switch's hash would show.
 
         The port in use cannot be probed, so the first few candidates take turns.
         """
@@ -131,9 +131,9 @@ class Search:
             if (port := self._witnesses[self._turns[switch] % len(self._witnesses)]) == self.port:
                 continue
             for hop in self.hops:
-                link = self._hash(hop).known(question := hop.question(self.header, port))
+                link = self._hash(hop).known(key := hop.key(self.header, port))
                 if link is not None and hop.switch == switch:
-                    return question
+                    return key
                 if link != hop.link:
                     break
         return None
@@ -160,16 +160,16 @@ class Search:
         """Take a candidate as far as what is known allows. A taken one only adds to the tallies."""
         free = self._oracle.is_free(self, port)
         for at in range(first, len(self.hops)):
-            question = self.hops[at].question(self.header, port)
-            link = self._hash(self.hops[at]).known(question)
+            key = self.hops[at].key(self.header, port)
+            link = self._hash(self.hops[at]).known(key)
             # While a host is sending a probe from a port, no rank can connect from it.
-            if free and (link is None or self._oracle.is_pending(question)):
+            if free and (link is None or self._oracle.is_pending(key)):
                 self._ask(port, at)
                 return
             if link is None or not self._passes(at, link):
                 return
         for at, hop in enumerate(self.hops if free else ()):
-            if not self._hash(hop).is_sure(hop.question(self.header, port).header):
+            if not self._hash(hop).is_sure(hop.key(self.header, port).header):
                 self._ask(port, at)
                 return
         if free:
@@ -177,11 +177,11 @@ class Search:
 
     def _ask(self, port: int, at: int) -> None:
         if self._probes < MAX_PROBES:
-            question = self.hops[at].question(self.header, port)
+            key = self.hops[at].key(self.header, port)
             # Until the switch has proved steady, it may be asked twice.
-            self._probes += 2 - self._hash(self.hops[at]).is_sure(question.header)
+            self._probes += 2 - self._hash(self.hops[at]).is_sure(key.header)
             self._live[port] = at
-            self._oracle.ask(question, (self, port))
+            self._oracle.ask(key, (self, port))
 
     def _passes(self, at: int, link: int) -> bool:
         tally, hit = self._tallies[at], link == self.hops[at].link

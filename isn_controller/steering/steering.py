@@ -4,8 +4,8 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Container
 from itertools import islice
+from typing import NamedTuple
 
-from isn_controller.flows.intents import Header, Outcome, Protocol
 from isn_controller.routing.forwarding import Forwarding
 from isn_controller.routing.health import Health
 from isn_controller.routing.next_hops import Links
@@ -14,12 +14,21 @@ from isn_controller.steering.hops import Hop, Hops, ProbeKey
 from isn_controller.steering.probes import NO_ANSWER, Probe, Probes
 from isn_controller.steering.search import Search
 from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.headers import Header, Protocol
 
 log = logging.getLogger(__name__)
 
 #: Routers do not say when a group's members change, so a few known answers are asked again.
 _CHECK_SECONDS, _CHECKS_PER_ROUTER = 1.0, 4
 _SEARCHES_PER_SWITCH, _STARTS_PER_STEP = 32, 128
+
+
+class Outcome(NamedTuple):
+    """How far a connection is from its path. It is on it once it sends from `port`."""
+
+    confirmed: bool
+    refusal: str = ""
+    port: int = 0
 
 
 class Steering:
@@ -90,34 +99,34 @@ class Steering:
     def reroute(self, changed: dict[int, set[int]]) -> None:
         """Forget how switches hash for these targets. The caller steers those flows again."""
 
-        def is_outdated(question: ProbeKey) -> bool:
-            return self._target[question.header.dst] in changed.get(question.switch, ())
+        def is_outdated(key: ProbeKey) -> bool:
+            return self._target[key.header.dst] in changed.get(key.switch, ())
 
         for switch in changed.keys() & self._hashes.keys():
             self._hashes[switch].members_changed(is_outdated)
-        for question in self.probes.recall(is_outdated):
-            del self._waiters[question]
+        for key in self.probes.recall(is_outdated):
+            del self._waiters[key]
 
     def arrived(self, probe_id: int, link: int, now: float) -> None:
         """A programmed switch has caught a probe as it came in by a link."""
-        if question := self.probes.land(probe_id):
-            if link in self.hops.members(question):
-                self._answer(question, link, "", now)
+        if key := self.probes.land(probe_id):
+            if link in self.hops.members(key):
+                self._answer(key, link, "", now)
             else:
-                self._answer(question, None, "they took a link that the topology does not", now)
+                self._answer(key, None, "they took a link that the topology does not", now)
 
     def expired(self, probe_id: int, address: str, now: float) -> None:
         """The router with this address has reported that a probe's TTL ran out."""
-        if question := self.probes.land(probe_id):
+        if key := self.probes.land(probe_id):
             error = f"{address} answered, which the topology does not give as a next hop"
-            if (link := self.hops.link_to(question, address)) is not None:
+            if (link := self.hops.link_to(key, address)) is not None:
                 self._crossed_at[link // 2] = now
-                self._health.vouch(link, self._target[question.header.dst])
-            self._answer(question, link, error, now)
+                self._health.vouch(link, self._target[key.header.dst])
+            self._answer(key, link, error, now)
 
     def failed(self, probe_id: int, error: str, now: float) -> None:
-        if question := self.probes.land(probe_id):
-            self._answer(question, None, error, now)
+        if key := self.probes.land(probe_id):
+            self._answer(key, None, error, now)
 
     def step(self, now: float) -> None:
         for probe_id in self.probes.overdue(now):
@@ -159,14 +168,14 @@ class Steering:
             self._hashes[switch] = SwitchHash(switch, self._switches[switch].hash, self.hops)
         return self._hashes[switch]
 
-    def ask(self, question: ProbeKey, waiter: tuple[Search, int] | None) -> None:
-        if question not in self._waiters:
-            self._waiters[question] = []
-            self.probes.ask(question)
-        self._waiters[question].append(waiter)
+    def ask(self, key: ProbeKey, waiter: tuple[Search, int] | None) -> None:
+        if key not in self._waiters:
+            self._waiters[key] = []
+            self.probes.ask(key)
+        self._waiters[key].append(waiter)
 
-    def is_pending(self, question: ProbeKey) -> bool:
-        return question in self._waiters
+    def is_pending(self, key: ProbeKey) -> bool:
+        return key in self._waiters
 
     def is_free(self, search: Search, port: int) -> bool:
         header = search.header._replace(src_port=port)
@@ -207,21 +216,21 @@ class Steering:
     def _is_running(self, search: Search) -> bool:
         return search in self._running[search.hops[0].switch]
 
-    def _awaits(self, waiter: tuple[Search, int], question: ProbeKey) -> bool:
-        return self._is_running(waiter[0]) and waiter[0].awaits(waiter[1], question)
+    def _awaits(self, waiter: tuple[Search, int], key: ProbeKey) -> bool:
+        return self._is_running(waiter[0]) and waiter[0].awaits(waiter[1], key)
 
-    def _is_wanted(self, question: ProbeKey) -> bool:
-        """Tell whether a question still needs asking. If not, it is forgotten."""
+    def _is_wanted(self, key: ProbeKey) -> bool:
+        """Tell whether a probe still needs asking. If not, it is forgotten."""
         # A repeat has no waiter. It serves whichever connections depend on the switch.
-        waiters = self._waiters[question] if self._through[question.switch] else ()
-        if any(each is None or self._awaits(each, question) for each in waiters):
+        waiters = self._waiters[key] if self._through[key.switch] else ()
+        if any(each is None or self._awaits(each, key) for each in waiters):
             return True
-        del self._waiters[question]
+        del self._waiters[key]
         return False
 
-    def _answer(self, question: ProbeKey, link: int | None, error: str, now: float) -> None:
-        switch, waiters = question.switch, self._waiters.pop(question)
-        news = News.NONE if link is None else self.hash_of(switch).learn(question, link, now)
+    def _answer(self, key: ProbeKey, link: int | None, error: str, now: float) -> None:
+        switch, waiters = key.switch, self._waiters.pop(key)
+        news = News.NONE if link is None else self.hash_of(switch).learn(key, link, now)
         if news is News.CHANGED:
             cause = self.hash_of(switch).why_unusable(now)
             log.warning(cause or f"{self.hops.name(switch)} hashes differently now; learning again")
@@ -232,14 +241,14 @@ class Steering:
                     search.start()
                     self._report(search, now)
         for search, port in filter(None, waiters):
-            if self._awaits((search, port), question):
-                search.answer(port, question, link, error)
+            if self._awaits((search, port), key):
+                search.answer(port, key, link, error)
                 self._report(search, now)
 
     def _learn_again(self, switch: int, now: float) -> None:
         # Probes that are still out may have met the old hash. Their searches all start afresh.
-        for question in self.probes.recall(lambda question: question.switch == switch):
-            del self._waiters[question]
+        for key in self.probes.recall(lambda key: key.switch == switch):
+            del self._waiters[key]
         for header in list(self._through[switch]):
             self.steer(header, *self._paths[header], now)
 
@@ -249,5 +258,5 @@ class Steering:
             headers[header] = headers.pop(header)  # its next turn comes after all others'
         for header in (chosen * _CHECKS_PER_ROUTER)[:_CHECKS_PER_ROUTER]:
             search = self._searches[header]
-            if search.port and (question := search.witness(switch)):
-                self.ask(question, None)
+            if search.port and (key := search.witness(switch)):
+                self.ask(key, None)

@@ -48,6 +48,11 @@ class Fabric:
         return list(map(str, self.ports))
 
     @cached_property
+    def port_names_or_none(self) -> list[str]:
+        """By link, with an empty name for NO_LINK."""
+        return [*self.port_names, ""]
+
+    @cached_property
     def link_from(self) -> dict[str, int]:
         """By a port's name: the link that leaves it."""
         return {name: link for link, name in enumerate(self.port_names)}

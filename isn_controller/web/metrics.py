@@ -12,8 +12,7 @@ from prometheus_client import Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from isn_controller.allocator.graph import NO_SWITCH, FloatArray
-from isn_controller.flows.intents import Mechanism, State
-from isn_controller.flows.table import ALL_JOBS
+from isn_controller.flows.intents import ALL_JOBS, Mechanism, State
 from isn_controller.routing.health import Cause
 from isn_controller.web.snapshot import Lead, Snapshot
 
@@ -74,12 +73,17 @@ def _gauges(name: str, meaning: str, labels: str, values: Mapping[Any, float]) -
 
 
 def _of_flows(lead: Lead) -> Iterator[Metric]:
-    found = Counter((assignment.state, assignment.mechanism) for _, assignment, _ in lead.flows)
-    flows = {(s.value, m.value): found[s, m] for s, m in product(State, Mechanism)}
-    yield _gauges("flows", "Flows that the controller holds.", "state mechanism", flows)
-    yield _gauge("paced_flows", "Flows held to a rate.", sum(a.paced for _, a, _ in lead.flows))
-    yield _gauge("idle_flows", "Flows with nothing to send.", sum(idle for *_, idle in lead.flows))
-    yield _gauge("jobs", "Jobs that have flows.", len({intent.job for intent, *_ in lead.flows}))
+    flows = lead.flows
+    counts = {
+        (state.name.lower(), how.name.lower()): int(
+            np.sum((flows.state == state) & (flows["mechanism"] == how))
+        )
+        for state, how in product(State, Mechanism)
+    }
+    yield _gauges("flows", "Flows that the controller holds.", "state mechanism", counts)
+    yield _gauge("paced_flows", "Flows held to a rate.", flows["paced"].sum())
+    yield _gauge("idle_flows", "Flows with nothing to send.", flows["idle"].sum())
+    yield _gauge("jobs", "Jobs that have flows.", len(np.unique(flows["job_code"])))
     yield _gauge("agents", "Agents whose leases are running.", lead.agents)
     yield _gauge("disabled", "1 while ISN is disabled for all jobs.", ALL_JOBS in lead.disabled)
     yield _gauge("disabled_jobs", "Jobs disabled by name.", len({*lead.disabled} - {ALL_JOBS}))
@@ -91,10 +95,11 @@ def _of_switches(lead: Lead) -> Iterator[Metric]:
         ("connected", "1 while a programmed switch is connected."),
         ("forwarding", "1 while it has confirmed all its routes."),
         ("left_alone", "1 while ISN keeps no rules in it."),
-        ("pins", "Pin rules that it should hold."),
     ):
-        values = {(switch.name,): getattr(switch, field) for switch in lead.switches}
+        values = {(switch.name,): bool(getattr(switch, field)) for switch in lead.switches}
         yield _gauges(f"switch_{field}", meaning, "switch", values)
+    pins = {(switch.name,): lead.pins[switch.switch] for switch in lead.switches}
+    yield _gauges("switch_pins", "Pin rules that it should hold.", "switch", pins)
 
 
 def _of_faults(snapshot: Snapshot, lead: Lead) -> Iterator[Metric]:

@@ -1,22 +1,20 @@
 """The live page, and the part of it that shows one job. Tables are cut short; counts never are."""
 
-import heapq
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from jinja2 import Environment
 
-from isn_controller.allocator.graph import FloatArray
+from isn_controller.allocator.graph import FloatArray, IndexArray
 from isn_controller.drawing.colours import FAILED, MISWIRED, RESTING, Fault, describe_load
 from isn_controller.drawing.drawing import draw
 from isn_controller.drawing.page import environment
 from isn_controller.errors import counted, some
-from isn_controller.flows.intents import Assignment, Intent, State
-from isn_controller.flows.table import ALL_JOBS
+from isn_controller.flows.intents import ALL_JOBS, State
+from isn_controller.flows.view import FlowView
 from isn_controller.routing.health import Cause
 from isn_controller.topology.units import format_rate
 from isn_controller.web.snapshot import Lead, Snapshot
@@ -26,14 +24,13 @@ _MOST_JOBS, _MOST_FLOWS, _MOST_FAULTS, _MOST_BUSY = 100, 100, 100, 5
 _NO_FAILURE = (Cause.DRAINED.value, Cause.HELD.value, Cause.FOREIGN.value)
 
 
-@dataclass
-class Job:
+class Job(NamedTuple):
     name: str
-    flows: list[tuple[Intent, Assignment, bool]] = field(default_factory=list)
-    links: set[int] = field(default_factory=set)
-    fallen_back: int = 0
-    paced: int = 0
-    planned_bps: float = 0.0
+    #: Their places among all flows.
+    flows: IndexArray
+    links: list[int]
+    fallen_back: int
+    paced: int
 
 
 class Trouble(NamedTuple):
@@ -54,25 +51,30 @@ class Page:
     """What one snapshot looks like."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self.jobs = snapshot, dict[str, Job]()
+        self._snapshot = snapshot
+        #: Each one's flows.
+        self.jobs = snapshot.lead.flows.by_job() if snapshot.lead else {}
         values = self._of_leader(snapshot.lead) if snapshot.lead else {}
         self.html = self._render("live.html", **values)
 
     def job(self, name: str) -> str:
         """Return the part that shows a job's flows, those that fell back first."""
-        if not (job := self.jobs.get(name)):
+        if not (lead := self._snapshot.lead) or name not in self.jobs:
             return self._render("job.html", name=name, job=None)
-        flows = heapq.nsmallest(
-            _MOST_FLOWS,
-            job.flows,
-            key=lambda flow: (flow[1].state is not State.FALLEN_BACK, flow[2], flow[0].header),
-        )
-        reasons = Counter(a.reason for _, a, _ in job.flows if a.state is State.FALLEN_BACK)
+        view, job = lead.flows, self._job(lead.flows, name)
+        is_placed = view.state[job.flows] != State.FALLEN_BACK
+        order = np.lexsort((*view["header"][job.flows].T[::-1], view["idle"][job.flows], is_placed))
+        first, assignments = view.take(job.flows[order[:_MOST_FLOWS]])
+        _, fallen = view.take(job.flows[~is_placed], with_rates=False)
+        reasons = Counter(assignment.reason for assignment in fallen)
         return self._render(
             "job.html",
             name=name,
             job=job,
-            flows=flows,
+            flows=list(
+                zip(first["id"], first["header"].tolist(), assignments, first["idle"], strict=True)
+            ),
+            planned_bps=view.rate_bps[job.flows].sum(),
             reasons=reasons.most_common(3),
             **self._helpers(),
         )
@@ -95,15 +97,20 @@ class Page:
 
     def _of_leader(self, lead: Lead) -> dict[str, Any]:
         snapshot, fabric = self._snapshot, self._snapshot.fabric
-        planned_bps, uncounted = self._gather_jobs(lead), np.isnan(lead.measured_bps)
+        uncounted = np.isnan(lead.measured_bps)
         self._measured = not uncounted.all()
-        self._load = snapshot.load(lead.measured_bps if self._measured else planned_bps)
+        self._load = snapshot.load(
+            lead.measured_bps if self._measured else _planned_bps(lead.flows)
+        )
         troubles = self._troubles(lead)
         faults = {link: each.fault for each in reversed(troubles) for link in each.links}
         # Counters are not read at one instant, so a full link can seem a little over.
         self._load = np.minimum(self._load, 1)
         self._drawing = draw(fabric, self._load, faults, _WIDTH)
         busiest = np.argsort(-self._load, kind="stable")[:_MOST_BUSY].tolist()
+        fallen = lead.flows.state == State.FALLEN_BACK
+        ranks = {name: (not fallen[own].any(), -len(own), name) for name, own in self.jobs.items()}
+        worst_first = sorted(ranks, key=ranks.__getitem__)
         cabled = int(np.count_nonzero(fabric.graph.capacity_bps)) // 2
         return self._helpers() | {
             "drawing": self._drawing,
@@ -115,32 +122,18 @@ class Page:
             "troubles": troubles[:_MOST_FAULTS],
             "trouble_count": len(troubles),
             "busiest": [link for link in busiest if self._load[link] >= 0.005],
-            "jobs": heapq.nsmallest(
-                _MOST_JOBS,
-                self.jobs.values(),
-                key=lambda job: (not job.fallen_back, -len(job.flows), job.name),
-            ),
+            "jobs": [self._job(lead.flows, name) for name in worst_first[:_MOST_JOBS]],
             "job_count": len(self.jobs),
-            "fallen_back": sum(job.fallen_back for job in self.jobs.values()),
+            "fallen_back": int(fallen.sum()),
             "kinds": {"failed": FAILED, "drained or held": RESTING, "miswired": MISWIRED},
         }
 
-    def _gather_jobs(self, lead: Lead) -> FloatArray:
-        """Fill `jobs`, and return each link's planned rate."""
-        planned_bps = [0.0] * len(self._snapshot.fabric.ports)
-        for flow in lead.flows:
-            intent, assignment, _ = flow
-            if not (job := self.jobs.get(intent.job)):
-                job = self.jobs[intent.job] = Job(intent.job)
-            job.flows.append(flow)
-            job.fallen_back += assignment.state is State.FALLEN_BACK
-            job.paced += assignment.paced
-            for path, _, _, rate_bps in assignment.stripes:
-                job.links.update(path)
-                job.planned_bps += rate_bps
-                for link in path:
-                    planned_bps[link] += rate_bps
-        return np.array(planned_bps)
+    def _job(self, view: FlowView, name: str) -> Job:
+        own = self.jobs[name]
+        placed = own[view["path"][own, 0] >= 0]
+        links = np.unique(view.routes.take(placed).link).tolist()
+        fallen_back = int(np.count_nonzero(view.state[own] == State.FALLEN_BACK))
+        return Job(name, own, links, fallen_back, int(view["paced"][own].sum()))
 
     def _troubles(self, lead: Lead) -> list[Trouble]:
         """Return the ports and cables that need attention, the worst first."""
@@ -154,3 +147,8 @@ class Page:
             fault = Fault(state, RESTING if state in _NO_FAILURE else FAILED)
             troubles.append(Trouble(f"{names[a]} – {names[b]}", fault, links))
         return troubles
+
+
+def _planned_bps(flows: FlowView) -> FloatArray:
+    """Return by link the rate of the flows that have a planned path."""
+    return flows.routes.load(flows.rate_bps * (flows["path"][:, 0] >= 0), len(flows.graph.head))

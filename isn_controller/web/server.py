@@ -16,7 +16,7 @@ from aiohttp.http import HttpProcessingError
 from isn_common.tls import Credentials
 from isn_controller.addresses import Address
 from isn_controller.logs import Journal
-from isn_controller.state.leadership import Leadership
+from isn_controller.state.assembly import DaemonState
 from isn_controller.web import snapshot
 from isn_controller.web.metrics import Metrics
 from isn_controller.web.page import Page
@@ -68,9 +68,12 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 class WebServer:
     def __init__(
-        self, leadership: Leadership, listener: socket.socket, tls: Credentials | None
+        self, state: DaemonState, listener: socket.socket, tls: Credentials | None
     ) -> None:
-        self._leadership, self._listener, self._tls = leadership, listener, tls
+        self._state = state
+        self._leadership = state.leadership
+        self._listener = listener
+        self._tls = tls
         self._address = Address(*listener.getsockname()[:2])
         self.metrics, self._journal = Metrics(), Journal()
         self._view, self._scrape = Shared(self._prepare_view), Shared(self._prepare_scrape)
@@ -124,11 +127,11 @@ class WebServer:
         return ""
 
     async def _prepare_view(self) -> Callable[[], _View]:
-        taken = await snapshot.take(self._leadership, self._journal)
+        taken = await snapshot.take(self._state, self._journal)
         return lambda: _View(page := Page(taken), Body.of(_HTML, page.html), {})
 
     async def _prepare_scrape(self) -> Callable[[], Body]:
-        taken = await snapshot.take(self._leadership, self._journal)
+        taken = await snapshot.take(self._state, self._journal)
         return lambda: Body.of(_METRICS, self.metrics.render(taken))
 
     async def _page(self, request: web.Request) -> web.Response:
@@ -155,7 +158,9 @@ class WebServer:
         return _text("alive")
 
     async def _ready(self, request: web.Request) -> web.Response:
-        return _text("leading") if self._leadership.controller else _text("standing by", 503)
+        if self._leadership.controller:
+            return _text("leading")
+        return _text("standing by" if self._leadership.loaded.is_set() else "loading", 503)
 
 
 def _text(line: str, status: int = 200) -> web.Response:

@@ -1,20 +1,18 @@
 """Keeping viewers from taking the controller's time, however many they are."""
 
 import asyncio
-import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
+from isn_common.rate_limit import RateLimit
+
 _Made = TypeVar("_Made")
 #: Seconds of rest for each second of work, which leaves it a tenth of a core.
 _REST = 9
 _LEAST_AGE_SECONDS = 0.1
-#: After each system call the event loop waits this long for the interpreter, if a thread has it.
-#: Python's own 5 ms add up to tenths of a second.
-_SWITCH_SECONDS = 0.0003
 _working = threading.Lock()
 
 
@@ -22,12 +20,13 @@ class Turns:
     """Lets requests through in order, at a rate, and with no bursts."""
 
     def __init__(self, per_second: float) -> None:
-        self._gap, self._lock, self._next_at = 1 / per_second, asyncio.Lock(), 0.0
+        self._limit = RateLimit(per_second, 1)
+        self._lock = asyncio.Lock()
 
     async def wait(self) -> None:
         async with self._lock:
-            await asyncio.sleep(self._next_at - time.monotonic())
-            self._next_at = time.monotonic() + self._gap
+            while not self._limit.take(now := time.monotonic()):
+                await asyncio.sleep(self._limit.delay(now))
 
 
 class Throttle:
@@ -40,12 +39,10 @@ class Throttle:
         def timed() -> _Made:
             time.sleep(max(0, self.rested_at - time.monotonic()))
             with _working:
-                began, usual = time.thread_time(), sys.getswitchinterval()
-                sys.setswitchinterval(_SWITCH_SECONDS)
+                began = time.thread_time()
                 try:
                     return work()
                 finally:
-                    sys.setswitchinterval(usual)
                     self.rested_at = time.monotonic() + _REST * (time.thread_time() - began)
 
         return await asyncio.wrap_future(self._thread.submit(timed))

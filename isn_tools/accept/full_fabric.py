@@ -67,7 +67,7 @@ class FullFabricTest:
             return []
         traffic = Traffic([Demand(src, dst, "", "") for src, dst in pairs])
         solution = Solution(self._fabric, traffic, Options(0.0, 1.0, 1, False), plan_paths)
-        paths = solution.allocation.paths[solution.bundle].tolist()
+        paths = solution.allocation.paths[solution.aggregate].tolist()
         ways = [
             Way(tuple(link for link in path if link != NO_LINK), rate_bps)
             for path, rate_bps in zip(paths, solution.rate_bps.tolist(), strict=True)

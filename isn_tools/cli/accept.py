@@ -46,7 +46,7 @@ def accept(
     as_json: JsonOption = False,
 ) -> None:
     """Test every link of the fabric through its agents, and name the faulty ones."""
-    from isn_controller.flows.intents import check_range
+    from isn_controller.errors import check_range
     from isn_tools.accept.criteria import Criteria
 
     check_range("--seconds", seconds, 0.2, 60)

@@ -86,9 +86,9 @@ def controller(
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # a reload waits for the start
     from isn_controller import daemon, logs
     from isn_controller.addresses import Address
-    from isn_controller.controller import ALL_SWITCHES, Settings
-    from isn_controller.flows.intents import check_range
-    from isn_controller.state.leadership import Leadership
+    from isn_controller.controller import Settings
+    from isn_controller.errors import check_range
+    from isn_controller.southbound.openflow.driver import ALL_SWITCHES, OpenFlowSettings
     from isn_controller.state.opening import default_path, open_store
     from isn_controller.state.sqlite import MEMORY
     from isn_controller.topology.fabric import Fabric
@@ -116,11 +116,10 @@ def controller(
     store = open_store(state, read_credentials(etcd_tls))
 
     logs.configure(log_format is LogFormat.JSON)
-    settings = Settings(
-        headroom, lease, hash_seed, standard_groups, strategy, observe, reconcile, taken
-    )
+    settings = Settings(headroom, lease, strategy, observe)
+    switches = OpenFlowSettings(hash_seed, standard_groups, reconcile, taken, lease, observe)
     edges = daemon.Edges(api_address, switch_listener, credentials, switch_timeout, *web)
-    daemon.run(Leadership(topology, fabric, settings, store), edges)
+    daemon.run(daemon.Setup(topology, fabric, settings, switches, store), edges)
 
 
 def _listen_for_http(

@@ -73,7 +73,7 @@ def _listen(
 ) -> tuple[list["SeenSwitch"], list[str]]:
     from isn_common.descriptors import allow_more_descriptors
     from isn_controller.addresses import Address
-    from isn_controller.flows.intents import check_range
+    from isn_controller.errors import check_range
     from isn_controller.southbound.openflow.survey import Survey
     from isn_tools.client import read_credentials
 

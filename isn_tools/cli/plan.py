@@ -74,7 +74,7 @@ def plan(
 ) -> None:
     """Plan flows offline: is the fabric colliding, and what would ISN gain?"""
     gc.disable()  # it would only rescan the millions of values in a large topology
-    from isn_controller.flows.intents import check_range
+    from isn_controller.errors import check_range
     from isn_controller.textfile import check_writable
     from isn_controller.topology.fabric import Fabric
     from isn_controller.topology.file import load_topology

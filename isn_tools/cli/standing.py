@@ -38,7 +38,7 @@ def submit(
     as_json: JsonOption = False,
 ) -> None:
     """Pin the flows of a job that has no agent, such as NCCL over RoCE, until it is withdrawn."""
-    from isn_controller.flows.intents import check_name
+    from isn_controller.errors import check_name
     from isn_controller.topology.fabric import Fabric
     from isn_tools.plan import standing
 
@@ -78,7 +78,7 @@ def withdraw(
     as_json: JsonOption = False,
 ) -> None:
     """Drop a job's standing intents, and with them its pins."""
-    from isn_controller.flows.intents import check_name
+    from isn_controller.errors import check_name
 
     check_name("job", job)
     count = connect(controller, tls).call("Withdraw", job=job).flows

@@ -23,6 +23,8 @@ def status(
 
 
 def _draw(status: Document) -> list[str]:
+    if status["role"] == "loading":
+        return [f"The controller at {status['address']} is loading its state."]
     lines = [
         f"The controller at {status['address']} {_ROLES[status['role']]} {status['topology']}."
     ]

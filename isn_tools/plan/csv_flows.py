@@ -12,15 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from isn_controller.defaults import MAX_STRIPES
-from isn_controller.errors import InputError, shortened
-from isn_controller.flows.intents import (
-    MAX_SIZE_BYTES,
-    WEIGHT_RANGE,
-    Protocol,
-    check_name,
-    check_range,
-)
+from isn_controller.errors import InputError, check_name, check_range, shortened
+from isn_controller.flows.intents import MAX_SIZE_BYTES, WEIGHT_RANGE
 from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.headers import Protocol
 from isn_controller.topology.lines import split_lines
 from isn_controller.topology.units import MAX_CHARACTERS, parse_rate, split_size, split_unit
 from isn_tools.plan.traffic import Demand, Traffic

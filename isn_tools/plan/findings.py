@@ -65,19 +65,21 @@ def flow_rows(solution: Solution) -> list[dict[str, Any]]:
     fabric, allocation = solution.fabric, solution.allocation
     ports, nics = list(map(str, fabric.ports)), list(map(str, fabric.nics))
     paths, rows = allocation.paths.tolist(), []
-    for index, (flow, bundle, rate_bps) in enumerate(
+    for index, (flow, aggregate, rate_bps) in enumerate(
         zip(
             solution.traffic.flows,
-            solution.bundle.tolist(),
+            solution.aggregate.tolist(),
             solution.rate_bps.tolist(),
             strict=True,
         )
     ):
         stripes = [
             {"path": fabric.path_names(path), "share": share, "rate_bps": share * rate_bps}
-            for path, share in allocation.splits.get(bundle, ())
+            for path, share in allocation.splits.get(aggregate, ())
         ]
-        path = stripes[0]["path"] if stripes else [ports[x] for x in paths[bundle] if x != NO_LINK]
+        path = (
+            stripes[0]["path"] if stripes else [ports[x] for x in paths[aggregate] if x != NO_LINK]
+        )
         rows.append(
             {
                 "job": flow.job,

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from isn_controller.errors import InputError, some
-from isn_controller.flows.intents import Protocol
 from isn_controller.textfile import read_text
 from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.headers import Protocol
 from isn_controller.topology.lines import split_lines
 from isn_tools.plan.nccl_log import End, NcclLog, read_logs
 from isn_tools.plan.traffic import ROCE_PORT, Demand, Traffic

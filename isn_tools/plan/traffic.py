@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from isn_controller.errors import InputError
-from isn_controller.flows.intents import Protocol
+from isn_controller.topology.headers import Protocol
 
 MAX_FLOWS = 2_000_000
 ROCE_PORT = 4791

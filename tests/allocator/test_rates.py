@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from isn_controller.allocator.pacing import flow_weights
 from isn_controller.allocator.paths import plan_paths
 from isn_controller.allocator.rates import fair_rates
 from isn_controller.allocator.routes import Routes
@@ -31,10 +30,3 @@ def test_the_checker_refuses_too_much_unfair_and_too_little(rates):
     checker.assert_max_min_fair(paths, [50e9, 50e9], [1, 1])
     with pytest.raises(AssertionError):
         checker.assert_max_min_fair(paths, rates, [1, 1])
-
-
-def test_weights_follow_bytes_within_each_collective():
-    weights = flow_weights(
-        np.array([1.0, 1, 3, 2]), np.array([100.0, 25, 7, 0]), np.array([0, 0, 1, 1], np.int32)
-    )
-    assert weights.tolist() == [1, 0.25, 3, 2]

@@ -5,13 +5,16 @@ from collections import Counter, defaultdict, deque
 from graphlib import TopologicalSorter
 from ipaddress import IPv4Address
 
-from isn_controller.controller import Controller, Report
+import numpy as np
+
 from isn_controller.errors import InputError
-from isn_controller.flows.intents import Activity, Header, Protocol, State
-from isn_controller.flows.table import ALL_JOBS
+from isn_controller.flows.agents import Report
+from isn_controller.flows.intents import ALL_JOBS, Activity, State
 from isn_controller.southbound.openflow.rules import ARP, IPV4, Failover, Lookup, Output
 from isn_controller.state import records
-from tests.support.tables import Bench
+from isn_controller.state.restoring import obey
+from isn_controller.topology.headers import Header, Protocol
+from tests.support.tables import Bench, enforced
 
 EVENTS = {
     "announce": 26,
@@ -53,8 +56,7 @@ class Chaos(Bench):
             self.step_slowly()
 
     def step_slowly(self):
-        repairs, changes = self.controller.repair(self.now), self.controller.step(self.now)
-        for act, work in ((self.write, repairs | changes.batches), (self.poll, changes.polls)):
+        for act, work in zip((self.write, self.poll), self.decide(), strict=True):
             for dpid, item in work.items():
                 self.inbox[dpid].append((act, item))
         for dpid in self.rng.sample(list(self.inbox), len(self.inbox)):
@@ -64,19 +66,21 @@ class Chaos(Bench):
 
     def write(self, dpid, batch):
         super().write(dpid, batch)
-        if batch.add_rules and hasattr(self, "addresses"):
+        if (batch.add_rules or batch.add_pins) and hasattr(self, "addresses"):
             self.check_no_loop()
 
     def _flow(self):
-        flows = list(self.controller.flows)
+        flows = [
+            (agent, each) for agent, own in self.controller.agents.rows.items() for each in own
+        ]
         return flows and self.rng.choice(flows)
 
     def _switch(self):
-        return self.rng.choice(list(self.controller.switches.values()))
+        return self.rng.choice(list(self.driver.switches.values()))
 
     def _order(self, key, names):
         self.orders[key] = names
-        records.obey(self.controller, self.orders)
+        obey(self.controller, self.orders)
 
     def announce(self):
         rng = self.rng
@@ -93,16 +97,16 @@ class Chaos(Bench):
             stripe_ports=(port + 1, port + 2) if port and rng.random() < 0.3 else (),
             immovable=rng.random() < 0.1,
         )
-        assert not self.controller.report(rng.choice("xyz"), Report(intents=[intent]), self.now)
+        self.controller.report(rng.choice("xyz"), Report(intents=[intent]), self.now)
 
     def withdraw(self):
         if flow := self._flow():
-            self.controller.report(flow.agent, Report(withdrawn=[flow.intent.id]), self.now)
+            self.controller.report(flow[0], Report(withdrawn=[flow[1]]), self.now)
 
     def change_activity(self):
         if flow := self._flow():
-            activity = {flow.intent.id: Activity(idle=self.rng.random() < 0.3)}
-            self.controller.report(flow.agent, Report(activity=activity), self.now)
+            activity = {flow[1]: Activity(idle=self.rng.random() < 0.3)}
+            self.controller.report(flow[0], Report(activity=activity), self.now)
 
     def cut(self):
         self.set_link(self.rng.choice(self.uplinks * 9 + self.fabric.nic_names), up=False)
@@ -134,13 +138,13 @@ class Chaos(Bench):
     def disconnect(self, switch=None):
         """What was sent may or may not have arrived."""
         switch = switch or self._switch()
-        self.controller.switch_disconnected(switch.dpid)
+        self.driver.disconnected(switch.dpid)
         for act, item in self.inbox.pop(switch.dpid, ()):
             if act == self.write and self.rng.random() < 0.5:
                 act(switch.dpid, item)
 
     def reconnect(self):
-        for switch in self.controller.switches.values():
+        for switch in self.driver.switches.values():
             if not switch.sync:
                 self.connect(switch.name)
 
@@ -162,10 +166,9 @@ class Chaos(Bench):
 
     def restart(self):
         stored = self.stored() | self.orders if self.rng.random() < 0.8 else self.orders
-        for switch in self.controller.switches.values():
+        for switch in self.driver.switches.values():
             self.disconnect(switch)
-        self.controller = Controller(self.fabric, self.controller.settings)
-        records.restore(self.controller, stored, self.now)
+        self.new_controller(stored, **self.settings)
 
     def wait(self):
         self.now += self.rng.choice([0.3, 0.3, 1, 3])
@@ -178,8 +181,7 @@ class Chaos(Bench):
                 act, item = inbox.popleft()
                 act(dpid, item)
         for seconds in (*[4] * 2, *[0.25] * 12, *[4] * 9):
-            for agent in list(self.controller.flows.by_agent):
-                self.controller.report(agent, Report(), self.now)
+            self.renew_leases()
             self.settle(seconds)
 
     def _ways_on(self, name, address):
@@ -227,33 +229,41 @@ class Chaos(Bench):
 
     def check_settled(self):
         names, nics = self.fabric.nic_names, range(len(self.fabric.nics))
-        above, flows = [self._above(nic) for nic in nics], list(self.controller.flows)
+        above, table = [self._above(nic) for nic in nics], self.controller.table
         headers = [
             Header(src, dst, Protocol.UDP, 7, 7) for src in nics for dst in nics if src != dst
         ]
-        legs = [leg for flow in flows for leg in flow.bundle.legs]
-        headers += [header for leg in legs for header in (leg.header, leg.header.reversed())]
+        legs = list(map(table.header_of, np.flatnonzero(table.aggregates.live)))
+        headers += [header for leg in legs for header in (leg, leg.reversed())]
         for header in headers:
             if above[header.src] & above[header.dst]:
                 for way in self.trace(header, self.rng.choice([IPV4, IPV4, ARP])):
                     arrived = self.far[way[-1]] == names[header.dst]
                     assert arrived and all(map(self.carries, way)), f"a black hole: {way}"
 
-        load, alone = Counter(), Counter(leg.header[:3] for leg in legs)
-        for flow in flows:
-            assert flow.assignment.state is not State.PLANNED
-            for stripe, leg in zip(flow.assignment.stripes, flow.bundle.legs, strict=False):
+        load, alone = Counter(), Counter(leg[:3] for leg in legs)
+        columns, assignments = self.view().take(slice(None))
+        for agent, flow_id, header, assignment in zip(
+            columns["agent"], columns["id"], columns["header"].tolist(), assignments, strict=True
+        ):
+            assert assignment.state is not State.PLANNED
+            assert enforced(self.told[agent][flow_id]) == enforced(assignment)
+            for stripe in assignment.stripes:
                 path = self.fabric.path_names(stripe.path)
                 load.update(dict.fromkeys(path, stripe.rate_bps))
                 assert all(map(self.carries, path))
-                if alone[leg.header[:3]] == 1:
-                    assert self.trace(leg.header) == [path]
+                if path and alone[tuple(header[:3])] == 1:
+                    assert self.trace(Header(*header)._replace(src_port=stripe.src_port)) == [path]
         assert max(load.values(), default=0) <= self.fabric.graph.capacity_bps.max()
 
         owners = {(*(self.addresses[nic] for nic in h[:2]), *h[2:]) for h in headers}
-        for switch in self.controller.switches.values():
+        for switch in self.driver.switches.values():
             model = self.switches[switch.name]
             for pin in model.pins:
                 assert (pin.src, pin.dst, pin.protocol, pin.src_port, pin.dst_port) in owners
-            assert model.rules == switch.sync.desired
+            tables = model.tables()
+            assert (tables.rules, tables.pins) == (
+                switch.sync.rules.desired,
+                switch.sync.pins.desired,
+            )
             assert model.groups.keys() == model.used_groups()

@@ -48,7 +48,7 @@ def of_switch(dpid, name, port):
 def bench(tmp_path):
     (file := tmp_path / "fabric.yaml").write_text(FILE)
     bench = Bench(Fabric(load_topology(str(file))))
-    bench.cabling = bench.controller.network.cabling
+    bench.cabling = bench.driver.cabling
 
     def hear(port, *frames):
         for each in frames:
@@ -117,7 +117,7 @@ def test_findings_go_with_their_time_their_port_or_their_switch(bench):
         lambda: bench.run(2),
         lambda: bench.hear(3, frame("h1", "eth0", ttl=0)),
         lambda: bench.set_link("leaf:3", False) or bench.set_link("leaf:3", True),
-        lambda: bench.controller.switch_disconnected(1),
+        lambda: bench.driver.disconnected(1),
     ):
         assert bench.cabling.miswired
         end()

@@ -1,5 +1,6 @@
 """Causes and their look-alikes, on modelled switches. tests/lab/test_explain.py has real jobs."""
 
+import asyncio
 from itertools import pairwise
 
 import numpy as np
@@ -9,8 +10,8 @@ from isn.v1.evidence_pb2 import Evidence, NicCounters, RankTime, Usage
 from isn_controller.diagnosis.explain import explain
 from isn_controller.diagnosis.snapshot import JobSnapshot
 from isn_controller.diagnosis.status import summarise
-from isn_controller.flows import telemetry
-from isn_controller.state.leadership import Leadership
+from isn_controller.flows.telemetry import Loads, Telemetry
+from isn_controller.state.assembly import DaemonState
 from isn_controller.state.sqlite import MEMORY, SqliteStore
 from tests.support.fabrics import clos
 from tests.support.tables import Bench
@@ -37,7 +38,7 @@ class Ring(Bench):
 
         self.run(settle)
         controller, names = self.controller, self.fabric.port_names
-        controller.telemetry["agent"] = telemetry = telemetry.Telemetry([0])
+        controller.telemetry["agent"] = telemetry = Telemetry([0])
         for seconds in (20, 30):
             report = Evidence(flows=[usage(host, seconds) for host in RING if usual])
             for rank, part in enumerate(ranks):
@@ -46,9 +47,11 @@ class Ring(Bench):
             rising = {name: rate * seconds for name, rate in (counters or {}).items()}
             report.nics.append(NicCounters(ip=self.fabric.addresses[0], **rising))
             telemetry.add(report.SerializeToString(), self.now - 30 + seconds)
-        controller.loads = evidence.Loads()
-        controller.loads.add(np.array([(loads or {}).get(n, 0) * LINE_BPS for n in names]), 0)
-        return explain(JobSnapshot(controller, "job", 10, self.now))
+        controller.traffic.loads = Loads()
+        controller.traffic.loads.add(
+            np.array([(loads or {}).get(n, 0) * LINE_BPS for n in names]), 0
+        )
+        return explain(JobSnapshot(controller, self.view(), "job", 10, self.now))
 
 
 def test_a_job_that_fills_its_own_links_or_hardly_sends_is_not_the_networks_fault():
@@ -143,16 +146,16 @@ def test_slow_ranks_are_told_from_ranks_that_all_compute_and_from_those_that_wai
 
 def test_a_miswired_port_is_in_the_status_and_in_the_notes():
     ring = Ring()
-    ring.controller.network.cabling.miswired[ring.fabric.port_names.index("leaf1:5")] = "spine2:1"
-    leadership = Leadership("", ring.fabric, ring.controller.settings, SqliteStore(MEMORY))
-    leadership.controller = ring.controller
-    (concern,) = summarise(leadership, ring.now).attention
+    ring.driver.cabling.miswired[ring.fabric.port_names.index("leaf1:5")] = "spine2:1"
+    state = DaemonState("", ring.fabric, ring.controller.settings, SqliteStore(MEMORY), None, list)
+    state.leadership.install(ring.fabric, ring.controller)
+    (concern,) = asyncio.run(summarise(state, ring.now)).attention
     assert concern.text == "leaf1:5 is cabled to spine2:1, but the topology says spine1:1"
     assert concern.text in ring.explained().notes[0].text
 
 
 def test_an_agents_reports_cover_a_minute_in_few_copies_and_go_stale():
-    telemetry = telemetry.Telemetry([])
+    telemetry = Telemetry([])
     for now in range(0, 600, 2):
         telemetry.add(b"", now)
     spans = {598 - telemetry.span(seconds, 598)[0].at for seconds in range(2, 100)}

@@ -4,12 +4,13 @@ import random
 
 import pytest
 
-from isn_controller.controller import Report
 from isn_controller.errors import InputError
-from isn_controller.flows.intents import Header, State
-from isn_controller.flows.table import ALL_JOBS
+from isn_controller.flows.agents import Report
+from isn_controller.flows.intents import ALL_JOBS, State
 from isn_controller.routing.health import Cause
 from isn_controller.state import records
+from isn_controller.state.restoring import obey
+from isn_controller.topology.headers import Header
 from tests.controller.chaos import EVENTS, Chaos
 from tests.support.fabrics import clos
 from tests.support.tables import Bench
@@ -33,7 +34,7 @@ def test_5000_events_on_each_fabric_leave_no_loop_hole_overload_or_leak(shape, o
     assert chaos.happened.keys() == EVENTS.keys()
     while chaos.down | chaos.mute:
         chaos.mend()
-    records.obey(chaos.controller, {})
+    obey(chaos.controller, {})
     chaos.calm_down()
     chaos.settle(60)
     assert {name: switch.rules for name, switch in chaos.switches.items()} == fresh
@@ -103,7 +104,7 @@ def test_a_link_that_loses_many_packets_is_avoided(bench, loss, cause):
 
 
 def test_the_last_link_serves_though_it_is_drained(bench):
-    records.obey(bench.controller, {records.DRAINED: ["spine1", "leaf1:6", "spine3"]})
+    obey(bench.controller, {records.DRAINED: ["spine1", "leaf1:6", "spine3"]})
     bench.settle()
     assert {path[1] for path in paths(bench)} == {"leaf1:8"}
     with pytest.raises(InputError, match="no path between leaf1 and leaf2"):
@@ -182,7 +183,7 @@ def pods():
 def test_a_broken_paths_pins_go_though_its_new_path_waits_for_a_switch(pods):
     path = pods.path(flow := pods.flows[0])
     for spine in {"spine1", "spine2"} - {path[2].partition(":")[0]}:
-        pods.controller.switch_disconnected(pods.dpid[spine])
+        pods.driver.disconnected(pods.dpid[spine])
     pods.set_link(path[4], up=False)
     pods.settle()
     assert pods.assignment(flow).state is State.PLANNED

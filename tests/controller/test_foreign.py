@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from isn_controller.flows.intents import Header
 from isn_controller.southbound.openflow.addresses import exact_prefixes
 from isn_controller.southbound.openflow.rules import ANY_PORT, ARP, CONTROLLER, IPV4, ForeignRule
 from isn_controller.topology.clos import fat_tree
+from isn_controller.topology.headers import Header
 from tests.support.fabrics import clos
 from tests.support.tables import Bench
 

@@ -3,8 +3,8 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from isn_controller.flows.intents import Header
 from isn_controller.southbound.openflow.rules import ARP, IPV4
+from isn_controller.topology.headers import Header
 from tests.support.checker import Checker
 from tests.support.fabrics import clos, rough
 from tests.support.tables import Bench

@@ -5,7 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from isn_controller.flows.intents import Mechanism, Protocol
+from isn_controller.flows.intents import Mechanism
+from isn_controller.topology.headers import Protocol
 from tests.support.fabrics import clos, random_flows, rough
 from tests.support.tables import Bench
 

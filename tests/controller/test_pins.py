@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from isn_controller.controller import RETRY_SECONDS, Report
-from isn_controller.flows.intents import Protocol, State
-from isn_controller.flows.table import Flow
+from isn_controller.flows.agents import Report
+from isn_controller.flows.enforcement import RETRY_SECONDS
+from isn_controller.flows.intents import State
 from isn_controller.topology.clos import fat_tree
 from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.headers import Protocol
 from tests.support.checker import Checker
 from tests.support.fabrics import clos, with_down
 from tests.support.tables import Bench
@@ -199,11 +200,12 @@ def test_an_immovable_flow_keeps_its_path():
     )
 
 
-def test_withdrawing_flows_that_share_a_header_compares_none_with_another(bench, monkeypatch):
-    compared = []
-    monkeypatch.setattr(Flow, "__eq__", lambda a, b: compared.append(a) or a is b)
+def test_flows_that_share_a_header_keep_their_pins_until_the_last_has_gone(bench):
     bench.announce(*(intents := [bench.intent("h1", "h5", 0, id=str(n)) for n in range(500)]))
-    ids = [intent.id for intent in reversed(intents)]
-    bench.controller.report("agent", Report(withdrawn=ids), bench.now)
+    path, pins = bench.path(intents[-1]), bench.pins
+    bench.controller.report("agent", Report(keep={"499"}), bench.now)
     bench.settle()
-    assert bench.pins == 0 and len(compared) <= len(intents)
+    assert (bench.path(intents[-1]), bench.pins) == (path, pins) and pins
+    bench.controller.report("agent", Report(keep=set()), bench.now)
+    bench.settle()
+    assert bench.pins == 0

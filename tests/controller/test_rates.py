@@ -94,7 +94,7 @@ class StandingBench(Bench):
             clos(leaves=2, spines=4, hosts_per_leaf=4), headroom=0, reconcile_seconds=4
         )
         self.standing = self.intent("h1", "h5", job="old", can_pace=False)
-        self.controller.flows.stand({"old": [self.standing]})
+        self.controller.stand("old", [self.standing])
         self.announce(paced := self.intent("h2", "h5"))
         self.paced, self.sent = paced, 0
 
@@ -120,3 +120,15 @@ def test_a_standing_flow_is_left_room_only_while_its_own_traffic_is_seen():
     assert bench.send(6, from_h1=True, matched=True) == (50, True)
     bench.announce(bench.intent("h1", "h3", job="next"))
     assert bench.send(3, from_h1=True, matched=True) == (100, False)
+
+
+def test_weights_follow_bytes_within_each_collective():
+    bench = Bench(clos(leaves=2, spines=4, hosts_per_leaf=4))
+    given = [("a", 1, 100), ("a", 1, 25), ("b", 3, 7), ("b", 2, 0)]
+    bench.announce(
+        *(
+            bench.intent("h1", "h5", 1000 + n, job=job, weight=weight, size_bytes=size)
+            for n, (job, weight, size) in enumerate(given)
+        )
+    )
+    assert bench.view()["scaled_weight"].tolist() == [1, 0.25, 3, 2]

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from isn_controller.controller import Report
-from isn_controller.flows.intents import Mechanism, Protocol, State, flow_label
+from isn_controller.flows.agents import Report
+from isn_controller.flows.intents import Mechanism, State, flow_label
 from isn_controller.steering import probes, search
 from isn_controller.topology.clos import fat_tree
 from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.headers import Protocol
 from tests.support.fabrics import clos
 from tests.support.hashing import HashingBench, crc16, good_hash, routed
 
@@ -169,8 +170,8 @@ def test_a_change_of_hash_is_learnt_again(build, declared):
     bench.announce(*(intents := crossing(bench)))
     bench.hash = good_hash
     assert not all(map(bench.follows_plan, intents))
-    for dpid in bench.controller.switches:
-        bench.connect(bench.controller.switches[dpid].name)
+    for dpid in bench.driver.switches:
+        bench.connect(bench.driver.switches[dpid].name)
     for _ in range(3):
         bench.settle(1)
     assert_steered(bench, intents)
@@ -212,7 +213,7 @@ def test_a_crc_that_is_right_for_the_first_pair_by_chance_is_not_believed(build)
 
 def test_flows_wait_for_a_switch_that_is_slow_to_connect():
     bench = HashingBench(clos(**TWO_TIERS))
-    bench.controller.switch_disconnected(101)
+    bench.driver.disconnected(101)
     bench.announce(*(intents := crossing(bench)))
     bench.settle(5)
     assert bench.probed == [] and bench.assignment(intents[0]).state is State.PLANNED

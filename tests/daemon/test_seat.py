@@ -4,13 +4,14 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from isn_controller.controller import Settings
-from isn_controller.flows.intents import Header, Intent
+from isn_controller.flows.intents import Intent
 from isn_controller.state.admin import AdminState
 from isn_controller.state.leadership import Leadership
 from isn_controller.state.sqlite import MEMORY, SqliteStore
 from isn_controller.topology.clos import Clos
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.file import dump_topology, load_topology
+from isn_controller.topology.headers import Header
 
 
 def write_topology(path, leaves, spines):

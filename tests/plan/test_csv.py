@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from isn_controller.errors import InputError
-from isn_controller.flows.intents import Protocol
+from isn_controller.topology.headers import Protocol
 from isn_tools.plan.csv_flows import read_csv
 from isn_tools.plan.traffic import Demand
 from tests.support.fabrics import clos

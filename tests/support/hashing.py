@@ -7,6 +7,7 @@ from hashlib import blake2b
 from ipaddress import IPv4Address
 
 from isn_controller.routing.forwarding import Forwarding
+from isn_controller.steering.probes import Probe, ProbeKey
 from isn_controller.topology.addressing import numbered
 from isn_controller.topology.fabric import Fabric
 from tests.support.tables import Bench
@@ -47,26 +48,44 @@ class HashingBench(Bench):
             path.append(self.choose(switch, header))
         return tuple(path)
 
+    def new_controller(self, stored=None, **settings):
+        super().new_controller(stored, **settings)
+        self._from_switches = []
+        self.driver.probe = lambda *probe: self._from_switches.append(probe)
+
+    def step(self):
+        written = super().step()
+        while self._from_switches:
+            probe_id, ingress, header = self._from_switches.pop(0)
+            switch = int(self.fabric.graph.head[ingress])
+            self.answer(Probe(probe_id, ProbeKey(switch, ingress, header, 0)))
+        return written
+
     def answer(self, probe):
-        self.probed.append((self.now, probe.question))
-        switch, _, header, ttl = probe.question
+        self.probed.append((self.now, probe.key))
+        switch, _, header, ttl = probe.key
         link = self.hashed_path(header)[ttl - 1] if ttl else self.choose(switch, header)
         arrival = self.fabric.ports[link ^ 1]
         assert arrival.node in self.switches, "a probe reached a host"
         if arrival.node in self.silent:
             return
         if ttl:
-            self.controller.steering.expired(probe.id, self.fabric.far_address(link), self.now)
+            self.controller.probe_answered(probe.id, self.fabric.far_address(link), "", self.now)
         else:
             dpid = self.fabric.topology.switches[self.fabric.switch_index[arrival.node]].dpid
-            self.controller.probe_caught(dpid, int(arrival.name), probe.id, self.now)
+            self.driver.probe_caught(dpid, int(arrival.name), probe.id)
 
     def settle(self, seconds=0.0):
         self.now += seconds
         quiet = 0
         for _ in range(2000):
             probed = len(self.probed)
-            active = self.step() or self.controller.steering.busy or len(self.probed) > probed
+            active = (
+                self.step()
+                or self.controller.has_work
+                or self.controller.steering.busy
+                or len(self.probed) > probed
+            )
             quiet = 0 if active else quiet + 1
             if quiet == 2:
                 return
@@ -75,8 +94,8 @@ class HashingBench(Bench):
 
     def renew(self, seconds):
         self.now += seconds
-        for agent in list(self.controller.flows.by_agent):
-            self.controller.flows.renew(agent, self.now + 1000)
+        for agent in list(self.controller.agents.lease_end):
+            self.controller.agents.renew(agent, self.now + 1000)
 
     def on_the_wire(self, intent):
         """Return each stripe's header."""

@@ -1,10 +1,17 @@
 """A model of switches' tables, and a controller wired to it. tests/lab checks the real thing."""
 
 import json
+from concurrent.futures import Executor, Future
+from functools import partial
 from ipaddress import IPv4Address
 
-from isn_controller.controller import Controller, Report, Settings
-from isn_controller.flows.intents import Activity, Header, Intent, Protocol
+import numpy as np
+
+from isn_controller.controller import Controller, Settings
+from isn_controller.flows.agents import Report
+from isn_controller.flows.intents import Activity, Intent
+from isn_controller.flows.pages import PAGE_ROWS, copy_pages
+from isn_controller.southbound.openflow.driver import OpenFlowDriver, OpenFlowSettings
 from isn_controller.southbound.openflow.rules import (
     BEACON,
     IN_PORT,
@@ -18,9 +25,28 @@ from isn_controller.southbound.openflow.rules import (
     Tables,
     ToGroup,
     cookie,
+    pin_match,
     probe_mark,
 )
-from isn_controller.state import records
+from isn_controller.state import checkpoint
+from isn_controller.state.restoring import restore
+from isn_controller.topology.headers import Header, Protocol
+
+
+class AtOnce(Executor):
+    """In place of threads."""
+
+    def submit(self, function):
+        future = Future()
+        future.set_result(function())
+        return future
+
+
+def enforced(assignment):
+    """Return what a host acts on."""
+    if assignment.paced:
+        return assignment
+    return assignment._replace(stripes=[each._replace(rate_bps=0) for each in assignment.stripes])
 
 
 class ModelSwitch:
@@ -31,31 +57,36 @@ class ModelSwitch:
         self.foreign_rules = []
         #: By port: the bytes sent and received. By pin: those matched.
         self.counters, self.pin_bytes = {}, {}
+        #: By the match of a pin.
+        self._keys = {}
 
     def apply(self, batch):
         self.writes += sum(map(len, batch))
         assert self.groups.keys().isdisjoint(dict(batch.add_groups)), "added a group that exists"
         self.groups.update(batch.add_groups + batch.mend_groups)
-        for match in batch.delete_pins:
-            self.rules.pop(match, None)
+        for key in batch.delete_pins:
+            self.rules.pop(pin_match(key), None)
+        pins = [(pin_match(key), ToGroup(group)) for key, group in batch.add_pins.items()]
+        self._keys.update(zip(map(pin_match, batch.add_pins), batch.add_pins, strict=True))
         refused = {}
-        for match, action in batch.add_rules:
+        for match, action in batch.add_rules + pins:
             if isinstance(action, ToGroup) and action.id not in self.groups:
                 refused[match] = "bad out group"
             elif match not in self.rules and self._is_full(match):
                 refused[match] = "table full"
             else:
                 self.rules[match] = action
-        for match in batch.delete_routes:
+        for match in batch.delete_rules:
             self.rules.pop(match, None)
         if batch.delete_groups:
             assert self.used_groups().isdisjoint(batch.delete_groups), "deleted a group in use"
         for number in batch.delete_groups:
             self.groups.pop(number, None)
-        return Refusals({}, refused)
+        of_pins = {self._keys[match]: refused.pop(match) for match, _ in pins if match in refused}
+        return Refusals({}, refused, of_pins)
 
     def _is_full(self, match):
-        if match.is_pin:
+        if match in self._keys:
             return self.pin_limit is not None and len(self.pins) >= self.pin_limit
         limited = match.table and self.route_limit is not None
         return limited and sum(rule.table for rule in self.rules) >= self.route_limit
@@ -70,12 +101,14 @@ class ModelSwitch:
 
     @property
     def pins(self):
-        return [match for match in self.rules if match.is_pin]
+        return [match for match in self.rules if match in self._keys]
 
     def tables(self):
-        rules = {match: cookie(action) for match, action in self.rules.items()}
-        matched = {match: self.pin_bytes.get(match, 0) for match in self.pins}
-        return Tables(rules, dict(self.groups), tuple(self.foreign_rules), frozenset(), matched)
+        rules = {m: cookie(action) for m, action in self.rules.items() if m not in self._keys}
+        pins = {self._keys[match]: self.rules[match].id for match in self.pins}
+        matched = {self._keys[match]: self.pin_bytes.get(match, 0) for match in self.pins}
+        foreign = tuple(self.foreign_rules)
+        return Tables(pins, rules, dict(self.groups), foreign, frozenset(), matched)
 
     def returns(self, beacon):
         return any(
@@ -110,6 +143,8 @@ class ModelSwitch:
 
 
 class Bench:
+    may_refuse = False
+
     def __init__(self, fabric, open_vswitch=True, **settings):
         self.fabric, self.now, self.open_vswitch = fabric, 0.0, open_vswitch
         self.switches = {
@@ -129,18 +164,36 @@ class Bench:
         self.down, self.mute = set(), set()
         self.start_controller(**settings)
 
-    def start_controller(self, stored=None, **settings):
-        self.controller = Controller(self.fabric, Settings(**settings))
+    def new_controller(self, stored=None, **settings):
+        def of(kind):
+            return kind(
+                **{key: each for key, each in settings.items() if key in kind.__annotations__}
+            )
+
+        assert settings.keys() <= {*Settings.__annotations__, *OpenFlowSettings.__annotations__}
+        self.settings = settings
+        make_driver = partial(OpenFlowDriver, of(OpenFlowSettings))
+        self.controller = Controller(self.fabric, of(Settings), make_driver, AtOnce())
+        self.driver = self.controller.driver
+        #: By agent and id: the last that a host was told.
+        self.told = {}
         if stored:
-            records.restore(self.controller, stored, self.now)
-        for switch in self.controller.switches.values():
+            assert not restore(self.controller, dict(stored), self.now).damaged
+            self.controller.start(self.now)
+
+    def start_controller(self, stored=None, **settings):
+        self.new_controller(stored, **settings)
+        for switch in self.driver.switches.values():
             self.connect(switch.name)
         self.settle()
 
     def stored(self):
         """Return the controller's records, as they would come back from a store."""
-        flows = records.of_agents(self.controller, self.controller.flows.by_agent)
-        return json.loads(json.dumps(flows | records.of_links(self.controller)))
+        table = self.controller.table
+        pages = copy_pages(table, np.arange(len(table.flows) // PAGE_ROWS + 1))
+        made = {key: make() for key, make in checkpoint.of_pages(pages, self.fabric).items()}
+        made |= checkpoint.of_links(self.controller)
+        return json.loads(json.dumps({key: record for key, record in made.items() if record}))
 
     def ports(self, name):
         numbers = self.switches[name].ports
@@ -148,32 +201,41 @@ class Bench:
 
     def connect(self, name):
         view = SwitchView(self.ports(name), self.open_vswitch, self.switches[name].tables())
-        self.controller.switch_connected(self.dpid[name], view, self.now)
+        self.driver.connected(self.dpid[name], view, self.now)
 
     def set_link(self, port, up):
         ends = {port, self.far[port]}
         self.down = self.down - ends if up else self.down | ends
         for name in sorted(end.partition(":")[0] for end in ends):
-            if (switch := self.controller.switches.get(self.dpid.get(name))) and switch.sync:
-                self.controller.switch_ports_changed(switch.dpid, self.ports(name), self.now)
+            if (switch := self.driver.switches.get(self.dpid.get(name))) and switch.sync:
+                self.driver.ports_changed(switch.dpid, self.ports(name), self.now)
+
+    def decide(self):
+        """Run one step, and return the batches and the polls for the switches."""
+        repairs = self.driver.batches(self.now) if self.controller.repair(self.now) else {}
+        self.changes = self.controller.step(self.now)
+        for agent, assignments in self.changes.assignments.items():
+            self.told.setdefault(agent, {}).update(assignments)
+        assert not self.changes.refused or self.may_refuse, self.changes.refused
+        return repairs | self.driver.batches(self.now), self.driver.polls(self.now)
 
     def step(self):
         """Run one step, let the switches answer, and return the names of those written to."""
-        repairs, changes = self.controller.repair(self.now), self.controller.step(self.now)
-        for probe in changes.probes:
+        batches, polls = self.decide()
+        for probe in self.changes.probes:
             self.answer(probe)
-        for dpid, batch in (batches := repairs | changes.batches).items():
+        for dpid, batch in batches.items():
             self.write(dpid, batch)
-        for dpid, poll in changes.polls.items():
+        for dpid, poll in polls.items():
             self.poll(dpid, poll)
-        return [self.controller.switches[dpid].name for dpid in batches]
+        return [self.driver.switches[dpid].name for dpid in batches]
 
     def write(self, dpid, batch):
-        model = self.switches[self.controller.switches[dpid].name]
-        self.controller.switch_answered(dpid, model.apply(batch), self.now)
+        model = self.switches[self.driver.switches[dpid].name]
+        self.driver.answered(dpid, model.apply(batch), self.now)
 
     def poll(self, dpid, poll):
-        switch, polling = self.controller.switches[dpid], self.controller.network.polling
+        switch, polling = self.driver.switches[dpid], self.driver.polling
         for beacon in poll.beacons:
             far = self.switches[self.far[port := f"{switch.name}:{beacon.port}"].partition(":")[0]]
             if self.carries(port) and far.returns(beacon):
@@ -182,7 +244,7 @@ class Bench:
         if poll.counters:
             polling.counted(switch.index, self.switches[switch.name].counters, self.now)
         if poll.tables:
-            self.controller.switch_read(dpid, self.switches[switch.name].tables())
+            self.driver.read(dpid, self.switches[switch.name].tables())
 
     def carries(self, port):
         return port not in self.down and port not in self.mute
@@ -190,9 +252,12 @@ class Bench:
     def run(self, seconds):
         """Let time pass as it does in the daemon, with the agents alive."""
         for _ in range(round(seconds / 0.25)):
-            for agent in list(self.controller.flows.by_agent):
-                self.controller.report(agent, Report(), self.now)
+            self.renew_leases()
             self.settle(0.25)
+
+    def renew_leases(self):
+        for agent in list(self.controller.agents.lease_end):
+            self.controller.renew(agent, self.now)
 
     def answer(self, probe):
         raise AssertionError("these switches do not hash; use HashingBench")
@@ -208,7 +273,7 @@ class Bench:
         return Intent(fields.pop("id", f"{src}>{dst}:{port}"), job, job, header, **fields)
 
     def announce(self, *intents, agent="agent"):
-        assert not self.controller.report(agent, Report(intents=list(intents)), self.now)
+        self.controller.report(agent, Report(intents=list(intents)), self.now)
         self.settle()
 
     def activity(self, intent, agent="agent", **fields):
@@ -216,7 +281,18 @@ class Bench:
         self.settle()
 
     def assignment(self, intent, agent="agent"):
-        return self.controller.flows.by_agent[agent][intent.id].assignment
+        """Return what the flow table holds, having checked that the host has been told it."""
+        view = self.view()
+        (place,) = np.flatnonzero((view["agent"] == agent) & (view["id"] == intent.id))
+        (held,) = view.take([place])[1]
+        if not (
+            view["standing"][place] or self.controller.settings.observe or self.controller.has_work
+        ):
+            assert enforced(self.told[agent][intent.id]) == enforced(held)
+        return held
+
+    def view(self):
+        return self.controller.view(list(self.controller.copy_flows()))
 
     def path(self, intent, agent="agent"):
         return self.fabric.path_names(self.assignment(intent, agent).stripes[0].path)

@@ -12,11 +12,12 @@ import pytest
 from isn_controller import logs
 from isn_controller.controller import Controller, Report, Settings
 from isn_controller.drawing.colours import FAILED, load_colour
-from isn_controller.flows.intents import Header, Intent
+from isn_controller.flows.intents import Intent
 from isn_controller.state.leadership import Leadership
 from isn_controller.state.sqlite import MEMORY, SqliteStore
 from isn_controller.topology.clos import Clos
 from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.headers import Header
 from isn_controller.web import snapshot
 from isn_controller.web.metrics import MAX_LINK_SERIES, Metrics
 from isn_controller.web.page import Page

@@ -10,8 +10,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from isn_common.lldp import Advert
-from isn_controller.southbound.neighbours import Directory, Neighbour, SeenPort, SeenSwitch
+from isn_controller.southbound.neighbours import Neighbour, SeenPort, SeenSwitch
 from isn_controller.southbound.openflow.adverts import Adverts
+from isn_controller.southbound.openflow.directory import Directory
 from isn_controller.southbound.openflow.rules import MAX_PORT, Ports
 from isn_controller.southbound.openflow.switch import ProgrammedSwitch
 from isn_controller.topology.fabric import Fabric
@@ -33,11 +34,8 @@ class _Heard(NamedTuple):
 class Cabling:
     def __init__(self, fabric: Fabric, switches: dict[int, ProgrammedSwitch]) -> None:
         """`switches` are by index."""
-        #: By link: the "node:port" that its port really leads to, where the topology differs.
         self.miswired: dict[int, str] = {}
-        #: The cables that LLDP has shown to be as the topology says.
         self.confirmed: set[int] = set()
-        #: By link: a neighbour whose words neither confirm the topology nor contradict it.
         self.unmatched: dict[int, str] = {}
         #: By "switch:port", for those that the topology does not list: the neighbour.
         self.unlisted: dict[str, str] = {}

@@ -4,7 +4,6 @@ import logging
 import socket
 import threading
 import time
-from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
@@ -18,6 +17,7 @@ from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from isn_common.lldp import NEAREST_BRIDGE
+from isn_common.rate_limit import RateLimit
 from isn_controller.southbound.openflow.readback import LISTS, Readback
 from isn_controller.southbound.openflow.wire import HEADER
 
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 APP_NAME = "IsnApp"
 MAX_UNSENT_BYTES = 16 << 20
 _ADVERTS_PER_SECOND = 20
+_MOST_PORTS = 4096
 _BACKED_UP_BYTES, _READ_BYTES = 1 << 20, 1 << 16
 _UNDERSTOOD = {
     *(ofp.OFPT_HELLO, ofp.OFPT_ERROR, ofp.OFPT_ECHO_REQUEST, ofp.OFPT_FEATURES_REPLY),
@@ -61,7 +62,8 @@ class Connection(Datapath):
         self.greeted = threading.Event()
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._unsent_bytes, self._lock = 0, threading.Lock()
-        self._adverts, self._second = Counter[bytes](), 0
+        #: By port.
+        self._advert_limits: dict[bytes, RateLimit] = {}
         super().__init__(sock, address)
         sock.settimeout(None)
 
@@ -130,10 +132,12 @@ class Connection(Datapath):
         length = int.from_bytes(packet_in[26:28], "big")
         if not packet_in.startswith(NEAREST_BRIDGE, 26 + length + -length % 8):
             return False
-        if (second := int(time.monotonic())) != self._second:
-            self._adverts, self._second = Counter(), second
-        self._adverts[port := packet_in[28 : 24 + length]] += 1
-        return self._adverts[port] > _ADVERTS_PER_SECOND
+        port = packet_in[28 : 24 + length]
+        if port not in self._advert_limits:
+            if len(self._advert_limits) > _MOST_PORTS:
+                self._advert_limits.clear()
+            self._advert_limits[port] = RateLimit(_ADVERTS_PER_SECOND, _ADVERTS_PER_SECOND)
+        return not self._advert_limits[port].take(time.monotonic())
 
     def _take(self, version: int, kind: int, xid: int, message: bytes) -> None:
         listed = int.from_bytes(message[8:10], "big") if kind == ofp.OFPT_MULTIPART_REPLY else None

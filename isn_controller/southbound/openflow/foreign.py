@@ -60,6 +60,10 @@ class ForeignRules:
                 return rule
         return None
 
+    @property
+    def may_be_hidden(self) -> bool:
+        return bool(self._above_routes)
+
     def hidden_by(self, pin: Match) -> ForeignRule | None:
         """Return a rule that would lose packets to a pin."""
         for rule in self._above_routes:

@@ -5,11 +5,10 @@ from struct import pack
 from typing import NamedTuple
 
 from isn_common import lldp
-from isn_controller.flows.intents import Protocol
 from isn_controller.southbound.openflow.polling import Beacon
 from isn_controller.southbound.openflow.rules import BEACON, IPV4, probe_mark
-from isn_controller.steering.probes import Probe
 from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.headers import Header, Protocol
 
 _ID_AT, _FRAME_BYTES = 54, 62
 _SOURCE = b"\2\0\0\0\0\1"
@@ -28,14 +27,14 @@ class Advertised(NamedTuple):
     advert: lldp.Advert
 
 
-def of_probe(probe: Probe, fabric: Fabric) -> bytes:
+def of_probe(probe_id: int, switch: int, header: Header, fabric: Fabric) -> bytes:
     """Return a frame with the flow's header. No host has its Ethernet destination.
 
     Real frames' Ethernet addresses are not known. The source is random, so a hash that takes them
     in shows itself by not being repeatable.
     """
-    switch, _, (src, dst, protocol, src_port, dst_port), _ = probe.question
-    identity = probe.id.to_bytes(8, "big")
+    src, dst, protocol, src_port, dst_port = header
+    identity = probe_id.to_bytes(8, "big")
     mark = probe_mark(int(fabric.graph.tier[switch]) + 1)
     ethernet = mark.to_bytes(6, "big") + b"\2" + identity[:5] + pack("!H", IPV4)
     ends = b"".join(IPv4Address(fabric.addresses[nic]).packed for nic in (src, dst))

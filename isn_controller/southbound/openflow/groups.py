@@ -31,16 +31,10 @@ class GroupTable:
         self._ids: dict[Group, int] = {}
         self._users: Counter[int] = Counter()
 
-    def take(self, group: Group) -> int:
-        """Return the id of a group that one more rule needs."""
-        number = self._id_of(group)
+    def use(self, number: int, count: int) -> None:
+        """So many more rules need a group; or, with a negative count, fewer."""
         for each in self.needed_by(number):
-            self._users[each] += 1
-        return number
-
-    def give_back(self, number: int) -> None:
-        for each in self.needed_by(number):
-            self._users[each] -= 1
+            self._users[each] += count
             if not self._users[each]:
                 del self._users[each]
                 self.dirty = True
@@ -74,10 +68,11 @@ class GroupTable:
         self.dirty |= bool(differing)
         return len(differing)
 
-    def _id_of(self, group: Group) -> int:
+    def id_of(self, group: Group) -> int:
+        """A group that is not used before the next `sweep` is forgotten."""
         if number := self._ids.get(group):
             return number
-        entry = GroupEntry(group, self._id_of(group.ecmp) if isinstance(group, Failover) else 0)
+        entry = GroupEntry(group, self.id_of(group.ecmp) if isinstance(group, Failover) else 0)
         number = OWNER_GROUP | cookie(group) & _FREE_BITS
         while (
             number in self.desired

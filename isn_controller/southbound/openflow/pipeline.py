@@ -47,7 +47,6 @@ class PipelineProfile:
     def __init__(self, dpid: int, open_vswitch: bool, hash_seed: int) -> None:
         digest = blake2b(f"{hash_seed}/{dpid}".encode(), digest_size=2).digest()
         self._basis = int.from_bytes(digest, "big") if open_vswitch else None
-        self._pins: dict[tuple[int, tuple[int, ...]], Action] = {}
 
     def base_rules(self, entries: list[Entry], routes: list[Route]) -> dict[Match, Action]:
         rules: dict[Match, Action] = {}
@@ -66,11 +65,6 @@ class PipelineProfile:
                 rules[Match(*place, eth_type, address, bits, in_port=in_port)] = action
         return rules
 
-    def pin(self, port: int, among: tuple[int, ...]) -> Action:
-        if not (action := self._pins.get((port, among))):
-            if len(self._pins) > 4096:
-                self._pins.clear()
-            ecmp = Select(among)
-            backup = ecmp if self._basis is None else Lookup(ROUTE_TABLE)
-            action = self._pins[port, among] = Failover(port, ecmp, backup)
-        return action
+    def pin(self, port: int, among: tuple[int, ...]) -> Failover:
+        ecmp = Select(among)
+        return Failover(port, ecmp, ecmp if self._basis is None else Lookup(ROUTE_TABLE))

@@ -9,14 +9,12 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from isn_common.lldp import Advert
-from isn_controller.routing.health import Health
-from isn_controller.routing.unmanaged import Unmanaged
+from isn_controller.routing.network import Network
 from isn_controller.southbound.openflow.adverts import MOST_PER_SECOND
 from isn_controller.southbound.openflow.beacons import Beacons
 from isn_controller.southbound.openflow.cabling import Cabling
 from isn_controller.southbound.openflow.rules import Ports
 from isn_controller.southbound.openflow.switch import ProgrammedSwitch
-from isn_controller.topology.fabric import Fabric
 
 ROUND_SECONDS = 0.2
 _EARLY_AUDIT_SECONDS = 3.0
@@ -41,13 +39,15 @@ class Poll(NamedTuple):
 class Polling:
     def __init__(
         self,
-        fabric: Fabric,
+        network: Network,
         switches: dict[int, ProgrammedSwitch],
-        health: Health,
         cabling: Cabling,
         audit_seconds: float,
     ) -> None:
         """`switches` are by index."""
+        fabric, health = network.cabled, network.health
+        self._network = network
+        self._unmanaged = network.unmanaged
         self._beacons = Beacons(health)
         self._switches, self._health, self._audit_seconds = switches, health, audit_seconds
         self._cabling = cabling
@@ -65,8 +65,6 @@ class Polling:
         self.sample_seconds = max(1.0, self._seconds, len(fabric.ports) / _COUNTERS_PER_SECOND)
         #: What a switch said longer ago than this is no longer known.
         self._fresh_seconds = 2 + 3 * self.sample_seconds
-        self.unmanaged = Unmanaged(fabric.graph, self._fresh_seconds)
-        self._answered_at: dict[int, float] = {}
         #: By switch: how many more rules it counts than ours, and when it may next be read early.
         self._surplus: dict[int, int] = {}
         self._early_audit_at: dict[int, float] = {}
@@ -80,26 +78,22 @@ class Polling:
         self._poll_at[switch], self._count_at[switch] = now + turn * self._seconds, now
         self._audit_at[switch] = now + (1 + turn) * self._audit_seconds
         self.disconnected(switch)
-        self._answered_at[switch] = now
+        self._network.heard_from(switch, now + self._fresh_seconds)
         self._surplus[switch] = len(self._switches[switch].foreign.all)
 
     def disconnected(self, switch: int) -> None:
         self._asked.discard(switch)
-        self._answered_at.pop(switch, None)
+        self._network.heard_from(switch, -math.inf)
         self._cabling.take_ports(self._switches[switch], Ports({}, set()))
         links = self._switches[switch].links
         arriving = (link ^ 1 for link in links if self._head[link] not in self._switches)
-        self.unmanaged.uncount([*links, *arriving])
+        self._unmanaged.uncount([*links, *arriving])
         for link in self._links[switch]:
             self._beacons.interrupt(link // 2)
 
     def answered(self, switch: int, now: float) -> None:
         self._asked.discard(switch)
-        self._answered_at[switch] = now
-
-    def answering(self, now: float) -> list[int]:
-        """Return the switches that have been heard from lately."""
-        return [s for s, at in self._answered_at.items() if now - at < self._fresh_seconds]
+        self._network.heard_from(switch, now + self._fresh_seconds)
 
     def rules_counted(self, switch: int, count: int, now: float) -> None:
         """Read a switch's tables soon if somebody else has added or deleted a rule."""
@@ -115,14 +109,14 @@ class Polling:
         """Take the bytes that each port has sent and received."""
         for port, (sent, received) in counters.items():
             if (link := self._switches[switch].link_of(port)) is not None:
-                self.unmanaged.count(link, sent, now)
+                self._unmanaged.count(link, sent, now, now + self._fresh_seconds)
                 if self._head[link] not in self._switches:
-                    self.unmanaged.count(link ^ 1, received, now)
+                    self._unmanaged.count(link ^ 1, received, now, now + self._fresh_seconds)
 
     def beacon_caught(self, switch: int, port: int, number: int, now: float) -> None:
         if (link := self._switches[switch].link_of(port)) in self._links[switch]:
             assert link is not None
-            self._beacons.heard(link // 2, number, self.unmanaged.is_congested(link // 2), now)
+            self._beacons.heard(link // 2, number, self._unmanaged.is_congested(link // 2), now)
 
     def due(self, now: float, all_awaited: bool, may_send: bool) -> dict[int, Poll]:
         """Return the polls to send, by dpid. `all_awaited`: switches have had time to connect."""

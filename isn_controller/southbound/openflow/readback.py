@@ -5,16 +5,21 @@ one that somebody has edited is not taken at its cookie's word. Bad bytes raise 
 """
 
 import struct
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from operator import itemgetter
 from struct import Struct, unpack_from
+from typing import NamedTuple
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
 from isn_controller.southbound.openflow.rules import (
+    ACK_PRIORITY,
     ANY_PORT,
     CONTROLLER,
     IN_PORT,
+    IPV4,
     MAX_PORT,
     OWNER_COOKIE,
     OWNER_COOKIE_MASK,
@@ -22,6 +27,7 @@ from isn_controller.southbound.openflow.rules import (
     OWNER_GROUP_MASK,
     PIN_PRIORITY,
     UNKNOWN_COOKIE,
+    UNKNOWN_GROUP,
     Failover,
     ForeignRule,
     GroupEntry,
@@ -68,6 +74,26 @@ _FIELDS = {
 }
 _PLACE = {name: place for place, name in enumerate(Match._fields)}
 
+_PIN_PRIORITIES = {first + more for first in (ACK_PRIORITY, PIN_PRIORITY) for more in range(4)}
+#: As in `PIN_KEY`, after the priority.
+_PIN_FIELDS = {"src": "I", "dst": "I", "protocol": "B", "src_port": "H", "dst_port": "H"}
+_PIN_FIELDS["in_port"] = "I"
+_PIN_KEY = Struct("!H" + "".join(_PIN_FIELDS.values()))
+_PIN_NEEDS = {"eth_type", "src", "dst", "protocol"}
+
+
+class _Layout(NamedTuple):
+    """It unpacks a header and a value for each field."""
+
+    struct: Struct
+    headers: tuple[int, ...]
+    eth_type: int
+    pick: Callable[[tuple[int, ...]], tuple[int, ...]]
+
+
+#: By length.
+_PIN_LAYOUTS: dict[int, deque[_Layout]] = {}
+
 #: The port and the group that it watches, and its action, unless ISN never writes such a one.
 _Bucket = tuple[int, int, RuleAction | None]
 
@@ -81,7 +107,8 @@ class Readback:
         #: In all tables, if the switch has said.
         self.rule_count: int | None = None
         self._rules: dict[Match, int] = {}
-        self._pin_bytes: dict[Match, int] = {}
+        self._pins: dict[bytes, int] = {}
+        self._pin_bytes: dict[bytes, int] = {}
         self._foreign_rules: list[ForeignRule] = []
         self._groups: dict[int, tuple[int, list[_Bucket]]] = {}
         self._used_groups: set[int] = set()
@@ -101,33 +128,36 @@ class Readback:
                 group_type, number = unpack_from("!2xBxI", entry)
                 if number & OWNER_GROUP_MASK == OWNER_GROUP:
                     self._groups[number] = group_type, list(map(_bucket, _entries(entry[8:], 0)))
-        lists = self._rules, self._foreign_rules, self._groups, self.counters
-        if sum(map(len, lists)) > MAX_ENTRIES:
+        rules = len(self._pins) + len(self._rules) + len(self._foreign_rules)
+        if rules + len(self._groups) + len(self.counters) > MAX_ENTRIES:
             raise ValueError(f"it lists more than {MAX_ENTRIES:,} entries")
 
     def tables(self) -> Tables:
         """A group is ours if it has one of our forms, or one of our rules uses it."""
+        self._used_groups.update(self._pins.values())
         found = {number: self._group(number) for number in self._groups}
         ours = {n: entry for n, entry in found.items() if entry or n in self._used_groups}
         foreign_groups = frozenset(found.keys() - ours.keys())
-        return Tables(
-            self._rules, ours, tuple(self._foreign_rules), foreign_groups, self._pin_bytes
-        )
+        foreign_rules = tuple(self._foreign_rules)
+        return Tables(self._pins, self._rules, ours, foreign_rules, foreign_groups, self._pin_bytes)
 
     def _add_rule(self, entry: bytes) -> None:
         table, priority, mark, matched_bytes, length = _RULE.unpack_from(entry)
         fields = entry[52 : 48 + length]
         instructions = entry[48 + length + -length % 8 :]
-        match = mark & OWNER_COOKIE_MASK == OWNER_COOKIE and _match(table, priority, fields)
-        if not match:
-            self._foreign_rules.append(_foreign_rule(table, priority, fields, instructions))
-            return
-        action = _rule_action(instructions)
-        self._rules[match] = mark if action and cookie(action) == mark else UNKNOWN_COOKIE
-        if isinstance(action, ToGroup):
-            self._used_groups.add(action.id)
+        is_ours = mark & OWNER_COOKIE_MASK == OWNER_COOKIE
+        may_be_pin = is_ours and not table and priority in _PIN_PRIORITIES
+        if may_be_pin and (key := _pin_key(priority, fields)):
+            self._pins[key] = _pin_group(mark, instructions)
             if priority >= PIN_PRIORITY and matched_bytes != _NOT_KEPT:
-                self._pin_bytes[match] = matched_bytes
+                self._pin_bytes[key] = matched_bytes
+        elif is_ours and (match := _match(table, priority, fields)):
+            action = _rule_action(instructions)
+            self._rules[match] = mark if action and cookie(action) == mark else UNKNOWN_COOKIE
+            if isinstance(action, ToGroup):
+                self._used_groups.add(action.id)
+        else:
+            self._foreign_rules.append(_foreign_rule(table, priority, fields, instructions))
 
     def _select(self, number: int) -> Select | None:
         group_type, buckets = self._groups.get(number, (None, []))
@@ -180,6 +210,34 @@ def _match(table: int, priority: int, fields: bytes) -> Match | None:
             return None
         values[_PLACE[name]] = value
     return Match._make(values)
+
+
+def _pin_key(priority: int, fields: bytes) -> bytes | None:
+    """Pins are many, and their fields lie in only a few ways. Each way is worked out once."""
+    for layout in _PIN_LAYOUTS.get(len(fields), ()):
+        values = layout.struct.unpack(fields)
+        if values[::2] == layout.headers and values[layout.eth_type] == IPV4:
+            return _PIN_KEY.pack(priority, *layout.pick((*values, 0)))
+    found = list(_fields(fields))
+    names = [name for name, _, mask in found if mask is None]
+    if len(set(names)) < len(found) or not _PIN_NEEDS <= set(names) <= {*_PIN_FIELDS, "eth_type"}:
+        return None
+    layout_struct = Struct("!" + "".join("I" + _PIN_FIELDS.get(name or "", "H") for name in names))
+    place = {name: 2 * at + 1 for at, name in enumerate(names)}
+    if layout_struct.size != len(fields) or layout_struct.unpack(fields)[place["eth_type"]] != IPV4:
+        return None
+    pick = itemgetter(*(place.get(name, -1) for name in _PIN_FIELDS))
+    layouts = _PIN_LAYOUTS.setdefault(len(fields), deque(maxlen=16))
+    layouts.append(
+        _Layout(layout_struct, layout_struct.unpack(fields)[::2], place["eth_type"], pick)
+    )
+    return _pin_key(priority, fields)
+
+
+@lru_cache(maxsize=1 << 14)
+def _pin_group(mark: int, instructions: bytes) -> int:
+    action = _rule_action(instructions)
+    return action.id if isinstance(action, ToGroup) and cookie(action) == mark else UNKNOWN_GROUP
 
 
 def _foreign_rule(table: int, priority: int, fields: bytes, instructions: bytes) -> ForeignRule:

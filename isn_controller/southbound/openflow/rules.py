@@ -4,11 +4,14 @@ A rule's cookie is a digest of what it does, under a mark that says it is ours. 
 are compared with the desired ones as numbers.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from hashlib import blake2b
 from types import MappingProxyType
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from isn_common import lldp
 
@@ -54,10 +57,6 @@ class Match(NamedTuple):
     dst_port: int = 0
     eth_dst: int = 0
     in_port: int = 0
-
-    @property
-    def is_pin(self) -> bool:
-        return ACK_PRIORITY <= self.priority < PROBE_PRIORITY
 
 
 LLDP_MATCH = Match(
@@ -129,6 +128,31 @@ def cookie(action: Action) -> int:
     return OWNER_COOKIE | int.from_bytes(digest, "big")
 
 
+#: A pin's match. There are too many pins for a `Match` each, so each is the bytes of one of these.
+PIN_KEY = np.dtype(
+    [
+        ("priority", ">u2"),
+        ("src", ">u4"),
+        ("dst", ">u4"),
+        ("protocol", "u1"),
+        ("src_port", ">u2"),
+        ("dst_port", ">u2"),
+        ("in_port", ">u4"),
+    ]
+)
+#: In place of a group's id: the pin does something that ISN did not write.
+UNKNOWN_GROUP = 0
+
+
+def pin_fields(keys: Iterable[bytes]) -> NDArray[np.void]:
+    return np.frombuffer(b"".join(keys), PIN_KEY)
+
+
+def pin_match(key: bytes) -> Match:
+    priority, src, dst, *transport, in_port = pin_fields([key]).item()
+    return Match(0, priority, IPV4, dst, 32, src, 32, *transport)._replace(in_port=in_port)
+
+
 class Batch(NamedTuple):
     """Changes to one switch, to be applied in the order of these fields.
 
@@ -137,9 +161,11 @@ class Batch(NamedTuple):
 
     add_groups: list[tuple[int, GroupEntry]]
     mend_groups: list[tuple[int, GroupEntry]]
-    delete_pins: list[Match]
+    delete_pins: list[bytes]
     add_rules: list[tuple[Match, RuleAction]]
-    delete_routes: list[Match]
+    #: With each, the id of its group.
+    add_pins: dict[bytes, int]
+    delete_rules: list[Match]
     delete_groups: list[int]
 
 
@@ -148,6 +174,7 @@ class Refusals(NamedTuple):
 
     groups: dict[int, str]
     rules: dict[Match, str]
+    pins: dict[bytes, str]
 
 
 class ForeignRule(NamedTuple):
@@ -173,7 +200,8 @@ class ForeignRule(NamedTuple):
 class Tables(NamedTuple):
     """What a switch holds."""
 
-    #: Each of our rules' cookie.
+    #: Each of our pins' group, and each of our other rules' cookie.
+    pins: dict[bytes, int]
     rules: dict[Match, int]
     #: Ours, by id. None is one that somebody has edited.
     groups: dict[int, GroupEntry | None]
@@ -181,7 +209,7 @@ class Tables(NamedTuple):
     #: Ids in our range that others have taken.
     foreign_groups: frozenset[int] = frozenset()
     #: How many bytes each pin has matched.
-    pin_bytes: Mapping[Match, int] = MappingProxyType({})
+    pin_bytes: Mapping[bytes, int] = MappingProxyType({})
 
 
 class Ports(NamedTuple):

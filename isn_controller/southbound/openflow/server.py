@@ -8,21 +8,20 @@ import logging
 import math
 import socket
 import ssl
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
-from isn_controller.controller import Changes, Controller
 from isn_controller.southbound.openflow import frames, wire
 from isn_controller.southbound.openflow.app import Change, Event, ports_of
 from isn_controller.southbound.openflow.connection import Answer, Connection
+from isn_controller.southbound.openflow.driver import OpenFlowDriver
 from isn_controller.southbound.openflow.listener import Listener
 from isn_controller.southbound.openflow.polling import Poll
 from isn_controller.southbound.openflow.rules import Batch, Ports, SwitchView
-from isn_controller.state.leadership import Leadership
-from isn_controller.steering.probes import Probe
+from isn_controller.topology.model import Topology
 
 log = logging.getLogger(__name__)
 
@@ -35,78 +34,94 @@ _Then = Callable[[Answer], None]
 
 
 class OpenFlowServer:
-    """Feeds switches' events to the leadership's controller, and sends what that decides."""
+    """Feeds switches' events to a driver, and sends what that desires."""
 
-    def __init__(self, leadership: Leadership, timeout: float) -> None:
-        """A switch that takes longer than `timeout` to answer is dropped, and read afresh."""
-        self._leadership, self._timeout, self._loop = (
-            leadership,
-            timeout,
-            asyncio.get_running_loop(),
-        )
-        #: By dpid, those that are not in the topology included.
+    def __init__(
+        self, timeout: float, wake: Callable[[], None], depose: Callable[[str], None]
+    ) -> None:
+        """A switch that takes longer than `timeout` to answer is dropped, and read afresh.
+
+        `wake` is called when the driver has news, and `depose` when a switch obeys a later leader.
+        """
+        self._timeout = timeout
+        self._wake = wake
+        self._depose = depose
+        self._loop = asyncio.get_running_loop()
+        self._driver: OpenFlowDriver | None = None
+        self._generation = 0
+        #: Counts the calls of `serve`.
+        self._term = 0
+        #: By dpid: the topology's names, and the connections, which may be of others too.
+        self._names: dict[int, str] = {}
         self._connections: dict[int, Connection] = {}
         #: For each open connection, by xid: what to do with the answer.
         self._asked: dict[Connection, dict[int, tuple[_Then, asyncio.TimerHandle]]] = {}
-        #: The dpids that the present controller has been told of.
+        #: The dpids that the present driver has been told of.
         self._adopted: set[int] = set()
         #: By dpid: the role that we have asked for in this term, if any.
         self._roles: dict[int, int] = {}
         self._warned_at: dict[str, float] = {}
         self._xid = 0
-        leadership.on_change.append(self._start_over)
 
     def start(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
         Listener(listener, tls, self._post)
 
-    def write(self, controller: Controller, batches: dict[int, Batch]) -> None:
-        for dpid, batch in batches.items():
-            then = partial(self._written, controller, dpid, batch)
-            is_guest = controller.switches[dpid].left_alone
-            role = self._take_role(
-                dpid, ofp.OFPCR_ROLE_EQUAL if is_guest else ofp.OFPCR_ROLE_MASTER
-            )
-            self._ask(self._connections[dpid], role + wire.encode(batch), self._in_term(then))
+    def serve(self, driver: OpenFlowDriver | None, topology: Topology, generation: int) -> None:
+        """Start over for a new driver, or with None as a standby."""
+        self._driver = driver
+        self._generation = generation
+        self._names = {s.dpid: s.name for s in topology.switches if s.dpid is not None}
+        self._term += 1
+        self._adopted.clear()
+        self._roles.clear()
+        for connection in list(self._connections.values()):
+            if self._is_entitled(connection):
+                self._claim(connection)
 
-    def send(self, controller: Controller, changes: Changes) -> None:
-        self.write(controller, changes.batches)
-        for dpid, poll in changes.polls.items():
+    def write(self, now: float) -> None:
+        """Send each switch that is ready its next batch."""
+        if not (driver := self._driver):
+            return
+        for dpid, batch in driver.batches(now).items():
+            is_guest = driver.switches[dpid].left_alone
+            role = ofp.OFPCR_ROLE_EQUAL if is_guest else ofp.OFPCR_ROLE_MASTER
+            request = self._take_role(dpid, role) + wire.encode(batch)
+            then = partial(self._written, driver, dpid, batch)
+            self._ask(self._connections[dpid], request, self._in_term(then))
+
+    def poll(self, now: float) -> None:
+        """Send the beacons, LLDP, questions and probes that are due."""
+        if not (driver := self._driver):
+            return
+        for dpid, poll in driver.polls(now).items():
             parts = [wire.packet_out(frames.of_beacon(b), port=b.port) for b in poll.beacons]
             parts += [wire.packet_out(frames.of_advert(a), port=int(a.port)) for a in poll.adverts]
-            parts += [wire.counters_request()] * poll.counters + [
-                wire.tables_request()
-            ] * poll.tables
-            then = partial(self._polled, controller, dpid, poll)
+            if poll.counters:
+                parts.append(wire.counters_request())
+            if poll.tables:
+                parts.append(wire.tables_request())
+            then = partial(self._polled, driver, dpid, poll)
             self._ask(self._connections[dpid], b"".join(parts), self._in_term(then))
-        self._send_probes(controller, (p for p in changes.probes if not p.question.ttl))
+        probes: dict[int, list[bytes]] = {}
+        for dpid, frame, port in driver.take_probes():
+            probes.setdefault(dpid, []).append(wire.packet_out(frame, port))
+        for dpid, parts in probes.items():
+            if not self._connections[dpid].is_backed_up:
+                self._connections[dpid].send(b"".join(parts))
 
-    def _send_probes(self, controller: Controller, probes: Iterable[Probe]) -> None:
-        """Put each probe through its switch's tables. A rule at the next one returns it."""
-        messages: dict[Connection, list[bytes]] = {}
-        for probe in probes:
-            switch = controller.network.switches[probe.question.switch]
-            connection = self._connections.get(switch.dpid)
-            port = switch.port_of(probe.question.ingress ^ 1)
-            if switch.sync and connection and port is not None and not connection.is_backed_up:
-                frame = frames.of_probe(probe, controller.fabric)
-                messages.setdefault(connection, []).append(wire.packet_out(frame, port))
-        for connection, parts in messages.items():
-            connection.send(b"".join(parts))
+    def _written(self, driver: OpenFlowDriver, dpid: int, batch: Batch, answer: Answer) -> None:
+        _check_role(self._names[dpid], answer)
+        driver.answered(dpid, wire.refusals(batch, answer.errors), self._loop.time())
+        self._wake()
 
-    def _written(self, controller: Controller, dpid: int, batch: Batch, answer: Answer) -> None:
-        _check_role(controller.switches[dpid].name, answer)
-        controller.switch_answered(dpid, wire.refusals(batch, answer.errors), self._loop.time())
-        self._leadership.wake()
-
-    def _polled(self, controller: Controller, dpid: int, poll: Poll, answer: Answer) -> None:
-        polling, index = controller.network.polling, controller.switches[dpid].index
-        now = self._loop.time()
-        polling.answered(index, now)
-        polling.counted(index, answer.lists.counters, now)
+    def _polled(self, driver: OpenFlowDriver, dpid: int, poll: Poll, answer: Answer) -> None:
+        index, now = driver.switches[dpid].index, self._loop.time()
+        driver.polling.answered(index, now)
+        driver.polling.counted(index, answer.lists.counters, now)
         if answer.lists.rule_count is not None:
-            polling.rules_counted(index, answer.lists.rule_count, now)
+            driver.polling.rules_counted(index, answer.lists.rule_count, now)
         if poll.tables:
-            controller.switch_read(dpid, answer.lists.tables())
+            driver.read(dpid, answer.lists.tables())
 
     def _ask(self, connection: Connection, request: bytes, then: _Then) -> None:
         self._xid = self._xid % (1 << 31) + 1
@@ -117,8 +132,8 @@ class OpenFlowServer:
 
     def _in_term(self, then: _Then) -> _Then:
         """Let go of an answer that comes after a reload, or after another has taken the lead."""
-        term = self._leadership.term
-        return lambda answer: then(answer) if self._leadership.term == term else None
+        term = self._term
+        return lambda answer: then(answer) if self._term == term else None
 
     def _post(self, connection: Connection, event: Event) -> None:
         with suppress(RuntimeError):  # the loop has closed
@@ -134,27 +149,25 @@ class OpenFlowServer:
             if asked := self._asked.get(connection, {}).pop(event.xid, None):
                 asked[1].cancel()
                 asked[0](event)
-        elif (controller := self._leadership.controller) and self._is_current(connection):
-            self._tell(controller, connection.id, event)
+        elif self._driver and self._is_current(connection):
+            self._tell(self._driver, connection.id, event)
 
-    def _tell(self, controller: Controller, dpid: int, event: Event) -> None:
+    def _tell(self, driver: OpenFlowDriver, dpid: int, event: Event) -> None:
         now = self._loop.time()
         if event is Change.DEPOSED:
-            self._leadership.depose(f"{controller.switches[dpid].name} obeys another controller")
+            self._depose(f"{self._names[dpid]} obeys another controller")
         elif dpid not in self._adopted:
             return
         elif isinstance(event, Ports):
-            controller.switch_ports_changed(dpid, event, now)
-            self._leadership.wake()
+            driver.ports_changed(dpid, event, now)
+            self._wake()
         elif isinstance(event, frames.Advertised):
-            index = controller.switches[dpid].index
-            controller.network.cabling.hear(index, event.port, event.advert, now)
+            driver.cabling.hear(driver.switches[dpid].index, event.port, event.advert, now)
         elif isinstance(event, frames.Caught) and event.is_beacon:
-            index = controller.switches[dpid].index
-            controller.network.polling.beacon_caught(index, event.port, event.number, now)
+            driver.polling.beacon_caught(driver.switches[dpid].index, event.port, event.number, now)
         elif isinstance(event, frames.Caught):
-            controller.probe_caught(dpid, event.port, event.number, now)
-            self._leadership.wake()
+            driver.probe_caught(dpid, event.port, event.number)
+            self._wake()
 
     def _is_current(self, connection: Connection) -> bool:
         return self._connections.get(connection.id) is connection
@@ -184,7 +197,7 @@ class OpenFlowServer:
         self._ask(old, b"", turn_away)
 
     def _is_entitled(self, connection: Connection) -> bool:
-        name = self._leadership.switch_names.get(connection.id, "*")
+        name = self._names.get(connection.id, "*")
         if connection.common_name in (None, "switch:*", f"switch:{name}"):
             return True
         if name == "*" and str(connection.common_name).startswith("switch:"):
@@ -198,13 +211,6 @@ class OpenFlowServer:
         self._forget(connection)
         return False
 
-    def _start_over(self) -> None:
-        self._adopted.clear()
-        self._roles.clear()
-        for connection in list(self._connections.values()):
-            if self._is_entitled(connection):
-                self._claim(connection)
-
     def _claim(self, connection: Connection) -> None:
         """Take up our role. A leader then reads the switch, and so writes nothing before it has.
 
@@ -212,9 +218,9 @@ class OpenFlowServer:
         the first write.
         """
         dpid = connection.id
-        if dpid not in self._leadership.switch_names:
+        if dpid not in self._names:
             self._warn(f"dpid {dpid} ({dpid:#x}) is not in the topology; leaving it alone")
-        elif self._leadership.generation:
+        elif self._generation:
 
             def go_on(answer: Answer) -> None:
                 self._read(connection, has_routes=bool(answer.lists.tables().rules))
@@ -224,29 +230,27 @@ class OpenFlowServer:
             self._read(connection, has_routes=False)
 
     def _read(self, connection: Connection, has_routes: bool) -> None:
-        controller = self._leadership.controller
-        role = ofp.OFPCR_ROLE_MASTER if controller else ofp.OFPCR_ROLE_SLAVE
+        driver = self._driver
+        role = ofp.OFPCR_ROLE_MASTER if driver else ofp.OFPCR_ROLE_SLAVE
         request = self._take_role(connection.id, role) if has_routes else b""
-        if controller:
+        if driver:
             request += wire.description_request() + wire.tables_request()
-            self._ask(
-                connection, request, self._in_term(partial(self._adopt, controller, connection))
-            )
+            self._ask(connection, request, self._in_term(partial(self._adopt, driver, connection)))
         else:
             self._ask(connection, request, lambda _: None)
 
     def _take_role(self, dpid: int, role: int) -> bytes:
         """Return the request for a role, if one is needed. A master stays one."""
-        if not self._leadership.generation or self._roles.get(dpid) in (
+        if not self._generation or self._roles.get(dpid) in (
             role,
             ofp.OFPCR_ROLE_MASTER,
         ):
             return b""
         self._roles[dpid] = role
-        return wire.role_request(role, self._leadership.generation)
+        return wire.role_request(role, self._generation)
 
-    def _adopt(self, controller: Controller, connection: Connection, answer: Answer) -> None:
-        name = controller.switches[connection.id].name
+    def _adopt(self, driver: OpenFlowDriver, connection: Connection, answer: Answer) -> None:
+        name = self._names[connection.id]
         if cause := answer.errors.get(wire.TABLES_XID):
             # Rules of others cannot be ruled out.
             self._turn_away(connection.id, f"{name} would not list its tables: {cause}")
@@ -256,26 +260,24 @@ class OpenFlowServer:
         log.info("%s connected from %s", name, connection.address[0])
         self._adopted.add(connection.id)
         view = SwitchView(ports_of(connection), answer.open_vswitch, answer.lists.tables())
-        controller.switch_connected(connection.id, view, self._loop.time())
-        self._leadership.wake()
+        driver.connected(connection.id, view, self._loop.time())
+        self._wake()
 
     def _forget(self, connection: Connection) -> None:
         for _, timer in self._asked.pop(connection, {}).values():
             timer.cancel()
         if self._is_current(connection):
             del self._connections[dpid := connection.id]
-            if dpid in self._adopted and (controller := self._leadership.controller):
-                log.warning("%s disconnected", controller.switches[dpid].name)
-                controller.switch_disconnected(dpid)
+            if dpid in self._adopted and self._driver:
+                log.warning("%s disconnected", self._names[dpid])
+                self._driver.disconnected(dpid)
             self._adopted.discard(dpid)
             self._roles.pop(dpid, None)
 
     def _turn_away(self, dpid: int, why: str) -> None:
         self._warn(why)
-        if (controller := self._leadership.controller) and (
-            switch := controller.switches.get(dpid)
-        ):
-            controller.network.turned_away[switch.name] = self._loop.time() + _RETRY_SECONDS, why
+        if self._driver:
+            self._driver.turned_away(dpid, why, self._loop.time() + _RETRY_SECONDS)
 
     def _warn(self, message: str) -> None:
         """Switches retry every few seconds, and need not fill the log."""

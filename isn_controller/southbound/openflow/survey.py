@@ -11,7 +11,6 @@ from queue import Empty, SimpleQueue
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
 from isn_common.lldp import Advert
-from isn_controller.routing.network import CONNECT_SECONDS
 from isn_controller.southbound.neighbours import (
     Neighbour,
     SeenPort,
@@ -24,6 +23,7 @@ from isn_controller.southbound.openflow.adverts import MOST_PER_SECOND
 from isn_controller.southbound.openflow.app import Change, Event, ports_of
 from isn_controller.southbound.openflow.cabling import MAX_NEIGHBOURS
 from isn_controller.southbound.openflow.connection import Answer, Connection
+from isn_controller.southbound.openflow.driver import CONNECT_SECONDS
 from isn_controller.southbound.openflow.listener import Listener
 from isn_controller.southbound.openflow.rules import LLDP_MATCH, MAX_PORT
 

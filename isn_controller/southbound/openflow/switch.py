@@ -1,5 +1,6 @@
 """One programmed switch: what it should hold, in its own port numbers and profile."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from isn_controller.routing.forwarding import Forwarding
@@ -25,15 +26,6 @@ from isn_controller.southbound.openflow.rules import (
 from isn_controller.southbound.openflow.sync import TableSync
 
 
-class Choice(NamedTuple):
-    """A pin: the link to take, among those that ECMP could."""
-
-    link: int
-    among: Links
-    #: On a detour: the link back to the switch below, from which alone it may be taken.
-    only_from: int = -1
-
-
 class Peers(NamedTuple):
     """A switch's links to those that ISN leaves alone."""
 
@@ -44,7 +36,7 @@ class Peers(NamedTuple):
 
 
 class ProgrammedSwitch:
-    """Pins outlive connections. `sync` is None while the switch is not connected."""
+    """`sync` is None while the switch is not connected."""
 
     def __init__(
         self,
@@ -66,7 +58,6 @@ class ProgrammedSwitch:
         self.foreign = ForeignRules((), nics)
         self._nics = nics
         self._peers = Peers()
-        self.pins: dict[Match, Choice] = {}
         self.sync: TableSync | None = None
         self.links = list(port_names)
         #: As it last described them.
@@ -78,8 +69,8 @@ class ProgrammedSwitch:
         self._numbered: dict[Links, tuple[int, ...]] = {}
         self._base: dict[Match, Action] = {}
         self._link: dict[int, int] = {}
-        #: The pins whose rules also match the port that a packet came in by.
-        self._narrowed: dict[Match, Match] = {}
+        #: Whether its pins must be given again.
+        self.pins_lost = False
         tier, head = int(forwarding.graph.tier[index]), forwarding.graph.head
         self.neighbours = set(head[self.links].tolist())
         self._downlinks = [
@@ -120,18 +111,18 @@ class ProgrammedSwitch:
         if self.sync is None:
             return
         self.left_alone = self._why_left_alone(self.sync.has_routes)
+        self.sync.forget_pins()
+        self.pins_lost = True
         if self.left_alone:
             self.routes_refused = ""
             self.sync.disown_inherited()
         self._numbered.clear()
         self.reroute()
-        for match, choice in self.pins.items():
-            self._want(match, choice)
 
     def check_routes(self) -> None:
         """After an answer. A refusal stands until the switch holds all its routes."""
-        refused = self.sync.refused if self.sync else {}
-        cause = next((why for match, why in refused.items() if not match.is_pin), None)
+        refused = self.sync.rules.refused if self.sync else {}
+        cause = next((why for match, why in refused.items() if match in self._base), None)
         if cause:
             self.routes_refused = f"{self.name} refused its routes: {cause}"
         elif self.routes_refused and self.forwarding:
@@ -174,17 +165,15 @@ class ProgrammedSwitch:
 
     @property
     def forwarding(self) -> bool:
-        if self.sync is None or self.left_alone:
-            return False
-        return all(map(self.sync.holds, self._base))
+        return self._holds(self._base)
 
     @property
     def returns_beacons(self) -> bool:
-        return self.sync is not None and all(map(self.sync.holds, self._beacon_rules))
+        return self._holds(self._beacon_rules)
 
     @property
     def hears_lldp(self) -> bool:
-        return self.sync is not None and self.sync.holds(LLDP_MATCH)
+        return self._holds([LLDP_MATCH])
 
     def link_of(self, port: int) -> int | None:
         """Return the link that leaves by a port."""
@@ -193,28 +182,12 @@ class ProgrammedSwitch:
     def port_of(self, link: int) -> int | None:
         return self._number.get(link)
 
-    def pin(self, match: Match, choice: Choice) -> None:
-        if self.pins.get(match) != choice:
-            self.pins[match] = choice
-            self._want(match, choice)
-
-    def unpin(self, match: Match) -> None:
-        del self.pins[match]
-        rule = self._narrowed.pop(match, match)
-        if self.sync:
-            self.sync.want(rule, None)
-
-    def holds(self, match: Match) -> bool:
-        return self.sync is not None and self.sync.holds(self._narrowed.get(match, match))
-
-    def refusal(self, match: Match) -> str | None:
-        """Return why a desired pin cannot be had, if it cannot."""
-        if objection := self.objection(match):
-            return objection
-        if self.sync is None or not self.sync.refused:
+    def group_for(self, link: int, among: Links) -> int | None:
+        """Return the id of the group for pins to a link, unless its port is missing."""
+        port = self._number.get(link)
+        if self.sync is None or port is None:
             return None
-        cause = self.sync.refused.get(self._narrowed.get(match, match))
-        return cause and f"{self.name} refused the rule: {cause}"
+        return self.sync.groups.id_of(self._profile.pin(port, self._numbers(among)))
 
     def objection(self, pin: Match) -> str:
         """Return why a pin must not even be sent, if it must not."""
@@ -261,22 +234,11 @@ class ProgrammedSwitch:
         destinations = nics.exact if stubs or self.foreign.lie_beneath else [nics.hull]
         return [Entry(src, dst, port) for src, port in sources for dst in destinations]
 
-    def _want(self, match: Match, choice: Choice) -> None:
-        if not self.sync:
-            return
-        rule, port = match, self._number.get(choice.link)
-        if choice.only_from >= 0 or self._narrowed:
-            before = self._narrowed.pop(match, match)
-            if choice.only_from >= 0:
-                in_port = self._number.get(choice.only_from, 0)
-                rule = self._narrowed[match] = match._replace(in_port=in_port)
-                port = port if in_port else None
-            if before != rule:
-                self.sync.want(before, None)
-        if port is None or self.objection(match):
-            self.sync.want(rule, None)
-        else:
-            self.sync.want(rule, self._profile.pin(port, self._numbers(choice.among)))
+    def _holds(self, matches: Collection[Match]) -> bool:
+        if self.sync is None or self.left_alone:
+            return False
+        rules = self.sync.rules
+        return not (rules.dirty or rules.sent or rules.refused) or rules.holds(matches)
 
     def _numbers(self, links: Links) -> tuple[int, ...]:
         if (numbers := self._numbered.get(links)) is None:

@@ -1,13 +1,20 @@
 """Bringing one switch's tables to the desired ones, by differences.
 
 One batch is in flight at a time. Changes made meanwhile merge into the next, so a slow switch
-gets fewer messages instead of a longer queue.
+gets fewer messages instead of a longer queue. The newest go first, so that a few do not wait
+behind many.
 """
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice, repeat
+from typing import Generic, TypeVar
 
 from isn_controller.southbound.openflow.groups import GroupTable
 from isn_controller.southbound.openflow.rules import (
     ROUTE_PRIORITY,
     UNKNOWN_COOKIE,
+    UNKNOWN_GROUP,
     Action,
     Batch,
     Failover,
@@ -20,105 +27,200 @@ from isn_controller.southbound.openflow.rules import (
     cookie,
 )
 
-MAX_BATCH_RULES = 4096
+MAX_BATCH_RULES = 2048
+_Key = TypeVar("_Key")
+
+
+class Difference(Generic[_Key]):
+    """Rules of one kind. Each goes by its match, and what it does is a number."""
+
+    def __init__(self, held: dict[_Key, int]) -> None:
+        self.held = dict(held)
+        self.desired: dict[_Key, int] = {}
+        self.refused: dict[_Key, str] = {}
+        #: Those that may differ, and those in the batch that is in flight.
+        self.dirty: dict[_Key, None] = {}
+        self.sent: set[_Key] = set()
+        #: While the tables are being read: those that were written meanwhile.
+        self._written: set[_Key] | None = None
+
+    def want(self, keys: list[_Key], values: list[int]) -> None:
+        self.desired.update(zip(keys, values, strict=True))
+        if self.held.keys().isdisjoint(keys):
+            self._touch(keys)
+            return
+        for key, value in zip(keys, values, strict=True):
+            self.refused.pop(key, None)
+            if value == self.held.get(key) and key not in self.sent:
+                self.dirty.pop(key, None)
+            else:
+                self.dirty[key] = None
+
+    def drop(self, keys: list[_Key]) -> list[int | None]:
+        """Desire the absence of rules, and return what was desired of them."""
+        self._touch(keys)
+        return list(map(self.desired.pop, keys, repeat(None)))
+
+    def drop_strangers(self) -> None:
+        self.dirty.update(dict.fromkeys((self.held.keys() | self.sent) - self.desired.keys()))
+
+    def is_settled(self, keys: Collection[_Key]) -> bool:
+        """Tell whether the switch has answered about all of these."""
+        return self.dirty.keys().isdisjoint(keys) and (not self.sent or self.sent.isdisjoint(keys))
+
+    def holds(self, keys: Collection[_Key]) -> bool:
+        return self.is_settled(keys) and (not self.refused or self.refused.keys().isdisjoint(keys))
+
+    def next_changes(self) -> tuple[dict[_Key, int], list[_Key]]:
+        """Return the rules to add, and those to delete."""
+        added, deleted = {}, []
+        for key in list(islice(reversed(self.dirty), MAX_BATCH_RULES)):
+            del self.dirty[key]
+            value = self.desired.get(key)
+            if value is None:
+                if key in self.held:
+                    deleted.append(key)
+            elif value != self.held.get(key):
+                added[key] = value
+        if not self.dirty:
+            self.dirty = {}  # a dict never shrinks, and is slow to search backwards once emptied
+        self.sent = {*added, *deleted}
+        if self._written is not None:
+            self._written |= self.sent
+        return added, deleted
+
+    def confirm(
+        self, added: dict[_Key, int], deleted: list[_Key], refused: dict[_Key, str], unknown: int
+    ) -> None:
+        self.sent = set()
+        for key in deleted:
+            del self.held[key]
+        self.held.update(added)
+        for key, cause in refused.items():
+            self.held[key] = unknown  # an earlier rule may be there, or may not
+            if self.desired.get(key) == added[key]:
+                self.refused[key] = cause
+
+    def begin_audit(self) -> None:
+        self._written = set(self.sent)
+
+    def end_audit(self, found: dict[_Key, int]) -> int:
+        """Believe the switch, except about rules written since. Return how many surprised."""
+        written, self._written = self._written or set(), None
+        if found == self.held:
+            return 0
+        differing = {key for key, _ in found.items() ^ self.held.items()} - written
+        differing -= self.refused.keys()
+        for key in differing:
+            if key in found:
+                self.held[key] = found[key]
+            else:
+                del self.held[key]
+        self.dirty.update(dict.fromkeys(differing))
+        return len(differing)
+
+    def retry_refused(self) -> None:
+        self._touch(list(self.refused))
+
+    def _touch(self, keys: list[_Key]) -> None:
+        self.dirty.update(dict.fromkeys(keys))
+        for key in keys if self.refused else ():
+            self.refused.pop(key, None)
 
 
 class TableSync:
     """The desired and the confirmed tables of one connection to a switch."""
 
     def __init__(self, tables: Tables) -> None:
-        """Start from what the switch holds. Pins that nobody claims stay until disowned."""
-        rules = tables.rules
-        self.desired: dict[Match, RuleAction] = {}
-        self.refused: dict[Match, str] = {}
+        """Start from what the switch holds."""
+        self.rules = Difference(tables.rules)
+        self.pins = Difference(tables.pins)
         self.groups = GroupTable(tables)
-        self._rules = dict(rules)
-        self._dirty = dict.fromkeys(match for match in rules if not match.is_pin)
-        self._inherited = {match for match in rules if match.is_pin}
-        #: While the tables are being read: the rules and groups that were written meanwhile.
-        self._written: tuple[set[Match], set[int]] | None = None
+        self.rules.drop_strangers()
+        #: Whether it may hold pins that are yet to be claimed. They stay until disowned.
+        self.inherits = bool(tables.pins)
+        self.actions: dict[Match, RuleAction] = {}
+        self._written_groups: set[int] | None = None
         self._in_flight: Batch | None = None
-        self._sent: set[Match] = set()
 
     @property
     def rule_count(self) -> int:
         """How many of our rules the switch has confirmed."""
-        return len(self._rules)
+        held = len(self.rules.held) + len(self.pins.held)
+        return held - len(self.rules.refused) - len(self.pins.refused)
 
     @property
     def has_routes(self) -> bool:
-        return any(match.priority == ROUTE_PRIORITY for match in self._rules)
+        return any(match.priority == ROUTE_PRIORITY for match in self.rules.held)
 
     def want(self, match: Match, action: Action | None) -> None:
         """Desire a rule, or with None its absence."""
-        old = self.desired.pop(match, None)
+        if isinstance(old := self.actions.pop(match, None), ToGroup):
+            self.groups.use(old.id, -1)
+        if action is None:
+            self.rules.drop([match])
+            return
         if isinstance(action, Select | Failover):
-            self.desired[match] = ToGroup(self.groups.take(action))
-        elif action is not None:
-            self.desired[match] = action
-        if isinstance(old, ToGroup):
-            self.groups.give_back(old.id)
-        self.refused.pop(match, None)
-        self._dirty[match] = None
+            action = ToGroup(self.groups.id_of(action))
+            self.groups.use(action.id, 1)
+        self.actions[match] = action
+        self.rules.want([match], [cookie(action)])
 
-    def holds(self, match: Match) -> bool:
-        """Tell whether the switch has confirmed the desired rule, and nothing is on its way."""
-        action = self.desired.get(match)
-        if action is None or match in self._sent:
-            return False
-        return self._rules.get(match) == cookie(action)
+    def pin(self, keys: list[bytes], groups: list[int]) -> None:
+        self._count_users(map(self.pins.desired.get, keys), -1)
+        self._count_users(groups, 1)
+        self.pins.want(keys, groups)
+
+    def unpin(self, keys: list[bytes]) -> None:
+        self._count_users(self.pins.drop(keys), -1)
+
+    def forget_pins(self) -> None:
+        """Keep the pins as they are, until they are given again or disowned."""
+        self._count_users(self.pins.desired.values(), -1)
+        self.inherits = bool(self.pins.held or self.pins.sent)
+        self.pins.desired = {}
+        self.pins.refused = {}
 
     def disown_inherited(self) -> None:
-        self._dirty |= dict.fromkeys(self._inherited)
-        self._inherited = set()
+        self.pins.drop_strangers()
+        self.inherits = False
 
     def begin_audit(self) -> bool:
         """Tell whether the tables may be read now. Writing goes on meanwhile."""
-        if self._written is not None:
+        if self._written_groups is not None:
             return False
-        self._written = set(), set()
-        self._note_written()
+        self.rules.begin_audit()
+        self.pins.begin_audit()
+        self._written_groups = set(self._groups_in_flight())
         return True
 
     def end_audit(self, tables: Tables) -> int:
         """Believe the switch's own tables, and return in how many places they surprised."""
-        if self._written is None:
+        written, self._written_groups = self._written_groups, None
+        if written is None:
             return 0
-        written_rules, written_groups = self._written
-        self._written = None
-        rules = {match for match, _ in tables.rules.items() ^ self._rules.items()} - written_rules
-        for match in rules:
-            if match in tables.rules:
-                self._rules[match] = tables.rules[match]
-            else:
-                del self._rules[match]
-        self._dirty |= dict.fromkeys(rules)
-        return len(rules) + self.groups.audit(tables, written_groups)
+        rules = self.rules.end_audit(tables.rules) + self.pins.end_audit(tables.pins)
+        return rules + self.groups.audit(tables, written)
 
     def next_batch(self) -> Batch | None:
         groups = self.groups
-        if self._in_flight or not (self._dirty or groups.dirty):
+        may_sweep = groups.dirty and not self.inherits
+        if self._in_flight or not (self.rules.dirty or self.pins.dirty or may_sweep):
             return None
-        batch = Batch([], [], [], [], [], [])
-        while self._dirty and len(self._sent) < MAX_BATCH_RULES:
-            match, _ = self._dirty.popitem()
-            action = self.desired.get(match)
-            if action is None and match in self._rules:
-                (batch.delete_pins if match.is_pin else batch.delete_routes).append(match)
-                self._sent.add(match)
-            elif action is not None and self._rules.get(match) != cookie(action):
-                batch.add_rules.append((match, action))
-                self._sent.add(match)
-        actions = dict.fromkeys(action for _, action in batch.add_rules)
-        needed = dict.fromkeys(number for action in actions for number in self._groups_of(action))
-        batch.add_groups.extend((n, groups.desired[n]) for n in needed if n not in groups.held)
+        cookies, delete_rules = self.rules.next_changes()
+        add_pins, delete_pins = self.pins.next_changes()
+        add_rules = [(match, self.actions[match]) for match in cookies]
+        used = {action.id for _, action in add_rules if isinstance(action, ToGroup)}
+        used.update(add_pins.values())
+        needed = dict.fromkeys(each for number in used for each in groups.needed_by(number))
+        add_groups = [(n, groups.desired[n]) for n in needed if n not in groups.held]
         # Deleting a group deletes the rules that use it, so it waits until none can.
-        if groups.dirty and not self._dirty and not self._inherited:
-            unused, edited = groups.sweep()
-            batch.delete_groups.extend(unused)
-            batch.mend_groups.extend(edited)
+        is_last = may_sweep and not (self.rules.dirty or self.pins.dirty)
+        unused, edited = groups.sweep() if is_last else ([], [])
+        batch = Batch(add_groups, edited, delete_pins, add_rules, add_pins, delete_rules, unused)
         self._in_flight = batch if any(batch) else None
-        self._note_written()
+        if self._written_groups is not None:
+            self._written_groups.update(self._groups_in_flight())
         return self._in_flight
 
     def confirm(self, refusals: Refusals) -> None:
@@ -127,38 +229,35 @@ class TableSync:
         if batch is None:
             return
         self._in_flight = None
-        self._sent.clear()
         for number, entry in (*batch.add_groups, *batch.mend_groups):
             if number not in refusals.groups:
                 groups.held[number] = entry
         for number in batch.delete_groups:
             del groups.held[number]
         groups.dirty |= bool(batch.add_groups)
-        for match in (*batch.delete_pins, *batch.delete_routes):
-            del self._rules[match]
-        for match, action in batch.add_rules:
-            cause = refusals.rules.get(match)
-            if refusals.groups:  # a rule is taken even if its id names somebody else's group
-                causes = (refusals.groups.get(number) for number in self._groups_of(action))
-                cause = next(filter(None, causes), cause)
-            if not cause:
-                self._rules[match] = cookie(action)
-                continue
-            if match in self._rules or match not in refusals.rules:
-                self._rules[match] = UNKNOWN_COOKIE
-            if self.desired.get(match) == action:
-                self.refused[match] = cause
+        rules, pins = refusals.rules, refusals.pins
+        if refusals.groups:  # a rule is taken even if its id names somebody else's group
+            ids = {match: each.id for match, each in batch.add_rules if isinstance(each, ToGroup)}
+            rules = rules | self._lacking_groups(ids, refusals)
+            pins = pins | self._lacking_groups(batch.add_pins, refusals)
+        cookies = {match: cookie(action) for match, action in batch.add_rules}
+        self.rules.confirm(cookies, batch.delete_rules, rules, UNKNOWN_COOKIE)
+        self.pins.confirm(batch.add_pins, batch.delete_pins, pins, UNKNOWN_GROUP)
 
-    def retry_refused(self) -> None:
-        self._dirty |= dict.fromkeys(self.refused)
-        self.refused.clear()
+    def _lacking_groups(self, ids: dict[_Key, int], refusals: Refusals) -> dict[_Key, str]:
+        return {
+            key: refusals.groups[each]
+            for key, number in ids.items()
+            for each in reversed(self.groups.needed_by(number))
+            if each in refusals.groups
+        }
 
-    def _groups_of(self, action: RuleAction) -> tuple[int, ...]:
-        return self.groups.needed_by(action.id) if isinstance(action, ToGroup) else ()
+    def _count_users(self, groups: Iterable[int | None], sign: int) -> None:
+        for number, count in Counter(groups).items():
+            if number is not None:
+                self.groups.use(number, sign * count)
 
-    def _note_written(self) -> None:
-        if self._written and (batch := self._in_flight):
-            rules, groups = self._written
-            rules.update(self._sent)
-            groups.update(number for number, _ in (*batch.add_groups, *batch.mend_groups))
-            groups.update(batch.delete_groups)
+    def _groups_in_flight(self) -> Iterator[int]:
+        if batch := self._in_flight:
+            yield from (number for number, _ in (*batch.add_groups, *batch.mend_groups))
+            yield from batch.delete_groups

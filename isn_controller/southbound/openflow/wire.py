@@ -4,16 +4,20 @@ Building os-ken message objects is some thirty times slower than a switch takes 
 packed directly. A message's xid is its place in the batch, which is how errors find their rule.
 """
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from struct import Struct, pack
+from typing import Any
 
+import numpy as np
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
 from isn_controller.southbound.openflow.rules import (
     ARP,
     CONTROLLER,
+    IPV4,
     OWNER_COOKIE,
     OWNER_COOKIE_MASK,
+    PIN_KEY,
     ROUTE_TABLE,
     Batch,
     GroupEntry,
@@ -26,6 +30,7 @@ from isn_controller.southbound.openflow.rules import (
     Select,
     ToGroup,
     cookie,
+    pin_fields,
 )
 
 #: The xids of requests, which lie beyond those of any batch.
@@ -45,7 +50,8 @@ _PORT_FIELDS = {
 
 def encode(batch: Batch) -> bytes:
     """Return the batch's messages. Switches may reorder messages, so barriers fence its parts."""
-    parts, groups = [], [*batch.add_groups, *batch.mend_groups]
+    parts: list[bytes] = []
+    groups = [*batch.add_groups, *batch.mend_groups]
     unfenced = set[int]()
     for xid, (number, entry) in enumerate(groups, 1):
         if entry.ecmp_id in unfenced:
@@ -54,13 +60,19 @@ def encode(batch: Batch) -> bytes:
         unfenced.add(number)
         command = ofp.OFPGC_ADD if xid <= len(batch.add_groups) else ofp.OFPGC_MODIFY
         parts.append(_group_mod(xid, command, number, entry))
-    parts += map(_delete, batch.delete_pins)
-    parts += [barrier(0)] * bool(parts)
+    if batch.delete_pins:
+        parts.append(_pin_mods(ofp.OFPFC_DELETE_STRICT, batch.delete_pins, [], 0))
+    if parts:
+        parts.append(barrier(0))
     for xid, (match, action) in enumerate(batch.add_rules, len(groups) + 1):
         parts.append(_flow_mod(xid, ofp.OFPFC_ADD, match, cookie(action), _instructions(action)))
-    parts += [barrier(0)] * bool(batch.delete_routes)
-    parts += map(_delete, batch.delete_routes)
-    parts += [barrier(0)] * bool(batch.delete_groups)
+    if pins := batch.add_pins:
+        first_xid = len(groups) + len(batch.add_rules) + 1
+        parts.append(_pin_mods(ofp.OFPFC_ADD, list(pins), list(pins.values()), first_xid))
+    if batch.delete_rules:
+        parts += [barrier(0), *map(_delete, batch.delete_rules)]
+    if batch.delete_groups:
+        parts.append(barrier(0))
     for number in batch.delete_groups:
         parts.append(_message(ofp.OFPT_GROUP_MOD, 0, pack("!HBxI", ofp.OFPGC_DELETE, 0, number)))
     return b"".join(parts)
@@ -68,12 +80,16 @@ def encode(batch: Batch) -> bytes:
 
 def refusals(batch: Batch, errors: dict[int, str]) -> Refusals:
     """Return the additions that errors, by xid, belong to."""
-    groups = dict(enumerate((*batch.add_groups, *batch.mend_groups), 1))
-    rules = dict(enumerate(batch.add_rules, len(groups) + 1)) if errors else {}
-    return Refusals(
-        {groups[xid][0]: cause for xid, cause in errors.items() if xid in groups},
-        {rules[xid][0]: cause for xid, cause in errors.items() if xid in rules},
-    )
+    found = Refusals({}, {}, {})
+    if errors:
+        groups = [(found.groups, number) for number, _ in (*batch.add_groups, *batch.mend_groups)]
+        rules = [(found.rules, match) for match, _ in batch.add_rules]
+        pins = [(found.pins, key) for key in batch.add_pins]
+        additions: list[tuple[Any, Any]] = [*groups, *rules, *pins]
+        for xid, (kind, addition) in enumerate(additions, 1):
+            if xid in errors:
+                kind[addition] = errors[xid]
+    return found
 
 
 def packet_out(frame: bytes, in_port: int = CONTROLLER, port: int = ofp.OFPP_TABLE) -> bytes:
@@ -126,6 +142,50 @@ def _rules_request(table: int, mark: int, mask: int) -> bytes:
 
 def _delete(match: Match) -> bytes:
     return _flow_mod(0, ofp.OFPFC_DELETE_STRICT, match, OWNER_COOKIE, b"")
+
+
+def _pin_mods(command: int, keys: list[bytes], groups: list[int], first_xid: int) -> bytes:
+    """Pins that have the same fields are copies of one message, filled in a column at a time."""
+    pins = pin_fields(keys)
+    shapes = pins["protocol"].astype(np.int32) << 3
+    for bit, name in enumerate(("in_port", "src_port", "dst_port")):
+        shapes |= (pins[name] > 0) << bit
+    cookies = {number: cookie(ToGroup(number)) for number in set(groups)}
+    marks = np.array(list(map(cookies.__getitem__, groups)), np.uint64)
+    parts = []
+    for shape in set(shapes.tolist()):
+        rows = np.flatnonzero(shapes == shape)
+        template, layout = _pin_template(command, shape)
+        messages = np.frombuffer(data := bytearray(template * len(rows)), layout)
+        for name in {*PIN_KEY.names} & {*layout.names}:  # type: ignore[misc]
+            messages[name] = pins[name][rows]
+        if groups:
+            messages["xid"] = first_xid + rows
+            messages["cookie"] = marks[rows]
+            messages["group"] = np.array(groups, np.uint32)[rows]
+        parts.append(data)
+    return b"".join(parts)
+
+
+@cache
+def _pin_template(command: int, shape: int) -> tuple[bytes, np.dtype[np.void]]:
+    """Return a message for pins of one shape, and where its fields lie."""
+    in_port, src_port, dst_port = (shape >> bit & 1 for bit in range(3))
+    match = Match(0, 0, IPV4, 1, 32, 1, 32, shape >> 3, src_port, dst_port, in_port=in_port)
+    instructions = _instructions(ToGroup(0)) if command == ofp.OFPFC_ADD else b""
+    template = _flow_mod(0, command, match, OWNER_COOKIE, instructions)
+    fields = {"xid": (">u4", 4), "cookie": (">u8", 8), "priority": (">u2", 30)}
+    if instructions:
+        fields["group"] = ">u4", len(template) - 4
+    at = _FLOW_MOD.size + 4
+    sizes = {"eth_type": 2, "in_port": 4, "dst": 4, "src": 4, "protocol": 1}
+    for name, size in (sizes | {"src_port": 2, "dst_port": 2}).items():  # as `_fields` has them
+        if getattr(match, name):
+            fields[name] = f">u{size}", at + 4
+            at += 4 + size
+    formats, offsets = zip(*fields.values(), strict=True)
+    layout: Any = {"names": list(fields), "formats": formats, "offsets": offsets}
+    return template, np.dtype(layout | {"itemsize": len(template)})
 
 
 def _message(kind: int, xid: int, body: bytes) -> bytes:

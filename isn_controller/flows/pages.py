@@ -1,0 +1,118 @@
+"""The flow table as pages of rows to store, and stored rows back into a table.
+
+A flow returns to the row that it had, so a restart has no page to write.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from isn_controller.allocator.graph import NO_LINK, IndexArray
+from isn_controller.flows.agents import Agents
+from isn_controller.flows.columns import Planning, Stale
+from isn_controller.flows.intents import DST, INTENT_TYPES, SRC_PORT, Columns, State, select
+from isn_controller.flows.planner import SAMPLE
+from isn_controller.flows.table import FlowTable
+from isn_controller.routing.forwarding import Forwarding
+
+PAGE_ROWS = 128
+_RESTORED_AT_A_TIME = 32_768
+
+
+class Pages(NamedTuple):
+    """Besides the intents' columns: `row`, `agent`, `standing`, `home`, the `given_port` that a
+    flow goes by, and `steered`: None, or pairs of each subflow's port and the one found for it."""
+
+    numbers: list[int]
+    columns: Columns
+
+    def split(self) -> Iterator[tuple[int, slice]]:
+        """Yield each page's number, and its part of the columns."""
+        rows = self.columns["row"]
+        starts = rows.searchsorted(np.array(self.numbers) * PAGE_ROWS).tolist()
+        yield from zip(self.numbers, map(slice, starts, [*starts[1:], len(rows)]), strict=True)
+
+
+def unsaved_pages(table: FlowTable, most: int) -> IndexArray:
+    """Flows that are yet to be planned wait, or they would be written twice."""
+    flows = table.flows
+    rows = np.flatnonzero(flows.unsaved)
+    rows = rows[~flows.live[rows] | (table.aggregates.state[flows.aggregate[rows]] > 0)]
+    return np.unique(rows[: most * PAGE_ROWS] // PAGE_ROWS)[:most]
+
+
+def rows_of_pages(table: FlowTable, pages: IndexArray) -> IndexArray:
+    rows = (pages[:, None] * PAGE_ROWS + np.arange(PAGE_ROWS)).ravel()
+    return rows[rows < len(table.flows)]
+
+
+def copy_pages(table: FlowTable, pages: IndexArray) -> Pages:
+    """`pages` are in rising order."""
+    flows, aggregates = table.flows, table.aggregates
+    rows = rows_of_pages(table, pages)
+    rows = rows[flows.live[rows]]
+    own = flows.aggregate[rows]
+    # A standing flow's intent is in its order.
+    intent = ("id",) if flows.standing[rows].all() else INTENT_TYPES
+    columns = flows.take(rows, ("agent", "standing", *intent))
+    columns["row"] = rows
+    columns["home"] = aggregates.home.take(own, axis=0)
+    columns["given_port"] = aggregates.header[own, SRC_PORT]
+    columns["steered"] = np.empty(len(rows), object)
+    for place in np.flatnonzero(aggregates.steered[own]).tolist():
+        columns["steered"][place] = [
+            (int(aggregates.header[each, SRC_PORT]), int(aggregates.port[each]))
+            for each in table.subflows.get(own[place], [own[place]])
+        ]
+    return Pages(pages.tolist(), columns)
+
+
+def restore(table: FlowTable, agents: Agents, forwarding: Forwarding, stored: Columns) -> None:
+    """Fill an empty table from columns like those of `Pages`. Row 0 stands for any."""
+    flows, aggregates = table.flows, table.aggregates
+    rows = stored["row"].copy()
+    flows.claim(rows[rows > 0])
+    is_new = rows == 0
+    rows[is_new] = flows.allocate(int(np.count_nonzero(is_new)))
+    parts = [slice(at, at + _RESTORED_AT_A_TIME) for at in range(0, len(rows), _RESTORED_AT_A_TIME)]
+    for part in parts:
+        intents = {name: stored[name][part] for name in ("agent", "standing", *INTENT_TYPES)}
+        headers = intents["header"].copy()
+        given = stored["given_port"][part]
+        unconnected = intents["can_reconnect"] & (headers[:, SRC_PORT] == 0)
+        headers[unconnected, SRC_PORT] = given[unconnected]
+        table.add(rows[part], intents, headers)
+        for agent, flow_id, row in zip(
+            intents["agent"], intents["id"], rows[part].tolist(), strict=True
+        ):
+            agents.rows.setdefault(agent, {})[flow_id] = row
+    table.reweigh()
+    flows.unsaved[rows] = is_new
+    for part in parts:
+        _restore_paths(table, forwarding, rows[part], select(stored, part))
+    if len(rows) > SAMPLE:
+        aggregates.planning[aggregates.live] = Planning.DEFERRED
+
+
+def _restore_paths(
+    table: FlowTable, forwarding: Forwarding, rows: IndexArray, stored: Columns
+) -> None:
+    """Each is held to its path again once the first plan has confirmed that."""
+    flows, aggregates, nic_link = table.flows, table.aggregates, forwarding.graph.nic_link
+    home, dst = stored["home"], stored["header"][:, DST]
+    last = home[np.arange(len(home)), (home != NO_LINK).sum(axis=1) - 1]
+    kept = forwarding.are_paths(home, dst) & (last == nic_link[dst] ^ 1)
+    kept &= aggregates.lead[flows.aggregate[rows]] == rows
+    own = flows.aggregate[rows[kept]].astype(np.int64)
+    table.set_homes(own, home[kept], table.demands(own, table.members(own)).weight)
+    aggregates.path[own] = home[kept]
+    aggregates.state[own] = State.PLANNED
+    aggregates.stale[own] = Stale.LARGE_PLAN
+    steered = stored["steered"][kept]
+    for place in np.flatnonzero(steered.astype(np.bool_)).tolist():
+        header = table.header_of(row := own[place])
+        ports = dict(steered[place])
+        aggregates.steered[row] = True
+        aggregates.port[row] = ports.pop(header.src_port, 0)
+        table.stored_ports |= {header._replace(src_port=leg): port for leg, port in ports.items()}

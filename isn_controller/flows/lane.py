@@ -31,9 +31,10 @@ class Lane:
     def can_go_on(self) -> bool:
         return self.is_busy and (self._awaited is None or self._awaited.done())
 
-    def has_rested(self, now: float, times: float) -> bool:
+    def has_rested(self, now: float, times: float, most_seconds: float) -> bool:
         """Tell whether it has been idle for so many times as long as its last work took."""
-        return not self.is_busy and now >= self._began_at + (1 + times) * self._took
+        rest_seconds = min(times * self._took, most_seconds)
+        return not self.is_busy and now >= self._began_at + self._took + rest_seconds
 
     def start(self, work: Work[None], now: float) -> None:
         self._work = work

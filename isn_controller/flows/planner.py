@@ -37,6 +37,7 @@ _STRATEGY_COST = 64
 _SLICE = 16_384
 #: Planning the whole table for a better balance rests so many times as long as it works.
 _REST = 9
+_MOST_REST_SECONDS = 30.0
 #: The allocator moves running flows of unequal weight for no smaller gain.
 _WORTH_A_PLAN = 1.02
 
@@ -56,7 +57,8 @@ class Planner:
         self._unusable: Mapping[int, str] = {}
         room = network.fabric.rule_room
         self._budgeted = (room >= 0) & (room < UNLIMITED)
-        self._samples = 0
+        self._small_plans = 0
+        self._wants_sample = False
         self._has_planned = False
 
     def set_disabled(self, jobs: Collection[str]) -> None:
@@ -101,13 +103,18 @@ class Planner:
         self.lane.go_on(now)
         due = np.flatnonzero(aggregates.planning == Planning.DUE)
         is_small = table.count <= SAMPLE and self._strategy is plan_paths
-        if len(due) or table.has_shrunk or (is_small and self.wants_whole_plan):
+        if (
+            len(due)
+            or table.has_shrunk
+            or self._wants_sample
+            or (is_small and self.wants_whole_plan)
+        ):
             self._plan_at_once(due, now)
         if not self.lane.is_busy and not more_to_come:
             deferred = np.flatnonzero(aggregates.planning == Planning.DEFERRED)
             if len(deferred):
                 self.lane.start(self._plan_at_length(self._with_company(deferred), now), now)
-            elif self.wants_whole_plan and self.lane.has_rested(now, _REST):
+            elif self.wants_whole_plan and self.lane.has_rested(now, _REST, _MOST_REST_SECONDS):
                 self.lane.start(self._plan_at_length(np.flatnonzero(aggregates.members), now), now)
         return self._has_planned
 
@@ -124,7 +131,8 @@ class Planner:
 
     def _plan_at_once(self, due: IndexArray, now: float) -> None:
         table = self._table
-        table.has_shrunk = False
+        table.has_shrunk = self._wants_sample = False
+        self._small_plans += 1
         self._has_planned = True
         rows = self._with_company(due) if len(due) <= MOST_IN_A_STEP else due
         cost = len(rows) * (1 if self._strategy is plan_paths else _STRATEGY_COST)
@@ -148,6 +156,7 @@ class Planner:
         is_whole = self._begin(rows)
         surroundings = self._surroundings(rows, is_whole)
         aggregates.planning[rows] = Planning.UNDER_WAY
+        small_plans = self._small_plans
         parts = []
         for start in range(0, max(len(rows), 1), _SLICE):
             yield None
@@ -170,6 +179,8 @@ class Planner:
                 self.links_changed(some_returned=True)
             yield None
         self._judge(solution, is_whole)
+        # Plans that were made side by side knew nothing of each other. A sample shows the result.
+        self._wants_sample = self._small_plans != small_plans
 
     def _with_company(self, rows: IndexArray) -> IndexArray:
         """Add the aggregates that these are to be planned with."""
@@ -185,8 +196,7 @@ class Planner:
         if len(jobs := flows.job_code[lead[flows.phase[lead] > 0]]):
             company.append(flows.aggregate[np.isin(flows.job_code, jobs)])
         if not self.lane.is_busy:
-            self._samples += 1
-            sample = np.random.default_rng(self._samples).integers(len(aggregates), size=SAMPLE)
+            sample = np.random.default_rng(self._small_plans).integers(len(aggregates), size=SAMPLE)
             is_plain = (aggregates.home[sample, 0] != NO_LINK) & ~aggregates.contingent[sample]
             is_plain &= flows.phase[aggregates.lead[sample]] == 0
             company.append(sample[is_plain & (aggregates.planning[sample] == Planning.DONE)])

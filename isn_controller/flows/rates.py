@@ -22,6 +22,7 @@ MOST_IN_A_STEP = 80_000
 _HASHED_COST = 16
 #: After work in another thread, rates rest so many times as long.
 _REST = 4
+_MOST_REST_SECONDS = 1.0
 
 
 def usable_bps(network: Network, headroom: float) -> FloatArray:
@@ -70,7 +71,7 @@ class Rates:
             own = np.flatnonzero(table.jobs.marks(jobs)[flows.job_code])
             table.rate_again(own, RateChange.ACTIVITY)
         self.lane.go_on(now)
-        if not self.lane.has_rested(now, _REST):
+        if not self.lane.has_rested(now, _REST, _MOST_REST_SECONDS):
             return
         rows = np.flatnonzero(flows.rate_change)
         rows = rows[table.aggregates.state[flows.aggregate[rows]] > 0]

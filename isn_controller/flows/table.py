@@ -383,6 +383,8 @@ class FlowTable:
         self._end(np.array([each for each in before if each not in rows], np.int64))
         self.has_shrunk = shrunk
         moved = rows != before
+        if moved and aggregates.state[row] == State.PLANNED:
+            aggregates.stale[row] = stale  # it may have been waiting only for a stripe that goes
         for each, (path, share) in zip(rows, split, strict=True):
             switched = aggregates.steered[each] != aggregates.steered[row]
             if switched or each not in before:

@@ -38,7 +38,7 @@ def test_a_pair_is_pinned_only_where_its_link_can_carry_it(shape, count, pinned,
     bench.announce(*(intents := pairs(bench, count, rows)))
     assignments = [bench.assignment(intent) for intent in intents]
     assert sum(a.mechanism is Mechanism.PIN for a in assignments) == pinned * rows
-    assert all(a.mechanism is Mechanism.PIN or "would herd" in a.reason for a in assignments)
+    assert all(a.mechanism is Mechanism.PIN or "link too full" in a.reason for a in assignments)
 
 
 def busiest(bench, headers):

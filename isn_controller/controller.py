@@ -157,7 +157,13 @@ class Controller:
             self.network.health.restore(cable, cause, now)
         self.network.update(now)
         if flows:
-            pages.restore(self.table, self.agents, self.network.forwarding, flows)
+            pages.restore(
+                self.table,
+                self.agents,
+                self.network.forwarding,
+                flows,
+                bool(self._planner.disabled),
+            )
 
     def start(self, now: float) -> None:
         """The restored agents have a lease in which to come back."""

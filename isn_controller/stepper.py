@@ -96,6 +96,9 @@ class Stepper:
             if repaired := controller.repair(began):
                 switches.write(began)
                 time.sleep(_HEAD_START_SECONDS)  # lets the sending threads have the interpreter
+                await asyncio.sleep(_BREATH_SECONDS)
+                if controller is not state.leadership.controller:
+                    continue
             if arrivals.goes_on(0 if repaired else controller.agents.arrivals, began):
                 await asyncio.sleep(burst.LOOK_SECONDS)
                 self.wake()

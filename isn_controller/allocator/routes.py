@@ -104,7 +104,9 @@ def widened(column: NDArray[Any], size: int) -> NDArray[Any]:
     """Return a column with room for so many rows. New ones are 0."""
     if size <= len(column):
         return column
-    return np.concatenate([column, np.zeros(max(size - len(column), len(column)), column.dtype)])
+    wider = np.zeros(max(size, 2 * len(column)), column.dtype)  # untouched pages cost nothing
+    wider[: len(column)] = column
+    return wider
 
 
 class RouteStore:

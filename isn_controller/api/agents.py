@@ -49,8 +49,8 @@ class _Stream:
     probes: deque[Probe] = field(default_factory=lambda: deque(maxlen=_ENTRIES_PER_RESPONSE))
     locations: list[agent_pb2.Location] = field(default_factory=list)
     ready: asyncio.Event = field(default_factory=asyncio.Event)
-    #: How many steps' assignments are waiting for the store.
-    storing: int = 0
+    #: Its assignments are waiting for the store.
+    storing: bool = False
     summoned: bool = False
     #: The agent has sent its last request; and that has been covered.
     ending: bool = False
@@ -88,9 +88,10 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         """After a step. With `storing`, moved flows are told once the result is called."""
         streams = self._streams
         moved = set(controller.table.flows.agent[changes.moved]) if storing else ()
-        held = [streams[agent] for agent in moved if agent in streams]
+        # One that waits already is not made to wait longer, or its wait might never end.
+        held = [each for agent in moved if (each := streams.get(agent)) and not each.storing]
         for stream in held:
-            stream.storing += 1
+            stream.storing = True
         for agent, assignments in changes.assignments.items():
             if each := streams.get(agent):
                 each.assignments.update(assignments)
@@ -108,7 +109,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
 
         def release() -> None:
             for stream in held:
-                stream.storing -= 1
+                stream.storing = False
                 stream.answer()
 
         return release if held else None

@@ -29,8 +29,9 @@ from isn_controller.topology.headers import FIRST_STEERED_PORT, Header
 
 MAX_FLOWS_PER_AGENT = 65_536
 MAX_FLOWS = 1 << 20
-#: A step takes in so many intents and withdrawals of large reports, and as many of small ones.
-SLICE = 4096
+#: A step takes in so many intents and withdrawals of small reports, and so many of large ones.
+MOST_AT_ONCE = 2048
+SLICE = 1024
 _TOO_MANY = f"an agent may hold {MAX_FLOWS_PER_AGENT:,} flows, and this one does"
 _PORTS = (1 << 16) - FIRST_STEERED_PORT
 _Value = TypeVar("_Value")
@@ -137,10 +138,10 @@ class Agents:
         self.arrivals = 0
         if not self._pending:
             return
-        small, room = [], SLICE
+        small, room = [], MOST_AT_ONCE
         for agent, pending in self._pending.items():
             if len(pending) and agent not in self.backlog:
-                if len(pending) > SLICE:
+                if len(pending) > MOST_AT_ONCE:
                     self.backlog[agent] = None
                 else:
                     small.append(agent)
@@ -148,8 +149,8 @@ class Agents:
         if room < 0:  # a burst, which is best planned as one
             self.backlog |= dict.fromkeys(small)
         else:
-            self._take_in(small, Planning.DUE)
-        self._take_in(list(self.backlog), Planning.DEFERRED)
+            self._take_in(small, MOST_AT_ONCE, Planning.DUE)
+        self._take_in(list(self.backlog), SLICE, Planning.DEFERRED)
         done = [agent for agent, pending in self._pending.items() if not len(pending)]
         self._take_activity(done)
         for agent in done:
@@ -158,8 +159,8 @@ class Agents:
             if not self.rows.get(agent):
                 self.rows.pop(agent, None)
 
-    def _take_in(self, agents: list[str], planning: Planning) -> None:
-        room, gone = SLICE, list[int]()
+    def _take_in(self, agents: list[str], room: int, planning: Planning) -> None:
+        gone = list[int]()
         for agent in agents:  # all withdrawals go first, since they make room
             withdrawn = _take_first(self._pending[agent].withdrawn, room)
             if withdrawn:
@@ -226,7 +227,8 @@ class Agents:
             try:
                 if len(rows) >= MAX_FLOWS_PER_AGENT:
                     raise InputError(_TOO_MANY)
-                if self._table.count + len(admitted) >= MAX_FLOWS:
+                is_full = self._table.count + len(admitted) >= MAX_FLOWS
+                if is_full and not agent.startswith(STANDING):  # an order has had its answer
                     raise InputError(f"the controller may hold {MAX_FLOWS:,} flows, and it does")
                 if intent.can_reconnect and not intent.header.src_port:
                     headers[place] = self._unused_header(intent, given)

@@ -68,7 +68,9 @@ def copy_pages(table: FlowTable, pages: IndexArray) -> Pages:
     return Pages(pages.tolist(), columns)
 
 
-def restore(table: FlowTable, agents: Agents, forwarding: Forwarding, stored: Columns) -> None:
+def restore(
+    table: FlowTable, agents: Agents, forwarding: Forwarding, stored: Columns, some_disabled: bool
+) -> None:
     """Fill an empty table from columns like those of `Pages`. Row 0 stands for any."""
     flows, aggregates = table.flows, table.aggregates
     rows = stored["row"].copy()
@@ -90,15 +92,14 @@ def restore(table: FlowTable, agents: Agents, forwarding: Forwarding, stored: Co
     table.reweigh()
     flows.unsaved[rows] = is_new
     for part in parts:
-        _restore_paths(table, forwarding, rows[part], select(stored, part))
+        _restore_paths(table, forwarding, rows[part], select(stored, part), some_disabled)
     if len(rows) > SAMPLE:
         aggregates.planning[aggregates.live] = Planning.DEFERRED
 
 
 def _restore_paths(
-    table: FlowTable, forwarding: Forwarding, rows: IndexArray, stored: Columns
+    table: FlowTable, forwarding: Forwarding, rows: IndexArray, stored: Columns, some_disabled: bool
 ) -> None:
-    """Each is held to its path again once the first plan has confirmed that."""
     flows, aggregates, nic_link = table.flows, table.aggregates, forwarding.graph.nic_link
     home, dst = stored["home"], stored["header"][:, DST]
     last = home[np.arange(len(home)), (home != NO_LINK).sum(axis=1) - 1]
@@ -106,9 +107,11 @@ def _restore_paths(
     kept &= aggregates.lead[flows.aggregate[rows]] == rows
     own = flows.aggregate[rows[kept]].astype(np.int64)
     table.set_homes(own, home[kept], table.demands(own, table.members(own)).weight)
-    aggregates.path[own] = home[kept]
-    aggregates.state[own] = State.PLANNED
-    aggregates.stale[own] = Stale.LARGE_PLAN
+    # Only a plan can say how a flow is striped, or that it is disabled.
+    plain = ~stored["stripe_ports"][kept].astype(np.bool_) & (not some_disabled)
+    aggregates.path[own[plain]] = home[kept][plain]
+    aggregates.state[own[plain]] = State.PLANNED
+    aggregates.stale[own[plain]] = Stale.LARGE_PLAN
     steered = stored["steered"][kept]
     for place in np.flatnonzero(steered.astype(np.bool_)).tolist():
         header = table.header_of(row := own[place])

@@ -89,9 +89,7 @@ class Planner:
         aggregates.planning[rows_crossing(aggregates.home, dead)] = Planning.DUE
         pathless = np.flatnonzero((aggregates.path[:, 0] == NO_LINK) & (aggregates.members > 0))
         aggregates.steer_again_at[pathless] = 0  # another path may do better
-        aggregates.planning[pathless[aggregates.planning[pathless] != Planning.DEFERRED]] = (
-            Planning.DUE
-        )
+        aggregates.planning[pathless[aggregates.planning[pathless] == Planning.DONE]] = Planning.DUE
         self.wants_whole_plan |= some_returned
 
     def step(self, now: float, more_to_come: bool) -> bool:
@@ -110,8 +108,10 @@ class Planner:
             or (is_small and self.wants_whole_plan)
         ):
             self._plan_at_once(due, now)
-        if not self.lane.is_busy and not more_to_come:
+        if not self.lane.is_busy:
             deferred = np.flatnonzero(aggregates.planning == Planning.DEFERRED)
+            if more_to_come and not aggregates.state[deferred].any():
+                return self._has_planned  # only new flows may wait for the rest
             if len(deferred):
                 self.lane.start(self._plan_at_length(self._with_company(deferred), now), now)
             elif self.wants_whole_plan and self.lane.has_rested(now, _REST, _MOST_REST_SECONDS):

@@ -11,7 +11,7 @@ from isn_controller.allocator.routes import widened
 from isn_controller.flows.intents import Columns
 
 #: Filling new rows takes time, so a large table grows by no more than this beyond its need.
-_MOST_SPARE_ROWS = 1 << 16
+_MOST_SPARE_ROWS = 4096
 
 
 def column(kind: Any, blank: Any = 0, width: int | None = None) -> NDArray[Any]:

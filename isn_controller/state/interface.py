@@ -9,7 +9,7 @@ from isn_controller.errors import InputError
 
 #: Covers the layout of each store, and the records in `records`. Every earlier one is read too.
 VERSION = 2
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).iterencode
 
 
 class StoreError(Exception):
@@ -71,7 +71,10 @@ def encode(record: Any) -> bytes:
     """A record may be given already encoded."""
     if isinstance(record, bytes):
         return record
-    return zlib.compress(_to_json(record).encode(), 1)
+    # In pieces, since one call would keep the interpreter from the event loop for too long.
+    packer = zlib.compressobj(1)
+    pieces = [packer.compress(piece.encode()) for piece in _to_json(record)]
+    return b"".join([*pieces, packer.flush()])
 
 
 def decode(value: bytes) -> Any:

@@ -58,6 +58,9 @@ class Loader:
             fabric = self._leadership.fabric
             controller, restored = await asyncio.to_thread(self._build, fabric, stored)
             self._check_damage(restored)
+            if restored.obsolete:  # what replaces them is written first, or a crash would lose it
+                store.note(rewritten := await asyncio.to_thread(_unsaved_records, controller))
+                restored.obsolete = [key for key in restored.obsolete if key not in rewritten]
             if unstored:  # a way out that was taken while the store was away must stay taken
                 jobs = sorted({*unstored, *restored.orders.get(records.DISABLED, ())})
                 restored.orders[records.DISABLED] = jobs
@@ -142,3 +145,10 @@ async def _records_of(controller: Controller) -> Records:
         held |= checkpoint.of_pages(copy_pages(controller.table, numbers), controller.fabric)
         await asyncio.sleep(0)
     return held
+
+
+def _unsaved_records(controller: Controller) -> Records:
+    numbers = np.unique(np.flatnonzero(controller.table.flows.unsaved) // PAGE_ROWS)
+    if not len(numbers):
+        return {}
+    return checkpoint.of_pages(controller.take_pages(numbers), controller.fabric)

@@ -10,9 +10,10 @@ from isn_controller.allocator.allocate import allocate, routes_of
 from isn_controller.allocator.graph import NO_LINK, opposite
 from isn_controller.allocator.pacing import MIN_PACING_BPS
 from isn_controller.allocator.rates import fair_rates
-from isn_controller.flows import agents, enforcement, planner, rates
+from isn_controller.flows import agents, enforcement, pages, planner, rates
 from isn_controller.flows.agents import Report
-from isn_controller.flows.intents import State
+from isn_controller.flows.intents import ALL_JOBS, State
+from isn_controller.state import records
 from isn_controller.topology.headers import Protocol
 from tests.support import tables
 from tests.support.fabrics import clos
@@ -158,9 +159,11 @@ def test_after_every_event_the_state_is_as_good_as_one_made_afresh(
 ):
     if size != "small":  # by lowering the sizes at which work is sampled, sliced and put off
         monkeypatch.setattr(planner, "SAMPLE", 12)
+        monkeypatch.setattr(pages, "SAMPLE", 12)
         monkeypatch.setattr(planner, "MOST_IN_A_STEP", 36)
         monkeypatch.setattr(planner, "_SLICE", 32)
-        monkeypatch.setattr(agents, "SLICE", 16)
+        monkeypatch.setattr(agents, "MOST_AT_ONCE", 16)
+        monkeypatch.setattr(agents, "SLICE", 8)
         monkeypatch.setattr(enforcement, "STARTS_PER_STEP", 32)
         monkeypatch.setattr(rates, "MOST_IN_A_STEP", 100)
     threads = Unhurried()
@@ -177,3 +180,53 @@ def test_after_every_event_the_state_is_as_good_as_one_made_afresh(
         cluster.calm_down()
         cluster.check_loads()
         cluster.check_settled()
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """A cluster for which forty flows are a large change."""
+    monkeypatch.setattr(planner, "SAMPLE", 4)
+    monkeypatch.setattr(planner, "MOST_IN_A_STEP", 12)
+    monkeypatch.setattr(pages, "SAMPLE", 4)
+    monkeypatch.setattr(agents, "MOST_AT_ONCE", 8)
+    monkeypatch.setattr(agents, "SLICE", 8)
+    threads = Unhurried()
+    monkeypatch.setattr(tables, "AtOnce", lambda: threads)
+    return Cluster(0, threads, (1,))
+
+
+def report(cluster, job, count):
+    intents = [cluster.intent("h1", "h5", ord(job) * 500 + n, job=job) for n in range(count)]
+    cluster.controller.report(job, Report(intents=intents), cluster.now)
+
+
+def test_a_flapping_link_does_not_keep_a_large_job_from_its_plan(large):
+    report(large, "a", 40)
+    for turn in range(20):
+        large.controller.set_drained(large.controller.network.cables_of(["leaf4:5"][: turn % 2]))
+        large.step()
+        large.threads.finish()
+    assert len(large.told["a"]) == 40
+
+
+def test_disabling_does_not_wait_for_another_jobs_flows_to_arrive(large):
+    report(large, "a", 40)
+    large.calm_down()
+    assert large.pins
+    report(large, "b", 400)
+    large.controller.set_disabled([ALL_JOBS])
+    for _ in range(15):
+        large.step()
+        large.threads.finish()
+    assert large.controller.agents.backlog and large.pins == 0
+
+
+def test_a_job_that_was_disabled_just_before_a_restart_is_not_pinned_again(large):
+    report(large, "a", 40)
+    large.calm_down()
+    large.new_controller(large.stored() | {records.DISABLED: ["a"]}, **large.settings)
+    for name in large.switches:
+        large.connect(name)
+    for _ in range(5):
+        large.step()
+        assert not any(large.controller.count_pins())

@@ -105,7 +105,7 @@ class Controller:
         """It will be told all its assignments again."""
         self.renew(agent, now)
         self.telemetry[agent] = Telemetry(nics)
-        self.table.flows.untold[list(self.agents.rows.get(agent, {}).values())] = True
+        self.table.flows.to_repeat[list(self.agents.rows.get(agent, {}).values())] = True
 
     def agent_disconnected(self, agent: str) -> None:
         del self.telemetry[agent]
@@ -282,7 +282,7 @@ class Controller:
         if len(moved := np.flatnonzero(flows.moved & ~flows.untold)):
             flows.moved[moved] = False
             flows.moved_at[moved] = now
-        rows = np.flatnonzero(flows.untold)
+        rows = np.flatnonzero(flows.untold | flows.to_repeat)
         own = flows.aggregate[rows]
         rows = rows[(aggregates.state[own] > 0) & (aggregates.stale[own] == Stale.NO)]
         self._more_to_tell = len(rows) > TOLD_PER_STEP
@@ -291,10 +291,10 @@ class Controller:
         if self._more_to_tell:  # those that have waited longest go first, and new flows before all
             rows = rows[np.argpartition(flows.generation[rows], TOLD_PER_STEP)[:TOLD_PER_STEP]]
         self._generation += 1
-        flows.generation[rows] = self._generation
+        flows.generation[rows[flows.untold[rows]]] = self._generation
         columns = copy_rows(self.table, rows, TOLD)
         flows.moved_at[rows[columns["moved"]]] = now
-        flows.untold[rows] = flows.moved[rows] = False
+        flows.untold[rows] = flows.to_repeat[rows] = flows.moved[rows] = False
         told: dict[str, dict[str, Assignment]] = {}
         observing = self.settings.observe
         each = zip(columns["agent"], columns["id"], assignments(columns, observing), strict=True)

@@ -84,6 +84,8 @@ class FlowRows(Rows):
         #: Its host has yet to hear of a change; and that change is of a path or a port.
         self.untold = column(np.bool_)
         self.moved = column(np.bool_)
+        #: Its host has reconnected, and is to hear again what has not changed.
+        self.to_repeat = column(np.bool_)
         self.moved_at = column(np.float64)
         self.generation = column(np.int64)
         self.unsaved = column(np.bool_)

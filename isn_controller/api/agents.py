@@ -18,8 +18,9 @@ from isn.v1 import agent_pb2, agent_pb2_grpc
 from isn_controller.api.access import REQUESTS_PER_SECOND, Caller, Gate, LimitError, rate_limit
 from isn_controller.api.convert import read_request, write_assignment, write_probe
 from isn_controller.controller import Changes, Controller
+from isn_controller.defaults import MAX_FLOWS_PER_AGENT
 from isn_controller.errors import check_name
-from isn_controller.flows.agents import MAX_FLOWS_PER_AGENT, Report
+from isn_controller.flows.agents import Report
 from isn_controller.flows.intents import Assignment
 from isn_controller.state.admin import DeniedError
 from isn_controller.state.leadership import Leadership

@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from isn_controller.allocator.graph import BoolArray, IndexArray, IntArray
+from isn_controller.defaults import MAX_FLOWS_PER_AGENT
 from isn_controller.errors import InputError
 from isn_controller.flows.columns import Planning
 from isn_controller.flows.intents import (
@@ -27,7 +28,6 @@ from isn_controller.flows.intents import (
 from isn_controller.flows.table import FlowTable
 from isn_controller.topology.headers import FIRST_STEERED_PORT, Header
 
-MAX_FLOWS_PER_AGENT = 65_536
 MAX_FLOWS = 1 << 20
 #: A step takes in so many intents and withdrawals of small reports, and so many of large ones.
 MOST_AT_ONCE = 2048

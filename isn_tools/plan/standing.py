@@ -1,8 +1,8 @@
 """Flows from a user's file as standing intents."""
 
 from isn.v1 import flow_pb2
+from isn_controller.defaults import MAX_FLOWS_PER_AGENT
 from isn_controller.errors import InputError
-from isn_controller.flows.agents import MAX_FLOWS_PER_AGENT
 from isn_controller.topology.fabric import Fabric
 from isn_tools.plan.traffic import Traffic
 

@@ -72,7 +72,7 @@ class Search:
         #: After a failure: the hop whose router works, and seems to have stopped using the link.
         self.shunned_hop: Hop | None = None
         self._data_hops, self._ack_hops = hops, ack_hops
-        self._oracle, self._before, self._probes = oracle, before, 0
+        self._oracle, self.before, self._probes = oracle, before, 0
         self._live: dict[int, int] = {}
         self._tallies: list[_Tally] = []
         self._untried: Iterator[int] = iter(())
@@ -102,7 +102,7 @@ class Search:
                     return
             parts = [array("H", ports.astype(np.uint16).tobytes())]
         self._witnesses = parts[0][:_WITNESSES]
-        self._untried = chain(filter(None, [self._before]), *parts)
+        self._untried = chain(filter(None, [self.before]), *parts)
         self._go_on()
 
     def awaits(self, port: int, key: ProbeKey) -> bool:
@@ -146,7 +146,7 @@ class Search:
         return math.prod(len(hop.among) for hop in hops if not self._hash(hop).computed)
 
     def _go_on(self) -> None:
-        while not self.done and self._before not in self._live and len(self._live) < self._window:
+        while not self.done and self.before not in self._live and len(self._live) < self._window:
             hop, cause = self._hopeless()
             if not cause and (port := next(self._untried, 0)):
                 self._walk(port, 0)

@@ -250,7 +250,7 @@ class Steering:
         for key in self.probes.recall(lambda key: key.switch == switch):
             del self._waiters[key]
         for header in list(self._through[switch]):
-            self.steer(header, *self._paths[header], now)
+            self.steer(header, *self._paths[header], now, self._searches[header].before)
 
     def _check(self, switch: int, headers: dict[Header, None]) -> None:
         chosen = list(islice(headers, _CHECKS_PER_ROUTER))

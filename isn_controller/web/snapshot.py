@@ -49,6 +49,7 @@ class Snapshot(NamedTuple):
     lead: Lead | None
     #: For a standby: the address of the leader's API, if one leads.
     leader: str
+    loading: bool
 
     def load(self, rate_bps: FloatArray) -> FloatArray:
         """Return rates by link as fractions of the links' own. That of a down link is NaN."""
@@ -59,9 +60,11 @@ class Snapshot(NamedTuple):
 async def take(state: DaemonState, journal: Journal) -> Snapshot:
     leadership, controller = state.leadership, state.leadership.controller
     fabric, leader = leadership.fabric, leadership.leader
+    loading = not (controller or leadership.loaded.is_set())
     lead = await _lead(controller, state.admin.disabled) if controller else None
     now, failing = datetime.now(timezone.utc), bool(state.store.failure)
-    return Snapshot(now, fabric, state.settings.observe, failing, *journal.read(), lead, leader)
+    observing = state.settings.observe
+    return Snapshot(now, fabric, observing, failing, *journal.read(), lead, leader, loading)
 
 
 async def _lead(controller: Controller, disabled: list[str]) -> Lead:

@@ -57,7 +57,8 @@ def test_a_prediction_counts_only_what_can_be_enforced(files):
     command = files(fabric, "src,dst\n" + "h1,h5\n" * 4)
     assert len({tuple(flow["path"]) for flow in run_json("isn", *command)["flows"]}) == 4
     by_pair = run_json("isn", *command, "--pin-by", "pair")["flows"]
-    assert all("would herd" in flow["reason"] for flow in by_pair)  # as the daemon decides
+    # As the daemon decides.
+    assert all("a link too full for them" in flow["reason"] for flow in by_pair)
     no_room = run_json("isn", *command, "--max-rules", 0)
     assert no_room["jobs"][0]["isn_seconds"] == pytest.approx(no_room["jobs"][0]["ecmp_seconds"])
     assert "left to ECMP" in no_room["flows"][0]["reason"]

@@ -90,6 +90,7 @@ def test_bad_options_are_refused_before_anything_is_sent(secured, option, cause)
     assert cause in accept(secured, "noc", option)
 
 
+@pytest.mark.slow
 def test_a_controller_that_freezes_ends_the_test(monkeypatch):
     with (
         daemon("leaf-spine-8") as process,

@@ -5,6 +5,8 @@ import re
 import signal
 import subprocess
 
+import pytest
+
 from isn_controller.topology.file import load_topology
 from tests.support.clients import Operator
 from tests.support.lldp import MAC, damaged, frame
@@ -17,6 +19,7 @@ def receive(bridges, port, *frames):
     bridges.tool("ovs-appctl", "netdev-dummy/receive", port, *(each.hex() for each in frames))
 
 
+@pytest.mark.slow
 def test_check_reports_what_strangers_say_and_damaged_frames_do_no_harm(bridges):
     add = "add-port leaf1 spare -- set Interface spare type=dummy ofport_request=9"
     bridges.vsctl(*add.split())
@@ -51,6 +54,7 @@ def test_check_reports_what_strangers_say_and_damaged_frames_do_no_harm(bridges)
         assert "disconnected" not in process.said()
 
 
+@pytest.mark.slow
 def test_discovery_says_what_it_missed_and_takes_its_rule_away(bridges, tmp_path):
     command = ["topology", "discover", "--openflow=127.0.0.1:0", "--switches=7", "--seconds=100"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -9,6 +9,7 @@ from tests.support.clients import Operator, certificate
 from tests.support.processes import BIN, ORDINARY_USER, ROOT, daemon, run
 
 
+@pytest.mark.slow
 def test_slurms_scripts_pin_a_ring_for_a_job_that_asks_and_never_fail_one(tmp_path):
     (tmp_path / "slurm.conf").write_text("ClusterName=test\nSlurmctldHost=localhost\n")
 
@@ -34,6 +35,7 @@ def test_slurms_scripts_pin_a_ring_for_a_job_that_asks_and_never_fail_one(tmp_pa
     slurm("epilog")
 
 
+@pytest.mark.slow
 @pytest.mark.root
 @pytest.mark.parametrize("secured", [False, True])
 def test_slurms_own_user_needs_a_certificate_and_never_fails_a_job(tmp_path, secured):

@@ -167,6 +167,7 @@ def test_with_no_controller_a_command_says_where_it_looked_and_what_to_do(comman
         isn(address, *command.split())
 
 
+@pytest.mark.slow
 def test_a_controller_that_accepts_and_never_speaks_is_given_up_on_while_connecting():
     with socket.create_server(("127.0.0.1", 0)) as mute:
         address = f"127.0.0.1:{mute.getsockname()[1]}"

@@ -50,6 +50,7 @@ def drain(process, target="spine1"):
     return operator.call("Drain", target=target).target == target
 
 
+@pytest.mark.slow
 def test_history_is_trimmed_across_leaders_and_others_keep_their_recent_past(tmp_path, monkeypatch):
     monkeypatch.setattr(history, "STEP_BYTES", QUOTA // 8)
     with Etcd(tmp_path, quota_backend_bytes=QUOTA, backend_batch_limit=1) as etcd:
@@ -63,6 +64,7 @@ def test_history_is_trimmed_across_leaders_and_others_keep_their_recent_past(tmp
             etcd.call("Range", rpc.RangeRequest(key=b"/other", revision=first))
 
 
+@pytest.mark.slow
 def test_a_full_etcd_of_isns_own_is_freed_and_its_quota_is_learnt(tmp_path):
     with Etcd(tmp_path, quota_backend_bytes=QUOTA, backend_batch_limit=1) as etcd:
         etcd.call(
@@ -95,6 +97,7 @@ def test_a_full_etcd_that_others_use_is_left_alone_and_the_cure_is_named(tmp_pat
         assert etcd.call("Range", rpc.RangeRequest(key=b"/other", revision=5)).kvs
 
 
+@pytest.mark.slow
 def test_a_password_comes_from_the_environment_and_outlasts_a_restart(tmp_path, monkeypatch):
     with Etcd(tmp_path) as etcd:
         etcd.require_login("isn", "the-secret")
@@ -137,6 +140,7 @@ def test_a_certificates_common_name_is_the_user(tmp_path):
             assert drain(process)
 
 
+@pytest.mark.slow
 def test_damaged_paths_are_planned_again_and_a_damaged_order_names_its_cure(tmp_path):
     with Etcd(tmp_path) as etcd:
         for key, value in (SOUND_ORDERS | DAMAGED_PLANS | {"orders/disabled": b"x"}).items():

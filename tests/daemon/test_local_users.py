@@ -42,6 +42,7 @@ def denied(address, *prefix):
     return json.loads(subprocess.check_output(command, timeout=120))
 
 
+@pytest.mark.slow
 @pytest.mark.root
 @pytest.mark.parametrize("host", ["127.0.0.1", "[::1]"])
 def test_another_user_may_read_and_run_agents_but_give_no_order(host):

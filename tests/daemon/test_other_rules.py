@@ -67,6 +67,7 @@ def rig(tmp_path_factory):
         yield rig
 
 
+@pytest.mark.slow
 def test_a_bridge_in_use_is_left_alone_whether_its_rule_came_first_or_later(rig):
     for port, vlan in (("leaf1-1", 10), ("gateway", 10), ("leaf1-2", 20)):
         rig.vsctl("set", "Port", port, f"tag={vlan}")
@@ -95,6 +96,7 @@ def test_a_bridge_in_use_is_left_alone_whether_its_rule_came_first_or_later(rig)
     check()
 
 
+@pytest.mark.slow
 def test_no_route_leads_to_a_spine_that_floods_nor_joins_hosts_that_a_list_keeps_apart(rig):
     rig.ofctl("add-flow", "spine1", NORMAL)
     rig.ofctl("add-flow", "leaf2", "in_port=1,actions=output:2")
@@ -108,6 +110,7 @@ def test_no_route_leads_to_a_spine_that_floods_nor_joins_hosts_that_a_list_keeps
     assert rig.operator.out_of_service() == {"leaf1:5": "foreign", "leaf2:5": "foreign"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--standard-groups"]], ids=["ovs", "standard"])
 def test_routes_take_only_traffic_between_nics_and_pins_overrule_nobody(rig, options):
     rig.ofctl("add-flow", "leaf1", f"priority=0,actions=output:{GATEWAY_PORT}")
@@ -127,6 +130,7 @@ def test_routes_take_only_traffic_between_nics_and_pins_overrule_nobody(rig, opt
     assert rig.reached("in_port=1,ip,nw_src=10.0.2.77,nw_dst=10.0.2.2", "leaf2") == set()
 
 
+@pytest.mark.slow
 def test_taking_over_routes_between_nics_and_release_takes_everything_back(rig, tmp_path):
     rig.ofctl("add-flow", "leaf1", NORMAL)
     rig.ofctl("add-group", "spine1", "group_id=0xa0000001,type=all,bucket=output:1")
@@ -157,6 +161,7 @@ def test_taking_over_routes_between_nics_and_release_takes_everything_back(rig, 
     assert done.returncode == 1 and "not yet confirmed by spine4" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_leader_takes_no_role_on_a_bridge_that_it_leaves_alone(rig, tmp_path):
     def role(bridge):
         return rig.vsctl("get", "Controller", bridge, "role").strip()
@@ -168,6 +173,7 @@ def test_a_leader_takes_no_role_on_a_bridge_that_it_leaves_alone(rig, tmp_path):
     assert role("leaf1") == "other" and not rig.isns("leaf1")
 
 
+@pytest.mark.slow
 def test_an_observer_says_what_it_would_leave_alone_and_still_plans(rig):
     rig.ofctl("add-flow", "leaf1", NORMAL)
     rig.process = rig.enter_context(daemon(rig.file, "--observe", openflow=rig.port))

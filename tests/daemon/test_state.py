@@ -15,15 +15,11 @@ from aetcd import rpc
 
 from isn.v1.flow_pb2 import Intent
 from isn_agent.client.link import AgentLink
-from isn_controller.controller import Controller, Settings
 from isn_controller.errors import InputError, UnavailableError
-from isn_controller.state import records
 from isn_controller.state.cluster import Cluster
 from isn_controller.state.etcd import EtcdStore
 from isn_controller.state.interface import StoreError
 from isn_controller.state.sqlite import SqliteStore
-from isn_controller.topology.fabric import Fabric
-from isn_controller.topology.file import load_topology
 from tests.support.bridges import STRAY_ADDRESS, stray_pin
 from tests.support.clients import PAIRS, Operator, session
 from tests.support.etcd import Etcd
@@ -101,27 +97,25 @@ def test_a_full_disk_refuses_orders_and_hosts_are_still_served(tmp_path):
 def test_a_file_of_version_1_opens_whole(tmp_path):
     with closing(sqlite3.connect(path := tmp_path / "state.db")) as db:
         db.executescript(Path(__file__).with_name("state-1.sql").read_text())
-    controller = Controller(Fabric(load_topology("leaf-spine-8")), Settings())
-    assert records.restore(controller, SqliteStore(str(path)).load(), 0.0) == []
-    controller.step(0.0)
-    names = controller.fabric.path_names
-    assert {
-        f.intent.id: (f.intent.weight, names(f.bundle.home)[1:2]) for f in controller.flows
-    } == {
-        "roce": (1, ["leaf1:8"]),
-        "tcp": (3, ["leaf2:7"]),
-        "off": (1, []),
-    }
-    assert {cause.value for cause in controller.network.health.out.values()} == {
-        "drained",
-        "silent",
-    }
+    with daemon("leaf-spine-8", "--state", path, "--lease", 300) as process:
+        operator = Operator(process.address)
+        eventually(lambda: "has its first flows" in process.said())
+        flows = operator.call("ListFlows").flows
+        assert {
+            f.intent.id: (f.intent.weight, f.assignment.stripes[0].path[1:2]) for f in flows
+        } == {
+            "roce": (1, ["leaf1:8"]),
+            "tcp": (3, ["leaf2:7"]),
+            "off": (1, []),
+        }
+        assert set(operator.out_of_service().values()) - {"unknown"} == {"drained", "silent"}
+        assert "no effect" not in str(operator.links()["notes"]) and "damaged" not in process.said()
 
 
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
-        ("PRAGMA user_version = 2", "version 2, and this release reads version 1"),
+        ("PRAGMA user_version = 3", "version 3, and this release reads up to version 2"),
         ("PRAGMA application_id = 5", "some other program's database"),
     ],
 )

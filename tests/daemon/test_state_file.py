@@ -17,7 +17,7 @@ from isn_controller.state.opening import default_path
 from isn_controller.state.sqlite import SqliteStore
 from isn_controller.topology.file import dump_topology, load_topology
 from tests.support.clients import PAIRS, Operator
-from tests.support.damage import DAMAGED_ORDERS, DAMAGED_PLANS, SOUND_ORDERS
+from tests.support.damage import DAMAGED_ORDERS, DAMAGED_PLANS, SOUND_COLUMNS, SOUND_ORDERS
 from tests.support.processes import daemon, eventually, free_port, run
 
 START = ["isn", "controller", "--topology", "leaf-spine-8", "--listen", ":0", "--openflow", ":0"]
@@ -40,6 +40,7 @@ def make_file(path, rows):
         db.executemany("INSERT INTO records VALUES (?, ?)", [(k.encode(), v) for k, v in rows])
 
 
+@pytest.mark.slow
 def test_a_copy_from_a_running_daemon_holds_every_order(tmp_path):
     with daemon("leaf-spine-8", "--state", state := tmp_path / "state.db") as process:
         operator = Operator(process.address)
@@ -77,6 +78,7 @@ def test_a_copy_is_whole_though_it_is_taken_during_writes(tmp_path):
     assert count >= 100
 
 
+@pytest.mark.slow
 def test_a_deleted_file_is_written_again_and_a_replaced_one_takes_no_order(tmp_path):
     state = tmp_path / "folder/state.db"
     with daemon("leaf-spine-8", "--state", state) as process:
@@ -112,6 +114,7 @@ def test_a_clean_stop_leaves_everything_in_the_one_file(tmp_path):
     assert in_a_copy(state) == records
 
 
+@pytest.mark.slow
 def test_a_released_file_opens_whole_with_its_log_and_is_then_private(tmp_path):
     with closing(sqlite3.connect(tmp_path / "live.db")) as db:
         db.executescript(f"PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; {VERSION_1}")
@@ -128,6 +131,16 @@ def test_a_released_file_opens_whole_with_its_log_and_is_then_private(tmp_path):
         assert state.stat().st_mode & 0o777 == 0o640
 
 
+def test_the_columns_that_are_damaged_below_are_otherwise_sound(tmp_path):
+    make_file(state := tmp_path / "state.db", SOUND_COLUMNS.items())
+    with daemon("leaf-spine-8", "--state", state, "--lease", 300) as process:
+        eventually(lambda: "has its first flows" in process.said())
+        paths = {flow["id"]: flow["path"] for flow in Operator(process.address).flows()}
+        assert paths.keys() == {"1", "2"} and paths["2"][1] == "leaf1:7"
+        assert "damaged" not in process.said()
+
+
+@pytest.mark.slow
 def test_damaged_paths_and_links_are_planned_again(tmp_path):
     make_file(state := tmp_path / "state.db", [*SOUND_ORDERS.items(), *DAMAGED_PLANS.items()])
     for damaged in (len(DAMAGED_PLANS), 0):
@@ -143,9 +156,10 @@ def test_damaged_paths_and_links_are_planned_again(tmp_path):
         assert eventually(Operator(process.address).flows)[0]["id"] == "1"
 
 
+@pytest.mark.slow
 def test_a_damaged_order_stops_the_daemon_until_its_cure_is_used(tmp_path):
     make_file(state := tmp_path / "state.db", DAMAGED_ORDERS.items())
-    for key in DAMAGED_ORDERS:
+    for key in sorted(DAMAGED_ORDERS):
         done = run(*START, "--state", state, timeout=60)
         assert done.returncode == 2 and f"the record {key!r} is damaged" in done.stderr
         with closing(sqlite3.connect(state)) as db:
@@ -158,6 +172,7 @@ def test_only_a_plain_file_is_taken(tmp_path):
         SqliteStore(str(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_new_port_or_topology_name_does_not_lose_orders_unnoticed(tmp_path):
     renamed = tmp_path / "renamed.yaml"
     renamed.write_text(dump_topology(replace(load_topology("leaf-spine-8"), name="renamed")))

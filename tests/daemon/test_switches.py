@@ -5,7 +5,6 @@ import re
 import signal
 import socket
 import struct
-import time
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -48,6 +47,7 @@ def test_tables_that_are_right_are_read_and_left_alone(rig):
     assert "differed" not in rig.process.said() and not rig.operator.out_of_service()
 
 
+@pytest.mark.slow
 def test_rules_and_groups_that_somebody_edits_are_mended_and_their_own_are_kept(rig):
     rig.ofctl("add-group", "leaf1", "group_id=7,type=all,bucket=output:1")
     rig.ofctl("add-flow", "leaf1", FOREIGN)
@@ -71,6 +71,7 @@ def test_a_restarted_switch_daemon_gets_its_tables_back(rig):
     eventually(lambda: rig.tables() == before)
 
 
+@pytest.mark.slow
 def test_a_switch_that_stops_reading_is_dropped_and_holds_nobody_up(rig):
     before = rig.tables()
     rig.daemon.send_signal(signal.SIGSTOP)
@@ -83,6 +84,7 @@ def test_a_switch_that_stops_reading_is_dropped_and_holds_nobody_up(rig):
     assert rig.tables() == before and not rig.operator.out_of_service()
 
 
+@pytest.mark.slow
 def test_a_link_that_silently_drops_is_avoided_until_it_works_again(rig):
     rig.ofctl("add-flow", "spine2", "priority=9999,in_port=2,actions=drop")
     eventually(lambda: rig.operator.out_of_service() == {"leaf2:6": "silent"})
@@ -207,9 +209,13 @@ def test_tables_that_take_many_pages_are_read_whole(rig):
     eventually(lambda: rig.pins() == 4)
 
 
+def foreign_rules(operator, name):
+    return next(s.foreign_rules for s in operator.call("ListSwitches").switches if s.name == name)
+
+
 def test_an_observer_plans_and_changes_nothing(bridges):
     with (
-        daemon("leaf-spine-8", "--observe") as process,
+        daemon("leaf-spine-8", "--observe", "--reconcile", 0.5) as process,
         grpc.insecure_channel(process.address) as channel,
         session(channel) as ask,
     ):
@@ -221,7 +227,12 @@ def test_an_observer_plans_and_changes_nothing(bridges):
         told = ask(intents=incast).assignments
         assert [(a.mechanism, a.paced) for a in told] == [(MECHANISM_ECMP, False)] * 2
         assert [round(f["rate_bps"] / 1e6) for f in operator.flows() if f["path"]] == [12, 12]
-        time.sleep(0.5)
+        # It has planned. A switch answers in order, so once a later reading of its table has come
+        # back, whatever was written for that plan has arrived.
+        for count in (1, 2):
+            bridges.ofctl("add-flow", "leaf1", f"cookie=0x7,udp,tp_dst={count},actions=drop")
+            eventually(lambda count=count: foreign_rules(operator, "leaf1") == count)
+        bridges.ofctl("del-flows", "leaf1", "cookie=0x7/-1")
         assert bridges.tables() == before
         assert "tx pkts=0," in bridges.ofctl("dump-ports", "leaf1", "1")  # not even LLDP
 

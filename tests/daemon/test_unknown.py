@@ -19,6 +19,7 @@ def concerns(operator):
     return "\n".join(concern["text"] for concern in operator.status()["attention"])
 
 
+@pytest.mark.slow
 def test_on_routers_states_and_loads_are_unknown_and_a_drain_says_what_it_cannot_move(tmp_path):
     file = tmp_path / "routed.yaml"
     file.write_text(dump_topology(routed(Fabric(load_topology("leaf-spine-8"))).topology))
@@ -49,6 +50,7 @@ def test_on_routers_states_and_loads_are_unknown_and_a_drain_says_what_it_cannot
         assert "links in an unknown state" in page and "links in service" not in page
 
 
+@pytest.mark.slow
 def test_the_page_shows_a_fabric_of_which_only_some_switches_give_counters(bridges):
     with daemon("leaf-spine-8", "--http", "127.0.0.1:0") as process:
         operator = Operator(process.address)
@@ -79,6 +81,7 @@ def limit_routes(bridges, name, most):
     bridges.vsctl("--", *table, "--", "set", "Bridge", name, "flow_tables=1=@t")
 
 
+@pytest.mark.slow
 def test_flows_are_not_confirmed_through_switches_that_refuse_their_routes(bridges):
     limit_routes(bridges, "leaf2", 1)
     limit_routes(bridges, "spine1", 1)
@@ -124,6 +127,7 @@ def test_status_names_a_failing_store_and_standing_intents_that_a_reload_dropped
         eventually(lambda: "state cannot be stored" in concerns(operator))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sends", [False, True])
 def test_a_standing_intent_takes_room_only_while_it_sends(bridges, sends):
     packet = "eth(src=2:0:0:0:0:1,dst=2:0:0:0:0:2),eth_type(0x0800),ipv4(src=10.0.1.1,dst=10.0.2.1"

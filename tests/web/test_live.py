@@ -113,6 +113,7 @@ def test_choosing_a_job_shows_its_paths_and_its_name_stays_text(rig):
     assert len(texts(chromium, "script, img, #job b")) == 1 and not chromium.get_log("browser")
 
 
+@pytest.mark.slow
 def test_a_cut_link_and_swapped_cables_reach_the_page_the_metrics_and_the_log(rig):
     rig.bridges.ofctl("mod-port", "leaf2", 4, "down")
     swap = [("leaf1-7", "spine4-1"), ("leaf1-8", "spine3-1")]
@@ -196,6 +197,7 @@ def test_the_page_says_so_when_the_controller_stops(rig):
     eventually(banner.is_displayed)
 
 
+@pytest.mark.slow
 def test_a_standby_under_tls_says_what_it_is_to_those_with_certificates(tmp_path):
     own = certificate(tmp_path, "controller", "127.0.0.1")
     viewer, switch = certificate(tmp_path, "viewer", "v"), certificate(tmp_path, "switch", "leaf1")

@@ -10,11 +10,9 @@ import numpy as np
 import pytest
 
 from isn_controller import logs
-from isn_controller.controller import Controller, Report, Settings
+from isn_controller.controller import Report
 from isn_controller.drawing.colours import FAILED, load_colour
 from isn_controller.flows.intents import Intent
-from isn_controller.state.leadership import Leadership
-from isn_controller.state.sqlite import MEMORY, SqliteStore
 from isn_controller.topology.clos import Clos
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.headers import Header
@@ -22,6 +20,7 @@ from isn_controller.web import snapshot
 from isn_controller.web.metrics import MAX_LINK_SERIES, Metrics
 from isn_controller.web.page import Page
 from isn_controller.web.throttling import Shared, Turns
+from tests.support.assembled import assembled, make_controller
 from tests.support.http import samples
 from tests.support.processes import ROOT
 
@@ -30,14 +29,14 @@ from tests.support.processes import ROOT
 def large():
     """2,048 hosts, more links than there may be series, and a job for every host."""
     clos = Clos(leaves=32, spines=72, hosts_per_leaf=64, rate="100Gbps")
-    leadership = Leadership(
-        "", fabric := Fabric(clos.build("large")), Settings(), SqliteStore(MEMORY)
-    )
-    leadership.controller = controller = Controller(fabric, leadership.settings)
+    state = assembled(fabric := Fabric(clos.build("large")))
+    state.leadership.install(fabric, controller := make_controller(fabric))
     intents = [Intent(f"{n}", f"job{n}", "c", Header(n, n ^ 64, src_port=1)) for n in range(2048)]
     controller.report("agent", Report(intents=intents), 0)
     controller.step(0)
-    return asyncio.run(snapshot.take(leadership, logs.Journal()))
+    while controller.has_work or controller.table.aggregates.planning.any():
+        controller.step(0)
+    return asyncio.run(snapshot.take(state, logs.Journal()))
 
 
 def test_without_counters_the_page_says_that_its_load_is_only_planned(large):

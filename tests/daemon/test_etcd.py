@@ -155,6 +155,7 @@ def test_damaged_paths_are_planned_again_and_a_damaged_order_names_its_cure(tmp_
             eventually(lambda: not etcd.call("Range", gone).kvs)
 
 
+@pytest.mark.slow
 def test_a_watch_sees_a_change_and_a_frozen_member_is_passed_over(tmp_path):
     peers = {name: f"http://127.0.0.1:{free_port()}" for name in "abc"}
     everyone = ",".join(f"{name}={peer}" for name, peer in peers.items())

@@ -57,6 +57,7 @@ def test_another_user_may_read_and_run_agents_but_give_no_order(host):
 
 
 @pytest.mark.root
+@pytest.mark.slow
 def test_root_and_the_daemons_own_user_give_orders():
     # The user shares root's compiled kernels, which Numba takes only from a writable folder.
     rights = [word.replace("+dac_read_search", "+dac_override") for word in ORDINARY_USER]
@@ -67,6 +68,7 @@ def test_root_and_the_daemons_own_user_give_orders():
 
 
 @pytest.mark.root
+@pytest.mark.slow
 def test_insecure_lets_other_machines_give_orders_and_still_guards_loopback():
     def inside(pid):
         return ["/usr/bin/nsenter", f"--net=/proc/{pid}/ns/net"]

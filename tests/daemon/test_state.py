@@ -70,6 +70,7 @@ def state_of(port):
 
 
 @pytest.mark.root
+@pytest.mark.slow
 def test_a_full_disk_refuses_orders_and_hosts_are_still_served(tmp_path):
     mount = f'mount -t tmpfs -o size=512k none {tmp_path} && exec "$@"'
     within = ["/usr/bin/unshare", "--mount", "sh", "-c", mount, "sh"]

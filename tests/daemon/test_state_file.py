@@ -131,6 +131,7 @@ def test_a_released_file_opens_whole_with_its_log_and_is_then_private(tmp_path):
         assert state.stat().st_mode & 0o777 == 0o640
 
 
+@pytest.mark.slow
 def test_the_columns_that_are_damaged_below_are_otherwise_sound(tmp_path):
     make_file(state := tmp_path / "state.db", SOUND_COLUMNS.items())
     with daemon("leaf-spine-8", "--state", state, "--lease", 300) as process:

@@ -94,6 +94,7 @@ def test_a_link_that_silently_drops_is_avoided_until_it_works_again(rig):
     eventually(lambda: len(set(spines(rig))) == 4 and rig.pins() == 4)
 
 
+@pytest.mark.slow
 def test_a_drain_empties_a_switch_and_cannot_part_the_fabric(rig):
     assert rig.isn("drain", "SPINE2").stdout.startswith("draining spine2")
     eventually(lambda: {rig.way("h1", "h5", port)[1] for port in range(24)} <= OTHERS)
@@ -237,6 +238,7 @@ def test_an_observer_plans_and_changes_nothing(bridges):
         assert "tx pkts=0," in bridges.ofctl("dump-ports", "leaf1", "1")  # not even LLDP
 
 
+@pytest.mark.slow
 def test_groups_whose_digests_collide_each_keep_their_own_port(tmp_path_factory):
     uplinks = (*range(177, 240), 727)
     digests = {cookie(Failover(port, Select(uplinks), Lookup(1))) & 0xFFFFFFF for port in uplinks}

@@ -1,6 +1,7 @@
 """The controller as a process: one event loop, which owns the state and drives the edges."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import signal
@@ -32,6 +33,7 @@ _ELECTION_SECONDS = 3.0
 #: After each system call the event loop waits this long for the interpreter, if a thread has it.
 #: Python's own 5 ms add up to tenths of a second.
 _SWITCH_SECONDS = 0.0003
+_M_ARENA_MAX = -8
 
 
 class Setup(NamedTuple):
@@ -56,6 +58,9 @@ def run(setup: Setup, edges: Edges) -> None:
     """Serve until SIGINT or SIGTERM. The switches keep their rules."""
     allow_more_descriptors()
     sys.setswitchinterval(_SWITCH_SECONDS)
+    # By default glibc keeps what each thread has freed for that thread alone.
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     asyncio.run(_serve(setup, edges))
 
 

@@ -24,9 +24,10 @@ _TICK_SECONDS = ROUND_SECONDS
 _PROBING_TICK_SECONDS = 0.02
 _HEAD_START_SECONDS = 0.001
 #: Steps that only follow flows' activity get this part of the time, and this much of it at once.
-#: More reports then merge into each.
+#: More reports then merge into each. None waits longer than the last of these.
 _ACTIVITY_SHARE = 0.15
 _ACTIVITY_BURST_MS = 50
+_MOST_ACTIVITY_DELAY_SECONDS = 0.1
 #: After a long step the loop has this long for all else, which takes it several turns.
 _LONG_STEP_SECONDS = 0.005
 _BREATH_SECONDS = 0.002
@@ -73,7 +74,7 @@ class Stepper:
         if self._soon or self._woken.is_set():
             return
         if delay := self._activity.delay(self._loop.time()):
-            self._soon = self._loop.call_later(delay, self.wake)
+            self._soon = self._loop.call_later(min(delay, _MOST_ACTIVITY_DELAY_SECONDS), self.wake)
         else:
             self.wake()
 

@@ -12,7 +12,7 @@ from isn_controller.allocator.graph import NO_LINK, IndexArray
 from isn_controller.flows.agents import Agents
 from isn_controller.flows.columns import Planning, Stale
 from isn_controller.flows.intents import DST, INTENT_TYPES, SRC_PORT, Columns, State, select
-from isn_controller.flows.planner import SAMPLE
+from isn_controller.flows.planner import MOST_IN_A_STEP
 from isn_controller.flows.table import FlowTable
 from isn_controller.routing.forwarding import Forwarding
 
@@ -93,7 +93,7 @@ def restore(
     flows.unsaved[rows] = is_new
     for part in parts:
         _restore_paths(table, forwarding, rows[part], select(stored, part), some_disabled)
-    if len(rows) > SAMPLE:
+    if len(rows) > MOST_IN_A_STEP:
         aggregates.planning[aggregates.live] = Planning.DEFERRED
 
 

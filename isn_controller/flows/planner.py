@@ -28,13 +28,13 @@ from isn_controller.flows.rollout import pins_by_switch
 from isn_controller.flows.table import FlowTable, Placed
 from isn_controller.routing.network import Network
 
-#: The size of a small table, and of the sample; and the most aggregates to plan inside a step.
-SAMPLE = 4096
-MOST_IN_A_STEP = 3 * SAMPLE
+#: The size of a small table, and the most aggregates to plan inside a step.
+MOST_IN_A_STEP = 4096
+SAMPLE = 1024
 #: A strategy is plain Python.
 _STRATEGY_COST = 64
 #: A large plan is posed and taken so many aggregates a step.
-_SLICE = 16_384
+_SLICE = 8192
 #: Planning the whole table for a better balance rests so many times as long as it works.
 _REST = 9
 _MOST_REST_SECONDS = 30.0
@@ -100,7 +100,7 @@ class Planner:
         table.reweigh()
         self.lane.go_on(now)
         due = np.flatnonzero(aggregates.planning == Planning.DUE)
-        is_small = table.count <= SAMPLE and self._strategy is plan_paths
+        is_small = table.count <= MOST_IN_A_STEP and self._strategy is plan_paths
         if (
             len(due)
             or table.has_shrunk
@@ -187,7 +187,7 @@ class Planner:
         flows, aggregates = self._table.flows, self._table.aggregates
         if self._strategy is not plan_paths:
             return np.flatnonzero(aggregates.members)
-        is_small = self._table.count <= SAMPLE or self._table.count <= 2 * len(rows)
+        is_small = self._table.count <= MOST_IN_A_STEP or self._table.count <= 2 * len(rows)
         if is_small and not self.lane.is_busy:
             return np.flatnonzero(aggregates.members)
         company = [rows]

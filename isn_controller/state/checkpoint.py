@@ -13,6 +13,8 @@ from isn_controller.state.write_behind import WriteBehindStore
 from isn_controller.topology.fabric import Fabric
 
 PAGES_AT_A_TIME = 64
+#: Fewer when nobody waits for them, since a write that is awaited may have to follow.
+_UNAWAITED_PAGES = 16
 _FINISHING_SECONDS = 5.0
 
 
@@ -38,7 +40,7 @@ def checkpoint(store: WriteBehindStore, controller: Controller, changes: Changes
     pages = np.unique(changes.moved // PAGE_ROWS) if len(changes.moved) else changes.moved
     is_awaited = 0 < len(pages) <= PAGES_AT_A_TIME and store.is_prompt
     if not is_awaited:
-        pages = unsaved_pages(controller.table, PAGES_AT_A_TIME) if is_idle else pages[:0]
+        pages = unsaved_pages(controller.table, _UNAWAITED_PAGES) if is_idle else pages[:0]
     if len(pages):
         store.note(of_pages(controller.take_pages(pages), controller.fabric))
     return is_awaited

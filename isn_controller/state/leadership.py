@@ -1,6 +1,7 @@
 """Whether this process leads, and if it does, the controller that it leads with."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Awaitable, Callable
 
@@ -10,6 +11,9 @@ from isn_controller.state.interface import Role, Store
 from isn_controller.topology.fabric import Fabric
 
 log = logging.getLogger(__name__)
+
+#: The calls that were using a replaced controller have ended by then.
+_DISUSE_SECONDS = 5.0
 
 
 class StandbyError(Exception):
@@ -79,6 +83,8 @@ class Leadership:
             self.install(self.fabric, None)
 
     def install(self, fabric: Fabric, controller: Controller | None) -> None:
+        if self.controller:  # it is large, and has cycles, and collections are rare
+            asyncio.get_running_loop().call_later(_DISUSE_SECONDS, gc.collect)
         self.fabric = fabric
         self.controller = controller
         for listener in self.on_change:

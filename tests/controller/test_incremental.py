@@ -159,8 +159,8 @@ def test_after_every_event_the_state_is_as_good_as_one_made_afresh(
 ):
     if size != "small":  # by lowering the sizes at which work is sampled, sliced and put off
         monkeypatch.setattr(planner, "SAMPLE", 12)
-        monkeypatch.setattr(pages, "SAMPLE", 12)
-        monkeypatch.setattr(planner, "MOST_IN_A_STEP", 36)
+        monkeypatch.setattr(pages, "MOST_IN_A_STEP", 24)
+        monkeypatch.setattr(planner, "MOST_IN_A_STEP", 24)
         monkeypatch.setattr(planner, "_SLICE", 32)
         monkeypatch.setattr(agents, "MOST_AT_ONCE", 16)
         monkeypatch.setattr(agents, "SLICE", 8)
@@ -187,7 +187,7 @@ def large(monkeypatch):
     """A cluster for which forty flows are a large change."""
     monkeypatch.setattr(planner, "SAMPLE", 4)
     monkeypatch.setattr(planner, "MOST_IN_A_STEP", 12)
-    monkeypatch.setattr(pages, "SAMPLE", 4)
+    monkeypatch.setattr(pages, "MOST_IN_A_STEP", 12)
     monkeypatch.setattr(agents, "MOST_AT_ONCE", 8)
     monkeypatch.setattr(agents, "SLICE", 8)
     threads = Unhurried()

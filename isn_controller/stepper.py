@@ -104,7 +104,8 @@ class Stepper:
                 await asyncio.sleep(burst.LOOK_SECONDS)
                 self.wake()
                 continue
-            changes = controller.step(began)
+            with state.leadership.stepping:
+                changes = controller.step(began)
             switches.write(began)
             switches.poll(began)
             release = agents.take(controller, changes, checkpoint(state.store, controller, changes))

@@ -17,7 +17,7 @@ from isn_controller.flows.table import FlowTable
 from isn_controller.routing.forwarding import Forwarding
 
 PAGE_ROWS = 128
-_RESTORED_AT_A_TIME = 32_768
+_RESTORED_AT_A_TIME = 8192
 
 
 class Pages(NamedTuple):

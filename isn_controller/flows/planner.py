@@ -58,6 +58,8 @@ class Planner:
         room = network.fabric.rule_room
         self._budgeted = (room >= 0) & (room < UNLIMITED)
         self._small_plans = 0
+        #: That of the last plan of the whole table, if nothing has changed since.
+        self._whole_peak = math.inf
         self._wants_sample = False
         self._has_planned = False
 
@@ -133,6 +135,7 @@ class Planner:
         table = self._table
         table.has_shrunk = self._wants_sample = False
         self._small_plans += 1
+        self._whole_peak = math.inf
         self._has_planned = True
         rows = self._with_company(due) if len(due) <= MOST_IN_A_STEP else due
         cost = len(rows) * (1 if self._strategy is plan_paths else _STRATEGY_COST)
@@ -179,6 +182,10 @@ class Planner:
                 self.links_changed(some_returned=True)
             yield None
         self._judge(solution, is_whole)
+        if is_whole:  # one plan's effort is bounded, so another follows for as long as they gain
+            has_gained = solution.peak * _WORTH_A_PLAN < self._whole_peak
+            self.wants_whole_plan |= has_gained and _could_gain(solution)
+            self._whole_peak = solution.peak
         # Plans that were made side by side knew nothing of each other. A sample shows the result.
         self._wants_sample = self._small_plans != small_plans
 
@@ -237,5 +244,9 @@ class Planner:
 
     def _judge(self, solution: Solution, is_whole: bool) -> None:
         if not is_whole:
-            could_gain = solution.peak > solution.lower_bound * _WORTH_A_PLAN
-            self.wants_whole_plan |= could_gain or bool(self._table.aggregates.contingent.any())
+            is_contingent = bool(self._table.aggregates.contingent.any())
+            self.wants_whole_plan |= _could_gain(solution) or is_contingent
+
+
+def _could_gain(solution: Solution) -> bool:
+    return solution.peak > solution.lower_bound * _WORTH_A_PLAN

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import threading
 from collections.abc import Awaitable, Callable
 
 from isn_controller.controller import Controller
@@ -36,6 +37,8 @@ class Leadership:
         self.loaded = asyncio.Event()
         self.on_change: list[Callable[[], None]] = []
         self.wake = wake
+        #: Held while the controller takes a step.
+        self.stepping = threading.Lock()
         self._store = store
         self._has_role = False
 

@@ -6,6 +6,7 @@ and hears from the agents afresh.
 
 import asyncio
 import logging
+import sys
 import time
 from collections.abc import Callable
 
@@ -89,7 +90,7 @@ class Loader:
                 return []
             if old := leadership.controller:
                 held = await _records_of(old) | self._admin.orders
-                controller, restored = await asyncio.to_thread(self._build, fabric, held)
+                controller, restored = await asyncio.to_thread(self._build_beside, fabric, held)
             if old and leadership.controller is old:
                 # The old one went on meanwhile, so any page that it stored may now be wrong.
                 pages = np.arange(len(old.table.flows) // PAGE_ROWS + 1)
@@ -114,6 +115,22 @@ class Loader:
                 held[key] = made
         controller = self._make_controller(fabric)
         return controller, restore(controller, held, time.monotonic())
+
+    def _build_beside(self, fabric: Fabric, held: Records) -> tuple[Controller, Restored]:
+        """Build, and pause during the old controller's steps. A step gives up the interpreter in
+        each of its many NumPy calls, and would wait each time for one of this thread's."""
+        stepping = self._leadership.stepping
+
+        def give_way(*_: object) -> None:
+            if stepping.locked():
+                with stepping:
+                    pass
+
+        sys.setprofile(give_way)
+        try:
+            return self._build(fabric, held)
+        finally:
+            sys.setprofile(None)
 
     def _check_damage(self, restored: Restored) -> None:
         """What can be planned again is removed. To go on without an order could do harm."""

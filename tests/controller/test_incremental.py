@@ -89,7 +89,7 @@ class Cluster(Bench):
         return self.rng.sample(sorted(self.intents), min(count, len(self.intents)))
 
     def calm_down(self):
-        for _ in range(3):  # for rests after large work, and for inherited pins to go
+        for _ in range(5):  # for rests after large work, and for inherited pins to go
             self.now += 100
             self.renew_leases()
             for _ in range(400):

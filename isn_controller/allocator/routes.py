@@ -105,7 +105,8 @@ def widened(column: NDArray[Any], size: int) -> NDArray[Any]:
     if size <= len(column):
         return column
     wider = np.zeros(max(size, 2 * len(column)), column.dtype)  # untouched pages cost nothing
-    wider[: len(column)] = column
+    used = np.flatnonzero(column)
+    wider[used] = column[used]
     return wider
 
 

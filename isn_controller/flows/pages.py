@@ -77,6 +77,7 @@ def restore(
     flows.claim(rows[rows > 0])
     is_new = rows == 0
     rows[is_new] = flows.allocate(int(np.count_nonzero(is_new)))
+    aggregates.make_room(len(rows) + 1)
     parts = [slice(at, at + _RESTORED_AT_A_TIME) for at in range(0, len(rows), _RESTORED_AT_A_TIME)]
     for part in parts:
         intents = {name: stored[name][part] for name in ("agent", "standing", *INTENT_TYPES)}

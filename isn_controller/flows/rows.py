@@ -23,7 +23,7 @@ def column(kind: Any, blank: Any = 0, width: int | None = None) -> NDArray[Any]:
 class Rows:
     """Every attribute is a column. Row 0 holds the blank values, and stands for no row.
 
-    Columns grow in place, so nobody may keep a slice of one.
+    A column is the start of a longer array, and moves when that is full. So nobody may keep one.
     """
 
     def __init__(self) -> None:
@@ -33,20 +33,32 @@ class Rows:
         return len(self.live)
 
     def allocate(self, count: int) -> IndexArray:
-        free = np.flatnonzero(~self.live)[1 : count + 1]
-        rows = np.append(free, len(self) + np.arange(count - len(free)))
+        """Return the lowest free rows, which are now live."""
+        first = 1 + int(self.live[1:].argmin()) if len(self) > 1 else 1
+        rows = first + np.arange(count)
+        if self.live[first : first + count].any():
+            free = np.flatnonzero(~self.live)[1 : count + 1]
+            rows = np.append(free, len(self) + np.arange(count - len(free)))
         self.claim(rows)
         return rows
 
     def claim(self, rows: IndexArray) -> None:
-        before = len(self)
-        needed = int(rows.max(initial=0)) + 1
-        if needed > before:
-            size = needed + min(needed // 2, _MOST_SPARE_ROWS)
-            for values in vars(self).values():
-                values.resize((size, *values.shape[1:]), refcheck=False)
-                values[before:] = values[:1]
+        self.make_room(int(rows.max(initial=0)) + 1)
         self.live[rows] = True
+
+    def make_room(self, needed: int) -> None:
+        if needed <= (before := len(self)):
+            return
+        size = needed + min(needed // 2, _MOST_SPARE_ROWS)
+        for number, (name, values) in enumerate(vars(self).items()):
+            whole = values.base
+            if whole is None or len(whole) < size:
+                # Each has its own margin, so that they do not all move in the same step.
+                length = size + size * (16 + number) // 128
+                whole = np.empty((length, *values.shape[1:]), values.dtype)
+                whole[:before] = values
+            whole[before:size] = values[:1]
+            setattr(self, name, whole[:size])
 
     def free(self, rows: IndexArray) -> None:
         for values in vars(self).values():

@@ -27,7 +27,7 @@ _HEAD_START_SECONDS = 0.001
 #: More reports then merge into each. None waits longer than the last of these.
 _ACTIVITY_SHARE = 0.15
 _ACTIVITY_BURST_MS = 50
-_MOST_ACTIVITY_DELAY_SECONDS = 0.1
+_MOST_ACTIVITY_DELAY_SECONDS = 0.18
 #: After a long step the loop has this long for all else, which takes it several turns.
 _LONG_STEP_SECONDS = 0.005
 _BREATH_SECONDS = 0.002

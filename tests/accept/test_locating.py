@@ -56,7 +56,7 @@ def filled_by_sound_rounds(fabric):
     for ways in cover.rounds(cover.reach):
         for path, _ in ways:
             src, dst = nic_of[path[0]], nic_of[path[-1] ^ 1]
-            assert forwarding.is_path(path, src, dst)
+            assert forwarding.is_path(path, dst)
             assert fabric.nics[src].node != fabric.nics[dst].node
         total = loads(ways)
         assert all(load <= rates[link] and link ^ 1 not in total for link, load in total.items())

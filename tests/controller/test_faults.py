@@ -23,6 +23,7 @@ THREE_TIERS = {"pods": 2, "leaves": 2, "spines": 2, "cores": 4, "hosts_per_leaf"
     ("shape", "open_vswitch"),
     [({"leaves": 3, "spines": 3, "hosts_per_leaf": 2}, False), (THREE_TIERS, True)],
 )
+@pytest.mark.slow
 def test_5000_events_on_each_fabric_leave_no_loop_hole_overload_or_leak(shape, open_vswitch):
     chaos = Chaos(clos(**shape), 1, open_vswitch)
     fresh = {name: dict(switch.rules) for name, switch in chaos.switches.items()}

@@ -1,7 +1,6 @@
 """The controller as a process: one event loop, which owns the state and drives the edges."""
 
 import asyncio
-import ctypes
 import gc
 import logging
 import signal
@@ -24,7 +23,7 @@ from isn_controller.state.assembly import DaemonState
 from isn_controller.state.interface import Store
 from isn_controller.stepper import Stepper
 from isn_controller.topology.fabric import Fabric
-from isn_controller.warmup import compile_allocator
+from isn_controller.warmup import compile_allocator, share_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,6 @@ _ELECTION_SECONDS = 3.0
 #: After each system call the event loop waits this long for the interpreter, if a thread has it.
 #: Python's own 5 ms add up to tenths of a second.
 _SWITCH_SECONDS = 0.0003
-_M_ARENA_MAX = -8
 
 
 class Setup(NamedTuple):
@@ -58,9 +56,7 @@ def run(setup: Setup, edges: Edges) -> None:
     """Serve until SIGINT or SIGTERM. The switches keep their rules."""
     allow_more_descriptors()
     sys.setswitchinterval(_SWITCH_SECONDS)
-    # By default glibc keeps what each thread has freed for that thread alone.
-    with suppress(AttributeError):
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    share_freed_memory()
     asyncio.run(_serve(setup, edges))
 
 

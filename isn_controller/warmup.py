@@ -15,18 +15,30 @@ from isn_controller.allocator.stripes import plan_stripes
 from isn_controller.topology.clos import Clos
 from isn_controller.topology.fabric import Fabric
 
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
+
 
 def is_compiled() -> bool:
     return is_cached(spread)
 
 
+def share_freed_memory() -> None:
+    """By default glibc keeps what a thread has freed for that thread. Call before any starts."""
+    _set_malloc_option(_M_ARENA_MAX, 1)
+
+
 def _keep_working_memory() -> None:
     """Have glibc reuse the allocator's arrays. Mapping them afresh is a third of a plan's time."""
+    _set_malloc_option(_M_TRIM_THRESHOLD, 64 << 20)
+    _set_malloc_option(_M_MMAP_THRESHOLD, 32 << 20)
+    np.ones(24 << 20, np.uint8)  # maps the first of it now
+
+
+def _set_malloc_option(option: int, value: int) -> None:
     if platform.libc_ver()[0] == "glibc":
-        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
-        mallopt(trim_threshold, 64 << 20)
-        mallopt(mmap_threshold, 32 << 20)
-        np.ones(24 << 20, np.uint8)  # maps the first of it now
+        ctypes.CDLL(None).mallopt(option, value)
 
 
 def compile_allocator() -> None:

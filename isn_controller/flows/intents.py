@@ -47,6 +47,8 @@ INTENT_RANGES = {
 }
 #: The columns of a header.
 SRC, DST, PROTOCOL, SRC_PORT, DST_PORT = range(5)
+#: The same, for the packets that go the other way.
+REVERSED = [DST, SRC, PROTOCOL, DST_PORT, SRC_PORT]
 
 
 # Never changed once it is held, but a frozen one takes three times as long to make.

@@ -13,7 +13,7 @@ from isn_controller.allocator.allocate import Background, Flows, PathPlanner, al
 from isn_controller.allocator.concentration import WHY_NOT_CONCENTRATED
 from isn_controller.allocator.graph import NO_LINK, NO_SWITCH, BoolArray, IndexArray, IntArray
 from isn_controller.allocator.stripes import Split
-from isn_controller.flows.intents import ALL_JOBS, DST, DST_PORT, PROTOCOL, SRC, SRC_PORT
+from isn_controller.flows.intents import ALL_JOBS, DST_PORT, PROTOCOL, REVERSED, SRC_PORT
 from isn_controller.flows.table import FlowTable, Placed
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.headers import Protocol
@@ -126,7 +126,7 @@ def _is_overruled(table: FlowTable, headers: IntArray) -> BoolArray:
     wide = headers.copy()
     for port in (SRC_PORT, DST_PORT):
         wide[:, port] = 0
-        back = wide[:, [DST, SRC, PROTOCOL, DST_PORT, SRC_PORT]]
+        back = wide[:, REVERSED]
         found |= table.aggregates.members[table.find(wide)] > 0
         found |= (table.aggregates.members[table.find(back)] > 0) & (
             wide[:, PROTOCOL] == Protocol.TCP

@@ -12,12 +12,10 @@ import numpy as np
 
 from isn_controller.allocator.graph import NO_LINK, BoolArray, Graph, IndexArray, IntArray
 from isn_controller.flows.columns import AggregateRows
-from isn_controller.flows.intents import DST, DST_PORT, PROTOCOL, SRC, SRC_PORT
+from isn_controller.flows.intents import DST, PROTOCOL, REVERSED, SRC
 from isn_controller.routing.forwarding import Forwarding
 from isn_controller.southbound.driver import Driver, Pins
 from isn_controller.topology.headers import Protocol
-
-_REVERSED = [DST, SRC, PROTOCOL, DST_PORT, SRC_PORT]
 
 
 def pins_by_switch(graph: Graph, pin_links: IntArray) -> IndexArray:
@@ -128,7 +126,7 @@ class Rollout:
     def _pins(self, rows: IndexArray, slot: IndexArray) -> Pins:
         aggregates, is_ack = self._aggregates, slot >= self._hops
         header = aggregates.header[rows]
-        header[is_ack] = header[is_ack][:, _REVERSED]
+        header[is_ack] = header[is_ack][:, REVERSED]
         return Pins(
             header, aggregates.pin_link[rows, slot], aggregates.pin_only_from[rows, slot], is_ack
         )

@@ -26,8 +26,9 @@ log = logging.getLogger(__name__)
 MAX_FLOWS = 16_384
 #: How long an idle flow is kept, and how long a connection that is not ours is passed over.
 _FORGET_SECONDS, _RECHECK_SECONDS = 60.0, 10.0
-#: Looks grow rarer once the agent has used more than this part of a core, beyond a short burst.
-_CPU_SHARE, _CPU_BURST_SECONDS = 0.02, 0.05
+#: Looks grow rarer once the agent has used more than 2% of a core, beyond a short burst.
+_CPU_MICROSECONDS_PER_SECOND = 20_000
+_CPU_BURST_MICROSECONDS = 50_000
 _MAX_TICK_SECONDS = 0.75
 
 
@@ -67,20 +68,18 @@ class Sidecar:
         upstream.telemetry_sources.append(self._add_telemetry)
 
     async def run(self) -> None:
-        credit = _CPU_BURST_SECONDS
+        budget = RateLimit(_CPU_MICROSECONDS_PER_SECOND, _CPU_BURST_MICROSECONDS)
         cpu = time.process_time()
-        then = time.monotonic()
         try:
             while True:
                 now = time.monotonic()
                 busy = self._look(connections.read(), now)
                 used = time.process_time() - cpu
                 cpu = time.process_time()
-                credit = min(credit + (now - then) * _CPU_SHARE - used, _CPU_BURST_SECONDS)
-                credit = max(credit, -_MAX_TICK_SECONDS * _CPU_SHARE)
-                then = now
+                # No look is charged more than the longest tick earns, so no debt builds up.
+                budget.spend(min(used * 1e6, _MAX_TICK_SECONDS * _CPU_MICROSECONDS_PER_SECOND))
                 usual = BUSY_TICK_SECONDS if busy else IDLE_TICK_SECONDS
-                await asyncio.sleep(max(usual, -credit / _CPU_SHARE))
+                await asyncio.sleep(max(usual, budget.delay(now)))
         except OSError as error:
             log.warning(
                 "cannot read the kernel's socket statistics, so finding no flows: %s", error

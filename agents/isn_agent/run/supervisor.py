@@ -39,6 +39,9 @@ def supervise(
     except RuntimeError:  # a limit on threads or memory; failing here would kill the job
         os.kill(agent, signal.SIGKILL)
     status = _wait(witness, agent, job)
+    # An ending agent hands the job over a moment before it can be reaped itself.
+    with suppress(ChildProcessError):
+        os.waitpid(agent, 0)
     witness.end()
     if guarding.is_alive():
         guarding.join()

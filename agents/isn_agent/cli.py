@@ -23,6 +23,7 @@ from isn_agent.tcp import guard
 from isn_agent.tcp.ledger import Ledger, lift_abandoned
 from isn_agent.tcp.pacer import Pacer
 from isn_common.framing import ETHERNET_OVERHEAD_BYTES
+from isn_common.options import ControllerOption, TlsOption
 from isn_common.tls import Credentials
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -41,16 +42,6 @@ def _check_job(job: str | None) -> str | None:
 
 
 DEFAULT_CONTROLLER = "127.0.0.1:50051"
-ControllerOption = Annotated[
-    str,
-    typer.Option(
-        envvar="ISN_CONTROLLER", help="The controller's address; or several, with commas."
-    ),
-]
-TlsOption = Annotated[
-    str | None,
-    typer.Option(envvar="ISN_TLS", metavar="FOLDER", help="Holds ca.pem, cert.pem and key.pem."),
-]
 WeightOption = Annotated[
     float | None, typer.Option(callback=_check_weight, help="Sets every flow's weight.")
 ]

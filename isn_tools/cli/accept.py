@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
+from isn_common.options import ControllerOption, TlsOption
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError
 from isn_controller.textfile import check_writable
 from isn_controller.topology.units import parse_duration, parse_share
-from isn_tools.cli.console import ControllerOption, JsonOption, TlsOption, connect, print_json
+from isn_tools.cli.console import JsonOption, connect, print_json
 from isn_tools.cli.durations import duration_option
 from isn_tools.cli.terminal import err, out
 

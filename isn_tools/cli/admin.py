@@ -5,16 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from isn_common.options import ControllerOption, TlsOption
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError, UnavailableError, counted, some
-from isn_tools.cli.console import (
-    ControllerOption,
-    JsonOption,
-    TlsOption,
-    connect,
-    print_json,
-    warn,
-)
+from isn_tools.cli.console import JsonOption, connect, print_json, warn
 from isn_tools.cli.terminal import out
 
 _RELEASE_SECONDS = 30.0

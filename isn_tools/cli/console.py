@@ -18,16 +18,6 @@ JSON_VERSION = 1
 TopologyOption = Annotated[
     str, typer.Option("--topology", help="A topology file, or the name of a shipped fabric.")
 ]
-ControllerOption = Annotated[
-    str,
-    typer.Option(
-        envvar="ISN_CONTROLLER", help="The controller's address; or several, with commas."
-    ),
-]
-TlsOption = Annotated[
-    str | None,
-    typer.Option(envvar="ISN_TLS", metavar="FOLDER", help="Holds ca.pem, cert.pem and key.pem."),
-]
 HeadroomOption = Annotated[
     float, typer.Option(help="The fraction of each link's rate to hold back, up to 0.9.")
 ]

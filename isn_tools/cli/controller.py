@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from isn_common.options import TlsOption
 from isn_controller.defaults import (
     DEFAULT_CONTROLLER,
     DEFAULT_HEADROOM,
@@ -15,7 +16,7 @@ from isn_controller.defaults import (
     DEFAULT_SWITCH_TIMEOUT_SECONDS,
 )
 from isn_controller.errors import InputError
-from isn_tools.cli.console import HeadroomOption, StrategyOption, TlsOption, TopologyOption
+from isn_tools.cli.console import HeadroomOption, StrategyOption, TopologyOption
 from isn_tools.cli.durations import duration_option
 
 if TYPE_CHECKING:

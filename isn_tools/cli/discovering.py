@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from isn_common.options import ControllerOption, TlsOption
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError, UnavailableError
 from isn_tools.cli.cabling import OBSERVING
-from isn_tools.cli.console import ControllerOption, TlsOption, connect
+from isn_tools.cli.console import connect
 from isn_tools.cli.durations import duration_option
 from isn_tools.cli.importing import (
     HostsOption,

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from isn_common.options import ControllerOption, TlsOption
 from isn_controller.defaults import (
     DEFAULT_CONTROLLER,
     DEFAULT_EXPLAIN_SECONDS,
@@ -12,7 +13,7 @@ from isn_controller.defaults import (
 )
 from isn_controller.errors import InputError, counted, plain
 from isn_controller.topology.units import format_rate
-from isn_tools.cli.console import ControllerOption, JsonOption, TlsOption, connect, print_json
+from isn_tools.cli.console import JsonOption, connect, print_json
 from isn_tools.cli.durations import duration_option
 from isn_tools.cli.terminal import out
 

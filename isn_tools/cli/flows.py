@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
+from isn_common.options import ControllerOption, TlsOption
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.topology.units import format_rate
-from isn_tools.cli.console import ControllerOption, JsonOption, TlsOption, connect
+from isn_tools.cli.console import JsonOption, connect
 from isn_tools.cli.watching import Document, IntervalOption, WatchOption, columns, show
 
 

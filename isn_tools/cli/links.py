@@ -6,16 +6,10 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
+from isn_common.options import ControllerOption, TlsOption
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.topology.units import format_rate
-from isn_tools.cli.console import (
-    ControllerOption,
-    JsonOption,
-    TlsOption,
-    connect,
-    print_json,
-    warn,
-)
+from isn_tools.cli.console import JsonOption, connect, print_json, warn
 from isn_tools.cli.status import describe_links
 from isn_tools.cli.terminal import out
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.table import Table
 
+from isn_common.options import TlsOption
 from isn_controller.errors import InputError, plain, rounded
-from isn_tools.cli.console import JsonOption, TlsOption, TopologyOption, connect, print_json
+from isn_tools.cli.console import JsonOption, TopologyOption, connect, print_json
 from isn_tools.cli.terminal import err, out
 from isn_tools.place.aims import Aim
 

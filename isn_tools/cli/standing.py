@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+from isn_common.options import ControllerOption, TlsOption
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError, counted
-from isn_tools.cli.console import ControllerOption, JsonOption, TlsOption, connect, print_json
+from isn_tools.cli.console import JsonOption, connect, print_json
 from isn_tools.cli.sources import (
     ALL_USES,
     FlowsOption,

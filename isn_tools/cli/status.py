@@ -2,9 +2,10 @@
 
 from itertools import groupby
 
+from isn_common.options import ControllerOption, TlsOption
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import counted
-from isn_tools.cli.console import ControllerOption, JsonOption, TlsOption, connect
+from isn_tools.cli.console import JsonOption, connect
 from isn_tools.cli.watching import Document, IntervalOption, WatchOption, columns, show
 
 _MOST_JOBS, _MOST_OF_A_KIND = 8, 4

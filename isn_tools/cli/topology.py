@@ -6,18 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from isn_common.options import ControllerOption, TlsOption
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError
 from isn_tools.cli import cabling
-from isn_tools.cli.console import (
-    ControllerOption,
-    JsonOption,
-    TlsOption,
-    connect,
-    new_app,
-    print_json,
-    warn,
-)
+from isn_tools.cli.console import JsonOption, connect, new_app, print_json, warn
 from isn_tools.cli.discovering import discover
 from isn_tools.cli.importing import import_topology
 from isn_tools.cli.terminal import out

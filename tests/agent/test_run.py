@@ -50,15 +50,16 @@ def test_signals_are_passed_on_and_a_death_by_signal_is_too():
 
 
 def test_a_job_that_is_stopped_and_continued_gets_no_other_signal():
-    script = "echo set; read line; exit 5"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+    script = "trap 'exit 5' USR1; echo $$; while :; do sleep 0.05 & wait; done"
+    pipes = {"stdout": subprocess.PIPE, "start_new_session": True}
     with started("isn-agent", "run", "--", "sh", "-c", script, **pipes) as process:
-        process.stdout.readline()
+        pids = int(process.stdout.readline()), process.pid
         os.killpg(process.pid, signal.SIGSTOP)
-        time.sleep(0.6)
+        eventually(lambda: all("(stopped)" in processes.read(pid, "status") for pid in pids))
+        time.sleep(0.6)  # so that the supervisor's timed waits run out while it is stopped
         os.killpg(process.pid, signal.SIGCONT)
-        process.communicate("go\n", timeout=60)
-        assert process.returncode == 5
+        process.send_signal(signal.SIGUSR1)  # only a supervisor that runs again passes this on
+        assert process.wait(60) == 5
 
 
 def test_the_job_runs_once_even_if_the_agent_cannot_start(tmp_path):

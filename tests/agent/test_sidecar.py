@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -40,6 +39,13 @@ class Job:
 
     def caps(self):
         return self.ask()["caps"]
+
+    def kill_agent(self, pid):
+        """Return once the guard, a thread of the supervisor, has done all that it will."""
+        threads = Path("/proc", str(self.process.pid), "task")
+        assert len(os.listdir(threads)) > 1
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: len(os.listdir(threads)) == 1)
 
     def finish(self):
         """End the job, and return what was written to standard error."""
@@ -83,6 +89,9 @@ class Host:
 
     def flows(self):
         return Client(self.controller.address).flows()
+
+    def agents(self):
+        return Client(self.controller.address).status()["agents"]
 
 
 @pytest.fixture
@@ -137,9 +146,7 @@ def test_no_socket_stays_throttled_when_a_part_stalls_or_dies(host, victim):
         os.kill(pid, signal.SIGCONT)
     eventually(lambda: job.caps() == PACED)
     if victim == "agent":
-        os.kill(pid, signal.SIGKILL)
-        eventually(lambda: job.caps() == UNPACED)
-        time.sleep(0.5)
+        job.kill_agent(pid)
         assert job.caps() == UNPACED
         assert "the job goes on unplanned" in job.finish()
 
@@ -174,9 +181,7 @@ def test_the_next_run_frees_workers_that_outlived_an_agent_and_its_guard(host, t
 def test_the_guard_keeps_a_cap_that_the_program_set_after_the_agents(host):
     job = host.run(*host.two)
     eventually(lambda: job.caps() == PACED)
-    os.kill(job.ask("cap=1000000")["parent"], signal.SIGKILL)
-    eventually(lambda: job.caps()[1] is None)
-    time.sleep(0.2)
+    job.kill_agent(job.ask("cap=1000000")["parent"])
     assert job.caps() == [8, None]
 
 
@@ -204,7 +209,10 @@ def test_of_nested_sidecars_the_inner_one_has_the_job(host):
 def test_without_the_right_to_pace_flows_are_still_reported_and_it_says_so_once(host):
     job = host.run(*host.two, UNDUMPABLE="1")
     eventually(lambda: len(host.flows()) == 2)
-    time.sleep(1.5)
+    # The flows have been planned, and the agent goes on to look at them and report twice more.
+    for order, idle in (("resume", False), ("pause", True), ("resume", False)):
+        job.ask(order)
+        eventually(lambda idle=idle: [flow["idle"] for flow in host.flows()] == [idle, idle])
     assert job.caps() == UNPACED and [flow["paced"] for flow in host.flows()] == [False, False]
     (warning,) = job.finish().splitlines()
     assert "only pinned" in warning and "CAP_SYS_PTRACE" in warning
@@ -261,8 +269,9 @@ def test_the_next_serve_lifts_the_caps_of_a_killed_one_and_no_others(cgroup, hos
     path = tmp_path / "agent.sock"
     with agent(host.controller.address, path, "--cgroup", cgroup) as serving:
         eventually(lambda: job.caps() == [24] * 4)
+        eventually(lambda: host.agents() == 1)
         with agent(host.controller.address, tmp_path / "neighbour.sock"):
-            time.sleep(0.3)
+            eventually(lambda: host.agents() == 2)  # it looks for abandoned caps before it connects
             assert job.caps() == [24] * 4
         kill_together(serving.pid, *processes.living(serving.pid))
     assert job.ask("cap=1000000")["caps"] == [8, 24, 24, 24]

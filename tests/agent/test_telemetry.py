@@ -41,7 +41,7 @@ def test_a_flow_counts_its_bytes_and_bursts_and_a_prompt_that_it_leaves_unanswer
     far.sendall(b"ready")
     eventually(lambda: totals(idle=True)["prompted_seconds"] > 0.05)
     far.sendall(bytes(5000))
-    time.sleep(0.02)
+    eventually(lambda: len(near.recv(1 << 16, socket.MSG_PEEK)) == 5005)
     assert totals()["prompted_seconds"] == totals()["prompted_seconds"], "data is no prompt"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from isn_controller.allocator.graph import NO_LINK, BoolArray, IndexArray
 from isn_controller.allocator.routes import rows_crossing
 from isn_controller.flows.columns import Planning, Stale
-from isn_controller.flows.intents import DST, SRC, Mechanism, State
+from isn_controller.flows.intents import Mechanism, State
 from isn_controller.flows.rollout import Rollout
 from isn_controller.flows.table import FlowTable
 from isn_controller.routing.network import Network
@@ -68,10 +68,8 @@ class Enforcement:
         choices and their pins' backups."""
         self.steering.reroute(changed)
         aggregates = self._table.aggregates
-        ends = aggregates.header[:, SRC], aggregates.header[:, DST]
-        self._mark(
-            np.flatnonzero(self._network.forwarding.rerouted(changed, aggregates.path, *ends))
-        )
+        rerouted = self._network.forwarding.rerouted(changed, aggregates.path, aggregates.header)
+        self._mark(np.flatnonzero(rerouted))
 
     def take_answers(self, now: float) -> bool:
         """Apply what switches and probes have answered, and tell whether any was a refusal."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import chain
-from operator import attrgetter
+from operator import attrgetter, length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,7 +105,7 @@ class Activity(NamedTuple):
 
 
 def objects(values: Iterable[Any]) -> NDArray[np.object_]:
-    return np.fromiter(values, object)
+    return np.fromiter(values, object, length_hint(values) or -1)
 
 
 def columns_of(intents: Sequence[Intent]) -> Columns:

@@ -6,7 +6,6 @@ Each takes only its marked rows, so a change costs what it touches.
 """
 
 from collections.abc import Mapping
-from itertools import repeat
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -24,6 +23,7 @@ from isn_controller.allocator.paths import path_weights
 from isn_controller.allocator.routes import widened
 from isn_controller.allocator.stripes import Split
 from isn_controller.flows.columns import AggregateRows, FlowRows, Planning, RateChange, Stale
+from isn_controller.flows.header_index import HeaderIndex
 from isn_controller.flows.intents import DST, PROTOCOL, SRC, SRC_PORT, Columns, State
 from isn_controller.flows.loads import LinkLoads
 from isn_controller.flows.rows import Names
@@ -61,10 +61,6 @@ class Placed(NamedTuple):
     contingent: BoolArray
 
 
-def _keys(headers: IntArray) -> list[bytes]:
-    return cast(list[bytes], np.ascontiguousarray(headers, np.int32).view("V20").ravel().tolist())
-
-
 class FlowTable:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -85,7 +81,7 @@ class FlowTable:
         self.moved_nics: list[IntArray] = []
         #: Whether an aggregate has gone since the last plan.
         self.has_shrunk = False
-        self._by_header: dict[bytes, int] = {}
+        self._index = HeaderIndex(self.aggregates)
         self._collectives = Names()
         #: By collective's code: its largest flow, and whether that may have changed.
         self._largest_bytes = np.zeros(1)
@@ -97,7 +93,7 @@ class FlowTable:
         return bool(self.aggregates.members[row] or self.aggregates.owner[row])
 
     def row_of(self, header: Header) -> int:
-        return self._by_header.get(np.array(header, np.int32).tobytes(), 0)
+        return int(self.find(np.array([header], np.int32))[0])
 
     def header_of(self, row: int) -> Header:
         src, dst, protocol, src_port, dst_port = self.aggregates.header[row].tolist()
@@ -105,8 +101,7 @@ class FlowTable:
 
     def find(self, headers: IntArray) -> IndexArray:
         """Return each header's aggregate, or 0."""
-        found = map(self._by_header.get, _keys(headers), repeat(0))
-        return np.fromiter(found, np.int64, len(headers))
+        return self._index.find(headers)
 
     def members(self, rows: IndexArray) -> Members:
         """`rows` are distinct aggregates."""
@@ -133,7 +128,7 @@ class FlowTable:
         flows, aggregates = self.flows, self.aggregates
         flows.put(rows, intents)
         flows.rated[rows] = flows.untold[rows] = flows.moved[rows] = ~flows.standing[rows]
-        joined = flows.aggregate[rows] = self._find_or_make(headers)
+        joined = flows.aggregate[rows] = self._index.find_or_make(headers)
         for owner in np.unique(aggregates.owner[joined]).tolist():
             if owner:  # a flow of its own has more right to a port than a stripe
                 self._set_subflows(owner, [], Stale.SMALL_PLAN)
@@ -299,17 +294,7 @@ class FlowTable:
         aggregates = self.aggregates
         rows = rows[(aggregates.members[rows] == 0) & (aggregates.owner[rows] == 0)]
         if len(rows):
-            for key in _keys(aggregates.header[rows]):
-                del self._by_header[key]
-            aggregates.free(rows)
-
-    def _find_or_make(self, headers: IntArray) -> IndexArray:
-        keys = _keys(headers)
-        new = [key for key in dict.fromkeys(keys) if key not in self._by_header]
-        made = self.aggregates.allocate(len(new))
-        self._by_header.update(zip(new, made.tolist(), strict=True))
-        self.aggregates.header[made] = np.frombuffer(b"".join(new), np.int32).reshape(-1, 5)
-        return made if len(new) == len(keys) else self.find(headers)
+            self._index.free(rows)
 
     def _enter(self, rows: IndexArray) -> None:
         flows = self.flows
@@ -377,7 +362,7 @@ class FlowTable:
         spare = self._spare_headers(row)[: len(split) - 1] if split else []
         if len(spare) + 1 != len(split):
             spare, split = [], [(aggregates.home[row].copy(), 1.0)]
-        rows = [row, *self._find_or_make(np.array(spare, np.int32).reshape(-1, 5)).tolist()]
+        rows = [row, *self._index.find_or_make(np.array(spare, np.int32).reshape(-1, 5)).tolist()]
         before = self.subflows.pop(row, [row])
         shrunk = self.has_shrunk
         self._end(np.array([each for each in before if each not in rows], np.int64))

@@ -14,6 +14,7 @@ from itertools import accumulate, groupby, pairwise
 import numpy as np
 
 from isn_controller.allocator.graph import NO_LINK, BoolArray, Graph, IntArray
+from isn_controller.allocator.jit import leaf_kernel
 from isn_controller.routing.next_hops import Links, Routing
 from isn_controller.topology.fabric import Fabric
 
@@ -23,6 +24,22 @@ Prefix = tuple[int, int, Links]
 
 def way_back(path: Links) -> Links:
     return tuple(link ^ 1 for link in reversed(path))
+
+
+@leaf_kernel
+def mark_rerouted(
+    paths: IntArray,
+    ends: IntArray,
+    head: IntArray,
+    targets: IntArray,
+    marks: BoolArray,
+    found: BoolArray,
+) -> None:
+    for row in range(len(paths)):
+        for hop in range(paths.shape[1] - 1):
+            if paths[row, hop + 1] != NO_LINK:
+                changed = marks[head[paths[row, hop]]]
+                found[row] |= changed[targets[ends[row, 0]]] | changed[targets[ends[row, 1]]]
 
 
 def without(graph: Graph, cables: Collection[int]) -> Graph:
@@ -136,19 +153,16 @@ class Forwarding:
         is_whole = np.bincount(rows, ~good, len(paths)) == 0
         return np.asarray(is_whole & (paths[:, 0] != NO_LINK))
 
-    def rerouted(
-        self, changed: dict[int, set[int]], paths: IntArray, src: IntArray, dst: IntArray
-    ) -> BoolArray:
-        """Tell which paths cross a switch whose next hops for either of their ends have changed."""
-        marks = np.zeros((len(self._hop_set_at) + 1, self._hop_set_at.shape[1]), np.bool_)
+    def rerouted(self, changed: dict[int, set[int]], paths: IntArray, ends: IntArray) -> BoolArray:
+        """Tell which paths cross a switch whose next hops for either of their ends have changed.
+
+        Each row of `ends` starts with a path's two NICs.
+        """
+        marks = np.zeros(self._hop_set_at.shape, np.bool_)
         for switch, targets in changed.items():
             marks[switch, list(targets)] = True
-        head = np.append(self.graph.head, -1)
-        ends = self._targets[src], self._targets[dst]
         found = np.zeros(len(paths), np.bool_)
-        for hop in range(paths.shape[1] - 1):
-            switches = head[paths[:, hop]]
-            found |= marks[switches, ends[0]] | marks[switches, ends[1]]
+        mark_rerouted(paths, ends, self.graph.head, self._targets, marks, found)
         return found
 
     def is_path(self, path: Links, dst: int) -> bool:

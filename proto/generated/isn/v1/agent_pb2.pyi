@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SessionRequest(_message.Message):
-    __slots__ = ("agent", "sequence", "snapshot", "withdrawn", "intents", "activity", "addresses", "probe_results", "evidence")
+    __slots__ = ("agent", "sequence", "snapshot", "withdrawn", "intents", "activity", "addresses", "probe_results", "evidence", "port_requests")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
@@ -19,6 +19,7 @@ class SessionRequest(_message.Message):
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     PROBE_RESULTS_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    PORT_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     agent: str
     sequence: int
     snapshot: bool
@@ -28,10 +29,11 @@ class SessionRequest(_message.Message):
     addresses: _containers.RepeatedScalarFieldContainer[str]
     probe_results: _containers.RepeatedCompositeFieldContainer[ProbeResult]
     evidence: _evidence_pb2.Evidence
-    def __init__(self, agent: _Optional[str] = ..., sequence: _Optional[int] = ..., snapshot: _Optional[bool] = ..., withdrawn: _Optional[_Iterable[str]] = ..., intents: _Optional[_Iterable[_Union[_flow_pb2.Intent, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[_flow_pb2.Activity, _Mapping]]] = ..., addresses: _Optional[_Iterable[str]] = ..., probe_results: _Optional[_Iterable[_Union[ProbeResult, _Mapping]]] = ..., evidence: _Optional[_Union[_evidence_pb2.Evidence, _Mapping]] = ...) -> None: ...
+    port_requests: _containers.RepeatedCompositeFieldContainer[PortRequest]
+    def __init__(self, agent: _Optional[str] = ..., sequence: _Optional[int] = ..., snapshot: _Optional[bool] = ..., withdrawn: _Optional[_Iterable[str]] = ..., intents: _Optional[_Iterable[_Union[_flow_pb2.Intent, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[_flow_pb2.Activity, _Mapping]]] = ..., addresses: _Optional[_Iterable[str]] = ..., probe_results: _Optional[_Iterable[_Union[ProbeResult, _Mapping]]] = ..., evidence: _Optional[_Union[_evidence_pb2.Evidence, _Mapping]] = ..., port_requests: _Optional[_Iterable[_Union[PortRequest, _Mapping]]] = ...) -> None: ...
 
 class SessionResponse(_message.Message):
-    __slots__ = ("acknowledged", "lease_seconds", "assignments", "rejections", "probes", "locations", "summoned")
+    __slots__ = ("acknowledged", "lease_seconds", "assignments", "rejections", "probes", "locations", "summoned", "port_offers")
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ASSIGNMENTS_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +41,7 @@ class SessionResponse(_message.Message):
     PROBES_FIELD_NUMBER: _ClassVar[int]
     LOCATIONS_FIELD_NUMBER: _ClassVar[int]
     SUMMONED_FIELD_NUMBER: _ClassVar[int]
+    PORT_OFFERS_FIELD_NUMBER: _ClassVar[int]
     acknowledged: int
     lease_seconds: float
     assignments: _containers.RepeatedCompositeFieldContainer[_flow_pb2.Assignment]
@@ -46,7 +49,50 @@ class SessionResponse(_message.Message):
     probes: _containers.RepeatedCompositeFieldContainer[Probe]
     locations: _containers.RepeatedCompositeFieldContainer[Location]
     summoned: bool
-    def __init__(self, acknowledged: _Optional[int] = ..., lease_seconds: _Optional[float] = ..., assignments: _Optional[_Iterable[_Union[_flow_pb2.Assignment, _Mapping]]] = ..., rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., probes: _Optional[_Iterable[_Union[Probe, _Mapping]]] = ..., locations: _Optional[_Iterable[_Union[Location, _Mapping]]] = ..., summoned: _Optional[bool] = ...) -> None: ...
+    port_offers: _containers.RepeatedCompositeFieldContainer[PortOffer]
+    def __init__(self, acknowledged: _Optional[int] = ..., lease_seconds: _Optional[float] = ..., assignments: _Optional[_Iterable[_Union[_flow_pb2.Assignment, _Mapping]]] = ..., rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., probes: _Optional[_Iterable[_Union[Probe, _Mapping]]] = ..., locations: _Optional[_Iterable[_Union[Location, _Mapping]]] = ..., summoned: _Optional[bool] = ..., port_offers: _Optional[_Iterable[_Union[PortOffer, _Mapping]]] = ...) -> None: ...
+
+class PortRequest(_message.Message):
+    __slots__ = ("id", "job", "src", "dst", "count", "site", "ordinal", "number", "peer_number", "age_seconds")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    SRC_FIELD_NUMBER: _ClassVar[int]
+    DST_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    ORDINAL_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    PEER_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    job: str
+    src: str
+    dst: str
+    count: int
+    site: int
+    ordinal: int
+    number: int
+    peer_number: int
+    age_seconds: float
+    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., count: _Optional[int] = ..., site: _Optional[int] = ..., ordinal: _Optional[int] = ..., number: _Optional[int] = ..., peer_number: _Optional[int] = ..., age_seconds: _Optional[float] = ...) -> None: ...
+
+class PortOffer(_message.Message):
+    __slots__ = ("request", "index", "src_port", "flow_label", "reason", "turn", "receives")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    SRC_PORT_FIELD_NUMBER: _ClassVar[int]
+    FLOW_LABEL_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    RECEIVES_FIELD_NUMBER: _ClassVar[int]
+    request: int
+    index: int
+    src_port: int
+    flow_label: int
+    reason: str
+    turn: int
+    receives: bool
+    def __init__(self, request: _Optional[int] = ..., index: _Optional[int] = ..., src_port: _Optional[int] = ..., flow_label: _Optional[int] = ..., reason: _Optional[str] = ..., turn: _Optional[int] = ..., receives: _Optional[bool] = ...) -> None: ...
 
 class Location(_message.Message):
     __slots__ = ("ip", "rail", "place")

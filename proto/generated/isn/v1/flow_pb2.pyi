@@ -39,7 +39,7 @@ STATE_CONFIRMED: State
 STATE_FALLEN_BACK: State
 
 class Intent(_message.Message):
-    __slots__ = ("id", "job", "collective", "phase", "src", "dst", "protocol", "src_port", "dst_port", "size_bytes", "weight", "demand_bps", "ack_ratio", "can_pin", "can_pace", "immovable", "stripe_ports", "can_reconnect", "taken_ports", "nic_share", "discovered")
+    __slots__ = ("id", "job", "collective", "phase", "src", "dst", "protocol", "src_port", "dst_port", "size_bytes", "weight", "demand_bps", "ack_ratio", "can_pin", "can_pace", "immovable", "stripe_ports", "can_reconnect", "taken_ports", "nic_share", "discovered", "queue_pair")
     ID_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     COLLECTIVE_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +61,7 @@ class Intent(_message.Message):
     TAKEN_PORTS_FIELD_NUMBER: _ClassVar[int]
     NIC_SHARE_FIELD_NUMBER: _ClassVar[int]
     DISCOVERED_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_PAIR_FIELD_NUMBER: _ClassVar[int]
     id: str
     job: str
     collective: str
@@ -82,7 +83,20 @@ class Intent(_message.Message):
     taken_ports: _containers.RepeatedScalarFieldContainer[int]
     nic_share: float
     discovered: bool
-    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., collective: _Optional[str] = ..., phase: _Optional[int] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., protocol: _Optional[_Union[Protocol, str]] = ..., src_port: _Optional[int] = ..., dst_port: _Optional[int] = ..., size_bytes: _Optional[float] = ..., weight: _Optional[float] = ..., demand_bps: _Optional[float] = ..., ack_ratio: _Optional[float] = ..., can_pin: _Optional[bool] = ..., can_pace: _Optional[bool] = ..., immovable: _Optional[bool] = ..., stripe_ports: _Optional[_Iterable[int]] = ..., can_reconnect: _Optional[bool] = ..., taken_ports: _Optional[_Iterable[int]] = ..., nic_share: _Optional[float] = ..., discovered: _Optional[bool] = ...) -> None: ...
+    queue_pair: QueuePair
+    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., collective: _Optional[str] = ..., phase: _Optional[int] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., protocol: _Optional[_Union[Protocol, str]] = ..., src_port: _Optional[int] = ..., dst_port: _Optional[int] = ..., size_bytes: _Optional[float] = ..., weight: _Optional[float] = ..., demand_bps: _Optional[float] = ..., ack_ratio: _Optional[float] = ..., can_pin: _Optional[bool] = ..., can_pace: _Optional[bool] = ..., immovable: _Optional[bool] = ..., stripe_ports: _Optional[_Iterable[int]] = ..., can_reconnect: _Optional[bool] = ..., taken_ports: _Optional[_Iterable[int]] = ..., nic_share: _Optional[float] = ..., discovered: _Optional[bool] = ..., queue_pair: _Optional[_Union[QueuePair, _Mapping]] = ...) -> None: ...
+
+class QueuePair(_message.Message):
+    __slots__ = ("number", "peer_number", "turn", "why_not_steered")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    PEER_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    WHY_NOT_STEERED_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    peer_number: int
+    turn: int
+    why_not_steered: str
+    def __init__(self, number: _Optional[int] = ..., peer_number: _Optional[int] = ..., turn: _Optional[int] = ..., why_not_steered: _Optional[str] = ...) -> None: ...
 
 class Activity(_message.Message):
     __slots__ = ("id", "idle", "app_limited_bps")

@@ -9,11 +9,18 @@ from isn_controller.errors import InputError
 #: at 1500 bytes two cores fall just short of filling leaf-spine-8.
 DEFAULT_MTU = 4200
 DEFAULT_BUFFER_KB = 128
+#: RoCE expects a lossless fabric, and the lab has no PFC. So a queue holds all that is in flight.
+ROCE_BUFFER_KB = 8000
 
 
 class Switching(str, Enum):
     OVS = "ovs"
     ROUTED = "routed"
+
+
+class Nics(str, Enum):
+    PLAIN = "plain"
+    ROCE = "roce"
 
 
 class Paths(str, Enum):

@@ -13,7 +13,9 @@ from isn_controller.topology.units import parse_rate
 from isn_lab.choices import (
     DEFAULT_BUFFER_KB,
     DEFAULT_MTU,
+    ROCE_BUFFER_KB,
     Interconnect,
+    Nics,
     Paths,
     Ring,
     Switching,
@@ -26,6 +28,7 @@ from isn_tools.cli.terminal import err
 
 if TYPE_CHECKING:
     from isn_controller.topology.model import Topology
+    from isn_lab.testbed.network import LinkSettings
 
 app = new_app("ISN's lab: real packets on an emulated fabric, with Mininet.")
 
@@ -40,7 +43,19 @@ DirOption = Annotated[Path, typer.Option("--dir", help="The folder that names a 
 TcpOption = Annotated[
     Tcp, typer.Option(case_sensitive=False, help="The hosts' congestion control.")
 ]
-BufferOption = Annotated[int, typer.Option(min=16, max=100_000, help="Each switch port's queue.")]
+BufferOption = Annotated[
+    int | None,
+    typer.Option(
+        min=16,
+        max=100_000,
+        show_default=f"{DEFAULT_BUFFER_KB}; {ROCE_BUFFER_KB} for RoCE",
+        help="Each switch port's queue.",
+    ),
+]
+NicsOption = Annotated[
+    Nics,
+    typer.Option(case_sensitive=False, help="With roce, hosts have Soft-RoCE NICs, under QEMU."),
+]
 MtuOption = Annotated[int, typer.Option(min=1280, max=9000, help="Of every link.")]
 RateOption = Annotated[
     str | None, typer.Option(help="Scale all links so that the fastest NIC has this rate.")
@@ -61,6 +76,7 @@ def _emulated(
     link_rate: str | None = None,
     strategy: str | None = None,
     switching: Switching = Switching.OVS,
+    nics: Nics = Nics.PLAIN,
 ) -> "Topology":
     from isn_controller.topology.fabric import Fabric
     from isn_controller.topology.file import load_topology
@@ -68,11 +84,28 @@ def _emulated(
     from isn_lab.testbed.adapt import adapt
 
     rate_bps = parse_rate(link_rate) if link_rate else None
-    topology, notes = adapt(load_topology(source), rate_bps, switching)
+    topology, notes = adapt(load_topology(source), rate_bps, switching, nics)
     load_planner(Fabric(topology), strategy)  # a mistake in it shows before the lab is built
     for note in notes:
-        err.print(f"note: {note}", soft_wrap=True)
+        _note(note)
     return topology
+
+
+def _note(text: str) -> None:
+    err.print(f"note: {text}", soft_wrap=True)
+
+
+def _links(
+    switching: Switching,
+    nics: Nics,
+    tcp: Tcp = Tcp.CUBIC,
+    buffer_kb: int | None = None,
+    mtu: int = DEFAULT_MTU,
+) -> "LinkSettings":
+    from isn_lab.testbed.network import LinkSettings
+
+    default_kb = ROCE_BUFFER_KB if nics is Nics.ROCE else DEFAULT_BUFFER_KB
+    return LinkSettings(tcp.value, (buffer_kb or default_kb) * 1000, mtu, switching, nics)
 
 
 @app.command()
@@ -118,7 +151,7 @@ def run(
     ] = None,
     tcp: TcpOption = Tcp.CUBIC,
     link_rate: RateOption = None,
-    buffer_kb: BufferOption = DEFAULT_BUFFER_KB,
+    buffer_kb: BufferOption = None,
     mtu: MtuOption = DEFAULT_MTU,
     strategy: StrategyOption = None,
     report: ReportOption = None,
@@ -128,7 +161,6 @@ def run(
     from isn_controller.errors import check_range
     from isn_lab.experiment import Experiment
     from isn_lab.results.terminal import run_and_show
-    from isn_lab.testbed.network import LinkSettings
 
     check_range("--seconds", seconds, 0.1, 3600)
     if command and workload:
@@ -144,7 +176,7 @@ def run(
         seeds,
         seconds,
         ring,
-        LinkSettings(tcp.value, buffer_kb * 1000, mtu, switching),
+        _links(switching, Nics.PLAIN, tcp, buffer_kb, mtu),
         strategy,
         paths,
         islands,
@@ -199,10 +231,11 @@ def up(
     folder: DirOption,
     topology: TopologyOption = "leaf-spine-8",
     switching: FabricOption = Switching.OVS,
+    nics: NicsOption = Nics.PLAIN,
     seed: Annotated[int, typer.Option(help="Varies the switches' hash.")] = 0,
     tcp: TcpOption = Tcp.CUBIC,
     link_rate: RateOption = None,
-    buffer_kb: BufferOption = DEFAULT_BUFFER_KB,
+    buffer_kb: BufferOption = None,
     mtu: MtuOption = DEFAULT_MTU,
     strategy: StrategyOption = None,
     http_port: Annotated[
@@ -214,12 +247,12 @@ def up(
 ) -> None:
     """Start a lab with a controller and agents, print `ready`, and run until interrupted."""
     from isn_lab import live
-    from isn_lab.testbed.network import LinkSettings
+    from isn_lab.guest.downloads import fetch_machine
 
-    fabric, links = (
-        _emulated(topology, link_rate, strategy, switching),
-        LinkSettings(tcp.value, buffer_kb * 1000, mtu, switching),
-    )
+    fabric = _emulated(topology, link_rate, strategy, switching, nics)
+    links = _links(switching, nics, tcp, buffer_kb, mtu)
+    if nics is Nics.ROCE:
+        fetch_machine(_note)
     err.print(f"starting {fabric.name}; logs go to {folder}", soft_wrap=True)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

@@ -79,10 +79,13 @@ def _host(
     network = Network(Fabric(topology), links)
     services = Services(network, strategy, folder)
     services.start(seed, http=True)
-    nodes = {
+    nodes: dict[str, dict[str, Any]] = {
         host: {"pid": pid, "environment": services.environment(host)}
         for host, pid in network.host_pids.items()
     }
+    if network.guest:
+        for host, node in nodes.items():
+            node["entrance"] = network.guest.entrance(host)
     for switch, pid in network.switches.pids.items():
         environment = network.switches.environment(switch) | {"ISN_CONTROLLER": services.address}
         nodes[switch] = {"pid": pid, "environment": environment}
@@ -131,7 +134,8 @@ def execute(folder: Path, name: str, command: list[str]) -> int:
 
     try:
         environment = os.environ | node["environment"]
-        process = subprocess.Popen(command, env=environment, preexec_fn=prepare)
+        entrance = node.get("entrance", [])  # into the guest, where the hosts have RoCE NICs
+        process = subprocess.Popen([*entrance, *command], env=environment, preexec_fn=prepare)
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
 

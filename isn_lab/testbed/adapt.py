@@ -10,7 +10,7 @@ from isn_controller.topology.addressing import numbered
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.model import Link, Port, Switch, Topology
 from isn_controller.topology.units import format_rate
-from isn_lab.choices import Switching
+from isn_lab.choices import Nics, Switching
 
 MAX_NICS, MAX_SWITCHES = 64, 64
 MANAGEMENT_NIC = "isn-mgmt"
@@ -18,11 +18,14 @@ HASH_SEED = "ipv4/fib_multipath_hash_seed"
 #: What two cores forward with ease, summed over all switches, and the rate at which a fabric
 #: is taken to describe hardware.
 _FORWARDING_BUDGET_BPS, _HARDWARE_BPS = 600e6, 1e9
+#: What an emulated guest sends with ease on two cores: from all its NICs, and from one.
+_GUEST_BUDGET_BPS, _GUEST_NIC_BPS = 80e6, 10e6
+_MAX_ROCE_NICS = 32
 _MAX_OPENFLOW_PORT = 65279
 
 
 def adapt(
-    topology: Topology, nic_rate_bps: float | None, switching: Switching
+    topology: Topology, nic_rate_bps: float | None, switching: Switching, nics: Nics = Nics.PLAIN
 ) -> tuple[Topology, list[str]]:
     """Return the fabric as the lab will build it, and a note for each change."""
     fabric, notes = Fabric(topology), []
@@ -30,6 +33,11 @@ def adapt(
         raise InputError(
             f"{topology.name} has {len(fabric.nics)} NICs and {len(topology.switches)} switches; "
             f"the lab emulates up to {MAX_NICS} and {MAX_SWITCHES}"
+        )
+    if nics is Nics.ROCE and len(fabric.nics) > _MAX_ROCE_NICS:
+        raise InputError(
+            f"{topology.name} has {len(fabric.nics)} NICs; "
+            f"with --nics roce the lab emulates up to {_MAX_ROCE_NICS}"
         )
     for nic, address in zip(fabric.nics, fabric.addresses, strict=True):
         if not _is_interface_name(nic.name) or nic.name == MANAGEMENT_NIC:
@@ -41,9 +49,7 @@ def adapt(
         raise InputError(f"no host of {topology.name} has a link")
 
     fastest = max(topology.links[link // 2].rate_bps for link in nic_links)
-    if nic_rate_bps is None and fastest >= _HARDWARE_BPS:
-        fair = _FORWARDING_BUDGET_BPS / (len(fabric.nics) * (2 * fabric.graph.tiers - 1))
-        nic_rate_bps = min(25e6, max(1e6, round(fair, -6)))
+    if nic_rate_bps is None and (nic_rate_bps := _slower_rate(fabric, fastest, nics)):
         notes.append(
             f"rates are scaled down: {format_rate(fastest)} runs at {format_rate(nic_rate_bps)}"
         )
@@ -73,6 +79,17 @@ def adapt(
         for a, b, rate_bps, down, ips in topology.links
     )
     return replace(topology, switches=switches, links=links), notes
+
+
+def _slower_rate(fabric: Fabric, fastest_bps: float, nics: Nics) -> float | None:
+    """Return a rate for the fastest NIC that two cores can fill, unless its own will do."""
+    if nics is Nics.ROCE:
+        rate_bps = min(_GUEST_NIC_BPS, round(_GUEST_BUDGET_BPS / len(fabric.nics), -6))
+        return rate_bps if rate_bps < fastest_bps else None
+    if fastest_bps < _HARDWARE_BPS:
+        return None
+    fair = _FORWARDING_BUDGET_BPS / (len(fabric.nics) * (2 * fabric.graph.tiers - 1))
+    return min(25e6, max(1e6, round(fair, -6)))
 
 
 def _is_interface_name(name: str) -> bool:

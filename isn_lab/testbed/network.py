@@ -14,7 +14,9 @@ from mininet.net import Mininet
 from isn_controller.errors import InputError
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.model import Port
-from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU, Switching
+from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU, Nics, Switching
+from isn_lab.guest.arbiter import round_robin
+from isn_lab.guest.machine import Guest
 from isn_lab.testbed.adapt import MANAGEMENT_NIC
 from isn_lab.testbed.linux import inside, run, set_network_settings
 from isn_lab.testbed.openvswitch import Bridges
@@ -25,6 +27,7 @@ FRAME_OVERHEAD_BYTES = 14
 #: A shaper that was kept waiting for the CPU may catch up on this much.
 _SCHEDULING_DELAY_SECONDS = 0.004
 _HOST_QUEUE_BYTES = 1_500_000
+_ROCE_QUEUE_PACKETS = 2000
 _HOST_SETTINGS = {
     "ipv4/conf/all/arp_ignore": 1,
     "ipv4/conf/all/arp_announce": 2,
@@ -44,6 +47,7 @@ class LinkSettings:
     buffer_bytes: int = DEFAULT_BUFFER_KB * 1000
     mtu: int = DEFAULT_MTU
     switching: Switching = Switching.OVS
+    nics: Nics = Nics.PLAIN
 
 
 class _Mininet(Mininet):
@@ -79,12 +83,22 @@ class Network:
         self.switches.start(settings.mtu)
 
         self._shape_switch_ports()
-        self.management_address = self._add_management_network()
-        for host in self.host_pids:
-            self._configure_host(host)
+        subnet = self._add_management_network()
+        self.management_address = str(subnet[1])
+        #: With RoCE NICs the hosts' programs run here, and their namespaces hold only the cables.
+        self.guest: Guest | None = None
+        if settings.nics is Nics.ROCE:
+            self.guest = Guest(fabric, str(subnet[254]), settings.mtu, settings.congestion_control)
+            self._shape_roce_nics()
+            self.guest.plug_in(self.host_pids, MANAGEMENT_BRIDGE)
+        else:
+            for host in self.host_pids:
+                self._configure_host(host)
 
     def on_host(self, host: str, command: list[str]) -> list[str]:
         """Return a command line that runs `command` in a host."""
+        if self.guest:
+            return [*self.guest.entrance(host), *command]
         return inside(self.host_pids[host], command)
 
     def interface(self, port: Port) -> str:
@@ -100,7 +114,7 @@ class Network:
         rate_bps = round(self.fabric.topology.links[link // 2].rate_bps)
         burst_bytes = 2 * self._settings.mtu + round(rate_bps / 8 * _SCHEDULING_DELAY_SECONDS)
         return (
-            f"qdisc replace dev {self.interface(self.fabric.ports[link])} root "
+            f"qdisc replace dev {self.interface(self.fabric.ports[link])} root handle 1: "
             f"tbf rate {rate_bps}bit burst {burst_bytes} limit {queue_bytes}"
         )
 
@@ -115,22 +129,33 @@ class Network:
             run(inside(pid, ["tc", "-batch", "-"]), shapers)
             run(inside(pid, ["ip", "-batch", "-"]), down)
 
-    def _add_management_network(self) -> str:
-        """Join hosts to the controller by a bridge of their own, and return its address."""
+    def _add_management_network(self) -> IPv4Network:
+        """Join hosts and routers to the controller, at the first address, by a bridge."""
         used = [IPv4Address(address) for address in self.fabric.addresses]
         subnets = IPv4Network("198.18.0.0/15").subnets(new_prefix=24)
         subnet = next(subnet for subnet in subnets if not any(a in subnet for a in used))
         bridge = MANAGEMENT_BRIDGE
         lines = [f"link add {bridge} up type bridge", f"address add {subnet[1]}/24 dev {bridge}"]
-        for i, pid in enumerate(self.host_pids.values()):
+        pids = [pid for pid in self.pids.values() if pid != 1]
+        for i, pid in enumerate(pids):
             lines.append(f"link add m{i} type veth peer name {MANAGEMENT_NIC} netns {pid}")
             lines.append(f"link set m{i} master {bridge} up")
         run(["ip", "-batch", "-"], lines)
-        for i, host in enumerate(self.host_pids):
+        for i, pid in enumerate(pids):
             lines = [f"address add {subnet[i + 2]}/24 dev {MANAGEMENT_NIC}"]
             lines += [f"link set {name} up" for name in (MANAGEMENT_NIC, "lo")]
-            run(self.on_host(host, ["ip", "-batch", "-"]), lines)
-        return str(subnet[1])
+            run(inside(pid, ["ip", "-batch", "-"]), lines)
+        return subnet
+
+    def _shape_roce_nics(self) -> None:
+        mtu = self._settings.mtu
+        for nic, (host, name) in enumerate(self.fabric.nics):
+            if (link := int(self.fabric.graph.nic_link[nic])) >= 0:
+                pid = self.host_pids[host]
+                sizes = f"link set dev {name} mtu {mtu} txqueuelen {_ROCE_QUEUE_PACKETS}"
+                run(inside(pid, ["ip", "-batch", "-"]), [sizes])
+                lines = [self._shaper(link, _HOST_QUEUE_BYTES), *round_robin(name, "1:1", mtu)]
+                run(inside(pid, ["tc", "-batch", "-"]), lines)
 
     def _configure_host(self, host: str) -> None:
         """Send a bound socket's packets by its own NIC, and others by the destination's rail."""

@@ -7,10 +7,11 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from isn_agent.protocol import DEFAULT_SOCKET
 from isn_controller.errors import UnavailableError
 from isn_controller.topology.file import dump_topology
 from isn_lab.testbed.linux import FAVOURED
@@ -22,6 +23,8 @@ from isn_tools.client import Client
 TOPOLOGY_FILE, STATE_FILE = RUN_DIR / "topology.yaml", RUN_DIR / "state.db"
 #: On the loopback beside the bridges.
 HTTP_PORT = 9180
+#: In the guest, whose one agent serves all hosts.
+AGENT_PID_FILE = "/run/isn-agent.pid"
 _START_SECONDS = 300
 
 
@@ -49,12 +52,17 @@ class Services:
 
     def environment(self, host: str) -> dict[str, str]:
         """Return what a process in this host needs in order to find ISN."""
-        return {
+        variables = {
             "ISN_CONTROLLER": self.address,
             "ISN_AGENT": f"{RUN_DIR}/agent-{self._network.host_pids[host]}.sock",
             "ISN_FRAME_OVERHEAD": str(FRAME_OVERHEAD_BYTES),
             "SYNCCL_SECRET": self._secret,
         }
+        if guest := self._network.guest:
+            variables["ISN_AGENT"] = DEFAULT_SOCKET
+            if nics := self._network.fabric.host_nics[host]:
+                variables |= guest.environment(nics[0])
+        return variables
 
     def start(self, seed: int, http: bool = False) -> None:
         """Start the daemon, in place of any earlier one, and wait until everything is connected."""
@@ -68,13 +76,11 @@ class Services:
         options += ["--insecure", f"--state={STATE_FILE}"]
         options += [f"--http=127.0.0.1:{HTTP_PORT}"] * http
         self._spawn("controller", [sys.executable, "-m", "isn_tools", "controller", *options], {})
-        hosts = self._network.host_pids
-        for host in hosts:
-            if f"agent-{host}" not in self._processes:
-                command = self._network.on_host(host, [sys.executable, "-m", "isn_agent", "serve"])
-                self._spawn(f"agent-{host}", command, self.environment(host))
+        if old is None:
+            self._start_agents()
+        agents = 1 if self._network.guest else len(self._network.host_pids)
         self._wait("switches to forward", lambda: all(s.forwarding for s in self._switches()))
-        self._wait("agents to connect", lambda: len(self._agents()) == len(hosts))
+        self._wait("agents to connect", lambda: len(self._agents()) == agents)
 
     def census(self) -> Census:
         """Return what the controller holds now, and the probes that it has sent."""
@@ -85,13 +91,37 @@ class Services:
     def wait_until_unused(self) -> None:
         self._wait("the last run's flows to go", lambda: not any(a.flows for a in self._agents()))
 
-    def _spawn(self, name: str, command: list[str], environment: dict[str, str]) -> None:
+    def _start_agents(self) -> None:
+        hosts = list(self._network.host_pids)
+        serve = [sys.executable, "-m", "isn_agent", "serve"]
+        if guest := self._network.guest:
+            self._spawn("guest", guest.prepare_boot(), {}, guest.taps.values(), favoured=False)
+            self._wait("the virtual machine to boot", guest.is_up, "guest")
+            noting_pid = ["sh", "-c", f'echo $$ > {AGENT_PID_FILE}; exec "$@"', "sh"]
+            command = [*guest.entrance(None), *noting_pid, *FAVOURED, *serve]
+            self._spawn("agent", command, self.environment(hosts[0]))
+            return
+        for host in hosts:
+            self._spawn(f"agent-{host}", self._network.on_host(host, serve), self.environment(host))
+
+    def _spawn(
+        self,
+        name: str,
+        command: list[str],
+        environment: dict[str, str],
+        descriptors: Collection[int] = (),
+        favoured: bool = True,
+    ) -> None:
         with (self._log_dir / f"{name}.log").open("wb") as log:
             self._processes[name] = subprocess.Popen(
-                [*FAVOURED, *command], stdout=log, stderr=log, env=os.environ | environment
+                [*FAVOURED, *command] if favoured else command,
+                stdout=log,
+                stderr=log,
+                env=os.environ | environment,
+                pass_fds=descriptors,
             )
 
-    def _wait(self, what: str, condition: Callable[[], bool]) -> None:
+    def _wait(self, what: str, condition: Callable[[], bool], log: str = "controller") -> None:
         deadline = time.monotonic() + _START_SECONDS
         while True:
             for name, process in self._processes.items():
@@ -100,11 +130,12 @@ class Services:
             try:
                 if condition():
                     return
-                deadline = min(deadline, time.monotonic() + 60)  # it has finished compiling
+                if not self._network.guest:  # the controller has finished compiling
+                    deadline = min(deadline, time.monotonic() + 60)
             except UnavailableError:
                 pass
             if time.monotonic() > deadline:
-                raise UnavailableError(f"gave up waiting for {what}:\n{self._tail('controller')}")
+                raise UnavailableError(f"gave up waiting for {what}:\n{self._tail(log)}")
             time.sleep(0.1)
 
     def _tail(self, name: str) -> str:

@@ -1,0 +1,205 @@
+"""One QEMU guest with all hosts' NICs. The fabric stays outside it.
+
+    rxe3 ─ nic3 ═ tap ─ bridge ─ shaped veth ─ leaf
+    (the guest)   (the host's Mininet namespace)
+
+Soft-RoCE lives in a kernel's first network namespace, and a guest for each host would not fit two
+cores. So the hosts share one network stack, where all their addresses are local. Routing rules put
+ahead of the local table send their packets out to the fabric all the same.
+"""
+
+import fcntl
+import json
+import os
+import shlex
+import socket
+import struct
+import subprocess
+import sys
+from importlib.util import find_spec
+
+from isn_controller.topology.fabric import Fabric
+from isn_lab.guest import remote
+from isn_lab.guest.commands import PORT
+from isn_lab.guest.downloads import INITRAMFS, KERNEL, NCCL
+from isn_lab.testbed.adapt import MANAGEMENT_NIC
+from isn_lab.testbed.linux import inside, run
+from isn_lab.testbed.sandbox import RUN_DIR
+
+#: In a Soft-RoCE device's table, 0 is the link-local address and 1 the IPv4 one.
+GID_INDEX = 1
+_TUNSETIFF, _TAP_WITHOUT_HEADER = 0x400454CA, 0x1002
+_LLDP_GROUP = 1 << 14
+_MEMORY = "4G"
+_SCRIPT, _SETUP = RUN_DIR / "guest.sh", RUN_DIR / "guest.json"
+_KERNEL_OPTIONS = (
+    "console=ttyS0 loglevel=3 panic=-1 mitigations=off tsc=reliable no_timer_check nokaslr "
+    f"init_on_alloc=0 cryptomgr.notests net.ifnames=0 script={_SCRIPT}"
+)
+_OWN_PACKAGES = ("isn", "isn_agent", "isn_common", "isn_lab")
+_WARM_UP = "import isn_agent.cli, isn_agent.daemon.service, isn_lab.guest.init"
+
+
+def interface(nic: int) -> str:
+    return f"nic{nic}"
+
+
+def rdma_device(nic: int) -> str:
+    return f"rxe{nic}"
+
+
+class Guest:
+    def __init__(self, fabric: Fabric, address: str, mtu: int, congestion_control: str) -> None:
+        """`address` is on the management network, which is a /24."""
+        self._fabric = fabric
+        self._address = address
+        self._mtu = mtu
+        self._congestion_control = congestion_control
+        self._nics = [nic for nic in range(len(fabric.nics)) if fabric.graph.nic_link[nic] >= 0]
+        self._marks = {host: mark for mark, host in enumerate(fabric.host_nics, 1)}
+        #: By the guest's name for the interface. QEMU inherits them.
+        self.taps: dict[str, int] = {}
+
+    def plug_in(self, host_pids: dict[str, int], management_bridge: str) -> None:
+        """Join a tap to each NIC's cable, and one to the management network."""
+        self._open_tap(MANAGEMENT_NIC, "guest")
+        run(["ip", "link", "set", "guest", "master", management_bridge, "up"])
+        for nic in self._nics:
+            host, cable = self._fabric.nics[nic]
+            tap, bridge = f"isn-tap{nic}", f"isn-wire{nic}"
+            self._open_tap(interface(nic), tap)
+            run(["ip", "link", "set", tap, "netns", str(host_pids[host])])
+            lines = [
+                f"link add {bridge} type bridge group_fwd_mask {_LLDP_GROUP} mcast_snooping 0",
+                f"link set dev {tap} mtu {self._mtu} txqueuelen 10000 master {bridge} up",
+                f"link set dev {cable} master {bridge}",
+                f"link set dev {bridge} up",
+            ]
+            run(inside(host_pids[host], ["ip", "-batch", "-"]), lines)
+
+    def prepare_boot(self) -> list[str]:
+        """Write what the guest reads as it starts, and return QEMU's command line."""
+        _compile_bytecode()
+        setup = {
+            "address": self._address,
+            "marks": list(self._marks.values()),
+            "ip": [*self._interfaces(), *self._routes()],
+            "rdma": [
+                f"link add {rdma_device(nic)} type rxe netdev {interface(nic)}"
+                for nic in self._nics
+            ],
+        }
+        _SETUP.write_text(json.dumps(setup))
+        _SCRIPT.write_text(_boot_script())
+        command = ["qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "qemu64"]
+        command[-1] += ",+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"  # NumPy needs x86-64-v2
+        command += ["-smp", "2", "-m", _MEMORY, "-nodefaults", "-no-user-config", "-no-reboot"]
+        command += ["-display", "none", "-serial", "stdio"]
+        command += ["-kernel", str(KERNEL), "-initrd", str(INITRAMFS), "-append", _KERNEL_OPTIONS]
+        for tag in ("root", "cached"):
+            share = f"local,path=/,mount_tag={tag},security_model=none,multidevs=remap"
+            command += ["-virtfs", share]
+        for number, tap in enumerate(self.taps.values()):
+            slot, function = divmod(number, 8)
+            card = f"virtio-net-pci,netdev=n{number},mac=02:15:00:00:00:{number:02x},romfile="
+            card += f",addr={slot + 8:x}.{function},multifunction=on,csum=off,rx_queue_size=1024"
+            command += ["-netdev", f"tap,id=n{number},fd={tap}", "-device", card]
+        return command
+
+    def is_up(self) -> bool:
+        with socket.socket() as probe:
+            probe.settimeout(0.2)
+            return probe.connect_ex((self._address, PORT)) == 0
+
+    def entrance(self, host: str | None) -> list[str]:
+        """Return a prefix that runs a command in a host, or in the guest as no host."""
+        mark = self._marks[host] if host else 0
+        return [sys.executable, "-m", remote.__name__, self._address, str(mark)]
+
+    def environment(self, nic: int) -> dict[str, str]:
+        return {
+            "ISN_LAB_RDMA_DEVICE": rdma_device(nic),
+            "ISN_LAB_GID_INDEX": str(GID_INDEX),
+            "ISN_LAB_INTERFACE": interface(nic),
+        }
+
+    def _open_tap(self, guests_name: str, name: str) -> None:
+        self.taps[guests_name] = tap = os.open("/dev/net/tun", os.O_RDWR)
+        fcntl.ioctl(tap, _TUNSETIFF, struct.pack("16sH22x", name.encode(), _TAP_WITHOUT_HEADER))
+
+    def _interfaces(self) -> list[str]:
+        lines = [f"link set eth{number} name {name}" for number, name in enumerate(self.taps)]
+        lines += ["link set lo up", f"link set {MANAGEMENT_NIC} up"]
+        lines.append(f"address add {self._address}/24 dev {MANAGEMENT_NIC}")
+        for nic in self._nics:
+            lines.append(f"link set {interface(nic)} mtu {self._mtu} up")
+            lines.append(f"address add {self._fabric.addresses[nic]}/32 dev {interface(nic)}")
+        return lines
+
+    def _routes(self) -> list[str]:
+        """Send a bound socket's packets by its own NIC, and others by their host's mark."""
+        fabric = self._fabric
+        lines = ["rule add preference 100 table local", "rule delete preference 0"]
+        for host, mark in self._marks.items():
+            lines.append(f"rule add preference 30 iif lo fwmark {mark} table {2000 + mark}")
+            own = [nic for nic in fabric.host_nics[host] if nic in self._nics]
+            peers = [
+                (rail, fabric.addresses[nic])
+                for other, nics in fabric.host_nics.items()
+                if other != host
+                for rail, nic in enumerate(nics)
+            ]
+            for rail, nic in enumerate(own):
+                name, address, table = interface(nic), fabric.addresses[nic], 1000 + nic
+                lines.append(f"rule add preference 10 iif lo from {address} table {table}")
+                lines.append(f"rule add preference 20 iif lo oif {name} table {table}")
+                for peer_rail, peer in peers:
+                    route = f"route add {peer} dev {name} src {address}"
+                    route += f" congctl {self._congestion_control}"
+                    lines.append(f"{route} table {table}")
+                    if peer_rail % len(own) == rail:
+                        lines.append(f"{route} table {2000 + mark}")
+        return lines
+
+
+def _compile_bytecode() -> None:
+    """Import out here what the guest will, since compiling it there would take a minute."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    subprocess.run([sys.executable, "-c", _WARM_UP], env=environment, check=True)
+
+
+def _program_folders() -> list[str]:
+    """Return the folders that the guest may cache. It sees all others as they are now."""
+    folders = ["/usr", sys.base_prefix, sys.prefix, str(NCCL)]
+    for package in _OWN_PACKAGES:
+        if spec := find_spec(package):
+            folders += spec.submodule_search_locations or []
+    return sorted({os.path.realpath(folder) for folder in folders if os.path.isdir(folder)})
+
+
+def _boot_script() -> str:
+    options = "trans=virtio,version=9p2000.L,msize=512000,cache=loose,ro"
+    mounts = [["-t", "9p", "-o", options, "cached", "/cached"]]
+    mounts += [["--bind", f"/cached{folder}", f"/host{folder}"] for folder in _program_folders()]
+    for kind, folder in (
+        ("proc", "proc"),
+        ("sysfs", "sys"),
+        ("cgroup2", "sys/fs/cgroup"),
+        ("devtmpfs", "dev"),
+        ("devpts", "dev/pts"),
+        ("tmpfs", "dev/shm"),
+        ("tmpfs", "run"),
+    ):
+        mounts.append(["-t", kind, kind, f"/host/{folder}"])
+    lines = [f"/busybox cp /host{_SETUP} /setup.json"]
+    for mount in mounts:
+        lines.append(shlex.join(["/busybox", "mkdir", "-p", mount[-1]]))
+        lines.append(shlex.join(["/busybox", "mount", *mount]))
+    lines.append("/busybox ln -s /proc/self/fd /host/dev/fd")
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        lines.append(f"/busybox ln -s /proc/self/fd/{number} /host/dev/{name}")
+    for name in ("PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX"):
+        lines.append(shlex.join(["export", f"{name}={os.environ.get(name, '')}"]))
+    init = shlex.join([sys.executable, "-m", "isn_lab.guest.init"])
+    lines.append(f"exec /busybox switch_root /host {init} < /setup.json")
+    return "\n".join(lines) + "\n"

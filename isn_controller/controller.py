@@ -16,6 +16,7 @@ from isn_controller.allocator.graph import IndexArray
 from isn_controller.defaults import DEFAULT_HEADROOM, DEFAULT_LEASE_SECONDS
 from isn_controller.flows import pages
 from isn_controller.flows.agents import Agents, Report
+from isn_controller.flows.births import PortRequest
 from isn_controller.flows.columns import Planning, Stale
 from isn_controller.flows.enforcement import Enforcement
 from isn_controller.flows.held_paths import TestPaths
@@ -28,11 +29,13 @@ from isn_controller.flows.intents import (
     Intent,
     joined,
 )
+from isn_controller.flows.offers import Offer, Offers
 from isn_controller.flows.planner import Planner
 from isn_controller.flows.rates import Rates, usable_bps
 from isn_controller.flows.rollout import pins_by_switch
 from isn_controller.flows.table import FlowTable
 from isn_controller.flows.telemetry import Telemetry
+from isn_controller.flows.tracing import Tracer
 from isn_controller.flows.traffic import Traffic
 from isn_controller.flows.view import SHOWN, TOLD, FlowView, assignments, copy_rows, unenforced
 from isn_controller.routing.health import Cause
@@ -53,6 +56,8 @@ class Settings:
     lease_seconds: float = DEFAULT_LEASE_SECONDS
     strategy: str | None = None
     observe: bool = False
+    #: While it only observes: whether hosts may send probes, to trace queue pairs.
+    probe: bool = False
 
 
 class Changes(NamedTuple):
@@ -63,8 +68,17 @@ class Changes(NamedTuple):
     moved: IndexArray
     #: For hosts to send.
     probes: list[Probe]
+    offers: dict[str, list[Offer]]
     links_changed: bool
     replanned: bool
+
+
+def _why_no_probes(settings: Settings) -> tuple[str, str]:
+    """Return the reason for routers, and that for switches with a dpid."""
+    if not settings.observe:
+        return "", ""
+    on_routers = "" if settings.probe else "the controller may send no probes without --probe"
+    return on_routers, "an observer puts no rule in a switch to catch its probes"
 
 
 class Controller:
@@ -83,13 +97,17 @@ class Controller:
         self.driver = make_driver(network)
         self.table = table = FlowTable(fabric.graph)
         self.agents = Agents(table)
-        self._planner = Planner(table, network, load_planner(fabric, settings.strategy), threads)
+        self._planner = Planner(
+            table, network, load_planner(fabric, settings.strategy), threads, settings.observe
+        )
         self._enforcement = Enforcement(
             table, network, self.driver, settings.observe, self._retry_at
         )
         self._rates = Rates(table, network, settings.headroom, threads)
         self.traffic = Traffic(table, network, threads)
         self.steering = self._enforcement.steering
+        self._offers = Offers(table, network, self._enforcement, settings.observe)
+        self.tracer = Tracer(table, network, self.steering, self._offers, _why_no_probes(settings))
         self.test_paths = TestPaths(network, self.driver, self._enforcement)
         #: By agent, while it has a stream.
         self.telemetry: dict[str, Telemetry] = {}
@@ -116,6 +134,9 @@ class Controller:
     def report(self, agent: str, report: Report, now: float) -> None:
         self.renew(agent, now)
         self.agents.report(agent, report)
+
+    def ports_requested(self, request: PortRequest, now: float) -> None:
+        self._offers.ask(request, now)
 
     def telemetry_received(self, agent: str, encoded: bytes, now: float) -> None:
         self.telemetry[agent].add(encoded, now)
@@ -145,6 +166,7 @@ class Controller:
         if set(jobs) != self._planner.disabled:
             self._planner.set_disabled(jobs)
             self._rates.set_disabled(self._planner.disabled)
+            self._offers.disabled = self._planner.disabled
 
     def set_released(self, switches: Collection[str]) -> None:
         self.driver.set_released(switches)
@@ -189,8 +211,14 @@ class Controller:
             bool(self._more_to_tell or self.agents.backlog or self.driver.has_news)
             or any(lane.can_go_on for lane in lanes)
             or self._enforcement.is_behind
+            or self.tracer.is_behind
             or bool((self.table.aggregates.planning == Planning.DUE).any())
         )
+
+    @property
+    def is_hurried(self) -> bool:
+        """Whether time alone will soon bring something that a host waits for."""
+        return self.steering.busy or self._offers.is_holding
 
     def repair(self, now: float) -> bool:
         """Route round links that have changed, and tell whether any has. That needs no plan, so
@@ -217,6 +245,8 @@ class Controller:
         while True:  # until neither links nor refusals call for another plan
             self.repair(now)
             links_changed |= self._follow_links()
+            self.tracer.step(now)
+            self._offers.step(now)
             self._planner.set_unusable(self.driver.unusable)
             replanned |= self._planner.step(now, more_to_come=bool(self.agents.backlog))
             enforcement.start(now)
@@ -237,7 +267,10 @@ class Controller:
         refused = dict(self.agents.refused)
         self.agents.refused.clear()
         told, moved = self._tell(now)
-        return Changes(told, refused, moved, self._send_probes(now), links_changed, replanned)
+        offers = dict(self._offers.made)
+        self._offers.made.clear()
+        probes = self._send_probes(now)
+        return Changes(told, refused, moved, probes, offers, links_changed, replanned)
 
     # What readers get.
 
@@ -263,6 +296,7 @@ class Controller:
         if self._rerouted is None:
             return False
         self._enforcement.reroute(self._rerouted)
+        self.tracer.reroute(self._rerouted)
         self._planner.links_changed(self._links_returned)
         self._rates.links_changed()
         self._rerouted = None
@@ -302,4 +336,5 @@ class Controller:
             told.setdefault(agent, {})[flow_id] = (
                 unenforced(assignment) if observing else assignment
             )
-        return told, rows[columns["moved"]]
+        # Nothing that a queue pair does depends on the store, and offers would wait behind it.
+        return told, rows[columns["moved"] & (flows.qp_number[rows] == 0)]

@@ -21,7 +21,7 @@ from isn_controller.state.checkpoint import checkpoint
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = ROUND_SECONDS
-_PROBING_TICK_SECONDS = 0.02
+_PROBING_TICK_SECONDS = 0.01
 _HEAD_START_SECONDS = 0.001
 #: Steps that only follow flows' activity get this part of the time, and this much of it at once.
 #: More reports then merge into each. None waits longer than the last of these.
@@ -124,7 +124,7 @@ class Stepper:
             await asyncio.sleep(_BREATH_SECONDS if spent > _LONG_STEP_SECONDS else 0)
 
     async def _wait(self, controller: Controller | None) -> None:
-        probing = controller and controller.steering.busy
+        probing = controller and controller.is_hurried
         tick = self._loop.call_later(_PROBING_TICK_SECONDS if probing else _TICK_SECONDS, self.wake)
         await self._woken.wait()
         self._woken.clear()

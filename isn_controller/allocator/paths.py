@@ -146,9 +146,12 @@ class _Problem:
         return bool(np.abs(grains - grains.round()).max(initial=0) < 1e-6)
 
 
-def judge_paths(graph: Graph, paths: IntArray, weight: FloatArray) -> Placement:
+def judge_paths(
+    graph: Graph, paths: IntArray, weight: FloatArray, background: FloatArray | None = None
+) -> Placement:
     """Return the peak of paths that were chosen elsewhere, beside the lower bound."""
-    load, grain = np.zeros(len(graph.head)), _grain(weight)
+    load = np.zeros(len(graph.head)) if background is None else background.copy()
+    grain = _grain(weight)
     _load_live_paths(graph, paths, weight, load)
     cuts = survey(graph, load, grain)
     bound = _lower_bound(graph, cuts, paths, weight, grain)

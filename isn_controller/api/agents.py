@@ -16,12 +16,20 @@ import grpc
 
 from isn.v1 import agent_pb2, agent_pb2_grpc
 from isn_controller.api.access import REQUESTS_PER_SECOND, Caller, Gate, LimitError, rate_limit
-from isn_controller.api.convert import read_request, write_assignment, write_probe
+from isn_controller.api.convert import (
+    read_port_request,
+    read_request,
+    write_assignment,
+    write_offer,
+    write_probe,
+)
 from isn_controller.controller import Changes, Controller
 from isn_controller.defaults import MAX_FLOWS_PER_AGENT
-from isn_controller.errors import check_name
+from isn_controller.errors import InputError, check_name
 from isn_controller.flows.agents import Report
+from isn_controller.flows.births import GROUP
 from isn_controller.flows.intents import Assignment
+from isn_controller.flows.offers import MOST_PER_AGENT, Offer
 from isn_controller.state.admin import DeniedError
 from isn_controller.state.leadership import Leadership
 from isn_controller.steering.probes import PORT_TAKEN, Probe
@@ -48,6 +56,7 @@ class _Stream:
     assignments: dict[str, Assignment] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
     probes: deque[Probe] = field(default_factory=lambda: deque(maxlen=_ENTRIES_PER_RESPONSE))
+    offers: deque[Offer] = field(default_factory=lambda: deque(maxlen=MOST_PER_AGENT))
     locations: list[agent_pb2.Location] = field(default_factory=list)
     ready: asyncio.Event = field(default_factory=asyncio.Event)
     #: Its assignments are waiting for the store.
@@ -96,6 +105,10 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         for agent, assignments in changes.assignments.items():
             if each := streams.get(agent):
                 each.assignments.update(assignments)
+                each.answer()
+        for agent, offers in changes.offers.items():
+            if each := streams.get(agent):
+                each.offers += offers
                 each.answer()
         for agent, refused in changes.refused.items():
             if each := streams.get(agent):
@@ -230,7 +243,9 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
             controller.report(stream.agent, report, now)
             _refuse(stream, refused)
             self._owed.add(stream)
-            (self._leadership.wake if changes_flows else self._wake_soon)()
+            # Nobody waits to hear of a queue pair that has connected.
+            is_urgent = changes_flows and not (report.intents and report.intents[0].qp_number)
+            (self._leadership.wake if is_urgent else self._wake_soon)()
         else:
             controller.renew(stream.agent, now)
             if stream not in self._owed:
@@ -239,6 +254,9 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
             stream.answer()  # a renewal waits for no step
         if request.HasField("evidence"):
             _keep_telemetry(stream, request, now)
+        for message in request.port_requests:
+            _request_ports(stream, message, now)
+            self._leadership.wake()
         for result in request.probe_results:
             router = f"{result.router!r:.48}".strip("'")
             error = PORT_TAKEN if result.port_taken else f"{result.error!r:.200}".strip("'")
@@ -265,6 +283,20 @@ def _refuse(stream: _Stream, refused: dict[str, str]) -> None:
     stream.refused.update(islice(refused.items(), room))
 
 
+def _request_ports(stream: _Stream, message: agent_pb2.PortRequest, now: float) -> None:
+    fabric = stream.controller.fabric
+    try:
+        request = read_port_request(stream.agent, message, fabric)
+        if why := stream.caller.why_not_from(request.src, fabric):
+            raise InputError(why)
+    except InputError as error:
+        places = range(min(max(message.count, 1), GROUP))
+        stream.offers += (Offer(message.id, place, reason=str(error)) for place in places)
+        stream.answer()
+    else:
+        stream.controller.ports_requested(request, now)
+
+
 def _keep_telemetry(stream: _Stream, request: agent_pb2.SessionRequest, now: float) -> None:
     controller = stream.controller
     if controller.telemetry[stream.agent].wants(now):
@@ -275,7 +307,7 @@ def _keep_telemetry(stream: _Stream, request: agent_pb2.SessionRequest, now: flo
 
 
 def _check_size(request: agent_pb2.SessionRequest) -> None:
-    for name in ("withdrawn", "intents", "activity", "addresses", "probe_results"):
+    for name in ("withdrawn", "intents", "activity", "addresses", "probe_results", "port_requests"):
         if (count := len(getattr(request, name))) > MAX_FLOWS_PER_AGENT:
             raise LimitError(
                 f"a request has {count:,} {name}; the limit is {MAX_FLOWS_PER_AGENT:,}"
@@ -295,6 +327,9 @@ def _next_response(stream: _Stream) -> agent_pb2.SessionResponse:
                 write_assignment(flow_id, assignment, controller.fabric, response.assignments.add())
     for flow_id in list(islice(stream.refused, _ENTRIES_PER_RESPONSE)):
         response.rejections.add(id=flow_id, reason=stream.refused.pop(flow_id))
+    if stream.offers:
+        response.port_offers.extend(map(write_offer, stream.offers))
+        stream.offers.clear()
     if stream.probes or stream.locations or stream.summoned:
         response.probes.extend(write_probe(probe, controller.fabric) for probe in stream.probes)
         response.locations.extend(stream.locations)

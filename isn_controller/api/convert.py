@@ -8,6 +8,7 @@ import numpy as np
 from isn.v1 import agent_pb2, flow_pb2, operator_pb2
 from isn_controller.errors import MAX_NAME, InputError, check_name, check_range
 from isn_controller.flows.agents import Report
+from isn_controller.flows.births import GROUP, MAX_TURN, PortRequest
 from isn_controller.flows.intents import (
     MAX_RATE_BPS,
     TCP_ACK_RATIO,
@@ -15,14 +16,17 @@ from isn_controller.flows.intents import (
     Intent,
     Mechanism,
     State,
+    flow_label,
 )
+from isn_controller.flows.offers import Offer
 from isn_controller.routing.network import Network
 from isn_controller.southbound.driver import SwitchStatus
 from isn_controller.steering.probes import Probe
 from isn_controller.topology.fabric import Fabric
-from isn_controller.topology.headers import Header, Protocol
+from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
 
 _NO_PORTS = frozenset[int]()
+_MAX_QP_NUMBER = (1 << 24) - 1
 _PROTOCOLS = {
     flow_pb2.PROTOCOL_UNSPECIFIED: Protocol.TCP,
     flow_pb2.PROTOCOL_TCP: Protocol.TCP,
@@ -62,7 +66,7 @@ def read_intent(message: flow_pb2.Intent, fabric: Fabric) -> Intent:
     check_name("dst", dst := message.dst)
     job = sys.intern(message.job or "default")
     usual_acks = TCP_ACK_RATIO if protocol is Protocol.TCP else 0.0
-    return Intent(
+    intent = Intent(
         id=message.id,
         job=job,
         collective=sys.intern(message.collective or job),
@@ -82,6 +86,60 @@ def read_intent(message: flow_pb2.Intent, fabric: Fabric) -> Intent:
         taken_ports=frozenset(taken) if (taken := message.taken_ports) else _NO_PORTS,
         nic_share=message.nic_share if message.HasField("nic_share") else 1.0,
         discovered=message.discovered,
+    )
+    if message.HasField("queue_pair"):
+        _read_queue_pair(message.queue_pair, intent)
+    return intent
+
+
+def _read_queue_pair(message: flow_pb2.QueuePair, intent: Intent) -> None:
+    if (intent.header.protocol, intent.header.dst_port) != (Protocol.UDP, ROCE_PORT):
+        raise InputError(f"a queue pair sends UDP to port {ROCE_PORT}")
+    if intent.stripe_ports or (intent.can_reconnect and not intent.header.src_port):
+        raise InputError("a queue pair has no stripe_ports, and needs a src_port to be moved")
+    check_range("queue pair number", message.number, 1, _MAX_QP_NUMBER)
+    check_range("peer_number", message.peer_number, 0, _MAX_QP_NUMBER)
+    check_range("turn", message.turn, 0, MAX_TURN)
+    if message.why_not_steered:
+        check_name("why_not_steered", message.why_not_steered[:MAX_NAME])
+    intent.qp_number = message.number
+    intent.peer_qp_number = message.peer_number
+    intent.turn = message.turn
+    intent.why_no_offer = sys.intern(message.why_not_steered[:MAX_NAME])
+
+
+def read_port_request(agent: str, message: agent_pb2.PortRequest, fabric: Fabric) -> PortRequest:
+    job = message.job or "default"
+    for name, value in (("job", job), ("src", message.src), ("dst", message.dst)):
+        check_name(name, value)
+    check_range("count", message.count, 1, GROUP)
+    src, dst = fabric.nic(message.src), fabric.nic(message.dst)
+    if src == dst:
+        raise InputError("src and dst are the same NIC")
+    return PortRequest(
+        agent,
+        message.id,
+        job,
+        src,
+        dst,
+        message.count,
+        message.site,
+        message.ordinal,
+        message.number,
+        message.peer_number,
+        message.age_seconds,
+    )
+
+
+def write_offer(offer: Offer) -> agent_pb2.PortOffer:
+    return agent_pb2.PortOffer(
+        request=offer.request,
+        index=offer.place,
+        src_port=offer.port,
+        flow_label=flow_label(offer.port),
+        reason=offer.reason,
+        turn=offer.turn,
+        receives=offer.receives,
     )
 
 

@@ -24,7 +24,11 @@ _SENDING_SECONDS = 4.0
 _SORTED_A_TURN = 2048
 _WRITTEN_A_TURN = 128
 _PROTOCOLS = {each: flow_pb2.Protocol.Value(f"PROTOCOL_{each.name}") for each in Protocol}
-_SAME_FIELDS = [name for name in INTENT_TYPES if name not in ("header", "taken_ports")]
+_SAME_FIELDS = [
+    name
+    for name in INTENT_TYPES
+    if name in flow_pb2.Intent.DESCRIPTOR.fields_by_name and name != "taken_ports"
+]
 
 
 async def list_flows(controller: Controller, request: ListFlowsRequest) -> bytes:
@@ -92,6 +96,13 @@ def _write(
         intent.update(
             src_port=src_port, dst_port=dst_port, taken_ports=sorted(own["taken_ports"][at])
         )
+        if number := own["qp_number"][at]:
+            intent["queue_pair"] = {
+                "number": number,
+                "peer_number": own["peer_qp_number"][at],
+                "turn": own["turn"][at],
+                "why_not_steered": own["why_no_offer"][at],
+            }
         activity = {
             "id": flow_id,
             "idle": own["idle"][at],

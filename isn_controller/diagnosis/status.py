@@ -12,8 +12,7 @@ from isn_controller.controller import Controller
 from isn_controller.diagnosis.messages import link_troubles, rate, why_not_drained
 from isn_controller.diagnosis.reading import read_flows
 from isn_controller.errors import counted, some
-from isn_controller.flows.intents import ALL_JOBS, State
-from isn_controller.flows.problem import WHY_DISABLED
+from isn_controller.flows.intents import ALL_JOBS, WHY_DISABLED, State
 from isn_controller.flows.view import FlowView
 from isn_controller.southbound.driver import SwitchStatus
 from isn_controller.state.assembly import DaemonState

@@ -71,7 +71,7 @@ class Agents:
         self.lease_end: dict[str, float] = {}
         #: By agent and id: why an intent was refused.
         self.refused: dict[str, dict[str, str]] = defaultdict(dict)
-        #: How many intents have come since the last step.
+        #: How many intents have come since the last step. Queue pairs come with a path already.
         self.arrivals = 0
         self._pending: dict[str, _Pending] = {}
         #: Those that have more than a step takes in.
@@ -112,7 +112,7 @@ class Agents:
                 pending.intents[intent.id] = intent
             else:
                 self.refused[agent][intent.id] = _TOO_MANY
-        self.arrivals += len(report.intents)
+        self.arrivals += sum(not intent.qp_number for intent in report.intents)
         pending.activity.update(report.activity)
         if len(pending.activity) > 2 * MAX_FLOWS_PER_AGENT:
             known = rows.keys() | pending.intents.keys()

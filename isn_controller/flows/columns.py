@@ -34,6 +34,16 @@ class Stale(IntEnum):
     SMALL_PLAN = 2
 
 
+class Trace(IntEnum):
+    """How far a queue pair's path under the hash is known."""
+
+    #: It is no queue pair, or its source port is unknown.
+    NONE = 0
+    WANTED = 1
+    UNDER_WAY = 2
+    DONE = 3
+
+
 class RateChange(IntEnum):
     NONE = 0
     ACTIVITY = 1
@@ -58,6 +68,10 @@ class FlowRows(Rows):
     discovered: NDArray[Any]
     stripe_ports: NDArray[Any]
     taken_ports: NDArray[Any]
+    qp_number: NDArray[Any]
+    peer_qp_number: NDArray[Any]
+    turn: NDArray[Any]
+    why_no_offer: NDArray[Any]
 
     def __init__(self) -> None:
         super().__init__()
@@ -114,6 +128,15 @@ class AggregateRows(Rows):
         self.reason = column(object, "")
         #: Others' coming and going could give it a path, or stripes.
         self.contingent = column(np.bool_)
+
+        # The tracer's, for queue pairs.
+        self.trace = column(np.int8)
+        #: The path that the hash gives it, as last found; and why it could not be found again.
+        self.hashed = column(np.int32, NO_LINK, hops)
+        self.why_untraced = column(object, "")
+        #: That of the offer which it took, while its port leads where the offer did.
+        self.turn = column(np.int32)
+        self.has_sent = column(np.bool_)
 
         # Enforcement's.
         self.stale = column(np.int8)

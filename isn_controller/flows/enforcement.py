@@ -8,7 +8,7 @@ import numpy as np
 
 from isn_controller.allocator.graph import NO_LINK, BoolArray, IndexArray
 from isn_controller.allocator.routes import rows_crossing
-from isn_controller.flows.columns import Planning, Stale
+from isn_controller.flows.columns import Planning, Stale, Trace
 from isn_controller.flows.intents import Mechanism, State
 from isn_controller.flows.rollout import Rollout
 from isn_controller.flows.table import FlowTable
@@ -155,22 +155,35 @@ class Enforcement:
     def _start(self, rows: IndexArray, now: float) -> None:
         table, aggregates = self._table, self._table.aggregates
         aggregates.stale[rows] = Stale.NO
-        aggregates.confirmed[rows] = False
         self._touched.append(rows)
+        has_path = aggregates.path[rows, 0] != NO_LINK
+        on_hash = has_path & (aggregates.path[rows] == aggregates.hashed[rows]).all(axis=1)
+        aggregates.confirmed[rows] = on_hash & (aggregates.trace[rows] == Trace.DONE)
         if not self._observing:
-            has_path = aggregates.path[rows, 0] != NO_LINK
             steered = has_path & aggregates.steered[rows]
             for row in rows[aggregates.steering[rows] & ~steered].tolist():
                 self.steering.release(table.header_of(row))
             aggregates.steering[rows] = steered
-            pinned = self._rollout.start(rows, has_path & ~steered)
+            pinned = self._rollout.start(rows, has_path & ~steered & ~on_hash)
+            self._follow_traces(rows, pinned)
             mechanism = np.where(pinned, Mechanism.PIN, Mechanism.ECMP)
+            mechanism[on_hash & (aggregates.turn[rows] > 0)] = Mechanism.STEER
             for place in np.flatnonzero(steered).tolist():
                 if self._steer(int(rows[place]), now):
                     mechanism[place] = Mechanism.STEER
             self._tell(rows[mechanism != aggregates.mechanism[rows]])
             aggregates.mechanism[rows] = mechanism
         table.free_unused(rows)
+
+    def _follow_traces(self, rows: IndexArray, pinned: BoolArray) -> None:
+        """A queue pair cannot be traced while it is pinned, since probes would follow the pin."""
+        aggregates = self._table.aggregates
+        trace = aggregates.trace[rows]
+        cancelled = rows[pinned & ((trace == Trace.WANTED) | (trace == Trace.UNDER_WAY))]
+        aggregates.trace[cancelled] = Trace.DONE
+        aggregates.hashed[cancelled] = NO_LINK
+        freed = rows[~pinned & (trace == Trace.DONE) & (aggregates.hashed[rows, 0] == NO_LINK)]
+        aggregates.trace[freed[~aggregates.why_untraced[freed].astype(np.bool_)]] = Trace.WANTED
 
     def _steer(self, row: int, now: float) -> bool:
         flows, aggregates = self._table.flows, self._table.aggregates

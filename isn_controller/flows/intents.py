@@ -25,6 +25,10 @@ MAX_RATE_BPS = 1e15
 STANDING = "\0"
 #: No job has this name.
 ALL_JOBS = ""
+#: The `nic_share` that an agent gives a queue pair which is not sending.
+IDLE_SHARE = 0.001
+OBSERVING = "the controller only observes"
+WHY_DISABLED = "ISN is disabled for this job"
 
 #: Arrays of one length, by name.
 Columns = dict[str, NDArray[Any]]
@@ -33,6 +37,8 @@ INTENT_TYPES: dict[str, Any] = {
     **dict.fromkeys(("id", "job", "collective", "stripe_ports", "taken_ports"), object),
     **dict.fromkeys(("size_bytes", "weight", "demand_bps", "ack_ratio", "nic_share"), np.float64),
     **dict.fromkeys(("can_pin", "can_pace", "immovable", "can_reconnect", "discovered"), np.bool_),
+    **dict.fromkeys(("qp_number", "peer_qp_number", "turn"), np.int32),
+    "why_no_offer": object,
     "phase": np.int8,
     "header": np.int32,
 }
@@ -73,6 +79,11 @@ class Intent:
     taken_ports: frozenset[int] = frozenset()
     nic_share: float = 1.0
     discovered: bool = False
+    #: As in the API's `QueuePair`. Any other flow has number 0.
+    qp_number: int = 0
+    peer_qp_number: int = 0
+    turn: int = 0
+    why_no_offer: str = ""
 
     def __post_init__(self) -> None:
         check_name("id", self.id)

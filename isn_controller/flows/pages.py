@@ -58,6 +58,8 @@ def copy_pages(table: FlowTable, pages: IndexArray) -> Pages:
     columns = flows.take(rows, ("agent", "standing", *intent))
     columns["row"] = rows
     columns["home"] = aggregates.home.take(own, axis=0)
+    # A queue pair's path is worth keeping only if a pin holds it there.
+    columns["home"][(columns["home"] == aggregates.hashed[own]).all(axis=1)] = NO_LINK
     columns["given_port"] = aggregates.header[own, SRC_PORT]
     columns["steered"] = np.empty(len(rows), object)
     for place in np.flatnonzero(aggregates.steered[own]).tolist():

@@ -17,7 +17,7 @@ from copy import copy
 import numpy as np
 
 from isn_controller.allocator.allocate import Background, PathPlanner
-from isn_controller.allocator.graph import NO_LINK, UNLIMITED, IndexArray, IntArray
+from isn_controller.allocator.graph import NO_LINK, UNLIMITED, UNPROGRAMMED, IndexArray, IntArray
 from isn_controller.allocator.paths import plan_paths
 from isn_controller.allocator.routes import rows_crossing
 from isn_controller.flows.columns import Planning, Stale
@@ -44,7 +44,12 @@ _WORTH_A_PLAN = 1.02
 
 class Planner:
     def __init__(
-        self, table: FlowTable, network: Network, strategy: PathPlanner, threads: Executor
+        self,
+        table: FlowTable,
+        network: Network,
+        strategy: PathPlanner,
+        threads: Executor,
+        observing: bool,
     ) -> None:
         self._table = table
         self._network = network
@@ -57,6 +62,8 @@ class Planner:
         self._unusable: Mapping[int, str] = {}
         room = network.fabric.rule_room
         self._budgeted = (room >= 0) & (room < UNLIMITED)
+        #: By NIC. A controller that only observes shows queue pairs where they really are.
+        self._programmed = (room[table.leaf_of_nics] != UNPROGRAMMED) & (not observing)
         self._small_plans = 0
         #: That of the last plan of the whole table, if nothing has changed since.
         self._whole_peak = math.inf
@@ -147,7 +154,7 @@ class Planner:
             return
         is_whole = self._begin(rows)
         if len(rows):
-            problem = pose(table, rows, self.disabled, self._unusable, now)
+            problem = pose(table, rows, self.disabled, self._unusable, self._programmed, now)
             solution = solve(
                 problem, self._network.fabric, *self._surroundings(rows, is_whole), self._strategy
             )
@@ -165,7 +172,7 @@ class Planner:
             yield None
             part = rows[start : start + _SLICE]
             part = part[aggregates.planning[part] == Planning.UNDER_WAY]
-            parts.append(pose(table, part, self.disabled, self._unusable, now))
+            parts.append(pose(table, part, self.disabled, self._unusable, self._programmed, now))
         fabric = copy(self._network.fabric)
 
         def work() -> tuple[Problem, Solution]:

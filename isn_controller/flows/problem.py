@@ -13,12 +13,20 @@ from isn_controller.allocator.allocate import Background, Flows, PathPlanner, al
 from isn_controller.allocator.concentration import WHY_NOT_CONCENTRATED
 from isn_controller.allocator.graph import NO_LINK, NO_SWITCH, BoolArray, IndexArray, IntArray
 from isn_controller.allocator.stripes import Split
-from isn_controller.flows.intents import ALL_JOBS, DST_PORT, PROTOCOL, REVERSED, SRC_PORT
+from isn_controller.flows.columns import Trace
+from isn_controller.flows.intents import (
+    ALL_JOBS,
+    DST_PORT,
+    PROTOCOL,
+    REVERSED,
+    SRC_PORT,
+    WHY_DISABLED,
+)
+from isn_controller.flows.queue_pairs import WHY_OUT_OF_SERVICE, Hashed, constrain
 from isn_controller.flows.table import FlowTable, Placed
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.headers import Protocol
 
-WHY_DISABLED = "ISN is disabled for this job"
 _WHY_UNWILLING = "its intent does not allow pinning"
 _WHY_OVERRULED = "another intent covers all source ports of this pair"
 
@@ -30,6 +38,7 @@ class Problem(NamedTuple):
     bar: NDArray[Any]
     objection: NDArray[Any]
     flows: Flows
+    hashed: Hashed
 
 
 class Solution(NamedTuple):
@@ -45,8 +54,10 @@ def pose(
     rows: IndexArray,
     disabled: Collection[str],
     unusable: Mapping[int, str],
+    programmed: BoolArray,
     now: float,
 ) -> Problem:
+    """`programmed` is by NIC: whether a queue pair may be pinned at its leaf."""
     aggregates = table.aggregates
     if table.flows.stripe_ports[aggregates.lead[rows]].any():
         # The order decides which is striped, and that of flows outlasts a restart.
@@ -69,13 +80,16 @@ def pose(
     flows = flows._replace(
         steered=steered, placeable=steered | (flows.placeable & ~refused & ~barred)
     )
-    return Problem(rows, aggregates.home.take(rows, axis=0), bar, objection, flows)
+    previous = aggregates.home.take(rows, axis=0)
+    hashed = constrain(table, rows, flows, previous, objection, barred, programmed)
+    return Problem(rows, previous, bar, objection, flows, hashed)
 
 
 def join(parts: Sequence[Problem]) -> Problem:
-    *columns, flows = zip(*parts, strict=True)
-    whole = Flows._make(map(np.concatenate, zip(*flows, strict=True)))
-    return Problem._make([*map(np.concatenate, columns), whole])
+    *columns, flows, hashed = zip(*parts, strict=True)
+    all_flows = Flows._make(map(np.concatenate, zip(*flows, strict=True)))
+    all_hashed = Hashed._make(map(np.concatenate, zip(*hashed, strict=True)))
+    return Problem._make([*map(np.concatenate, columns), all_flows, all_hashed])
 
 
 def solve(
@@ -98,10 +112,15 @@ def solve(
         for place in np.flatnonzero(~has_path & ~found.hashed & ~barred).tolist():
             reason[place] = fabric.why_unreachable(flows.src[place], flows.dst[place])
         reason[barred] = problem.bar[barred]
+    has_left = has_path & (found.paths != problem.hashed.path).any(axis=1)
+    astray = has_left & problem.hashed.is_bound
+    found.paths[astray] = NO_LINK
+    reason[astray] = WHY_OUT_OF_SERVICE
     lacks_room = (found.blocker != NO_SWITCH) & (fabric.rule_room[found.blocker] > 0)
     contingent = lacks_room | found.concentrating | (flows.max_stripes > 1)
     assert flows.steered is not None
-    placed = Placed(found.paths, flows.weight, flows.steered & has_path, reason, contingent)
+    steered = flows.steered & has_left & problem.hashed.can_reconnect
+    placed = Placed(found.paths, flows.weight, steered, reason, contingent)
     return Solution(placed, found.splits, found.peak, found.lower_bound)
 
 
@@ -111,6 +130,7 @@ def _steerable(table: FlowTable, rows: IndexArray, willing: BoolArray, now: floa
         return willing
     aggregates = table.aggregates
     pinned = ~aggregates.steered[rows] & (aggregates.path[rows, 0] != NO_LINK)
+    pinned &= aggregates.trace[rows] == Trace.NONE
     willing = willing & ~(pinned & (aggregates.failed_searches[rows] > 0))
     places = np.flatnonzero(willing)
     overruled = places[_is_overruled(table, aggregates.header[rows[places]])]

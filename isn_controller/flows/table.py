@@ -22,7 +22,7 @@ from isn_controller.allocator.graph import (
 from isn_controller.allocator.paths import path_weights
 from isn_controller.allocator.routes import widened
 from isn_controller.allocator.stripes import Split
-from isn_controller.flows.columns import AggregateRows, FlowRows, Planning, RateChange, Stale
+from isn_controller.flows.columns import AggregateRows, FlowRows, Planning, RateChange, Stale, Trace
 from isn_controller.flows.header_index import HeaderIndex
 from isn_controller.flows.intents import DST, PROTOCOL, SRC, SRC_PORT, Columns, State
 from isn_controller.flows.loads import LinkLoads
@@ -34,6 +34,7 @@ _ENDS_WITH_FLOWS = (
     *("lead", "owner", "planning", "weight", "home", "path", "share", "steered", "reason"),
     *("contingent", "confirmed", "state", "port", "why_not_steered", "failed_searches"),
     *("steer_again_at", "refusal", "refused_until", "pin_unused"),
+    *("trace", "hashed", "why_untraced", "turn", "has_sent"),
 )
 
 
@@ -136,6 +137,8 @@ class FlowTable:
         leaderless = aggregates.members[joined] == 0
         aggregates.lead[joined[leaderless][::-1]] = rows[leaderless][::-1]
         np.add.at(aggregates.members, joined, 1)
+        is_traced = (flows.qp_number[rows] > 0) & (headers[:, SRC_PORT] > 0)
+        aggregates.trace[joined[leaderless & is_traced]] = Trace.WANTED
         self.count += len(rows)
         self.woken.append(rows)
         self.moved_nics.append(headers[:, SRC])

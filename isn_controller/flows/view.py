@@ -14,6 +14,7 @@ from isn_controller.allocator.routes import Routes
 from isn_controller.flows.intents import (
     DST,
     INTENT_TYPES,
+    OBSERVING,
     SRC,
     SRC_PORT,
     Assignment,
@@ -26,7 +27,6 @@ from isn_controller.flows.intents import (
 from isn_controller.flows.rates import limit_bps
 from isn_controller.flows.table import FlowTable
 
-OBSERVING = "the controller only observes"
 #: The flows' own columns that hosts are told from, and that readers get.
 TOLD = ("agent", "id", "header", "stripe_ports", "generation", "rate_bps", "paced", "moved")
 SHOWN = tuple({*TOLD, *INTENT_TYPES, "standing", "job_code", "scaled_weight", "rated"})
@@ -47,6 +47,11 @@ def copy_rows(table: FlowTable, rows: IndexArray, names: tuple[str, ...]) -> Col
         return np.where(port, port, aggregates.header[subflows, SRC_PORT])
 
     columns["port"] = ports(own)
+    if aggregates.trace[own].any():  # a queue pair with no plan still has the path of its hash
+        unplanned = columns["path"][:, 0] == NO_LINK
+        columns["path"][unplanned] = aggregates.hashed[own[unplanned]]
+    given = columns["why_not_steered"].astype(np.bool_)
+    columns["why_not_steered"][~given] = table.flows.why_no_offer[rows[~given]]
     columns["stripes"] = np.empty(len(rows), object)
     for place, split in table.splits(own).items():
         found = zip(split, ports(table.subflows[own[place]]).tolist(), strict=True)
@@ -67,10 +72,13 @@ def assignments(columns: Columns, observing: bool) -> Iterator[Assignment]:
             reason = OBSERVING
         elif why_not_steered:
             not_pinned = f"; not pinned: {reason}" if reason else ""
+            if reason.startswith("its path"):
+                not_pinned = f"; {reason}"
             reason = f"not steered: {why_not_steered}{not_pinned}"
         stripes = []
         for links, source, share in split or ((path, port, 1.0),):
-            label = 0 if source == own_port or source in spare_ports else flow_label(source)
+            is_hosts = source in (own_port, *spare_ports) and mechanism != Mechanism.STEER
+            label = 0 if is_hosts else flow_label(source)
             hops = links if links[-1] != NO_LINK else links[: links.index(NO_LINK)]
             stripes.append(Stripe(tuple(hops), source, share, share * rate_bps, label))
         yield Assignment(

@@ -46,6 +46,8 @@ LINKS = "links"
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 _NUMBERS = {name: kind for name, kind in INTENT_TYPES.items() if kind is not object}
 del _NUMBERS["header"]
+#: These are left out where all are 0.
+_OF_QUEUE_PAIRS = {name: _NUMBERS.pop(name) for name in ("qp_number", "peer_qp_number", "turn")}
 _PORT_LISTS = {"stripe_ports": tuple, "taken_ports": frozenset}
 
 
@@ -56,6 +58,8 @@ def of_intents(intents: Columns, nic_names: list[str]) -> dict[str, str]:
         record[name] = "\n".join(map(nic_names.__getitem__, header[:, end].tolist()))
     record["transport"] = _packed(header[:, PROTOCOL:], np.uint16)
     record |= {name: _packed(intents[name], kind) for name, kind in _NUMBERS.items()}
+    if intents["qp_number"].any():
+        record |= {name: _packed(intents[name], kind) for name, kind in _OF_QUEUE_PAIRS.items()}
     return record | {name: _port_lines(intents[name]) for name in _PORT_LISTS}
 
 
@@ -67,6 +71,10 @@ def to_intents(record: dict[str, str], fabric: Fabric) -> tuple[Columns, str]:
         intents[name] = objects(map(sys.intern, _lines(record[name], len(ids))))
     for name, kind in _NUMBERS.items():
         intents[name] = _unpacked(record[name], kind).reshape(len(ids))
+    for name, kind in _OF_QUEUE_PAIRS.items():
+        stored = _unpacked(record[name], kind) if name in record else np.zeros(len(ids), kind)
+        intents[name] = stored.reshape(len(ids))
+    intents["why_no_offer"] = np.full(len(ids), "", object)  # its agent will say it again
     for name, (_, low, high) in INTENT_RANGES.items():
         _require(
             low <= intents[name].min() <= intents[name].max() <= high, f"{name} is out of range"

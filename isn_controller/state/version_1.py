@@ -26,6 +26,7 @@ _Port = Annotated[StrictInt, Field(ge=0, le=65535)]
 _TYPES: dict[type, Any] = {
     bool: StrictBool,
     int: StrictInt,
+    str: StrictStr,
     float: StrictFloat,
     tuple: list[_Port],
     frozenset: list[_Port],

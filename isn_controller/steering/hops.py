@@ -52,10 +52,15 @@ class Hops:
             header, path = header.reversed(), way_back(path)
         hops = []
         for switch, ingress, link, among in self._forwarding.choices(path, header.dst):
-            routers = sum(self._routed[self._head[each]] for each in path[: path.index(link)])
-            ttl = routers + 1 if self._routed[switch] else 0
+            ttl = self.ttl(path[: path.index(link)])
             hops.append(Hop(switch, ingress, link, among, ttl, backward))
         return hops
+
+    def ttl(self, so_far: Links) -> int:
+        """Return the TTL that runs out one hop after these links; 0 if they end at no router."""
+        if not self._routed[self._head[so_far[-1]]]:
+            return 0
+        return 1 + sum(self._routed[self._head[link]] for link in so_far)
 
     def why_unseen(self, hop: Hop) -> str:
         """Return why no probe could tell whether a packet took the hop's link, if none could."""

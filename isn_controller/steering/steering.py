@@ -31,6 +31,11 @@ class Outcome(NamedTuple):
     port: int = 0
 
 
+class _Watcher(NamedTuple):
+    is_wanted: Callable[[], bool]
+    answered: Callable[[ProbeKey, int | None, str, float], None]
+
+
 class Steering:
     """Connections go by the header that their intent gives. Results gather in `outcomes`."""
 
@@ -48,6 +53,9 @@ class Steering:
         self._paths: dict[Header, tuple[Links, Callable[[int], bool]]] = {}
         self._through: dict[int, dict[Header, None]] = defaultdict(dict)
         self._waiters: dict[ProbeKey, list[tuple[Search, int] | None]] = {}
+        self._watchers: dict[ProbeKey, list[_Watcher]] = {}
+        self._recalled: list[tuple[ProbeKey, _Watcher]] = []
+        self._changed: set[int] = set()
         #: By the first switch that has a choice: the searches that are yet to start, and under way.
         self._queued: dict[int, dict[Search, None]] = {}
         self._running: dict[int, set[Search]] = defaultdict(set)
@@ -104,8 +112,17 @@ class Steering:
 
         for switch in changed.keys() & self._hashes.keys():
             self._hashes[switch].members_changed(is_outdated)
-        for key in self.probes.recall(is_outdated):
-            del self._waiters[key]
+        self._recall(is_outdated)
+
+    def doubt(self, switch: int, now: float) -> None:
+        """An answer differs from one that is no longer cached."""
+        if switch not in self._changed:
+            self.forget(switch, now)
+
+    def take_changed(self) -> set[int]:
+        """Return the switches whose answers have been forgotten since the last call."""
+        changed, self._changed = self._changed, set()
+        return changed
 
     def arrived(self, probe_id: int, link: int, now: float) -> None:
         """A programmed switch has caught a probe as it came in by a link."""
@@ -129,6 +146,9 @@ class Steering:
             self._answer(key, None, error, now)
 
     def step(self, now: float) -> None:
+        while self._recalled:
+            key, watcher = self._recalled.pop()
+            watcher.answered(key, None, "", now)
         for probe_id in self.probes.overdue(now):
             self.failed(probe_id, NO_ANSWER, now)
         if now >= self._check_at:
@@ -157,7 +177,7 @@ class Steering:
     @property
     def busy(self) -> bool:
         """Whether another step is due soon, with or without events."""
-        return self._more_to_start or self.probes.busy
+        return self._more_to_start or self.probes.busy or bool(self._recalled)
 
     def due(self, now: float, ready: Callable[[int], bool]) -> list[Probe]:
         """Return the probes to send now, about the switches that are ready for them."""
@@ -173,6 +193,22 @@ class Steering:
             self._waiters[key] = []
             self.probes.ask(key)
         self._waiters[key].append(waiter)
+
+    def watch(
+        self,
+        key: ProbeKey,
+        is_wanted: Callable[[], bool],
+        answered: Callable[[ProbeKey, int | None, str, float], None],
+    ) -> None:
+        """Send a probe, if it is still wanted when its turn comes.
+
+        `answered` gets the key, the link or else why there is none, and the time. With neither link
+        nor cause, the probe was called off, since its answer might be out of date.
+        """
+        if key not in self._waiters:
+            self._waiters[key] = []
+            self.probes.ask(key)
+        self._watchers.setdefault(key, []).append(_Watcher(is_wanted, answered))
 
     def is_pending(self, key: ProbeKey) -> bool:
         return key in self._waiters
@@ -225,11 +261,15 @@ class Steering:
         waiters = self._waiters[key] if self._through[key.switch] else ()
         if any(each is None or self._awaits(each, key) for each in waiters):
             return True
+        if any(watcher.is_wanted() for watcher in self._watchers.get(key, ())):
+            return True
+        self._watchers.pop(key, None)
         del self._waiters[key]
         return False
 
     def _answer(self, key: ProbeKey, link: int | None, error: str, now: float) -> None:
         switch, waiters = key.switch, self._waiters.pop(key)
+        watchers = self._watchers.pop(key, ())
         news = News.NONE if link is None else self.hash_of(switch).learn(key, link, now)
         if news is News.CHANGED:
             cause = self.hash_of(switch).why_unusable(now)
@@ -244,11 +284,18 @@ class Steering:
             if self._awaits((search, port), key):
                 search.answer(port, key, link, error)
                 self._report(search, now)
+        for watcher in watchers:
+            watcher.answered(key, link, error, now)
+
+    def _recall(self, which: Callable[[ProbeKey], bool]) -> None:
+        for key in self.probes.recall(which):
+            del self._waiters[key]
+            self._recalled += ((key, watcher) for watcher in self._watchers.pop(key, ()))
 
     def _learn_again(self, switch: int, now: float) -> None:
         # Probes that are still out may have met the old hash. Their searches all start afresh.
-        for key in self.probes.recall(lambda key: key.switch == switch):
-            del self._waiters[key]
+        self._recall(lambda key: key.switch == switch)
+        self._changed.add(switch)
         for header in list(self._through[switch]):
             self.steer(header, *self._paths[header], now, self._searches[header].before)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 #: The controller chooses source ports from here up, which is the range that RoCEv2 can produce.
 FIRST_STEERED_PORT = 0xC000
+ROCE_PORT = 4791
 
 
 class Protocol(IntEnum):

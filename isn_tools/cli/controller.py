@@ -56,6 +56,12 @@ def controller(
     observe: Annotated[
         bool, typer.Option("--observe", help="Plan and report, and change nothing anywhere.")
     ] = False,
+    probe: Annotated[
+        bool,
+        typer.Option(
+            "--probe", help="With --observe: have hosts probe routers, to find queue pairs' paths."
+        ),
+    ] = False,
     headroom: HeadroomOption = DEFAULT_HEADROOM,
     lease: Annotated[
         float, duration_option("How long intents and rates last without renewal.")
@@ -103,6 +109,8 @@ def controller(
     check_range("--switch-timeout", switch_timeout, 0.5, 3600)
     if observe and state:
         raise InputError("--observe writes nothing, so it takes no --state")
+    if probe and not observe:
+        raise InputError("--probe goes with --observe; otherwise the controller probes anyway")
     api_address, switch_address = Address.parse(listen), Address.parse(openflow)
     fabric, credentials = Fabric(load_topology(topology)), read_credentials(tls)
     load_planner(fabric, strategy)
@@ -117,7 +125,7 @@ def controller(
     store = open_store(state, read_credentials(etcd_tls))
 
     logs.configure(log_format is LogFormat.JSON)
-    settings = Settings(headroom, lease, strategy, observe)
+    settings = Settings(headroom, lease, strategy, observe, probe)
     switches = OpenFlowSettings(hash_seed, standard_groups, reconcile, taken, lease, observe)
     edges = daemon.Edges(api_address, switch_listener, credentials, switch_timeout, *web)
     daemon.run(daemon.Setup(topology, fabric, settings, switches, store), edges)

@@ -7,10 +7,10 @@ from pathlib import Path
 from isn_controller.errors import InputError, some
 from isn_controller.textfile import read_text
 from isn_controller.topology.fabric import Fabric
-from isn_controller.topology.headers import Protocol
+from isn_controller.topology.headers import ROCE_PORT, Protocol
 from isn_controller.topology.lines import split_lines
 from isn_tools.plan.nccl_log import End, NcclLog, read_logs
-from isn_tools.plan.traffic import ROCE_PORT, Demand, Traffic
+from isn_tools.plan.traffic import Demand, Traffic
 
 USES = ("rings", "trees", "p2p")
 

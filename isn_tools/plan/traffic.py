@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from isn_controller.errors import InputError
-from isn_controller.topology.headers import Protocol
+from isn_controller.topology.headers import ROCE_PORT, Protocol
 
 MAX_FLOWS = 2_000_000
-ROCE_PORT = 4791
 
 
 class Demand(NamedTuple):

@@ -83,7 +83,7 @@ class HashingBench(Bench):
             active = (
                 self.step()
                 or self.controller.has_work
-                or self.controller.steering.busy
+                or self.controller.is_hurried
                 or len(self.probed) > probed
             )
             quiet = 0 if active else quiet + 1

@@ -177,6 +177,8 @@ class Bench:
         self.driver = self.controller.driver
         #: By agent and id: the last that a host was told.
         self.told = {}
+        #: By agent, request and place.
+        self.offers = {}
         if stored:
             assert not restore(self.controller, dict(stored), self.now).damaged
             self.controller.start(self.now)
@@ -216,6 +218,8 @@ class Bench:
         self.changes = self.controller.step(self.now)
         for agent, assignments in self.changes.assignments.items():
             self.told.setdefault(agent, {}).update(assignments)
+        for agent, offers in self.changes.offers.items():
+            self.offers |= {(agent, each.request, each.place): each for each in offers}
         assert not self.changes.refused or self.may_refuse, self.changes.refused
         return repairs | self.driver.batches(self.now), self.driver.polls(self.now)
 

@@ -1,0 +1,212 @@
+"""Source ports for queue pairs that are about to connect.
+
+An offer is not a flow. Its port and its room on the links are kept for a moment, and pass to the
+flow table when a queue pair takes it.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from isn_controller.allocator.graph import NO_LINK, IntArray
+from isn_controller.flows.births import Births, PortRequest, idle_weight
+from isn_controller.flows.enforcement import Enforcement
+from isn_controller.flows.intents import ALL_JOBS, IDLE_SHARE, OBSERVING, WHY_DISABLED
+from isn_controller.flows.table import FlowTable
+from isn_controller.routing.network import Network
+from isn_controller.steering.steering import Outcome
+from isn_controller.topology.headers import FIRST_STEERED_PORT, ROCE_PORT, Header, Protocol
+
+#: For its search, and again from when its port is found.
+KEPT_SECONDS = 2.0
+#: Ports that are asked for and have not yet been taken or given up: by one agent, and by all.
+MOST_PER_AGENT = 16_384
+MOST = 1 << 18
+#: A receiver's first connections are steered all the same, as other programs send both ways.
+_STEERED_RECEIVERS = 2
+#: A job that has had no flow for this long starts its turns from the first again.
+_FORGET_JOB_SECONDS = 3.0
+_WHY_RECEIVES = "it only receives"
+
+
+class Offer(NamedTuple):
+    """As in the API."""
+
+    request: int
+    place: int
+    port: int = 0
+    turn: int = 0
+    reason: str = ""
+    receives: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class _Reservation:
+    request: PortRequest
+    place: int
+    turn: int
+    path: IntArray
+    #: What steering knows it by. No queue pair has such a source port.
+    guest: Header
+    until: float
+    port: int = 0
+
+
+class Offers:
+    def __init__(
+        self, table: FlowTable, network: Network, enforcement: Enforcement, observing: bool
+    ) -> None:
+        self._table = table
+        self._network = network
+        self._enforcement = enforcement
+        self._observing = observing
+        self._births = Births(self._in_turns)
+        self.disabled: Collection[str] = ()
+        #: By agent, until they are taken.
+        self.made: dict[str, list[Offer]] = defaultdict(list)
+        self._by_turn: dict[int, set[_Reservation]] = {}
+        self._by_header: dict[Header, _Reservation] = {}
+        self._expiring: deque[tuple[float, _Reservation]] = deque()
+        self._load = np.zeros(len(network.fabric.ports) + 1)
+        self._open = Counter[str]()
+        self._open_count = 0
+        self._asked_at: dict[str, float] = {}
+        self._forget_at = 0.0
+        self._last_guest_port = 0
+        self._now = 0.0
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(len(self._births))
+
+    def ask(self, request: PortRequest, now: float) -> None:
+        roles, leaf = self._births.roles, self._table.leaf_of_nics
+        if self._observing:
+            self._decline(request, OBSERVING)
+        elif ALL_JOBS in self.disabled or request.job in self.disabled:
+            self._decline(request, WHY_DISABLED)
+        elif self._open[request.agent] >= MOST_PER_AGENT or self._open_count >= MOST:
+            self._decline(request, "too many queue pairs were connecting at once")
+        else:
+            self._asked_at[request.job] = now
+            roles.learn(request)
+            if roles.receives(request) and request.ordinal >= _STEERED_RECEIVERS:
+                self._decline(request, _WHY_RECEIVES, receives=True)
+                return
+            self._count(request.agent, request.size)
+            has_no_rival = roles.receives(request) or leaf[request.src] == leaf[request.dst]
+            self._births.ask(request, now, at_once=bool(has_no_rival))
+
+    def step(self, now: float) -> None:
+        self._now = now
+        while self._expiring and self._expiring[0][0] <= now:
+            until, reservation = self._expiring.popleft()
+            if until == reservation.until:
+                self._give_up(reservation, "no port was found in time")
+        if now >= self._forget_at:
+            self._forget_jobs(now)
+        if not self.is_holding:
+            return
+        fabric = self._network.fabric
+        load = self._table.loads.placed + IDLE_SHARE * np.maximum(self._load[:-1], 0)
+        for request, turn, paths in self._births.plan(fabric.graph, load, now):
+            if paths[0, 0] != NO_LINK and paths.shape[1] > 2 and paths[0, 2] != NO_LINK:
+                for place, path in enumerate(paths):
+                    self._reserve(request, place, turn + place, path, now)
+                continue
+            self._count(request.agent, -request.size)
+            is_cut_off = paths[0, 0] == NO_LINK
+            self._decline(
+                request, fabric.why_unreachable(request.src, request.dst) if is_cut_off else ""
+            )
+
+    def redeem(self, header: Header) -> IntArray | None:
+        """Return the path that a new queue pair's port was offered for, if that is still kept."""
+        if reservation := self._by_header.get(header):
+            self._release(reservation)
+            return reservation.path
+        return None
+
+    def forget_paths(self) -> None:
+        """Ports may lead elsewhere now, so the queue pairs that take them must be traced."""
+        for reservation in list(self._by_header.values()):
+            self._release(reservation)
+
+    def _in_turns(self, first: int, stop: int) -> tuple[IntArray, IntArray]:
+        aggregates = self._table.aggregates
+        rows = np.flatnonzero((aggregates.turn >= first) & (aggregates.turn < stop))
+        reserved = [each for turn in range(first, stop) for each in self._by_turn.get(turn, ())]
+        turns = np.array([each.turn for each in reserved], np.int32)
+        paths = np.vstack([aggregates.hashed[rows], *(each.path for each in reserved)])
+        return np.append(aggregates.turn[rows], turns), paths
+
+    def _decline(self, request: PortRequest, reason: str, receives: bool = False) -> None:
+        self.made[request.agent] += (
+            Offer(request.id, place, reason=reason, receives=receives)
+            for place in range(request.size)
+        )
+
+    def _count(self, agent: str, ports: int) -> None:
+        self._open[agent] += ports
+        self._open_count += ports
+        if not self._open[agent]:
+            del self._open[agent]
+
+    def _reserve(
+        self, request: PortRequest, place: int, turn: int, path: IntArray, now: float
+    ) -> None:
+        enforcement = self._enforcement
+        while (guest := self._next_guest(request)) in enforcement:
+            pass
+        reservation = _Reservation(request, place, turn, path, guest, now + KEPT_SECONDS)
+        self._expiring.append((reservation.until, reservation))
+        self._by_turn.setdefault(turn, set()).add(reservation)
+        self._load[path] += idle_weight(turn)
+        enforcement.guests[guest] = partial(self._take, reservation)
+        links = tuple(path[path != NO_LINK].tolist())
+        enforcement.steering.steer(guest, links, lambda _: False, now)
+
+    def _next_guest(self, request: PortRequest) -> Header:
+        self._last_guest_port = self._last_guest_port % (FIRST_STEERED_PORT - 1) + 1
+        return Header(request.src, request.dst, Protocol.UDP, self._last_guest_port, ROCE_PORT)
+
+    def _take(self, reservation: _Reservation, outcome: Outcome) -> None:
+        if reservation.port:  # the hash has changed since
+            self._release(reservation)
+        elif outcome.refusal or (outcome.confirmed and not outcome.port):
+            self._give_up(reservation, outcome.refusal)
+        elif outcome.confirmed:
+            reservation.port = outcome.port
+            reservation.until = self._now + KEPT_SECONDS
+            self._expiring.append((reservation.until, reservation))
+            self._by_header[reservation.guest._replace(src_port=outcome.port)] = reservation
+            offer = Offer(reservation.request.id, reservation.place, outcome.port, reservation.turn)
+            self.made[reservation.request.agent].append(offer)
+
+    def _give_up(self, reservation: _Reservation, reason: str) -> None:
+        if not reservation.port:
+            offer = Offer(reservation.request.id, reservation.place, reason=reason)
+            self.made[reservation.request.agent].append(offer)
+        self._release(reservation)
+
+    def _release(self, reservation: _Reservation) -> None:
+        reservation.until = -1
+        self._count(reservation.request.agent, -1)
+        self._load[reservation.path] -= idle_weight(reservation.turn)
+        self._by_header.pop(reservation.guest._replace(src_port=reservation.port), None)
+        self._by_turn[reservation.turn].remove(reservation)
+        del self._enforcement.guests[reservation.guest]
+        self._enforcement.steering.release(reservation.guest)
+
+    def _forget_jobs(self, now: float) -> None:
+        self._forget_at = now + 1
+        self._asked_at = {
+            job: now if job in self._table.jobs.codes else at
+            for job, at in self._asked_at.items()
+            if now - at < _FORGET_JOB_SECONDS
+        }
+        self._births.keep_only(self._asked_at)

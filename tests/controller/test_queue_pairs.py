@@ -244,3 +244,95 @@ def test_a_restart_moves_none_and_pins_no_more():
     bench.run(8)
     assert (list(map(bench.real_path, ring)), bench.pins) == (paths, pins)
     assert bench.knows_paths(ring)
+
+
+class Churn(RoceBench):
+    """Queue pairs come, go, wake and pause, while links fail and probes are lost."""
+
+    def __init__(self, fabric, seed):
+        self.live, self.lost_share = {}, 0.0
+        super().__init__(fabric, seed=seed)
+        self.has_rules = bool(self.driver.switches)
+        self.uplinks = [fabric.port_names[link] for link in fabric.graph.uplinks]
+
+    def answer(self, probe):
+        if self.random.random() >= self.lost_share:
+            super().answer(probe)
+
+    def happen(self):
+        events = {self.connect_some: 6, self.end_some: 2, self.change_share: 4, self.change_link: 1}
+        events |= {self.disable: 0.5, self.restart: 0.3, self.lose_probes: 0.5}
+        self.random.choices(list(events), list(events.values()))[0]()
+        for _ in range(self.random.randrange(4)):
+            self.renew(0.03)
+            self.step()
+
+    def put(self, *intents):
+        self.live |= {each.id: each for each in intents}
+        self.controller.report("agent", Report(intents=list(intents)), self.now)
+
+    def connect_some(self):
+        ends = self.random.sample(self.fabric.nic_names, 2)
+        request = self.ask(*ends, self.random.choice([1, 3]))
+        for _ in range(self.random.randrange(12)):
+            self.renew(0.01)
+            self.step()
+        for place in range(self.random.randint(0, request.size)):
+            offer = self.offers.get(("agent", request.id, place))
+            self.put(
+                self.queue_pair(*ends, *offer[2:3], turn=offer.turn)
+                if offer
+                else self.queue_pair(*ends)
+            )
+
+    def some(self):
+        return self.random.sample(sorted(self.live), min(len(self.live), 3))
+
+    def end_some(self):
+        for key in self.some():
+            self.controller.report("agent", Report(withdrawn=[self.live.pop(key).id]), self.now)
+
+    def change_share(self):
+        shares = [0.001, 0.3, 1.0]
+        self.put(
+            *(replace(self.live[k], nic_share=self.random.choice(shares)) for k in self.some())
+        )
+
+    def change_link(self):
+        for port in sorted(self.down):
+            self.set_link(port, True)
+        down = self.random.sample(self.uplinks, self.random.randrange(2))
+        self.routers.follow([self.fabric.link_from[port] // 2 for port in down], [])
+        for port in down:
+            self.set_link(port, False)
+
+    def disable(self):
+        self.controller.set_disabled(self.random.choice([[], [], ["job"]]))
+
+    def restart(self):
+        self.new_controller(self.stored())
+        for switch in self.driver.switches.values():
+            self.connect(switch.name)
+        self.controller.agent_connected("agent", [], self.now)
+        self.put(*self.live.values())
+
+    def lose_probes(self):
+        self.lost_share = self.random.choice([0, 0.2])
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", [routed, lambda fabric: fabric], ids=["routers", "openflow"])
+def test_after_any_events_every_path_that_is_shown_is_the_real_one(kind, seed):
+    bench = Churn(kind(Fabric(load_topology("leaf-spine-8"))), seed)
+    for _ in range(2):
+        for _ in range(40):
+            bench.happen()
+        bench.lost_share = 0
+        bench.controller.set_disabled([])
+        for seconds in (1, 1, 70, *[1] * 12, 70, *[1] * 4):  # holds and suspicions end
+            bench.renew(seconds)
+            bench.settle()
+        assert bench.knows_paths(bench.live.values())
+        assert {bench.assignment(each).state for each in bench.live.values()} <= {State.CONFIRMED}
+        assert bench.controller.table.aggregates.live.sum() == len(bench.live)
+        assert bench.pins == sum(bench.controller.count_pins())

@@ -90,7 +90,8 @@ class FlowRows(Rows):
         self.scaled_weight = column(np.float64)
         self.idle = column(np.bool_)
         self.app_limited_bps = column(np.float64)
-        #: Whether it takes a share of its links. A standing flow does while seen to send.
+        #: Whether it takes a share of its links. A standing flow does while seen to send, and
+        #: a queue pair while any flow could be paced to leave it that share.
         self.rated = column(np.bool_)
         self.rate_change = column(np.int8)
         self.rate_bps = column(np.float64)

@@ -128,7 +128,8 @@ class FlowTable:
         """Fill new rows of `flows`. Those with equal `headers` make one aggregate."""
         flows, aggregates = self.flows, self.aggregates
         flows.put(rows, intents)
-        flows.rated[rows] = flows.untold[rows] = flows.moved[rows] = ~flows.standing[rows]
+        flows.untold[rows] = flows.moved[rows] = ~flows.standing[rows]
+        flows.rated[rows] = ~flows.standing[rows] & (flows.qp_number[rows] == 0)
         joined = flows.aggregate[rows] = self._index.find_or_make(headers)
         for owner in np.unique(aggregates.owner[joined]).tolist():
             if owner:  # a flow of its own has more right to a port than a stripe

@@ -61,6 +61,7 @@ class Traffic:
         unmanaged.sample(self._crossings, now)
         self.loads.add(unmanaged.measured_bps, now)
         self._rate_standing(unmanaged.known_bps(now), now)
+        self._rate_queue_pairs()
 
     def _trace(self, which: BoolArray) -> Work[None]:
         aggregates, graph = self._table.aggregates, self._network.fabric.graph
@@ -95,8 +96,19 @@ class Traffic:
             seen &= ~(
                 quiet[out][src] | quiet[back][dst] | table.aggregates.pin_unused[flows.aggregate]
             )
-        if len(changed := np.flatnonzero(flows.standing & (seen != flows.rated))):
-            flows.rated[changed] = seen[changed]
+        self._set_rated(flows.standing, seen)
+
+    def _rate_queue_pairs(self) -> None:
+        """They are many and cannot be paced, so their rates matter only to flows that can."""
+        flows = self._table.flows
+        of_agents = flows.live & ~flows.standing
+        queue_pairs = of_agents & (flows.qp_number > 0)
+        self._set_rated(queue_pairs, queue_pairs & (of_agents & flows.can_pace).any())
+
+    def _set_rated(self, which: BoolArray, rated: BoolArray) -> None:
+        table, flows = self._table, self._table.flows
+        if len(changed := np.flatnonzero(which & (rated != flows.rated))):
+            flows.rated[changed] = rated[changed]
             flows.rate_change[changed] = RateChange.NONE
-            table.unrated.append(changed[~seen[changed]])
+            table.unrated.append(changed[~rated[changed]])
             table.rate_again(changed, RateChange.ROUTE)

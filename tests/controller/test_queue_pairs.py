@@ -246,6 +246,17 @@ def test_a_restart_moves_none_and_pins_no_more():
     assert bench.knows_paths(ring)
 
 
+def test_a_paced_flow_leaves_a_busy_queue_pair_its_share():
+    bench = on_openflow()
+    bench.announce(queue_pair := bench.queue_pair("h1", "h5", nic_share=1.0))
+    bench.announce(tcp := bench.intent("h2", "h5", job="other"))
+    bench.run(3)
+    shared_bps = bench.rate(tcp)
+    assert bench.assignment(tcp).paced and not bench.assignment(queue_pair).paced
+    bench.activity(queue_pair, idle=True)
+    assert bench.rate(tcp) == pytest.approx(2 * shared_bps, rel=0.01)
+
+
 class Churn(RoceBench):
     """Queue pairs come, go, wake and pause, while links fail and probes are lost."""
 

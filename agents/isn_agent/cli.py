@@ -17,6 +17,7 @@ import typer
 from isn_agent.daemon import scope
 from isn_agent.linux.cgroups import Cgroups
 from isn_agent.protocol import DEFAULT_SOCKET
+from isn_agent.rdma import preload
 from isn_agent.run import launch, launchers, supervisor
 from isn_agent.settings import enforcement
 from isn_agent.tcp import guard
@@ -76,10 +77,12 @@ def run(
         bool, typer.Option("--verbose", "-v", help="Say which connections are left alone, and why.")
     ] = False,
 ) -> None:
-    """Run a job as it is, and have its bulk TCP connections pinned and paced."""
+    """Run a job as it is, and have its RoCE steered and its bulk TCP pinned and paced."""
     process = launch.Job(command)
     try:
-        if not any(enforce := enforcement()):
+        enforce = enforcement()
+        has_roce = preload.host_has_roce()
+        if not any(enforce) and not has_roce:
             process.become()
         if job:
             process.set_variable("ISN_JOB", job)
@@ -88,6 +91,11 @@ def run(
     except ValueError as error:
         supervisor.say(f"{error}; running the job without an agent of its own")
         process.become()
+    if has_roce:
+        try:
+            process.set_variable("LD_PRELOAD", preload.added_to(process.variable("LD_PRELOAD")))
+        except preload.NoShimError as error:
+            supervisor.say(f"RoCE will not be steered: {error}")
     if advice := launchers.advice(command):
         supervisor.say(advice)
 
@@ -106,9 +114,11 @@ def run(
         loop.call_soon(_lift_after_killed_runs, launched.folder.parent)
         advising = None if advice else asyncio.create_task(launchers.watch_descendants())
         pacer = Pacer(launched.guard_channel, Ledger(launched.folder))
-        options = sidecar.Options(scope.own_descendants, pacer, enforce, job)
-        settings = service.Settings(controller, credentials, weight, overhead)
-        await service.serve(settings, launched.listener, options, stop)
+        options = (
+            sidecar.Options(scope.own_descendants, pacer, enforce, job) if any(enforce) else None
+        )
+        settings = service.Settings(controller, credentials, weight, overhead, enforce)
+        await service.serve(settings, [launched.listener], options, stop)
         if advising:
             advising.cancel()
 
@@ -130,6 +140,12 @@ def serve(
     path: Annotated[
         Path, typer.Option("--socket", envvar="ISN_AGENT", help="Where ranks connect.")
     ] = Path(DEFAULT_SOCKET),
+    shim_folder: Annotated[
+        Path | None,
+        typer.Option(
+            help="Put the verbs shim here, with a socket of its own. Default: the socket's folder."
+        ),
+    ] = None,
     users: Annotated[
         list[str] | None, typer.Option("--user", help="Also find this user's connections.")
     ] = None,
@@ -156,12 +172,10 @@ def serve(
         credentials = Credentials.read(tls) if tls else None
     except ValueError as error:
         _refuse(str(error))
-    try:
-        listener = _listen(path)
-    except OSError as error:
-        _refuse(
-            f"cannot listen at {path}: {error.strerror or error}; give another path with --socket"
-        )
+    listeners = {path: _listen_or_refuse(path, "--socket")}
+    if shim_folder and (second := shim_folder / preload.SOCKET_NAME).resolve() != path.resolve():
+        listeners[second] = _listen_or_refuse(second, "--shim-folder")
+    _offer_shim(shim_folder or path.parent)
     lift_abandoned(path.parent)
 
     async def until_interrupted() -> None:
@@ -172,13 +186,34 @@ def serve(
             options = sidecar.Options(covered, _guarded(Ledger(path.parent)), enforce)
             if not any(options.scope()):
                 logging.info("no process is in --user or --cgroup yet")
-        settings = service.Settings(controller, credentials, weight, overhead, lldp, accept)
-        await service.serve(settings, listener, options, stop)
+        settings = service.Settings(
+            controller, credentials, weight, overhead, enforce, lldp, accept
+        )
+        await service.serve(settings, list(listeners.values()), options, stop)
 
     try:
         asyncio.run(until_interrupted())
     finally:
-        path.unlink(missing_ok=True)
+        for bound in listeners:
+            bound.unlink(missing_ok=True)
+
+
+@app.command()
+def shim() -> None:
+    """Print the path of the library that steers a job's RoCE, for LD_PRELOAD."""
+    try:
+        print(preload.installed())
+    except preload.NoShimError as error:
+        _refuse(str(error))
+
+
+def _offer_shim(folder: Path) -> None:
+    """The copy outlives the agent, since jobs go on naming it."""
+    level = logging.WARNING if preload.host_has_roce() else logging.DEBUG
+    try:
+        preload.copy_to(folder)
+    except (preload.NoShimError, OSError) as error:
+        logging.log(level, "jobs cannot preload the verbs shim from %s: %s", folder, error)
 
 
 def _refuse(cause: str) -> NoReturn:
@@ -215,6 +250,15 @@ def _guarded(ledger: Ledger) -> Pacer:
             start_new_session=True,
         )
     return Pacer(ours, ledger)
+
+
+def _listen_or_refuse(path: Path, option: str) -> socket.socket:
+    try:
+        return _listen(path)
+    except OSError as error:
+        _refuse(
+            f"cannot listen at {path}: {error.strerror or error}; give another path with {option}"
+        )
 
 
 def _listen(path: Path) -> socket.socket:

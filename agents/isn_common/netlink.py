@@ -46,6 +46,16 @@ def dump(
                 at += (length + 3) & ~3
 
 
+def attributes(data: bytes, at: int, end: int) -> dict[int, bytes]:
+    """Return the values of all attributes, by kind."""
+    found = {}
+    while at < end:
+        length, kind = _ATTRIBUTE.unpack_from(data, at)
+        found[kind] = data[at + _ATTRIBUTE.size : at + length]
+        at += (length + 3) & ~3
+    return found
+
+
 def attribute(data: bytes, at: int, end: int, wanted: int) -> int:
     """Return where an attribute's value starts, or 0."""
     while at < end:

@@ -7,9 +7,6 @@ go when that connection does. Nor may another user's connections be named in an 
 import asyncio
 import json
 import logging
-import os
-import socket
-import struct
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,7 +15,7 @@ from typing import Any, NamedTuple
 
 from isn.v1 import agent_pb2, evidence_pb2, flow_pb2
 from isn_agent.daemon.convert import build, read_assignment, write_activity
-from isn_agent.daemon.owners import Owners
+from isn_agent.daemon.owners import Owners, Peer, RocePorts, is_trusted
 from isn_agent.daemon.upstream import Upstream
 from isn_agent.flows.usage import MAX_BURSTS
 from isn_agent.protocol import MAX_LINE_BYTES, VERSION, Message, encode
@@ -56,7 +53,10 @@ class _Rank:
 
 
 class Ranks:
-    def __init__(self, upstream: Upstream, weight: float | None, overhead: int) -> None:
+    def __init__(
+        self, upstream: Upstream, weight: float | None, overhead: int, roce_ports: RocePorts
+    ) -> None:
+        self._roce_ports = roce_ports
         self._upstream = upstream
         self._weight = weight
         self._overhead = overhead
@@ -73,13 +73,14 @@ class Ranks:
             self._ports = {(port, flow.dst_port) for flow in flows for port in flow.src_ports}
         return self._ports
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        pid, uid, _ = struct.unpack("3i", peer)
+    async def serve(
+        self, hello: bytes, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        pid, uid = Peer.of(writer)
         rank = _Rank(f"{pid}.{next(self._numbers)}", uid, writer)
         self._ranks[rank.prefix] = rank
         try:
-            if hello := await reader.readline():
+            if hello:
                 if (version := _parse(hello).get("version")) != VERSION:
                     raise ValueError(f"this agent speaks version {VERSION}, not {version!r:.20}")
                 rank.send({"version": VERSION, "nics": self._nics})
@@ -103,7 +104,8 @@ class Ranks:
                 self._ports = None
                 self._upstream.withdraw(f"{rank.prefix}/{flow_id}")
         rejections = []
-        put = partial(self._put, None if rank.uid in (0, os.geteuid()) else Owners(rank.uid))
+        owners = None if is_trusted(rank.uid) else Owners(rank.uid, self._roce_ports)
+        put = partial(self._put, owners)
         for fields in _entries(message, "ranks", dict):
             if (time := build(evidence_pb2.RankTime, fields)).ByteSize() > MAX_INTENT_BYTES:
                 raise ValueError(f"an entry of ranks is larger than {MAX_INTENT_BYTES} bytes")

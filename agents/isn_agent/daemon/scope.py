@@ -7,7 +7,7 @@ from typing import NamedTuple
 from isn_agent.linux import processes
 from isn_agent.linux.cgroups import Cgroups
 from isn_agent.linux.processes import Holder
-from isn_agent.settings import launcher_job
+from isn_agent.settings import job_name
 
 #: Returns the processes in it now.
 Scope = Callable[[], Iterable[int]]
@@ -29,7 +29,7 @@ def host_scope(uids: Collection[int], cgroups: Cgroups) -> Scope:
     def members() -> list[int]:
         pids = processes.living()
         listed = cgroups.members(pids)
-        return [pid for pid in pids if pid in listed or (uids and _uid(pid) in uids)]
+        return [pid for pid in pids if pid in listed or (uids and processes.uid(pid) in uids)]
 
     return members
 
@@ -46,7 +46,7 @@ def owners(scope: Scope, uid_of_socket: Mapping[int, int]) -> dict[int, Owner]:
         try:
             held = [h for h in processes.sockets_of(pid) if h.inode in uid_of_socket]
         except PermissionError:
-            hidden[_uid(pid)] = pid
+            hidden[processes.uid(pid)] = pid
         except OSError:
             continue
         else:
@@ -58,14 +58,5 @@ def owners(scope: Scope, uid_of_socket: Mapping[int, int]) -> dict[int, Owner]:
     return found
 
 
-def _uid(pid: int) -> int | None:
-    ids = processes.read(pid, "status").partition("\nUid:")[2].split(maxsplit=2)
-    return int(ids[1]) if ids else None
-
-
 def _job(pid: int) -> str:
-    """Return a name that all of a job's ranks are likely to agree on."""
-    environment = processes.environment(pid)
-    meeting = ":".join(filter(None, map(environment.get, ("MASTER_ADDR", "MASTER_PORT"))))
-    name = launcher_job(environment) or meeting or processes.read(pid, "comm")
-    return "".join(filter(str.isprintable, name))[:200]
+    return job_name(processes.environment(pid), processes.read(pid, "comm"))

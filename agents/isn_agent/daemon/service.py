@@ -1,4 +1,4 @@
-"""The agent as a process: ranks, discovered connections and probes, on one stream."""
+"""The agent as a process: ranks, queue pairs, TCP connections and probes, on one stream."""
 
 import asyncio
 import logging
@@ -13,8 +13,11 @@ from isn_agent.daemon import sidecar
 from isn_agent.daemon.prober import Prober
 from isn_agent.daemon.ranks import Ranks
 from isn_agent.daemon.upstream import Upstream
+from isn_agent.daemon.verbs import Verbs
 from isn_agent.lldp.announcer import Announcer
 from isn_agent.protocol import MAX_LINE_BYTES
+from isn_agent.rdma.messages import HELLO
+from isn_agent.settings import Enforce
 from isn_common.descriptors import allow_more_descriptors
 from isn_common.tls import Credentials
 
@@ -26,6 +29,7 @@ class Settings(NamedTuple):
     tls: Credentials | None
     weight: float | None
     frame_overhead: int
+    enforce: Enforce
     lldp: bool = False
     responds_to_tests: bool = False
 
@@ -40,7 +44,7 @@ def _announcer() -> Announcer | None:
 
 async def serve(
     settings: Settings,
-    listener: socket.socket,
+    listeners: list[socket.socket],
     discovery: sidecar.Options | None,
     stop: asyncio.Event,
 ) -> None:
@@ -52,6 +56,7 @@ async def serve(
         if watcher:  # first, so that a rank never takes the sidecar's cap for its socket's own
             watcher.take(response)
         ranks.relay(response)
+        verbs.take(response)
         if announcer and response.locations:
             announcer.take_fabric_addresses(nic.ip for nic in response.locations)
         if response.summoned and settings.responds_to_tests:
@@ -60,6 +65,17 @@ async def serve(
             responding.append(
                 asyncio.create_task(respond(upstream.channel, settings.frame_overhead))
             )
+
+    async def greet(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            hello = await reader.readline()
+        except (OSError, ValueError, asyncio.CancelledError):
+            writer.close()
+            return
+        if hello == HELLO:
+            await verbs.serve(reader, writer)
+        else:
+            await ranks.serve(hello, reader, writer)
 
     async def watch() -> None:
         try:
@@ -76,10 +92,15 @@ async def serve(
     prober = Prober(upstream.report_probe)
     announcer = _announcer() if settings.lldp else None
     framing = settings.weight, settings.frame_overhead
-    ranks = Ranks(upstream, *framing)
+    verbs = Verbs(upstream, settings.weight, settings.enforce)
+    ranks = Ranks(upstream, *framing, verbs.ports_of_others)
     watcher = sidecar.Sidecar(upstream, discovery, ranks.ports, *framing) if discovery else None
 
-    server = await asyncio.start_unix_server(ranks.serve, sock=listener, limit=MAX_LINE_BYTES)
+    servers = [
+        await asyncio.start_unix_server(greet, sock=listener, limit=MAX_LINE_BYTES)
+        for listener in listeners
+    ]
+    sampling = asyncio.create_task(verbs.sampler.run())
     streaming = asyncio.create_task(upstream.run())
     streaming.add_done_callback(lambda _: stop.set())
     watching = asyncio.create_task(watch())
@@ -87,10 +108,12 @@ async def serve(
     await stop.wait()
     if announcing:
         announcing.cancel()
-    server.close()
+    for server in servers:
+        server.close()
     watcher = None
     watching.cancel()
-    upstream.close()
+    sampling.cancel()
+    upstream.close(last_telemetry=await verbs.finish())
     with suppress(asyncio.CancelledError):
         await watching
     with suppress(asyncio.TimeoutError):

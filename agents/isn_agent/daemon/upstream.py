@@ -47,10 +47,15 @@ class Upstream:
         self._unsent: dict[str, bool] = {}
         self._withdrawn: set[str] = set()
         self._probe_results: list[agent_pb2.ProbeResult] = []
+        self._port_requests: list[agent_pb2.PortRequest] = []
         self._news = asyncio.Event()
         self._lease_seconds = 3.0
         self._closing = self._streaming = False
-        self._connected = False
+        self._connected = self._owes_last_telemetry = False
+        #: Set once the first try to reach a controller has an outcome.
+        self.tried = asyncio.Event()
+        #: Each is called when a stream has ended.
+        self.on_disconnect: list[Callable[[], None]] = []
         #: Each adds what it has measured.
         self.telemetry_sources: list[Callable[[evidence_pb2.Evidence], None]] = []
         self._nics, self._telemetry_at = Nics(), 0.0
@@ -77,8 +82,17 @@ class Upstream:
             self._probe_results.append(result)
             self._news.set()
 
-    def close(self) -> None:
+    def request_ports(self, request: agent_pb2.PortRequest) -> bool:
+        """Tell whether there is a controller to ask."""
+        if not (self._streaming and self._connected):
+            return False
+        self._port_requests.append(request)
+        self._news.set()
+        return True
+
+    def close(self, last_telemetry: bool = False) -> None:
         """Withdraw everything, after which `run` returns."""
+        self._owes_last_telemetry = last_telemetry
         for flow_id in list(self._intents):
             self.withdraw(flow_id)
         self._closing = True
@@ -97,6 +111,7 @@ class Upstream:
                 if (causes := await self._try_each(channels)) and not warned:
                     log.warning("no controller at %s; flows run on ECMP", " or ".join(causes))
                 warned = bool(causes)
+                self.tried.set()
                 await asyncio.sleep(0 if self._closing else _RETRY_SECONDS)
 
     async def _try_each(self, channels: dict[str, Any]) -> list[str]:
@@ -136,12 +151,16 @@ class Upstream:
                 if response.locations:
                     self._nics.follow(location.ip for location in response.locations)
                 self._on_response(response)
+                self.tried.set()
         except grpc.aio.AioRpcError as error:
             return cause_of(error)
         except asyncio.TimeoutError:
             return _MUTE
         finally:
             self._streaming = False
+            self._port_requests.clear()
+            for notify in self.on_disconnect:
+                notify()
             writer.cancel()
             await asyncio.gather(writer, return_exceptions=True)
             call.cancel()
@@ -153,6 +172,8 @@ class Upstream:
 
     def _fill(self, request: agent_pb2.SessionRequest) -> None:
         request.probe_results.extend(self._probe_results)
+        request.port_requests.extend(self._port_requests)
+        self._port_requests.clear()
         size, self._probe_results = request.ByteSize(), []
         for flow_id in list(self._unsent)[:_REQUEST_ENTRIES]:
             intent_changed = self._unsent.pop(flow_id)
@@ -169,11 +190,13 @@ class Upstream:
                 return
 
     def _add_telemetry(self, request: agent_pb2.SessionRequest, now: float) -> None:
-        if now < self._telemetry_at or self._unsent:
+        if self._unsent or (now < self._telemetry_at and not self._owes_last_telemetry):
             return
         pause = max(_TELEMETRY_SECONDS, len(self._intents) / _TELEMETRY_FLOWS_PER_SECOND)
         self._telemetry_at = now + min(pause, _RAREST_TELEMETRY_SECONDS)
         request.evidence.SetInParent()
+        request.evidence.last = self._owes_last_telemetry
+        self._owes_last_telemetry = False
         request.evidence.nics.extend(self._nics.latest)
         for add_telemetry in self.telemetry_sources:
             add_telemetry(request.evidence)
@@ -196,7 +219,8 @@ class Upstream:
             self._add_telemetry(request, loop.time())
             self._news.clear()
             yield request
-            if not self._unsent and not self._probe_results:
+            waiting = self._unsent or self._probe_results or self._port_requests
+            if not waiting and not self._owes_last_telemetry:
                 if self._closing:
                     return
                 pause = min(self._lease_seconds / 3, _TELEMETRY_SECONDS)

@@ -45,6 +45,12 @@ def environment(pid: int) -> dict[str, str]:
     return dict(entry.partition("=")[::2] for entry in read(pid, "environ").split("\0"))
 
 
+def uid(pid: int) -> int | None:
+    """Return the effective user of a process or thread."""
+    ids = read(pid, "status").partition("\nUid:")[2].split(maxsplit=2)
+    return int(ids[1]) if ids else None
+
+
 def status(pid: int) -> Status | None:
     name, _, rest = read(pid, "stat").partition("(")[2].rpartition(")")
     fields = rest.split(maxsplit=19)

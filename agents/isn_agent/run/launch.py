@@ -49,6 +49,11 @@ class Job:
             pass
         os.close(spare)
 
+    def variable(self, name: str) -> str:
+        start = os.fsencode(f"{name}=")
+        values = [entry[len(start) :] for entry in self._environment if entry.startswith(start)]
+        return os.fsdecode(values[-1]) if values else ""
+
     def set_variable(self, name: str, value: str) -> None:
         start = os.fsencode(f"{name}=")
         self._environment = [entry for entry in self._environment if not entry.startswith(start)]

@@ -7,14 +7,48 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Evidence(_message.Message):
-    __slots__ = ("flows", "ranks", "nics")
+    __slots__ = ("flows", "ranks", "nics", "queue_pairs", "last")
     FLOWS_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     NICS_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_PAIRS_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
     flows: _containers.RepeatedCompositeFieldContainer[Usage]
     ranks: _containers.RepeatedCompositeFieldContainer[RankTime]
     nics: _containers.RepeatedCompositeFieldContainer[NicCounters]
-    def __init__(self, flows: _Optional[_Iterable[_Union[Usage, _Mapping]]] = ..., ranks: _Optional[_Iterable[_Union[RankTime, _Mapping]]] = ..., nics: _Optional[_Iterable[_Union[NicCounters, _Mapping]]] = ...) -> None: ...
+    queue_pairs: _containers.RepeatedCompositeFieldContainer[QueuePairSample]
+    last: bool
+    def __init__(self, flows: _Optional[_Iterable[_Union[Usage, _Mapping]]] = ..., ranks: _Optional[_Iterable[_Union[RankTime, _Mapping]]] = ..., nics: _Optional[_Iterable[_Union[NicCounters, _Mapping]]] = ..., queue_pairs: _Optional[_Iterable[_Union[QueuePairSample, _Mapping]]] = ..., last: _Optional[bool] = ...) -> None: ...
+
+class QueuePairSample(_message.Message):
+    __slots__ = ("id", "path_mtu", "observed_seconds", "seconds_since_sample", "sent_pps", "received_pps", "send_psn", "receive_psn", "seconds_since_sent", "seconds_since_received", "rewinds", "seconds_since_failed", "ended")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PATH_MTU_FIELD_NUMBER: _ClassVar[int]
+    OBSERVED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_SINCE_SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    SENT_PPS_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_PPS_FIELD_NUMBER: _ClassVar[int]
+    SEND_PSN_FIELD_NUMBER: _ClassVar[int]
+    RECEIVE_PSN_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_SINCE_SENT_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_SINCE_RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    REWINDS_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_SINCE_FAILED_FIELD_NUMBER: _ClassVar[int]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    path_mtu: int
+    observed_seconds: float
+    seconds_since_sample: float
+    sent_pps: float
+    received_pps: float
+    send_psn: int
+    receive_psn: int
+    seconds_since_sent: float
+    seconds_since_received: float
+    rewinds: int
+    seconds_since_failed: float
+    ended: bool
+    def __init__(self, id: _Optional[str] = ..., path_mtu: _Optional[int] = ..., observed_seconds: _Optional[float] = ..., seconds_since_sample: _Optional[float] = ..., sent_pps: _Optional[float] = ..., received_pps: _Optional[float] = ..., send_psn: _Optional[int] = ..., receive_psn: _Optional[int] = ..., seconds_since_sent: _Optional[float] = ..., seconds_since_received: _Optional[float] = ..., rewinds: _Optional[int] = ..., seconds_since_failed: _Optional[float] = ..., ended: _Optional[bool] = ...) -> None: ...
 
 class Usage(_message.Message):
     __slots__ = ("id", "sent_bytes", "retransmitted_bytes", "observed_seconds", "busy_seconds", "bursts", "backlogged_seconds", "receiver_limited_seconds", "prompted_seconds", "clock", "spells")

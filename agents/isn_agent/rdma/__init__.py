@@ -1,0 +1,1 @@
+"""RoCE queue pairs, which the preloaded verbs shim in shim/ reports and labels."""

@@ -5,13 +5,14 @@ table, plan, switches, rates and hosts. It does a bounded amount of each, and le
 other threads. The caller supplies the time and does the I/O.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from isn.v1.evidence_pb2 import Evidence, QueuePairSample
 from isn_controller.allocator.graph import IndexArray
 from isn_controller.defaults import DEFAULT_HEADROOM, DEFAULT_LEASE_SECONDS
 from isn_controller.flows import pages
@@ -126,7 +127,9 @@ class Controller:
         self.table.flows.to_repeat[list(self.agents.rows.get(agent, {}).values())] = True
 
     def agent_disconnected(self, agent: str) -> None:
-        del self.telemetry[agent]
+        """Its last report may be the last word on a job that is being killed."""
+        for report in self.telemetry.pop(agent).reports[-1:]:
+            self.last_samples(agent, Evidence.FromString(report.encoded).queue_pairs, report.at)
 
     def renew(self, agent: str, now: float) -> None:
         self.agents.renew(agent, now + self.settings.lease_seconds)
@@ -140,6 +143,9 @@ class Controller:
 
     def telemetry_received(self, agent: str, encoded: bytes, now: float) -> None:
         self.telemetry[agent].add(encoded, now)
+
+    def last_samples(self, agent: str, samples: Iterable[QueuePairSample], now: float) -> None:
+        self.agents.ended.take_samples(agent, samples, self.agents.rows.get(agent, {}), now)
 
     def probe_answered(self, probe_id: int, router: str, error: str, now: float) -> None:
         if router:

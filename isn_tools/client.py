@@ -230,4 +230,23 @@ def _describe(flow: operator_pb2.Flow) -> dict[str, Any]:
         "usage": {key: getattr(flow.usage, key) for key in _USAGE}
         if flow.HasField("usage")
         else None,
+        "queue_pair": _describe_queue_pair(flow) if intent.HasField("queue_pair") else None,
+    }
+
+
+def _describe_queue_pair(flow: operator_pb2.Flow) -> dict[str, Any]:
+    sample = flow.sample
+
+    def rate(name: str) -> float | None:
+        value = getattr(sample, name)
+        return value if sample.HasField(name) and 0 <= value < math.inf else None
+
+    is_sampled = sample.HasField("seconds_since_sample")
+    return {
+        "number": flow.intent.queue_pair.number,
+        "peer_number": flow.intent.queue_pair.peer_number,
+        "path_mtu": sample.path_mtu or None,
+        "sent_pps": rate("sent_pps"),
+        "received_pps": rate("received_pps"),
+        "failed": sample.HasField("seconds_since_failed") if is_sampled else None,
     }

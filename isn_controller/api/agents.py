@@ -9,12 +9,13 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import grpc
 
 from isn.v1 import agent_pb2, agent_pb2_grpc
+from isn.v1.evidence_pb2 import QueuePairSample
 from isn_controller.api.access import REQUESTS_PER_SECOND, Caller, Gate, LimitError, rate_limit
 from isn_controller.api.convert import (
     read_port_request,
@@ -42,6 +43,7 @@ _ENTRIES_PER_RESPONSE = 1024
 #: Telemetry is kept as it came, so its size is bounded: so much for ranks and NICs, and a flow.
 _TELEMETRY_BYTES = 64 << 10
 _TELEMETRY_BYTES_PER_FLOW = 384
+_MOST_LAST_SAMPLES = 8192
 
 
 @dataclass(eq=False, slots=True)
@@ -62,6 +64,7 @@ class _Stream:
     #: Its assignments are waiting for the store.
     storing: bool = False
     summoned: bool = False
+    has_reported_last: bool = False
     #: The agent has sent its last request; and that has been covered.
     ending: bool = False
     ended: bool = False
@@ -299,11 +302,21 @@ def _request_ports(stream: _Stream, message: agent_pb2.PortRequest, now: float) 
 
 def _keep_telemetry(stream: _Stream, request: agent_pb2.SessionRequest, now: float) -> None:
     controller = stream.controller
-    if controller.telemetry[stream.agent].wants(now):
-        encoded = request.evidence.SerializeToString()
-        flows = controller.agents.held(stream.agent)
-        if len(encoded) <= _TELEMETRY_BYTES + flows * _TELEMETRY_BYTES_PER_FLOW:
-            controller.telemetry_received(stream.agent, encoded, now)
+    evidence = request.evidence
+    is_last = evidence.last and not stream.has_reported_last
+    stream.has_reported_last |= evidence.last
+    if not (is_last or controller.telemetry[stream.agent].wants(now)):
+        return
+    over = list(takewhile(_is_over, islice(evidence.queue_pairs, _MOST_LAST_SAMPLES)))
+    controller.last_samples(stream.agent, over, now)
+    encoded = evidence.SerializeToString()
+    flows = controller.agents.held(stream.agent) + len(over)
+    if len(encoded) <= _TELEMETRY_BYTES + flows * _TELEMETRY_BYTES_PER_FLOW:
+        controller.telemetry_received(stream.agent, encoded, now)
+
+
+def _is_over(sample: QueuePairSample) -> bool:
+    return sample.ended or sample.HasField("seconds_since_failed")
 
 
 def _check_size(request: agent_pb2.SessionRequest) -> None:

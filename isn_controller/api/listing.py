@@ -114,7 +114,9 @@ def _write(
             continue
         message.agent = own["agent"][at]
         window = windows[message.agent]
-        if usage := window.totals(flow_id):
+        if number and (sample := window.samples.get(flow_id)):
+            message.sample.CopyFrom(sample)
+        elif usage := window.totals(flow_id):
             message.usage.CopyFrom(usage)
             if not with_bursts:
                 del message.usage.spells[:]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from isn.v1.evidence_pb2 import Evidence, NicCounters, RankTime, Usage
+from isn.v1.evidence_pb2 import Evidence, NicCounters, QueuePairSample, RankTime, Usage
 from isn_controller.flows.telemetry import Telemetry
 
 #: Less than this shows nothing. Totals also reach the controller up to about this late.
@@ -42,6 +42,11 @@ class Window:
     @cached_property
     def _usage(self) -> tuple[dict[str, Usage], dict[str, Usage]]:
         return {u.id: u for u in self._before.flows}, {u.id: u for u in self._after.flows}
+
+    @cached_property
+    def samples(self) -> dict[str, QueuePairSample]:
+        """The latest of each queue pair, by id."""
+        return {sample.id: sample for sample in self._after.queue_pairs}
 
     def totals(self, flow_id: str) -> Usage | None:
         usage = self._usage[1].get(flow_id)

@@ -15,6 +15,7 @@ from isn_controller.allocator.graph import BoolArray, IndexArray, IntArray
 from isn_controller.defaults import MAX_FLOWS_PER_AGENT
 from isn_controller.errors import InputError
 from isn_controller.flows.columns import Planning
+from isn_controller.flows.ended import EndedQueuePairs
 from isn_controller.flows.intents import (
     INTENT_TYPES,
     SRC_PORT,
@@ -76,6 +77,7 @@ class Agents:
         self._pending: dict[str, _Pending] = {}
         #: Those that have more than a step takes in.
         self.backlog: dict[str, None] = {}
+        self.ended = EndedQueuePairs(table)
         self._last_port = 0
 
     def held(self, agent: str) -> int:
@@ -136,6 +138,7 @@ class Agents:
             del self.lease_end[agent := next(iter(self.lease_end))]
             self.report(agent, Report(keep=set()))
         self.arrivals = 0
+        self.ended.expire(now)
         if not self._pending:
             return
         small, room = [], MOST_AT_ONCE
@@ -149,8 +152,8 @@ class Agents:
         if room < 0:  # a burst, which is best planned as one
             self.backlog |= dict.fromkeys(small)
         else:
-            self._take_in(small, MOST_AT_ONCE, Planning.DUE)
-        self._take_in(list(self.backlog), SLICE, Planning.DEFERRED)
+            self._take_in(small, MOST_AT_ONCE, Planning.DUE, now)
+        self._take_in(list(self.backlog), SLICE, Planning.DEFERRED, now)
         done = [agent for agent, pending in self._pending.items() if not len(pending)]
         self._take_activity(done)
         for agent in done:
@@ -159,7 +162,7 @@ class Agents:
             if not self.rows.get(agent):
                 self.rows.pop(agent, None)
 
-    def _take_in(self, agents: list[str], room: int, planning: Planning) -> None:
+    def _take_in(self, agents: list[str], room: int, planning: Planning, now: float) -> None:
         gone = list[int]()
         for agent in agents:  # all withdrawals go first, since they make room
             withdrawn = _take_first(self._pending[agent].withdrawn, room)
@@ -167,6 +170,7 @@ class Agents:
                 gone += map(self.rows[agent].pop, withdrawn)
                 room -= len(withdrawn)
         if gone:
+            self.ended.add(np.array(gone), now)
             self._table.remove(np.array(gone))
         owners, intents = list[str](), list[Intent]()
         for agent in agents:

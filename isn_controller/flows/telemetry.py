@@ -10,7 +10,7 @@ from isn_controller.defaults import MAX_EXPLAIN_SECONDS
 
 #: An agent's last few reports are kept, and before those, one in each long gap.
 _RECENT, _LEAST_GAP_SECONDS, _LONG_GAP_SECONDS = 6, 1.0, 10.0
-_FRESH_SECONDS = 10.0
+FRESH_SECONDS = 10.0
 
 
 class Totals(NamedTuple):
@@ -24,24 +24,24 @@ class Telemetry:
     def __init__(self, nics: list[int]) -> None:
         self.nics = nics
         #: Oldest first. It is replaced and never changed, so other threads may read it.
-        self._reports: tuple[Totals, ...] = ()
+        self.reports: tuple[Totals, ...] = ()
 
     def wants(self, now: float) -> bool:
-        return not self._reports or now - self._reports[-1].at >= _LEAST_GAP_SECONDS
+        return not self.reports or now - self.reports[-1].at >= _LEAST_GAP_SECONDS
 
     def add(self, encoded: bytes, now: float) -> None:
-        kept = [*self._reports, Totals(now, encoded)]
+        kept = [*self.reports, Totals(now, encoded)]
         if len(kept) > _RECENT + 1:
             if kept[-_RECENT - 1].at - kept[-_RECENT - 2].at < _LONG_GAP_SECONDS:
                 del kept[-_RECENT - 1]
             if now - kept[1].at > MAX_EXPLAIN_SECONDS:
                 del kept[0]
-        self._reports = tuple(kept)
+        self.reports = tuple(kept)
 
     def span(self, seconds: float, now: float) -> tuple[Totals, Totals] | None:
         """Return the report nearest this long before the latest, and the latest, if it is fresh."""
-        reports = self._reports
-        if not reports or now - (last := reports[-1]).at > _FRESH_SECONDS:
+        reports = self.reports
+        if not reports or now - (last := reports[-1]).at > FRESH_SECONDS:
             return None
         return min(reports[:-1] or reports, key=lambda r: abs(last.at - r.at - seconds)), last
 

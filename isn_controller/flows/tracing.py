@@ -6,6 +6,7 @@ second, since routers do not say when their choices change.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -80,18 +81,37 @@ class Tracer:
 
     def hops(self, header: Header, path: Links) -> list[Hop]:
         """Return the places on a path where a hash chooses."""
-        found = (self._hop(header, path[:length]) for length in range(1, len(path)))
+        found = (self.hop(header, path[:length]) for length in range(1, len(path)))
         return [
             hop._replace(link=link)
             for hop, link in zip(found, path[1:], strict=True)
             if len(hop.among) > 1
         ]
 
+    def test_link(self, key: ProbeKey, answered: Callable[[int | None, str], None]) -> None:
+        """Send a probe for diagnosis. With neither a link nor a cause, it was not sent."""
+
+        def is_allowed() -> bool:
+            any_port = key.header._replace(src_port=0)
+            headers = np.array([key.header, any_port, any_port._replace(dst_port=0)], np.int32)
+            if (
+                self._why_no_probes[not key.ttl]
+                or self._are_pinned(self._table.find(headers)).any()
+            ):
+                answered(None, "")
+                return False
+            return True
+
+        if is_allowed():
+            self._steering.watch(
+                key, is_allowed, lambda _, link, error, now: answered(link, error), learns=False
+            )
+
     @cached_property
     def _as_cabled(self) -> Forwarding:
         return Forwarding(self._network.cabled)
 
-    def _hop(self, header: Header, so_far: Links) -> Hop:
+    def hop(self, header: Header, so_far: Links) -> Hop:
         """A router may use a link that ISN has given up."""
         hops = self._steering.hops
         switch = hops.head(so_far[-1])
@@ -145,12 +165,12 @@ class Tracer:
         walk = self._walks[header]
         path: Links = (int(self._network.cabled.graph.nic_link[header.src]),)
         while path[0] == NO_LINK or steering.hops.head(path[-1]) >= 0:
-            if path[0] == NO_LINK or not (hop := self._hop(header, path)).among:
+            if path[0] == NO_LINK or not (hop := self.hop(header, path)).among:
                 self._fail(row, self._network.fabric.why_unreachable(header.src, header.dst))
                 return
             link: int | None = hop.among[0]
             if len(hop.among) > 1:
-                if cause := self._why_not_asked(hop, now):
+                if cause := self.why_not_asked(hop, now):
                     self._fail(row, cause)
                     return
                 key, own = hop.key(header, header.src_port), steering.hash_of(hop.switch)
@@ -164,7 +184,7 @@ class Tracer:
             path = (*path, link)
         self._finish(row, path)
 
-    def _why_not_asked(self, hop: Hop, now: float) -> str:
+    def why_not_asked(self, hop: Hop, now: float) -> str:
         steering = self._steering
         return (
             self._why_no_probes[not hop.ttl]

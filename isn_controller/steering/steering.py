@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
 class _Watcher(NamedTuple):
     is_wanted: Callable[[], bool]
     answered: Callable[[ProbeKey, int | None, str, float], None]
+    learns: bool
 
 
 class Steering:
@@ -136,7 +137,9 @@ class Steering:
         """The router with this address has reported that a probe's TTL ran out."""
         if key := self.probes.land(probe_id):
             error = f"{address} answered, which the topology does not give as a next hop"
-            if (link := self.hops.link_to(key, address)) is not None:
+            if key.ttl == 1:  # it tests the host's own link
+                link: int | None = key.ingress
+            elif (link := self.hops.link_to(key, address)) is not None:
                 self._crossed_at[link // 2] = now
                 self._health.vouch(link, self._target[key.header.dst])
             self._answer(key, link, error, now)
@@ -199,16 +202,18 @@ class Steering:
         key: ProbeKey,
         is_wanted: Callable[[], bool],
         answered: Callable[[ProbeKey, int | None, str, float], None],
+        learns: bool = True,
     ) -> None:
         """Send a probe, if it is still wanted when its turn comes.
 
         `answered` gets the key, the link or else why there is none, and the time. With neither link
-        nor cause, the probe was called off, since its answer might be out of date.
+        nor cause, the probe was called off, since its answer might be out of date. Without
+        `learns` it only tests a link, and its answer is not taken as knowledge of the hash.
         """
         if key not in self._waiters:
             self._waiters[key] = []
             self.probes.ask(key)
-        self._watchers.setdefault(key, []).append(_Watcher(is_wanted, answered))
+        self._watchers.setdefault(key, []).append(_Watcher(is_wanted, answered, learns))
 
     def is_pending(self, key: ProbeKey) -> bool:
         return key in self._waiters
@@ -270,7 +275,9 @@ class Steering:
     def _answer(self, key: ProbeKey, link: int | None, error: str, now: float) -> None:
         switch, waiters = key.switch, self._waiters.pop(key)
         watchers = self._watchers.pop(key, ())
-        news = News.NONE if link is None else self.hash_of(switch).learn(key, link, now)
+        news = News.NONE
+        if link is not None and (waiters or any(watcher.learns for watcher in watchers)):
+            news = self.hash_of(switch).learn(key, link, now)
         if news is News.CHANGED:
             cause = self.hash_of(switch).why_unusable(now)
             log.warning(cause or f"{self.hops.name(switch)} hashes differently now; learning again")

@@ -327,8 +327,8 @@ class Verbs:
             while ended and now - ended[0][0] > _ENDED_SECONDS:
                 ended.popleft()
         pairs = [pair for _, pair in (*self._failed, *reversed(self._finished))][:_MAX_ENDED]
-        for process in self._processes.values():
-            pairs += process.pairs.values()
+        live = [pair for process in self._processes.values() for pair in process.pairs.values()]
+        pairs += sorted(live, key=lambda pair: pair.failed_at is None)
         for pair in pairs:
             pair.write_sample(telemetry.queue_pairs.add(), now)
 

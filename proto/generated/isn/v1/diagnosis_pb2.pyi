@@ -87,7 +87,7 @@ class ExplainRequest(_message.Message):
     def __init__(self, job: _Optional[str] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class ExplainResponse(_message.Message):
-    __slots__ = ("job", "verdict", "summary", "causes", "notes", "unseen", "seconds", "flows", "measured_flows", "sent_bps")
+    __slots__ = ("job", "verdict", "summary", "causes", "notes", "unseen", "seconds", "flows", "measured_flows", "sent_bps", "sent_pps", "probes")
     JOB_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
@@ -98,6 +98,8 @@ class ExplainResponse(_message.Message):
     FLOWS_FIELD_NUMBER: _ClassVar[int]
     MEASURED_FLOWS_FIELD_NUMBER: _ClassVar[int]
     SENT_BPS_FIELD_NUMBER: _ClassVar[int]
+    SENT_PPS_FIELD_NUMBER: _ClassVar[int]
+    PROBES_FIELD_NUMBER: _ClassVar[int]
     job: str
     verdict: str
     summary: str
@@ -108,10 +110,12 @@ class ExplainResponse(_message.Message):
     flows: int
     measured_flows: int
     sent_bps: float
-    def __init__(self, job: _Optional[str] = ..., verdict: _Optional[str] = ..., summary: _Optional[str] = ..., causes: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., notes: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., unseen: _Optional[_Iterable[str]] = ..., seconds: _Optional[float] = ..., flows: _Optional[int] = ..., measured_flows: _Optional[int] = ..., sent_bps: _Optional[float] = ...) -> None: ...
+    sent_pps: float
+    probes: int
+    def __init__(self, job: _Optional[str] = ..., verdict: _Optional[str] = ..., summary: _Optional[str] = ..., causes: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., notes: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., unseen: _Optional[_Iterable[str]] = ..., seconds: _Optional[float] = ..., flows: _Optional[int] = ..., measured_flows: _Optional[int] = ..., sent_bps: _Optional[float] = ..., sent_pps: _Optional[float] = ..., probes: _Optional[int] = ...) -> None: ...
 
 class Finding(_message.Message):
-    __slots__ = ("kind", "text", "advice", "cost", "links", "hosts", "ranks", "jobs", "unmanaged_bps")
+    __slots__ = ("kind", "text", "advice", "cost", "links", "hosts", "ranks", "jobs", "unmanaged_bps", "queue_pairs")
     KIND_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     ADVICE_FIELD_NUMBER: _ClassVar[int]
@@ -121,6 +125,7 @@ class Finding(_message.Message):
     RANKS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
     UNMANAGED_BPS_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_PAIRS_FIELD_NUMBER: _ClassVar[int]
     kind: str
     text: str
     advice: str
@@ -130,4 +135,5 @@ class Finding(_message.Message):
     ranks: _containers.RepeatedScalarFieldContainer[int]
     jobs: _containers.RepeatedScalarFieldContainer[str]
     unmanaged_bps: float
-    def __init__(self, kind: _Optional[str] = ..., text: _Optional[str] = ..., advice: _Optional[str] = ..., cost: _Optional[float] = ..., links: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Iterable[int]] = ..., jobs: _Optional[_Iterable[str]] = ..., unmanaged_bps: _Optional[float] = ...) -> None: ...
+    queue_pairs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, kind: _Optional[str] = ..., text: _Optional[str] = ..., advice: _Optional[str] = ..., cost: _Optional[float] = ..., links: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Iterable[int]] = ..., jobs: _Optional[_Iterable[str]] = ..., unmanaged_bps: _Optional[float] = ..., queue_pairs: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -51,20 +51,22 @@ class ListFlowsResponse(_message.Message):
     def __init__(self, flows: _Optional[_Iterable[_Union[Flow, _Mapping]]] = ...) -> None: ...
 
 class Flow(_message.Message):
-    __slots__ = ("agent", "intent", "activity", "assignment", "usage", "sent_bps")
+    __slots__ = ("agent", "intent", "activity", "assignment", "usage", "sent_bps", "sample")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     INTENT_FIELD_NUMBER: _ClassVar[int]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
     SENT_BPS_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_FIELD_NUMBER: _ClassVar[int]
     agent: str
     intent: _flow_pb2.Intent
     activity: _flow_pb2.Activity
     assignment: _flow_pb2.Assignment
     usage: _evidence_pb2.Usage
     sent_bps: float
-    def __init__(self, agent: _Optional[str] = ..., intent: _Optional[_Union[_flow_pb2.Intent, _Mapping]] = ..., activity: _Optional[_Union[_flow_pb2.Activity, _Mapping]] = ..., assignment: _Optional[_Union[_flow_pb2.Assignment, _Mapping]] = ..., usage: _Optional[_Union[_evidence_pb2.Usage, _Mapping]] = ..., sent_bps: _Optional[float] = ...) -> None: ...
+    sample: _evidence_pb2.QueuePairSample
+    def __init__(self, agent: _Optional[str] = ..., intent: _Optional[_Union[_flow_pb2.Intent, _Mapping]] = ..., activity: _Optional[_Union[_flow_pb2.Activity, _Mapping]] = ..., assignment: _Optional[_Union[_flow_pb2.Assignment, _Mapping]] = ..., usage: _Optional[_Union[_evidence_pb2.Usage, _Mapping]] = ..., sent_bps: _Optional[float] = ..., sample: _Optional[_Union[_evidence_pb2.QueuePairSample, _Mapping]] = ...) -> None: ...
 
 class ListSwitchesRequest(_message.Message):
     __slots__ = ()

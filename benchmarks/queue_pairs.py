@@ -83,7 +83,7 @@ def plan_as_they_come(graph: Graph, made: list[Round], size: int) -> list[IntArr
     held: dict[int, tuple[IntArray, IntArray]] = defaultdict(
         lambda: (np.zeros(0, np.int32), no_paths(graph, 0))
     )
-    births, load = Births(lambda first, _: held[first]), np.zeros(len(graph.head) + 1)
+    births, load = Births(graph, lambda first, _: held[first]), np.zeros(len(graph.head) + 1)
     ends = [(a, b) for _, src, dst in made for a, b in zip(src.tolist(), dst.tolist(), strict=True)]
     starts = np.cumsum([0, *(len(src) for _, src, _ in made)])
     # By NIC: for each round that it has yet to finish, its connections that are still to be made.

@@ -12,7 +12,7 @@ from isn_controller.allocator.paths import no_paths, plan_paths
 from isn_controller.allocator.rates import fair_rates
 from isn_controller.allocator.routes import Routes, rows_crossing
 from isn_controller.allocator.stripes import plan_stripes
-from isn_controller.allocator.turns import plan_connections
+from isn_controller.allocator.turns import ingress_ranks, plan_connections
 from isn_controller.flows.header_index import HeaderIndex
 from isn_controller.flows.table import FlowTable
 from isn_controller.routing.forwarding import Forwarding
@@ -61,7 +61,10 @@ def compile_allocator() -> None:
     hashed_paths(graph, src, dst, 1)
     admit(graph, PinRequests(src, dst, paths, ones > 0, ones > 0), src, fabric.rule_room)
     plan_stripes(graph, paths, ones, dst, Routes.of_paths(paths).load(ones, len(graph.head)))
-    plan_connections(graph, np.array([src, dst]), dst - src, src[:0], paths[:0], graph.capacity_bps)
+    ends, sizes = np.array([src, dst]), dst - src
+    plan_connections(
+        graph, ingress_ranks(graph), ends, sizes, src[:0], paths[:0], graph.capacity_bps
+    )
     table = FlowTable(graph)
     Forwarding(fabric).rerouted({}, table.aggregates.path, table.aggregates.header)
     index = HeaderIndex(table.aggregates)

@@ -2,11 +2,16 @@
 
 An even total would not do, since a job's patterns take turns: its ring may collide while its
 all-to-all is idle. But all ranks connect in the same order, so the n-th connections of all NICs
-tend to send together. Each such *turn* is balanced on its own, across jobs, and the total only
-breaks ties. Whatever is made of whole turns is then balanced too.
+tend to send together. Each such *turn* is balanced on its own, across jobs. Whatever is made of
+whole turns is then balanced too.
+
+Turns are only a guess, so ties go to a NIC's *own climb*: at each switch, the n-th uplink for what
+came by the n-th link from below. NICs that keep to theirs never meet on the way up, whichever of
+them send.
 
 A connection may have several queue pairs, and how many is only a guess when the first connects. So
-the k-th of each are a turn of their own, and none counts on a later one.
+the k-th of each are a turn of their own, and none counts on a later one. Their climbs are shifted,
+so that any first few are spread evenly over the uplinks.
 """
 
 import numpy as np
@@ -16,13 +21,29 @@ from isn_controller.allocator.jit import leaf_kernel, wide
 from isn_controller.allocator.paths import judge_paths, no_paths, plan_paths
 from isn_controller.allocator.search import Search, cheapest_path, new_search
 
-#: What a link costs, beside 1 for a queue pair of the same turn: for each of the connection's own
-#: that it has; at most, for those of its sister turns; and at most, for all other load.
-_OWN, _SISTERS, _OTHERS = 0.25, 0.2, 0.05
+#: What a link costs, beside 1 for a queue pair of the same turn: for being off the NIC's own climb;
+#: for each of the connection's other queue pairs; at most, for those of its sister turns; and at
+#: most, for all other load.
+_ASTRAY = 0.15
+_OWN = 0.05
+_SISTERS = 0.06
+_OTHERS = 0.02
+#: Ranks are waiting, so the search for a better plan is short.
+_EFFORT = 0.02
+
+
+def ingress_ranks(graph: Graph) -> IntArray:
+    """Return, by link that climbs, its place among those that climb to the same switch."""
+    links = np.append(graph.nic_link[graph.nic_link >= 0], graph.uplinks)
+    links = links[np.argsort(graph.head[links], kind="stable")]
+    ranks = np.zeros(len(graph.head), np.int32)
+    ranks[links] = np.arange(len(links)) - graph.head[links].searchsorted(graph.head[links])
+    return ranks
 
 
 def plan_connections(
     graph: Graph,
+    ranks: IntArray,
     ends: IntArray,
     sizes: IntArray,
     rival_index: IntArray,
@@ -43,12 +64,28 @@ def plan_connections(
         rows = np.flatnonzero(sizes > index)
         src, dst = ends[0, rows], ends[1, rows]
         rivals = _crossings(graph, rival_paths[rival_index == index])
-        cost = rivals + _SISTERS * _below_one(graph, sisters) + others
+        cost = rivals + _SISTERS * _below_one(graph, sisters) + others + _ASTRAY
         found = no_paths(graph, len(rows))
-        _place(graph, search, src, dst, paths[rows, :index].copy(), level, cost, found)
+        climbs = _climbs(graph, ranks, src, index)
+        _place(graph, search, src, dst, climbs, paths[rows, :index].copy(), level, cost, found)
         paths[rows, index] = found = _bettered(graph, src, dst, rivals, found, index)
         sisters += _crossings(graph, found)
     return paths
+
+
+def _climbs(graph: Graph, ranks: IntArray, src: IntArray, index: int) -> IntArray:
+    """Return the uplinks of each NIC's own climb, for a connection's queue pair of this index."""
+    shift = int(f"{index:08b}"[::-1], 2) / 256  # 0, 1/2, 1/4, 3/4, 1/8 and so on
+    climbs = np.full((len(src), max(graph.tiers - 1, 1)), NO_LINK, np.int32)
+    link = graph.nic_link[src]
+    for hop in range(graph.tiers - 1):
+        first = graph.uplink_start[graph.head[link]]
+        degree = graph.uplink_start[graph.head[link] + 1] - first
+        on = (link != NO_LINK) & (degree > 0)
+        choice = (ranks[link[on]] + (shift * degree[on]).astype(np.int32)) % degree[on]
+        climbs[on, hop] = graph.uplinks[first[on] + choice]
+        link = climbs[:, hop]
+    return climbs
 
 
 def _below_one(graph: Graph, load: FloatArray) -> FloatArray:
@@ -76,7 +113,9 @@ def _bettered(
         return greedy
     order = np.random.default_rng(seed).permutation(len(src))  # or all would get the same again
     planned = no_paths(graph, len(src))
-    planned[order] = plan_paths(graph, src[order], dst[order], ones, background=rivals).paths
+    planned[order] = plan_paths(
+        graph, src[order], dst[order], ones, background=rivals, effort=_EFFORT
+    ).paths
     after = levels(planned)
     return (
         planned
@@ -91,22 +130,25 @@ def _place(
     search: Search,
     src: IntArray,
     dst: IntArray,
+    climbs: IntArray,
     earlier: IntArray,
     level: float,
     load: FloatArray,
     paths: IntArray,
 ) -> None:
-    """Give each its least loaded path, away from the `earlier` ones of its connection."""
+    """Give each its cheapest path. `earlier` are those of its connection's other queue pairs."""
     for f in range(len(src)):
         first, final = graph.nic_link[src[f]], graph.nic_link[dst[f]]
         if min(first, final) < 0 or min(graph.capacity_bps[first], graph.capacity_bps[final]) == 0:
             continue
         for path in earlier[f]:
             _add(load, path, _OWN)
+        _add(load, climbs[f], -_ASTRAY)
         ends = wide(first), wide(final ^ 1)
         cheapest_path(graph, search, *ends, 1.0, load, load[:0], level, wide(NO_LINK), paths[f])
         for path in earlier[f]:
             _add(load, path, -_OWN)
+        _add(load, climbs[f], _ASTRAY)
         _add(load, paths[f], 1.0)
 
 

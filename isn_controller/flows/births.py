@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isn_controller.allocator.graph import FloatArray, Graph, IntArray
-from isn_controller.allocator.turns import plan_connections
+from isn_controller.allocator.turns import ingress_ranks, plan_connections
 
 #: The most queue pairs of a connection to plan at once.
 GROUP = 16
@@ -95,9 +95,12 @@ class Roles:
 
 
 class Births:
-    def __init__(self, in_turns: Callable[[int, int], tuple[IntArray, IntArray]]) -> None:
+    def __init__(
+        self, graph: Graph, in_turns: Callable[[int, int], tuple[IntArray, IntArray]]
+    ) -> None:
         """`in_turns` gives the turns and paths of the queue pairs that are in a range of turns."""
         self._in_turns = in_turns
+        self._ranks = ingress_ranks(graph)
         self.roles = Roles()
         #: By job and site, and then by NIC: its next ordinal as a sender; and a bit for each in
         #: which it receives.
@@ -139,7 +142,9 @@ class Births:
             turn = senders_turn + GROUP * may_receive
             turns, rivals = self._in_turns(senders_turn, turn + GROUP)
             asked = np.array([(each.src, each.dst, each.size) for each in requests], np.int32).T
-            paths = plan_connections(graph, asked[:2], asked[2], (turns - 1) % GROUP, rivals, load)
+            paths = plan_connections(
+                graph, self._ranks, asked[:2], asked[2], (turns - 1) % GROUP, rivals, load
+            )
             for request, own in zip(requests, paths, strict=True):
                 yield Planned(request, turn, own[: request.size])
 

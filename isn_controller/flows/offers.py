@@ -64,7 +64,7 @@ class Offers:
         self._network = network
         self._enforcement = enforcement
         self._observing = observing
-        self._births = Births(self._in_turns)
+        self._births = Births(network.fabric.graph, self._in_turns)
         self.disabled: Collection[str] = ()
         #: By agent, until they are taken.
         self.made: dict[str, list[Offer]] = defaultdict(list)

@@ -35,6 +35,14 @@ class Workload(str, Enum):
     PIPELINE = "pipeline"
     TWO_JOBS = "two-jobs"
     PHASES = "phases"
+    NCCL_RING = "nccl-ring"
+    NCCL_ALLTOALL = "nccl-alltoall"
+    NCCL_MIXED = "nccl-mixed"
+    NCCL_TWO_JOBS = "nccl-two-jobs"
+
+    @property
+    def is_nccl(self) -> bool:
+        return self.value.startswith("nccl-")
 
 
 class Ring(str, Enum):
@@ -57,8 +65,17 @@ class Mode(NamedTuple):
     enforce: tuple[str, ...]
     connections: int = 1
 
+    @property
+    def steers(self) -> bool:
+        return bool({"paths", "both"} & set(self.enforce))
+
     def environment(self, enforce: str) -> dict[str, str]:
-        return {"ISN_ENFORCE": enforce, "SYNCCL_CONNECTIONS": str(self.connections)}
+        return {
+            "ISN_ENFORCE": enforce,
+            "SYNCCL_CONNECTIONS": str(self.connections),
+            "NCCL_IB_QPS_PER_CONNECTION": str(self.connections),
+            "NCCL_IB_SPLIT_DATA_ON_QPS": "1" if self.connections > 1 else "0",
+        }
 
 
 MODES = {
@@ -69,10 +86,26 @@ MODES = {
     "isn": Mode("planned paths and rates", ("both",)),
     "ideal": Mode("one non-blocking switch", ("none", "both")),
 }
+#: ISN does not pace RoCE, so `isn` is what `lb` is, and there is no `cc`.
+ROCE_MODES = {
+    "ecmp": MODES["ecmp"],
+    "ecmp16": Mode("hashing, 16 queue pairs a connection", ("none",), 16),
+    "lb": MODES["lb"],
+    "isn": MODES["lb"],
+    "ideal": MODES["ideal"]._replace(enforce=("none",)),
+}
 
 
-def parse_modes(text: str) -> list[str]:
+def modes_for(nics: Nics) -> dict[str, Mode]:
+    return ROCE_MODES if nics is Nics.ROCE else MODES
+
+
+def parse_modes(text: str, nics: Nics = Nics.PLAIN) -> list[str]:
+    modes = modes_for(nics)
     names = list(dict.fromkeys(name.strip().lower() for name in text.split(",") if name.strip()))
-    if unknown := [name for name in names or [text] if name not in MODES]:
-        raise InputError(f"unknown mode {unknown[0]!r}; choose from {', '.join(MODES)}")
+    if unknown := [name for name in names or [text] if name not in modes]:
+        cause = f"unknown mode {unknown[0]!r}"
+        if unknown[0] in MODES:
+            cause = f"mode {unknown[0]} paces flows, which ISN cannot do for RoCE"
+        raise InputError(f"{cause}; choose from {', '.join(modes)}")
     return names

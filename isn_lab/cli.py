@@ -1,8 +1,10 @@
 """The `isn-lab` command. Its heavy parts are imported late: `exec` must stay on one thread."""
 
+import json
 import shutil
 import signal
 from enum import Enum
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -108,10 +110,20 @@ def _links(
     return LinkSettings(tcp.value, (buffer_kb or default_kb) * 1000, mtu, switching, nics)
 
 
+def _check_nics(workload: Workload, nics: Nics) -> None:
+    if workload.is_nccl and nics is not Nics.ROCE:
+        raise InputError(f"{workload.value} needs RoCE NICs; add --nics roce")
+    if nics is Nics.ROCE and not workload.is_nccl:
+        others = ", ".join(other.value for other in Workload if other.is_nccl)
+        raise InputError(f"{workload.value} runs over TCP; with RoCE NICs choose from {others}")
+
+
 @app.command()
 def demo(
     report: ReportOption = Path("isn-demo.html"),
     seeds: SeedsOption = 3,
+    switching: FabricOption = Switching.OVS,
+    nics: NicsOption = Nics.PLAIN,
     as_json: JsonOption = False,
 ) -> None:
     """Run an all-reduce with and without ISN, and show the difference."""
@@ -119,7 +131,9 @@ def demo(
     from isn_lab.results.terminal import run_and_show
 
     modes = ["ecmp", "ecmp16", "isn", "ideal"]
-    experiment = Experiment(_emulated("leaf-spine-8"), Workload.ALLREDUCE, modes, seeds, seconds=1)
+    fabric = _emulated("leaf-spine-8", switching=switching, nics=nics)
+    workload, seconds = (Workload.NCCL_RING, 3) if nics is Nics.ROCE else (Workload.ALLREDUCE, 1)
+    experiment = Experiment(fabric, workload, modes, seeds, seconds, links=_links(switching, nics))
     run_and_show(experiment, as_json, report)
 
 
@@ -130,8 +144,9 @@ def run(
     ] = None,
     topology: TopologyOption = "leaf-spine-8",
     switching: FabricOption = Switching.OVS,
+    nics: NicsOption = Nics.PLAIN,
     workload: Annotated[
-        Workload | None, typer.Option(case_sensitive=False, show_default="allreduce")
+        Workload | None, typer.Option(case_sensitive=False, show_default="allreduce, or nccl-ring")
     ] = None,
     modes: Annotated[
         str, typer.Option(help="Of ecmp,ecmp16,lb,cc,isn,ideal.")
@@ -167,16 +182,21 @@ def run(
         raise InputError("give --workload or a command of your own, not both")
     if command and not shutil.which(command[0]):
         raise InputError(f"cannot run {command[0]}: no such program")
+    if nics is Nics.ROCE and (islands or paths is Paths.PIN):
+        raise InputError("--islands and --paths are SynCCL's, and do not go with --nics roce")
+    if workload:
+        _check_nics(workload, nics)
     if islands and workload not in (None, Workload.ALLREDUCE):
         raise InputError("--islands goes with the allreduce workload, or a command of your own")
+    names = parse_modes(modes, nics)
     experiment = Experiment(
-        _emulated(topology, link_rate, strategy, switching),
-        command or workload or Workload.ALLREDUCE,
-        parse_modes(modes),
+        _emulated(topology, link_rate, strategy, switching, nics),
+        command or workload or (Workload.NCCL_RING if nics is Nics.ROCE else Workload.ALLREDUCE),
+        names,
         seeds,
         seconds,
         ring,
-        _links(switching, Nics.PLAIN, tcp, buffer_kb, mtu),
+        _links(switching, nics, tcp, buffer_kb, mtu),
         strategy,
         paths,
         islands,
@@ -279,6 +299,36 @@ def execute(
     if not (command := command[1:] if command[0] == "--" else command):
         raise InputError("give a command after --")
     raise typer.Exit(live.execute(folder, host, command))
+
+
+@app.command()
+def job(
+    folder: DirOption,
+    workload: Annotated[
+        Workload, typer.Option(case_sensitive=False, metavar="nccl-…")
+    ] = Workload.NCCL_RING,
+    mode: Annotated[str, typer.Option(help="One of ecmp, ecmp16, isn.")] = "isn",
+    ring: Annotated[Ring, typer.Option(metavar="crossing|leaf")] = Ring.CROSSING,
+    seed: Annotated[int, typer.Option(help="Varies when the ranks of nccl-mixed start.")] = 0,
+    turns: Annotated[
+        int | None, typer.Option(min=1, show_default="until interrupted", help="Of about 2 s each.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON a turn.")] = False,
+) -> None:
+    """Run an NCCL workload in a live lab that has RoCE NICs, and print each turn's speed."""
+    from isn_lab.guest.downloads import fetch_nccl
+    from isn_lab.nccl import live
+
+    _check_nics(workload, Nics.ROCE)
+    first, *others = parse_modes(mode, Nics.ROCE)
+    if others or first == "ideal":
+        raise InputError(f"--mode is {mode!r}; choose one of ecmp, ecmp16, isn")
+    jobs = live.jobs_in(folder, workload, ring, first)
+    fetch_nccl(_note)
+    with jobs:
+        for turn in islice(live.turns(jobs, seed, first), turns):
+            speed = f"{turn['pattern']}: {turn['busbw_bps'] / 1e6:.2f} Mbit/s (emulated)"
+            print(json.dumps(turn) if as_json else speed, flush=True)
 
 
 def main() -> None:

@@ -6,7 +6,9 @@ from itertools import product
 
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.model import Topology
-from isn_lab.choices import MODES, Interconnect, Paths, Ring, Switching, Workload
+from isn_lab.choices import Interconnect, Mode, Nics, Paths, Ring, Switching, Workload, modes_for
+from isn_lab.guest.downloads import fetch_machine, fetch_nccl
+from isn_lab.nccl import catalogue as nccl
 from isn_lab.results.run import Run, balance, is_cpu_bound, link_loads
 from isn_lab.testbed.adapt import one_switch
 from isn_lab.testbed.counters import peak_memory_bytes
@@ -39,6 +41,17 @@ class Experiment:
         name += f" across islands ({self.islands.value} interconnect)" if self.islands else ""
         return f"{name} on {routed}{self.topology.name}"
 
+    @property
+    def is_roce(self) -> bool:
+        return self.links.nics is Nics.ROCE
+
+    @property
+    def transport(self) -> str:
+        return "Soft-RoCE" if self.is_roce else self.links.congestion_control.upper()
+
+    def mode(self, name: str) -> Mode:
+        return modes_for(self.links.nics)[name]
+
 
 def run_experiment(experiment: Experiment, progress: Callable[[str, int], None]) -> list[Run]:
     """Return the runs, by seed and mode. `progress` hears what is next, and how many are done."""
@@ -47,12 +60,19 @@ def run_experiment(experiment: Experiment, progress: Callable[[str, int], None])
     if experiment.islands:
         require_islands()
         libraries(fabric)  # too few hosts show before the lab is built
-    if isinstance(experiment.workload, Workload):
+    plan: Schedule | nccl.Plan
+    if isinstance(experiment.workload, Workload) and experiment.workload.is_nccl:
+        plan = nccl.plan(fabric, experiment.workload, experiment.ring)
+    elif isinstance(experiment.workload, Workload):
         plan = schedule(
             fabric, experiment.workload, experiment.ring, experiment.seconds, experiment.islands
         )
     else:
         plan = Schedule([], 1, float(fabric.graph.capacity_bps[fabric.graph.nic_link[nics]].sum()))
+    if experiment.is_roce:
+        fetch_machine(lambda step: progress(step, 0))
+    if isinstance(plan, nccl.Plan):
+        fetch_nccl(lambda step: progress(step, 0))
     runs: list[Run] = []
     for topology, modes in (
         (experiment.topology, [mode for mode in experiment.modes if mode != "ideal"]),
@@ -73,23 +93,34 @@ def run_experiment(experiment: Experiment, progress: Callable[[str, int], None])
 
 
 def _measure(
-    experiment: Experiment, topology: Topology, modes: list[str], plan: Schedule, nics: list[int]
+    experiment: Experiment,
+    topology: Topology,
+    modes: list[str],
+    plan: Schedule | nccl.Plan,
+    nics: list[int],
 ) -> Iterator[str | Run]:
     yield "building the network"
     network = Network(Fabric(topology), experiment.links)
-    services = Services(network, experiment.strategy)
+    # Without the shim, NCCL has no use for an agent, which is slow to start in the guest.
+    agents = isinstance(plan, Schedule) or any(experiment.mode(mode).steers for mode in modes)
+    services = Services(network, experiment.strategy, agents=agents)
     yield "starting the controller (its first start compiles the allocator)"
+    if network.guest:
+        yield "booting the virtual machine that holds the NICs"
     for seed, mode in product(range(experiment.seeds), modes):
         if mode == modes[0] and (seed == 0 or len(topology.switches) > 1):
             services.start(seed)
         yield f"{mode}, seed {seed}"
         outcomes = []
-        for enforce in MODES[mode].enforce:
-            settings = MODES[mode].environment(enforce)
+        for enforce in experiment.mode(mode).enforce:
+            settings = experiment.mode(mode).environment(enforce)
             settings["SYNCCL_RING"] = "fabric" if experiment.ring is Ring.FABRIC else "rank"
             settings |= {"ISN_PATHS": experiment.paths.value, "ISN_LAB_MODE": mode}
             trial = Trial(network, services, settings, experiment.islands)
-            if isinstance(experiment.workload, Workload):
+            if isinstance(plan, nccl.Plan):
+                shim = experiment.mode(mode).steers
+                outcomes.append(trial.run_nccl(plan, experiment.seconds, seed, shim))
+            elif isinstance(experiment.workload, Workload):
                 outcomes.append(trial.run_schedule(plan, seed))
             else:
                 outcomes.append(trial.run_command(experiment.workload, nics, seed))
@@ -101,7 +132,7 @@ def _measure(
 
 
 def _run(
-    mode: str, seed: int, outcome: Outcome, plan: Schedule, fabric: Fabric, memory: int
+    mode: str, seed: int, outcome: Outcome, plan: Schedule | nccl.Plan, fabric: Fabric, memory: int
 ) -> Run:
     spent = outcome.spent
     busbw_bps = 8 * outcome.payload_bytes / outcome.seconds / plan.divisor
@@ -126,6 +157,8 @@ def _run(
         controller_memory_bytes=memory,
         link_load=loads,
         shares_bps=outcome.shares_bps or {},
+        phases_bps=outcome.phases_bps or {},
+        jobs_bps=outcome.jobs_bps or {},
         warmup_seconds=outcome.warmup_seconds,
         **(outcome.census._asdict() if outcome.census else {}),
     )

@@ -102,11 +102,10 @@ def _host(
             time.sleep(1)
 
 
-def execute(folder: Path, name: str, command: list[str]) -> int:
-    """Run a command in a host, in a router or beside the bridges, and return its exit status."""
+def read_state(folder: Path) -> dict[str, Any]:
     require_root()
     try:
-        state = json.loads((folder / STATE_FILE).read_text())
+        state: dict[str, Any] = json.loads((folder / STATE_FILE).read_text())
     except (OSError, ValueError):
         state = {}
     if state.get("version", STATE_VERSION) != STATE_VERSION:
@@ -115,6 +114,12 @@ def execute(folder: Path, name: str, command: list[str]) -> int:
         )
     if not state or _started(state["pid"]) != state["started"]:
         raise InputError(f"no lab is up in {folder}; start one with `isn-lab up --dir {folder}`")
+    return state
+
+
+def execute(folder: Path, name: str, command: list[str]) -> int:
+    """Run a command in a host, in a router or beside the bridges, and return its exit status."""
+    state = read_state(folder)
     if (node := state["nodes"].get(name)) is None:
         raise InputError(
             f"the lab has no host or switch {name!r}{suggestion(name, state['nodes'])}"

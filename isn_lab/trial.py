@@ -8,6 +8,8 @@ import numpy as np
 
 from isn_controller.errors import UnavailableError
 from isn_lab.choices import Interconnect
+from isn_lab.nccl.catalogue import Plan
+from isn_lab.nccl.jobs import Jobs, jobs_bps, phases_bps
 from isn_lab.testbed.counters import Counters, glance, read_counters
 from isn_lab.testbed.network import Network
 from isn_lab.testbed.process_group import Member, ProcessGroup, hear_all, tell_all
@@ -20,6 +22,8 @@ _HEADER_BYTES = 66
 _SETTLE_SECONDS = 0.15
 #: A command is timed without this part of its bytes at each end, and so without its start-up.
 _EDGE_SHARE, _GLANCE_SECONDS = 0.01, 0.02
+#: Where NCCL's patterns take turns, each has this many.
+_TURNS = 2
 
 
 class Outcome(NamedTuple):
@@ -31,6 +35,8 @@ class Outcome(NamedTuple):
     shares_bps: dict[str, float] | None = None
     warmup_seconds: float | None = None
     census: Census | None = None
+    phases_bps: dict[str, float] | None = None
+    jobs_bps: dict[str, float] | None = None
 
 
 class Trial:
@@ -85,6 +91,32 @@ class Trial:
             shares_bps=_shares(roots, began) if roots[0][0] == "heavy" else None,
             warmup_seconds=max(warmup["seconds"] for warmup in warmups),
             census=census._replace(probes=census.probes - earlier.probes),
+        )
+
+    def run_nccl(self, plan: Plan, seconds: float, seed: int, shim: bool) -> Outcome:
+        """Run NCCL's transport. Each pattern warms up, and then has about `seconds` in all."""
+        host = next(iter(self._network.host_pids))
+        settings = self._services.environment(host) | self._settings
+        rounds = _TURNS if len(plan.patterns) > 1 else 1
+        earlier = self._services.census()
+        cold = read_counters(self._network)
+        with Jobs(plan, self._network.on_host(host, []), settings) as jobs:
+            warmup_seconds = jobs.connect(seed, shim)
+            for pattern in plan.patterns:
+                warmup_seconds += max(jobs.take_turn(pattern, 0).seconds.values())
+            before = read_counters(self._network)
+            turns = [jobs.take_turn(name, seconds / rounds) for name in plan.patterns * rounds]
+            spent = read_counters(self._network).since(before)
+            census = self._services.census()
+        return Outcome(
+            spent,
+            seconds=sum(max(turn.seconds.values()) for turn in turns),
+            payload_bytes=sum(sum(turn.payload_bytes.values()) for turn in turns),
+            warmup_drops=before.drops - cold.drops,
+            warmup_seconds=warmup_seconds,
+            census=census._replace(probes=census.probes - earlier.probes),
+            phases_bps=phases_bps(plan, turns) if len(plan.patterns) > 1 else None,
+            jobs_bps=jobs_bps(plan, turns) if len(plan.jobs) > 1 else None,
         )
 
     def run_command(self, command: list[str], nics: list[int], seed: int) -> Outcome:

@@ -20,15 +20,15 @@ from isn_lab.testbed.requirements import check_machine
 NCCL_RELEASE = "2.32.7"
 CACHE = Path(os.environ.get("ISN_LAB_CACHE") or "/var/cache/isn-lab").resolve()
 #: Its number rises when what the folder holds changes.
-BOOT = CACHE / "boot-1"
+BOOT = CACHE / "boot-2"
 KERNEL, INITRAMFS = BOOT / "vmlinuz", BOOT / "initramfs"
 NCCL = CACHE / f"nccl-{NCCL_RELEASE}"
 
 #: The guest runs this machine's programs. None of these packages starts a service.
 _PACKAGES = ("binutils", "ibverbs-providers", "ibverbs-utils", "iputils-ping", "kmod", "perftest")
 _QEMU = "qemu-system-x86"
-_MODULES = ("virtio_pci", "virtio_net", "9pnet_virtio", "9p", "crc32_generic", "rdma_rxe")
-_MODULES_FOR_JOBS = ("ib_uverbs", "rdma_ucm", "tcp_diag", "udp_diag", "tcp_bbr")
+_MODULES = ("virtio_pci", "virtio_net", "9pnet_virtio", "9p", "overlay", "crc32_generic")
+_MODULES_FOR_JOBS = ("rdma_rxe", "ib_uverbs", "rdma_ucm", "tcp_diag", "udp_diag", "tcp_bbr")
 #: It mounts this machine's root, and runs the script that the kernel's command line names there.
 _INIT = """#!/busybox sh
 set -e
@@ -51,6 +51,14 @@ def fetch_machine(say: Callable[[str], None]) -> None:
 
 def fetch_nccl(say: Callable[[str], None]) -> None:
     _cached(NCCL, _unpack_nccl, lambda: say(f"unpacking NCCL {NCCL_RELEASE} into {NCCL}"))
+
+
+def guest_versions() -> dict[str, str]:
+    return {
+        "nccl": NCCL_RELEASE,
+        "qemu": _run(["qemu-system-x86_64", "--version"]).split()[3],
+        "guest linux": KERNEL.resolve().name.removeprefix("vmlinuz-"),
+    }
 
 
 def _cached(folder: Path, build: Callable[[Path, Path], None], say: Callable[[], None]) -> None:
@@ -81,10 +89,11 @@ def _build_boot_files(result: Path, scratch: Path) -> None:
     for package in scratch.glob("*.deb"):
         _run(["dpkg-deb", "--extract", package, unpacked])
     (kernel,) = unpacked.glob("boot/vmlinuz-*")
-    shutil.copy(kernel, result / KERNEL.name)
+    shutil.copy(kernel, result)
+    (result / KERNEL.name).symlink_to(kernel.name)
 
     tree = scratch / "initramfs"
-    for name in ("modules", "host", "cached"):
+    for name in ("modules", "host"):
         (tree / name).mkdir(parents=True)
     shutil.copy(next(unpacked.glob("**/bin/busybox")), tree)
     for place, module in enumerate(_modules(unpacked, kernel.name.removeprefix("vmlinuz-"))):

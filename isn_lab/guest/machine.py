@@ -14,14 +14,12 @@ import os
 import shlex
 import socket
 import struct
-import subprocess
 import sys
-from importlib.util import find_spec
 
 from isn_controller.topology.fabric import Fabric
-from isn_lab.guest import remote
+from isn_lab.guest import filesystem, remote
 from isn_lab.guest.commands import PORT
-from isn_lab.guest.downloads import INITRAMFS, KERNEL, NCCL
+from isn_lab.guest.downloads import INITRAMFS, KERNEL
 from isn_lab.testbed.adapt import MANAGEMENT_NIC
 from isn_lab.testbed.linux import inside, run
 from isn_lab.testbed.sandbox import RUN_DIR
@@ -30,14 +28,15 @@ from isn_lab.testbed.sandbox import RUN_DIR
 GID_INDEX = 1
 _TUNSETIFF, _TAP_WITHOUT_HEADER = 0x400454CA, 0x1002
 _LLDP_GROUP = 1 << 14
-_MEMORY = "4G"
+#: The least that NumPy runs on. Wider vectors are slower to emulate.
+_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"
+_MEMORY = "3G"
 _SCRIPT, _SETUP = RUN_DIR / "guest.sh", RUN_DIR / "guest.json"
+#: Most of these shorten the boot. `tsc=reliable` keeps the one clock that is quick to read.
 _KERNEL_OPTIONS = (
     "console=ttyS0 loglevel=3 panic=-1 mitigations=off tsc=reliable no_timer_check nokaslr "
-    f"init_on_alloc=0 cryptomgr.notests net.ifnames=0 script={_SCRIPT}"
+    f"acpi=noirq init_on_alloc=0 cryptomgr.notests net.ifnames=0 script={_SCRIPT}"
 )
-_OWN_PACKAGES = ("isn", "isn_agent", "isn_common", "isn_lab")
-_WARM_UP = "import isn_agent.cli, isn_agent.daemon.service, isn_lab.guest.init"
 
 
 def interface(nic: int) -> str:
@@ -79,7 +78,6 @@ class Guest:
 
     def prepare_boot(self) -> list[str]:
         """Write what the guest reads as it starts, and return QEMU's command line."""
-        _compile_bytecode()
         setup = {
             "address": self._address,
             "marks": list(self._marks.values()),
@@ -91,8 +89,7 @@ class Guest:
         }
         _SETUP.write_text(json.dumps(setup))
         _SCRIPT.write_text(_boot_script())
-        command = ["qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "qemu64"]
-        command[-1] += ",+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"  # NumPy needs x86-64-v2
+        command = ["qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", _CPU]
         command += ["-smp", "2", "-m", _MEMORY, "-nodefaults", "-no-user-config", "-no-reboot"]
         command += ["-display", "none", "-serial", "stdio"]
         command += ["-kernel", str(KERNEL), "-initrd", str(INITRAMFS), "-append", _KERNEL_OPTIONS]
@@ -162,44 +159,10 @@ class Guest:
         return lines
 
 
-def _compile_bytecode() -> None:
-    """Import out here what the guest will, since compiling it there would take a minute."""
-    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    subprocess.run([sys.executable, "-c", _WARM_UP], env=environment, check=True)
-
-
-def _program_folders() -> list[str]:
-    """Return the folders that the guest may cache. It sees all others as they are now."""
-    folders = ["/usr", sys.base_prefix, sys.prefix, str(NCCL)]
-    for package in _OWN_PACKAGES:
-        if spec := find_spec(package):
-            folders += spec.submodule_search_locations or []
-    return sorted({os.path.realpath(folder) for folder in folders if os.path.isdir(folder)})
-
-
 def _boot_script() -> str:
-    options = "trans=virtio,version=9p2000.L,msize=512000,cache=loose,ro"
-    mounts = [["-t", "9p", "-o", options, "cached", "/cached"]]
-    mounts += [["--bind", f"/cached{folder}", f"/host{folder}"] for folder in _program_folders()]
-    for kind, folder in (
-        ("proc", "proc"),
-        ("sysfs", "sys"),
-        ("cgroup2", "sys/fs/cgroup"),
-        ("devtmpfs", "dev"),
-        ("devpts", "dev/pts"),
-        ("tmpfs", "dev/shm"),
-        ("tmpfs", "run"),
-    ):
-        mounts.append(["-t", kind, kind, f"/host/{folder}"])
-    lines = [f"/busybox cp /host{_SETUP} /setup.json"]
-    for mount in mounts:
-        lines.append(shlex.join(["/busybox", "mkdir", "-p", mount[-1]]))
-        lines.append(shlex.join(["/busybox", "mount", *mount]))
-    lines.append("/busybox ln -s /proc/self/fd /host/dev/fd")
-    for number, name in enumerate(("stdin", "stdout", "stderr")):
-        lines.append(f"/busybox ln -s /proc/self/fd/{number} /host/dev/{name}")
-    for name in ("PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX"):
+    lines = filesystem.prepare_root()
+    for name in ("PATH", "PYTHONPATH"):
         lines.append(shlex.join(["export", f"{name}={os.environ.get(name, '')}"]))
     init = shlex.join([sys.executable, "-m", "isn_lab.guest.init"])
-    lines.append(f"exec /busybox switch_root /host {init} < /setup.json")
+    lines.append(f"exec /busybox switch_root /root {init} < /host{_SETUP}")
     return "\n".join(lines) + "\n"

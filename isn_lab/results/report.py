@@ -9,7 +9,7 @@ from isn_controller.drawing.drawing import draw
 from isn_controller.drawing.page import write_page
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.units import format_rate
-from isn_lab.choices import MODES
+from isn_lab.choices import modes_for
 from isn_lab.experiment import Experiment
 from isn_lab.results import summary
 from isn_lab.results.run import Run
@@ -33,8 +33,8 @@ def write_report(path: Path, experiment: Experiment, runs: list[Run]) -> None:
         verdict=summary.verdict(runs),
         warnings=summary.cpu_warnings(runs),
         table=summary.table(runs),
-        modes=MODES,
+        modes=modes_for(experiment.links.nics),
         share={mode: median(run.line_rate_share for run in group) for mode, group in modes.items()},
         figures=figures,
-        versions=summary.versions(),
+        versions=summary.versions(experiment.is_roce),
     )

@@ -31,6 +31,9 @@ class Run:
     link_load: dict[str, float]
     #: For two-jobs: each job's bandwidth while both ran, and the light one's while alone.
     shares_bps: dict[str, float] = field(default_factory=dict)
+    #: busbw_bps for each pattern of nccl-mixed, and for each job of nccl-two-jobs.
+    phases_bps: dict[str, float] = field(default_factory=dict)
+    jobs_bps: dict[str, float] = field(default_factory=dict)
     #: From the ranks' meeting to the end of their warm-up, in which ISN finds the paths.
     warmup_seconds: float | None = None
     #: At the end of a shipped workload: its flows by mechanism, and the rules that they held.

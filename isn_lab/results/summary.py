@@ -5,6 +5,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 from statistics import median
 
+from isn_lab.guest.downloads import guest_versions
 from isn_lab.results.run import Run
 from isn_lab.testbed.linux import run as run_command
 
@@ -41,6 +42,11 @@ def _alone(run: Run) -> float | None:
     return run.shares_bps["light_alone"] / 1e6 if run.shares_bps else None
 
 
+def _part(name: str) -> Column:
+    """Return the column of one phase or job."""
+    return _median_of(lambda run: (run.phases_bps | run.jobs_bps)[name] / 1e6, ".2f")
+
+
 _COLUMNS: dict[str, Column] = {
     "Mbit/s": _median_of(lambda run: run.busbw_bps / 1e6, ".2f"),
     "spread": _spread,
@@ -58,7 +64,8 @@ def table(runs: list[Run]) -> list[list[str]]:
     """Return a header and a row of medians for each mode, without the columns that are empty."""
     modes = by_mode(runs)
     columns = [["mode", *modes]]
-    for title, column in _COLUMNS.items():
+    parts = {name: _part(name) for run in runs for name in run.phases_bps | run.jobs_bps}
+    for title, column in (_COLUMNS | parts).items():
         if any(cells := [column(group) for group in modes.values()]):
             columns.append([title, *(cell or "–" for cell in cells)])
     return [list(row) for row in zip(*columns, strict=True)]
@@ -84,8 +91,9 @@ def cpu_warnings(runs: list[Run]) -> list[str]:
     ]
 
 
-def versions() -> dict[str, str]:
+def versions(roce: bool = False) -> dict[str, str]:
     return {
+        **(guest_versions() if roce else {}),
         **{name: version(name) for name in ("isn", "os-ken", "mininet", "grpcio", "numpy")},
         "openvswitch": run_command(["ovs-vswitchd", "--version"]).splitlines()[0].split()[-1],
         "python": platform.python_version(),

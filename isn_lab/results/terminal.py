@@ -28,9 +28,10 @@ def run_and_show(experiment: Experiment, as_json: bool, report: Path | None) -> 
                 "measurement": "emulated",
                 "experiment": experiment.title,
                 "fabric": experiment.links.switching.value,
+                "nics": experiment.links.nics.value,
                 "tcp": experiment.links.congestion_control,
                 "cores": len(os.sched_getaffinity(0)),
-                "versions": summary.versions(),
+                "versions": summary.versions(experiment.is_roce),
                 "warnings": warnings,
                 "runs": [asdict(run) for run in runs],
             }
@@ -70,9 +71,13 @@ def draw(cells: list[list[str]]) -> None:
 
 def _print_table(experiment: Experiment, runs: list[Run]) -> None:
     seeds = f"median of {experiment.seeds} seeds" if experiment.seeds > 1 else "one seed"
-    out.print(
-        f"{experiment.title}: emulated, {experiment.links.congestion_control.upper()}, {seeds}"
-    )
-    draw(summary.table(runs))
+    out.print(f"{experiment.title}: emulated, {experiment.transport}, {seeds}")
+    cells = summary.table(runs)
+    parts = len(runs[0].phases_bps | runs[0].jobs_bps)
+    shared = len(cells[0]) - parts
+    draw([row[:shared] for row in cells])
+    if parts:  # in a table of their own, since one would be too wide for a terminal
+        out.print("Mbit/s of each phase:" if runs[0].phases_bps else "Mbit/s of each job:")
+        draw([[row[0], *row[shared:]] for row in cells])
     if verdict := summary.verdict(runs):
         out.print(verdict)

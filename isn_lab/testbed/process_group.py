@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from isn_controller.errors import UnavailableError
 from isn_lab.choices import Interconnect
+from isn_lab.guest.machine import interface
 from isn_lab.testbed.adapt import MANAGEMENT_NIC
 from isn_lab.testbed.network import MANAGEMENT_BRIDGE, Network
 from isn_lab.testbed.sandbox import RUN_DIR
@@ -61,6 +62,8 @@ class ProcessGroup(ExitStack):
         for nic, environment, library in members:
             host, name = self._network.fabric.nics[nic]
             variables = self._services.environment(host) | self._island(library, name)
+            if guest := self._network.guest:
+                variables |= guest.environment(nic) | {"GLOO_SOCKET_IFNAME": interface(nic)}
             settings = (f"{key}={value}" for key, value in (variables | dict(environment)).items())
             line = self._network.on_host(host, ["env", *settings, *command])
             if library == "mpi":

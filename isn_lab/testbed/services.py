@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,8 @@ TOPOLOGY_FILE, STATE_FILE = RUN_DIR / "topology.yaml", RUN_DIR / "state.db"
 HTTP_PORT = 9180
 #: In the guest, whose one agent serves all hosts.
 AGENT_PID_FILE = "/run/isn-agent.pid"
+#: It holds the NICs, and the ranks too: so above other work, and below the switches.
+_GUEST_PRIORITY = ["nice", "-n", "-7"]
 _START_SECONDS = 300
 
 
@@ -35,7 +37,10 @@ class Census(NamedTuple):
 
 
 class Services:
-    def __init__(self, network: Network, strategy: str | None, log_dir: Path = RUN_DIR) -> None:
+    def __init__(
+        self, network: Network, strategy: str | None, log_dir: Path = RUN_DIR, agents: bool = True
+    ) -> None:
+        self._has_agents = agents
         self._network, self._log_dir = network, log_dir
         self._strategy = [f"--strategy={strategy}"] if strategy else []
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -77,8 +82,10 @@ class Services:
         options += [f"--http=127.0.0.1:{HTTP_PORT}"] * http
         self._spawn("controller", [sys.executable, "-m", "isn_tools", "controller", *options], {})
         if old is None:
-            self._start_agents()
-        agents = 1 if self._network.guest else len(self._network.host_pids)
+            self._boot_guest()
+            if self._has_agents:
+                self._start_agents()
+        agents = sum(name.startswith("agent") for name in self._processes)
         self._wait("switches to forward", lambda: all(s.forwarding for s in self._switches()))
         self._wait("agents to connect", lambda: len(self._agents()) == agents)
 
@@ -91,12 +98,15 @@ class Services:
     def wait_until_unused(self) -> None:
         self._wait("the last run's flows to go", lambda: not any(a.flows for a in self._agents()))
 
+    def _boot_guest(self) -> None:
+        if guest := self._network.guest:
+            self._spawn("guest", guest.prepare_boot(), {}, guest.taps.values(), _GUEST_PRIORITY)
+            self._wait("the virtual machine to boot", guest.is_up, "guest")
+
     def _start_agents(self) -> None:
         hosts = list(self._network.host_pids)
         serve = [sys.executable, "-m", "isn_agent", "serve"]
         if guest := self._network.guest:
-            self._spawn("guest", guest.prepare_boot(), {}, guest.taps.values(), favoured=False)
-            self._wait("the virtual machine to boot", guest.is_up, "guest")
             noting_pid = ["sh", "-c", f'echo $$ > {AGENT_PID_FILE}; exec "$@"', "sh"]
             command = [*guest.entrance(None), *noting_pid, *FAVOURED, *serve]
             self._spawn("agent", command, self.environment(hosts[0]))
@@ -110,11 +120,11 @@ class Services:
         command: list[str],
         environment: dict[str, str],
         descriptors: Collection[int] = (),
-        favoured: bool = True,
+        priority: Sequence[str] = FAVOURED,
     ) -> None:
         with (self._log_dir / f"{name}.log").open("wb") as log:
             self._processes[name] = subprocess.Popen(
-                [*FAVOURED, *command] if favoured else command,
+                [*priority, *command],
                 stdout=log,
                 stderr=log,
                 env=os.environ | environment,

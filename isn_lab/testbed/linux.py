@@ -4,6 +4,8 @@ import ctypes
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from isn_controller.errors import UnavailableError
 
@@ -27,6 +29,12 @@ def join_namespace(fd: int) -> None:
 
 def signal_on_parent_death(number: int) -> None:
     _checked(_libc.prctl(_PR_SET_PDEATHSIG, number))
+
+
+def favour_session(pid: int) -> None:
+    """Where Linux shares the CPU between sessions first, `nice` counts only within each."""
+    with suppress(OSError):
+        Path(f"/proc/{pid}/autogroup").write_text(FAVOURED[-1])
 
 
 def inside(pid: int, command: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from isn_agent.protocol import DEFAULT_SOCKET
 from isn_controller.errors import UnavailableError
 from isn_controller.topology.file import dump_topology
-from isn_lab.testbed.linux import FAVOURED
+from isn_lab.testbed.linux import FAVOURED, favour_session
 from isn_lab.testbed.network import FRAME_OVERHEAD_BYTES, Network
 from isn_lab.testbed.openvswitch import OPENFLOW_PORT
 from isn_lab.testbed.sandbox import RUN_DIR
@@ -100,6 +100,9 @@ class Services:
 
     def _boot_guest(self) -> None:
         if guest := self._network.guest:
+            # Other work would stretch the guest's time past the shim's limits for waiting.
+            favour_session(1)
+            favour_session(self._network.switches.vswitchd_pid or 1)
             self._spawn("guest", guest.prepare_boot(), {}, guest.taps.values(), _GUEST_PRIORITY)
             self._wait("the virtual machine to boot", guest.is_up, "guest")
 

@@ -1,11 +1,14 @@
 """One QEMU guest with all hosts' NICs. The fabric stays outside it.
 
-    rxe3 ─ nic3 ═ tap ─ bridge ─ shaped veth ─ leaf
+    rxe3 ─ nic3 ═ tap ─ shaped veth ─ leaf
     (the guest)   (the host's Mininet namespace)
 
 Soft-RoCE lives in a kernel's first network namespace, and a guest for each host would not fit two
 cores. So the hosts share one network stack, where all their addresses are local. Routing rules put
 ahead of the local table send their packets out to the fabric all the same.
+
+The veth has the NIC's addresses too, so that an agent in the Mininet namespace can send the NIC's
+probes. In the guest each takes 10 ms, and a queue pair would give up waiting for its port.
 """
 
 import fcntl
@@ -18,6 +21,7 @@ import sys
 
 from isn_controller.topology.fabric import Fabric
 from isn_lab.guest import filesystem, remote
+from isn_lab.guest.arbiter import round_robin
 from isn_lab.guest.commands import PORT
 from isn_lab.guest.downloads import INITRAMFS, KERNEL
 from isn_lab.testbed.adapt import MANAGEMENT_NIC
@@ -27,7 +31,7 @@ from isn_lab.testbed.sandbox import RUN_DIR
 #: In a Soft-RoCE device's table, 0 is the link-local address and 1 the IPv4 one.
 GID_INDEX = 1
 _TUNSETIFF, _TAP_WITHOUT_HEADER = 0x400454CA, 0x1002
-_LLDP_GROUP = 1 << 14
+_QUEUE_PACKETS = 4000
 #: The least that NumPy runs on. Wider vectors are slower to emulate.
 _CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"
 _MEMORY = "3G"
@@ -65,16 +69,17 @@ class Guest:
         run(["ip", "link", "set", "guest", "master", management_bridge, "up"])
         for nic in self._nics:
             host, cable = self._fabric.nics[nic]
-            tap, bridge = f"isn-tap{nic}", f"isn-wire{nic}"
+            tap = f"isn-tap{nic}"
             self._open_tap(interface(nic), tap)
             run(["ip", "link", "set", tap, "netns", str(host_pids[host])])
             lines = [
-                f"link add {bridge} type bridge group_fwd_mask {_LLDP_GROUP} mcast_snooping 0",
-                f"link set dev {tap} mtu {self._mtu} txqueuelen 10000 master {bridge} up",
-                f"link set dev {cable} master {bridge}",
-                f"link set dev {bridge} up",
+                f"link set dev {tap} mtu {self._mtu} txqueuelen {_QUEUE_PACKETS} up",
+                f"link set dev {cable} txqueuelen {_QUEUE_PACKETS}",
+                f"link set dev {cable} address {self._mac(interface(nic))}",
             ]
             run(inside(host_pids[host], ["ip", "-batch", "-"]), lines)
+            lines = [*round_robin(cable, "1:1", self._mtu), *_splice(tap, cable)]
+            run(inside(host_pids[host], ["tc", "-batch", "-"]), lines)
 
     def prepare_boot(self) -> list[str]:
         """Write what the guest reads as it starts, and return QEMU's command line."""
@@ -96,9 +101,9 @@ class Guest:
         for tag in ("root", "cached"):
             share = f"local,path=/,mount_tag={tag},security_model=none,multidevs=remap"
             command += ["-virtfs", share]
-        for number, tap in enumerate(self.taps.values()):
+        for number, (name, tap) in enumerate(self.taps.items()):
             slot, function = divmod(number, 8)
-            card = f"virtio-net-pci,netdev=n{number},mac=02:15:00:00:00:{number:02x},romfile="
+            card = f"virtio-net-pci,netdev=n{number},mac={self._mac(name)},romfile="
             card += f",addr={slot + 8:x}.{function},multifunction=on,csum=off,rx_queue_size=1024"
             command += ["-netdev", f"tap,id=n{number},fd={tap}", "-device", card]
         return command
@@ -123,6 +128,9 @@ class Guest:
     def _open_tap(self, guests_name: str, name: str) -> None:
         self.taps[guests_name] = tap = os.open("/dev/net/tun", os.O_RDWR)
         fcntl.ioctl(tap, _TUNSETIFF, struct.pack("16sH22x", name.encode(), _TAP_WITHOUT_HEADER))
+
+    def _mac(self, guests_name: str) -> str:
+        return f"02:15:00:00:00:{list(self.taps).index(guests_name):02x}"
 
     def _interfaces(self) -> list[str]:
         lines = [f"link set eth{number} name {name}" for number, name in enumerate(self.taps)]
@@ -157,6 +165,21 @@ class Guest:
                     if peer_rail % len(own) == rail:
                         lines.append(f"{route} table {2000 + mark}")
         return lines
+
+
+def _splice(tap: str, cable: str) -> list[str]:
+    """Return `tc` lines to join them. LLDP stays outside; ARP and answers to probes go to both."""
+    arriving = f"filter add dev {cable} ingress"
+    everything = "u32 match u32 0 0"
+    time_exceeded = "u32 match ip protocol 1 0xff match ip icmp_type 11 0xff"
+    return [
+        f"qdisc add dev {tap} ingress",
+        f"qdisc add dev {cable} ingress",
+        f"filter add dev {tap} ingress {everything} action mirred egress redirect dev {cable}",
+        f"{arriving} prio 1 protocol arp {everything} action mirred egress mirror dev {tap}",
+        f"{arriving} prio 2 protocol ip {time_exceeded} action mirred egress mirror dev {tap}",
+        f"{arriving} prio 3 protocol ip {everything} action mirred egress redirect dev {tap}",
+    ]
 
 
 def _boot_script() -> str:

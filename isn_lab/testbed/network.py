@@ -15,7 +15,6 @@ from isn_controller.errors import InputError
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.model import Port
 from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU, Nics, Switching
-from isn_lab.guest.arbiter import round_robin
 from isn_lab.guest.machine import Guest
 from isn_lab.testbed.adapt import MANAGEMENT_NIC
 from isn_lab.testbed.linux import inside, run, set_network_settings
@@ -27,7 +26,6 @@ FRAME_OVERHEAD_BYTES = 14
 #: A shaper that was kept waiting for the CPU may catch up on this much.
 _SCHEDULING_DELAY_SECONDS = 0.004
 _HOST_QUEUE_BYTES = 1_500_000
-_ROCE_QUEUE_PACKETS = 2000
 _HOST_SETTINGS = {
     "ipv4/conf/all/arp_ignore": 1,
     "ipv4/conf/all/arp_announce": 2,
@@ -85,20 +83,22 @@ class Network:
         self._shape_switch_ports()
         subnet = self._add_management_network()
         self.management_address = str(subnet[1])
-        #: With RoCE NICs the hosts' programs run here, and their namespaces hold only the cables.
+        for host in self.host_pids:
+            self._configure_host(host)
+        #: With RoCE NICs, the hosts' programs run here.
         self.guest: Guest | None = None
         if settings.nics is Nics.ROCE:
             self.guest = Guest(fabric, str(subnet[254]), settings.mtu, settings.congestion_control)
-            self._shape_roce_nics()
             self.guest.plug_in(self.host_pids, MANAGEMENT_BRIDGE)
-        else:
-            for host in self.host_pids:
-                self._configure_host(host)
 
     def on_host(self, host: str, command: list[str]) -> list[str]:
         """Return a command line that runs `command` in a host."""
         if self.guest:
             return [*self.guest.entrance(host), *command]
+        return self.beside_host(host, command)
+
+    def beside_host(self, host: str, command: list[str]) -> list[str]:
+        """Return one that runs it in the host's Mininet namespace, even where there is a guest."""
         return inside(self.host_pids[host], command)
 
     def interface(self, port: Port) -> str:
@@ -147,16 +147,6 @@ class Network:
             run(inside(pid, ["ip", "-batch", "-"]), lines)
         return subnet
 
-    def _shape_roce_nics(self) -> None:
-        mtu = self._settings.mtu
-        for nic, (host, name) in enumerate(self.fabric.nics):
-            if (link := int(self.fabric.graph.nic_link[nic])) >= 0:
-                pid = self.host_pids[host]
-                sizes = f"link set dev {name} mtu {mtu} txqueuelen {_ROCE_QUEUE_PACKETS}"
-                run(inside(pid, ["ip", "-batch", "-"]), [sizes])
-                lines = [self._shaper(link, _HOST_QUEUE_BYTES), *round_robin(name, "1:1", mtu)]
-                run(inside(pid, ["tc", "-batch", "-"]), lines)
-
     def _configure_host(self, host: str) -> None:
         """Send a bound socket's packets by its own NIC, and others by the destination's rail."""
         fabric, algorithm = self.fabric, self._settings.congestion_control
@@ -178,7 +168,9 @@ class Network:
         for rail, nic in enumerate(own):
             name, address, table = fabric.nics[nic].name, fabric.addresses[nic], 1000 + rail
             run(
-                self.on_host(host, ["ethtool", "-K", name, "tx", "off", "tso", "off", "gso", "off"])
+                self.beside_host(
+                    host, ["ethtool", "-K", name, "tx", "off", "tso", "off", "gso", "off"]
+                )
             )
             shapers.append(self._shaper(int(fabric.graph.nic_link[nic]), _HOST_QUEUE_BYTES))
             lines += [
@@ -189,5 +181,5 @@ class Network:
             for peer_rail, peer in peers:
                 route = f"route add {peer} dev {name} src {address} congctl {algorithm}"
                 lines += [f"{route} table {table}"] + [route] * (peer_rail % len(own) == rail)
-        run(self.on_host(host, ["ip", "-batch", "-"]), lines)
-        run(self.on_host(host, ["tc", "-batch", "-"]), shapers)
+        run(self.beside_host(host, ["ip", "-batch", "-"]), lines)
+        run(self.beside_host(host, ["tc", "-batch", "-"]), shapers)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from isn_agent.protocol import DEFAULT_SOCKET
 from isn_controller.errors import UnavailableError
 from isn_controller.topology.file import dump_topology
+from isn_lab.guest.machine import Guest
 from isn_lab.testbed.linux import FAVOURED, favour_session
 from isn_lab.testbed.network import FRAME_OVERHEAD_BYTES, Network
 from isn_lab.testbed.openvswitch import OPENFLOW_PORT
@@ -23,10 +24,11 @@ from isn_tools.client import Client
 TOPOLOGY_FILE, STATE_FILE = RUN_DIR / "topology.yaml", RUN_DIR / "state.db"
 #: On the loopback beside the bridges.
 HTTP_PORT = 9180
-#: In the guest, whose one agent serves all hosts.
+#: In the guest, whose one agent serves the jobs of all hosts.
 AGENT_PID_FILE = "/run/isn-agent.pid"
 #: It holds the NICs, and the ranks too: so above other work, and below the switches.
 _GUEST_PRIORITY = ["nice", "-n", "-7"]
+_SERVE = [sys.executable, "-m", "isn_agent", "serve"]
 _START_SECONDS = 300
 
 
@@ -59,7 +61,7 @@ class Services:
         """Return what a process in this host needs in order to find ISN."""
         variables = {
             "ISN_CONTROLLER": self.address,
-            "ISN_AGENT": f"{RUN_DIR}/agent-{self._network.host_pids[host]}.sock",
+            "ISN_AGENT": self._socket(host),
             "ISN_FRAME_OVERHEAD": str(FRAME_OVERHEAD_BYTES),
             "SYNCCL_SECRET": self._secret,
         }
@@ -71,23 +73,25 @@ class Services:
 
     def start(self, seed: int, http: bool = False) -> None:
         """Start the daemon, in place of any earlier one, and wait until everything is connected."""
-        if old := self._processes.pop("controller", None):
-            old.terminate()
-            old.wait()
-            STATE_FILE.unlink()
+        self._stop("controller")
+        if self._network.guest:
+            for host in self._network.host_pids:
+                self._stop(f"agent-{host}")
+        STATE_FILE.unlink(missing_ok=True)
         self._network.switches.seed(seed)
         options = [f"--topology={TOPOLOGY_FILE}", f"--listen={self.address}", f"--hash-seed={seed}"]
         options += [f"--openflow=127.0.0.1:{OPENFLOW_PORT}", *self._strategy]
         options += ["--insecure", f"--state={STATE_FILE}"]
         options += [f"--http=127.0.0.1:{HTTP_PORT}"] * http
         self._spawn("controller", [sys.executable, "-m", "isn_tools", "controller", *options], {})
-        if old is None:
-            self._boot_guest()
+        if guest := self._network.guest:
+            self._boot(guest)
             if self._has_agents:
-                self._start_agents()
-        agents = sum(name.startswith("agent") for name in self._processes)
+                self._start_guest_agents(guest)
+        else:
+            self._start_host_agents()
         self._wait("switches to forward", lambda: all(s.forwarding for s in self._switches()))
-        self._wait("agents to connect", lambda: len(self._agents()) == agents)
+        self._wait("agents to connect", self._all_agents_connected)
 
     def census(self) -> Census:
         """Return what the controller holds now, and the probes that it has sent."""
@@ -98,24 +102,43 @@ class Services:
     def wait_until_unused(self) -> None:
         self._wait("the last run's flows to go", lambda: not any(a.flows for a in self._agents()))
 
-    def _boot_guest(self) -> None:
-        if guest := self._network.guest:
+    def _boot(self, guest: Guest) -> None:
+        if "guest" not in self._processes:
             # Other work would stretch the guest's time past the shim's limits for waiting.
             favour_session(1)
             favour_session(self._network.switches.vswitchd_pid or 1)
             self._spawn("guest", guest.prepare_boot(), {}, guest.taps.values(), _GUEST_PRIORITY)
             self._wait("the virtual machine to boot", guest.is_up, "guest")
 
-    def _start_agents(self) -> None:
-        hosts = list(self._network.host_pids)
-        serve = [sys.executable, "-m", "isn_agent", "serve"]
-        if guest := self._network.guest:
+    def _start_guest_agents(self, guest: Guest) -> None:
+        """Start the guest's agent, and then one beside each host to send its probes and LLDP.
+
+        A NIC's probes go to the agent that connected last, so those are started afresh each time.
+        """
+        if "agent" not in self._processes:
             noting_pid = ["sh", "-c", f'echo $$ > {AGENT_PID_FILE}; exec "$@"', "sh"]
-            command = [*guest.entrance(None), *noting_pid, *FAVOURED, *serve]
-            self._spawn("agent", command, self.environment(hosts[0]))
-            return
-        for host in hosts:
-            self._spawn(f"agent-{host}", self._network.on_host(host, serve), self.environment(host))
+            command = [*guest.entrance(None), *noting_pid, *FAVOURED, *_SERVE, "--no-lldp"]
+            self._spawn("agent", command, self.environment(next(iter(self._network.host_pids))))
+        self._wait("the guest's agent to connect", self._all_agents_connected, "agent")
+        self._start_host_agents("--no-accept")
+
+    def _start_host_agents(self, *options: str) -> None:
+        for host in self._network.host_pids:
+            if f"agent-{host}" not in self._processes:
+                command = self._network.beside_host(host, [*_SERVE, *options])
+                environment = self.environment(host) | {"ISN_AGENT": self._socket(host)}
+                self._spawn(f"agent-{host}", command, environment)
+
+    def _all_agents_connected(self) -> bool:
+        return len(self._agents()) == sum(name.startswith("agent") for name in self._processes)
+
+    def _socket(self, host: str) -> str:
+        return f"{RUN_DIR}/agent-{self._network.host_pids[host]}.sock"
+
+    def _stop(self, name: str) -> None:
+        if process := self._processes.pop(name, None):
+            process.terminate()
+            process.wait()
 
     def _spawn(
         self,

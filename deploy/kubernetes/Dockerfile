@@ -1,5 +1,10 @@
 # From the repository's root: docker build -f deploy/kubernetes/Dockerfile -t isn-agent:0.1.0 .
+# The full image has the C compiler that the verbs shim needs.
+FROM python:3.12 AS build
+RUN --mount=type=bind,target=/src pip wheel --no-deps --wheel-dir /wheels /src
+
 FROM python:3.12-slim
-RUN --mount=type=bind,target=/src \
-    pip install --no-cache-dir grpcio numpy protobuf typer && pip install --no-deps /src
+RUN --mount=from=build,source=/wheels,target=/wheels \
+    pip install --no-cache-dir grpcio numpy protobuf typer && \
+    pip install --no-deps /wheels/*.whl && isn-agent shim
 CMD ["isn-agent", "serve"]

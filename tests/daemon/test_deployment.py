@@ -4,56 +4,68 @@ import os
 import subprocess
 
 import pytest
+import yaml
 
+from isn_agent.rdma.preload import LIBRARY
 from tests.support.clients import Operator, certificate
 from tests.support.processes import BIN, ORDINARY_USER, ROOT, daemon, run
 
 
-@pytest.mark.slow
-def test_slurms_scripts_pin_a_ring_for_a_job_that_asks_and_never_fail_one(tmp_path):
-    (tmp_path / "slurm.conf").write_text("ClusterName=test\nSlurmctldHost=localhost\n")
+def test_slurms_task_prolog_preloads_the_shim_where_there_is_one(tmp_path):
+    def exported(**variables):
+        done = run(ROOT / "deploy/slurm/task-prolog", env=variables)
+        assert done.returncode == 0
+        return done.stdout
 
-    def slurm(script, **variables):
-        """Slurm gives them no PATH, and goes by their status alone."""
-        job = {"SLURM_JOB_ID": "42", "SLURM_JOB_NODELIST": "h[1-2]", **variables}
-        own = {"SLURM_CONF": f"{tmp_path}/slurm.conf", "ISN_SLURM_ENV": f"{tmp_path}/env"}
-        assert run(ROOT / "deploy/slurm" / script, env=job | own).returncode == 0
-
-    with daemon("rail-4x2") as process:
-        settings = f"PATH={BIN}:$PATH\nISN_CONTROLLER={process.address}\nISN_NICS='eth0 eth1'"
-        (tmp_path / "env").write_text(settings)
-        operator = Operator(process.address)
-        slurm("prolog", SLURM_JOB_ID="41")
-        slurm("prolog", SLURM_JOB_COMMENT="isn-ring")
-        assert sorted((flow["job"], flow["src"], flow["dst"]) for flow in operator.flows()) == [
-            ("42", f"h{a}:eth{rail}", f"h{3 - a}:eth{rail}") for a in (1, 2) for rail in (0, 1)
-        ]
-        slurm("epilog")
-        assert operator.flows() == []
-    slurm("prolog", SLURM_JOB_COMMENT="isn-ring")
-    (tmp_path / "env").unlink()
-    slurm("epilog")
+    shim = str(LIBRARY)
+    assert exported(ISN_SHIM=shim) == f"export LD_PRELOAD={shim}\n"
+    assert (
+        exported(ISN_SHIM=shim, LD_PRELOAD="libm.so.6") == f"export LD_PRELOAD={shim}:libm.so.6\n"
+    )
+    assert exported(ISN_SHIM=shim, LD_PRELOAD=shim) == ""
+    assert exported(ISN_SHIM="none") == exported(ISN_SHIM=f"{tmp_path}/absent.so") == ""
 
 
 @pytest.mark.slow
 @pytest.mark.root
 @pytest.mark.parametrize("secured", [False, True])
-def test_slurms_own_user_needs_a_certificate_and_never_fails_a_job(tmp_path, secured):
-    (tmp_path / "slurm.conf").write_text("ClusterName=test\nSlurmctldHost=localhost\n")
+def test_slurms_epilog_needs_a_certificate_and_never_fails_a_job(tmp_path, secured):
     options = ["--tls", certificate(tmp_path, "controller", "127.0.0.1")] if secured else []
     tls = certificate(tmp_path, "operator", "slurm") if secured else ""
-    variables = {
-        "SLURM_JOB_ID": "42",
-        "SLURM_JOB_NODELIST": "h[1-2]",
-        "SLURM_JOB_COMMENT": "isn-ring",
-        "SLURM_CONF": f"{tmp_path}/slurm.conf",
-        "ISN_SLURM_ENV": f"{tmp_path}/env",
-    }
+    (tmp_path / "flows.csv").write_text("src,dst\nh1:eth0,h2:eth0\n")
+
+    def epilog():
+        """Slurm gives it no PATH, and goes by its status alone."""
+        variables = {"SLURM_JOB_ID": "42", "ISN_SLURM_ENV": f"{tmp_path}/env"}
+        assert run(*ORDINARY_USER, ROOT / "deploy/slurm/epilog", env=variables).returncode == 0
+
     with daemon("rail-4x2", *options) as process:
-        settings = f"PATH={BIN}:$PATH\nISN_CONTROLLER={process.address}\nISN_TLS={tls}"
-        (tmp_path / "env").write_text(settings)
-        assert run(*ORDINARY_USER, ROOT / "deploy/slurm/prolog", env=variables).returncode == 0
-        assert len(Operator(process.address, tls).flows()) == (2 if secured else 0)
+        variables = {"ISN_CONTROLLER": process.address, "ISN_TLS": str(tls)}
+        settings = [f"PATH={BIN}:$PATH", *map("=".join, variables.items())]
+        (tmp_path / "env").write_text("\n".join(settings))
+        run("isn", "submit", "--flows", tmp_path / "flows.csv", "--job", "42", env=variables)
+        operator = Operator(process.address, tls)
+        assert len(operator.flows()) == 1
+        epilog()
+        assert len(operator.flows()) == (0 if secured else 1)
+    (tmp_path / "env").unlink()
+    epilog()
+
+
+def test_kubernetes_gives_a_job_the_folder_in_which_the_agent_puts_the_shim():
+    def pod(name):
+        spec = yaml.safe_load((ROOT / "deploy/kubernetes" / name).read_text())["spec"]["template"][
+            "spec"
+        ]
+        [container] = spec["containers"]
+        on_host = {volume["name"]: volume["hostPath"]["path"] for volume in spec["volumes"]}
+        return container, {m["mountPath"]: on_host[m["name"]] for m in container["volumeMounts"]}
+
+    agent, agents_mounts = pod("agent.yaml")
+    job, jobs_mounts = pod("job.yaml")
+    folder, name = os.path.split(job["env"][0]["value"])
+    assert name == LIBRARY.name
+    assert jobs_mounts[folder] == agents_mounts[agent["args"][1]]
 
 
 def test_systemd_accepts_the_units(tmp_path):

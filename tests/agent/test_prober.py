@@ -8,7 +8,7 @@ def test_a_burst_waits_its_turn_and_a_flood_never_passes_800_in_half_a_second(mo
     """The loop's clock is the test's, and moves a millisecond at a time."""
     now, sent_at, results = 100.0, [], []
     launch = prober._launch
-    monkeypatch.setattr(prober, "_launch", lambda probe: sent_at.append(now) or launch(probe))
+    monkeypatch.setattr(prober, "_launch", lambda *given: sent_at.append(now) or launch(*given))
     ends = {"src": "127.0.0.2", "dst": "127.0.0.3", "dst_port": 9}
     probe = agent_pb2.Probe(ttl=1, protocol=flow_pb2.PROTOCOL_UDP, **ends)
 

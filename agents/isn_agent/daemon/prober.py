@@ -19,6 +19,8 @@ _WAIT_SECONDS = 0.5
 _PER_SECOND, _AT_ONCE, _MAX_TTL = 1200, 200, 8
 #: A larger burst waits its turn, but no longer than the controller waits for an answer.
 _MAX_WAITING = 500
+#: Listing the host's addresses costs more than a probe, and a queue pair may be waiting.
+_ADDRESSES_SECONDS = 1.0
 
 
 class Prober:
@@ -26,6 +28,8 @@ class Prober:
         self._report = report
         self._limit = RateLimit(_PER_SECOND, _AT_ONCE)
         self._waiting: deque[agent_pb2.Probe] = deque()
+        self._routes = Routes()
+        self._routes_at = 0.0
 
     def send(self, probe: agent_pb2.Probe) -> None:
         if len(self._waiting) >= _MAX_WAITING or not 0 < probe.ttl <= _MAX_TTL:
@@ -51,8 +55,11 @@ class Prober:
 
     def _send(self, probe: agent_pb2.Probe) -> None:
         loop = asyncio.get_running_loop()
+        if loop.time() - self._routes_at > _ADDRESSES_SECONDS:
+            self._routes = Routes()
+            self._routes_at = loop.time()
         try:
-            sock = _launch(probe)
+            sock = _launch(probe, self._routes)
         except (OSError, OverflowError) as error:
             self._refuse(probe, error)
             return
@@ -69,7 +76,7 @@ class Prober:
         loop.add_reader(sock, finish)
 
 
-def _launch(probe: agent_pb2.Probe) -> socket.socket:
+def _launch(probe: agent_pb2.Probe, routes: Routes) -> socket.socket:
     udp = probe.protocol == flow_pb2.PROTOCOL_UDP
     src, dst = (socket.inet_ntoa(socket.inet_aton(end)) for end in (probe.src, probe.dst))
     sock = socket.socket(type=socket.SOCK_DGRAM if udp else socket.SOCK_STREAM)
@@ -81,7 +88,7 @@ def _launch(probe: agent_pb2.Probe) -> socket.socket:
             # The way of a flow's ACKs is probed from its listener's port, if the listener allows.
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-        Routes().bind_to_nic(sock, Ends(src, dst, probe.src_port, probe.dst_port))
+        routes.bind_to_nic(sock, Ends(src, dst, probe.src_port, probe.dst_port))
         sock.bind((src, probe.src_port))
         if (status := sock.connect_ex((dst, probe.dst_port))) not in (0, errno.EINPROGRESS):
             # A connection that has these very ports is reported as a missing address.

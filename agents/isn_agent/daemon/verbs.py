@@ -37,6 +37,8 @@ _ENDED_SECONDS, _MAX_ENDED = 15.0, 4096
 _DRAIN_SECONDS = 0.5
 #: A job may connect while its own agent is still on its first try to reach the controller.
 _FIRST_TRY_SECONDS = 0.5
+#: Intents go in batches, since a rank that is connecting waits for whatever else the agent does.
+_BATCH_SECONDS = 0.05
 
 
 @dataclass(eq=False)
@@ -79,6 +81,7 @@ class Verbs:
         self._processes: dict[str, _Process] = {}
         self._handlers: set[asyncio.Future[None]] = set()
         self._numbers = count(1)
+        self._changed: dict[QueuePair, None] = {}
         self._held: Counter[int] = Counter()
         self._line_limits: dict[int, RateLimit] = {}
         #: By source, destination and source port, which is all that a pin can tell apart.
@@ -110,7 +113,9 @@ class Verbs:
                 if len(line) > MAX_LINE_BYTES:
                     raise ValueError(f"a line is longer than {MAX_LINE_BYTES:,} bytes")
                 text = line[:-1].decode(errors="replace")
-                self._take_line(process, "".join(filter(str.isprintable, text)))
+                if not text.isprintable():
+                    text = "".join(filter(str.isprintable, text))
+                self._take_line(process, text)
                 limit.spend(1)
                 if (delay := limit.delay(time.monotonic())) or number % 256 == 0:
                     await asyncio.sleep(delay)
@@ -132,6 +137,7 @@ class Verbs:
         """Tell whether there are samples that the controller should have before the agent ends."""
         if self._handlers:
             await asyncio.wait(self._handlers, timeout=_DRAIN_SECONDS)
+        self._changed.clear()
         return bool(self._sharing or self._failed or self._finished)
 
     def take(self, response: agent_pb2.SessionResponse) -> None:
@@ -299,22 +305,28 @@ class Verbs:
         self._report(pair)
 
     def _report(self, pair: QueuePair) -> None:
-        if not pair.has_news:
-            return
-        if pair.reported is None:
-            self._upstream.put(flow_pb2.Intent(**pair.intent))
-        pair.reported = pair.activity
-        self._upstream.set_activity(flow_pb2.Activity(id=pair.intent["id"], idle=pair.idle))
+        if not self._changed:
+            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._send_changes)
+        self._changed[pair] = None
+
+    def _send_changes(self) -> None:
+        for pair in self._changed:
+            if pair.has_news and not pair.ended:
+                if pair.reported is None:
+                    self._upstream.put(flow_pb2.Intent(**pair.intent))
+                pair.reported = pair.activity
+                self._upstream.set_activity(flow_pb2.Activity(id=pair.intent["id"], idle=pair.idle))
+        self._changed.clear()
 
     def _end(self, process: _Process, key: int) -> None:
         if key in process.pairs:
             pair = self._remove(process, key)
-            pair.end()
             ended = self._finished if pair.failed_at is None else self._failed
             ended.append((time.monotonic(), pair))
 
     def _remove(self, process: _Process, key: int) -> QueuePair:
         pair = process.pairs.pop(key)
+        pair.end()
         self._held[pair.uid] -= 1
         self._free_port(pair)
         self.sampler.remove(pair)

@@ -40,7 +40,7 @@ def installed() -> Path:
 def added_to(preloads: str) -> str:
     """Return LD_PRELOAD with the shim first, where it sees the program's own calls.
 
-    Only a sanitizer stays before it, since that refuses to run otherwise.
+    Only a sanitizer stays before it, since that wants to be first.
     """
     shim = str(installed())
     if _SEPARATORS.search(shim):

@@ -57,9 +57,11 @@ class PacketCounter:
             self._furthest = psn
             return
         step = (psn - self._furthest) % _RANGE
+        close = seconds + 2 * slack < self._horizon
         if step > _RANGE - _MAX_REWIND:
             step = 0
-        close = seconds + 2 * slack < self._horizon
+            if not close:  # it may as well have come all the way round
+                self._furthest = psn
         if close and (psn - previous) % _RANGE > _RANGE - _MAX_REWIND:
             self.rewinds += 1
         if step:

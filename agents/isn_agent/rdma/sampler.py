@@ -16,7 +16,7 @@ from isn_agent.rdma import netlink
 from isn_agent.rdma.messages import Facts
 from isn_agent.rdma.netlink import Address, Reading
 from isn_agent.rdma.queue_pair import IDLE_SHARE, QueuePair
-from isn_agent.rdma.shares import SHARE_SECONDS, update_shares
+from isn_agent.rdma.shares import update_shares
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +24,13 @@ log = logging.getLogger(__name__)
 _FAST_ROUND_SECONDS, _SLOW_ROUND_SECONDS, _SLOW_PPS = 0.1, 0.5, 10e6
 #: A quiet queue pair is read no more often than this.
 _VISIT_SECONDS = 0.45
-_FOCUS_ROUNDS, _FOCUS_PART = 5, 0.75
+_FOCUS_ROUNDS, _FOCUS_PART = 3, 0.6
 #: Parts of all time that reading may take: of a core, and of waiting for the drivers.
 _CPU_PART, _DRIVER_PART = 0.01, 0.1
 _MIN_READS_PER_SECOND, _MAX_READS_PER_SECOND = 160.0, 2000.0
+#: Shares are worked out this often, or less often if there are many.
+_SHARE_SECONDS, _SHARES_PER_SECOND = 1.0, 400
+_LIST_SECONDS = 1.0
 #: Readings that share a time.
 _BATCH = 32
 
@@ -44,13 +47,13 @@ class Sampler:
         self._speeds: Counter[float] = Counter()
         self._has_work = asyncio.Event()
         self._indexes: dict[str, int] = {}
-        self._listed_at = -SHARE_SECONDS
+        self._listed_at = -_LIST_SECONDS
         self._warned = False
         self._reads_per_second = _MIN_READS_PER_SECOND
 
     def address_of(self, facts: Facts) -> Address | None:
         now = time.monotonic()
-        if now - self._listed_at >= SHARE_SECONDS:  # a device that is reset gets a new index
+        if now - self._listed_at >= _LIST_SECONDS:  # a device that is reset gets a new index
             self._listed_at = now
             try:
                 self._indexes = netlink.device_indexes()
@@ -99,7 +102,7 @@ class Sampler:
             chosen += self._next_quiet(max(reads - len(chosen), 1), began)
             if chosen:
                 await self._sample(chosen)
-            if began - shared_at >= SHARE_SECONDS:
+            if began - shared_at >= max(_SHARE_SECONDS, len(self._busy) / _SHARES_PER_SECOND):
                 shared_at = began
                 for pair in update_shares(self._busy):
                     self._on_change(pair)

@@ -6,14 +6,13 @@ from collections.abc import Iterable
 
 from isn_agent.rdma.queue_pair import IDLE_SHARE, QueuePair
 
-SHARE_SECONDS = 1.0
 _NEW_WEIGHT = 0.25
 #: A share is a power of two, and stays until it is wrong by this factor.
 _CHANGE = 1.7
 
 
 def update_shares(busy: Iterable[QueuePair]) -> list[QueuePair]:
-    """Return those whose share has changed. Call it every SHARE_SECONDS.
+    """Return those whose share has changed.
 
     One whose rate is unknown counts as its NIC's average.
     """

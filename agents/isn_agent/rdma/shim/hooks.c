@@ -194,3 +194,6 @@ __asm__(".symver linked_close, ibv_close_device@" VERSION);
 EXPORT int linked_close(struct context *context) {
     return close_device(next("ibv_close_device", __builtin_return_address(0)), context);
 }
+
+/* A program built with AddressSanitizer refuses to start behind a preload, lest that wrap malloc. */
+EXPORT const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }

@@ -58,7 +58,7 @@ static struct {
     char *unsent, unread[LINE_BYTES];
     size_t unsent_bytes, unread_bytes;
     double spent, spent_at, retry_at;
-    int waiting_threads, stalled, has_mover;
+    int waiting_threads, has_mover;
 } self;
 
 static double now(void) {
@@ -77,8 +77,9 @@ static double budget(void) {
     self.spent_at += elapsed;
     self.spent += self.waiting_threads ? elapsed : -elapsed * REFILL_PER_SECOND;
     if (self.spent < 0) self.spent = 0;
-    if (self.spent > BUDGET_SECONDS) self.spent = BUDGET_SECONDS;
-    return BUDGET_SECONDS - self.spent;
+    /* A poll that overruns is paid back; a whole suspension of the program is not. */
+    if (self.spent > BUDGET_SECONDS + 0.05) self.spent = BUDGET_SECONDS + 0.05;
+    return self.spent < BUDGET_SECONDS ? BUDGET_SECONDS - self.spent : 0;
 }
 
 /* A program may close every descriptor, and open something else under the same number. */
@@ -89,7 +90,7 @@ static ino_t inode_of(int descriptor) {
 
 static void hang_up(void) {
     if (self.socket && inode_of(self.socket) == self.inode) close(self.socket);
-    self.socket = self.stalled = 0;
+    self.socket = 0;
     self.unsent_bytes = self.unread_bytes = 0;
 }
 
@@ -137,7 +138,6 @@ static void exchange(void) {
         ssize_t got = recv(self.socket, end, LINE_BYTES - self.unread_bytes, MSG_DONTWAIT);
         if (got == 0 || (got < 0 && errno != EAGAIN)) hang_up();
         if (got <= 0) break;
-        self.stalled = 0;
         self.unread_bytes += got;
         while ((end = memchr(self.unread, '\n', self.unread_bytes))) {
             char line[LINE_BYTES];
@@ -156,17 +156,16 @@ static void exchange(void) {
     memmove(self.unsent, self.unsent + sent, self.unsent_bytes);
 }
 
-/* Send all, and wait for the answer if one is due. After one wait in vain, there is no other
- * until the agent has spoken. Any thread may read another's answer, so each poll is short. */
+/* Send all, and wait for the answer if one is due. What is left unsent goes with the next call.
+ * Any thread may read another's answer, so each poll is short. */
 static void converse(struct answer *answer) {
     double left = budget();
     double deadline = now() + (left < LONGEST_WAIT_SECONDS ? left : LONGEST_WAIT_SECONDS);
     ino_t asked = self.inode;
     self.waiting_threads++;
-    for (exchange(); self.socket && self.inode == asked && !self.stalled; exchange()) {
+    for (exchange(); self.socket && self.inode == asked; exchange()) {
         if (!self.unsent_bytes && (!answer || answer->given)) break;
-        self.stalled = now() >= deadline;
-        if (self.stalled) break;
+        if (now() >= deadline) break;
         struct pollfd ready = {self.socket, self.unsent_bytes ? POLLIN | POLLOUT : POLLIN, 0};
         pthread_mutex_unlock(&self.lock);
         poll(&ready, 1, 2);
@@ -320,8 +319,7 @@ static void ask(struct qp *qp, const char *facts, uint64_t site, struct answer *
     for (struct record *other = self.records; other < self.records + self.count; other++)
         in_init += !other->connected && other->context == qp->context;
     tell("ask %u %s %llu %ld %d %ld", record->id, facts, (unsigned long long)site,
-         (long)((now() - record->init_time) * 1e6), in_init,
-         self.stalled ? 0 : (long)(budget() * 1e6));
+         (long)((now() - record->init_time) * 1e6), in_init, (long)(budget() * 1e6));
     strcpy(answer->reason, "the agent did not answer in time");
     record->awaited = answer;
     converse(answer);

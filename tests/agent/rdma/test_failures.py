@@ -1,5 +1,6 @@
 """Whatever becomes of the agent or the controller, the program connects and ends normally."""
 
+import os
 import signal
 import socket
 import threading
@@ -76,13 +77,8 @@ def test_a_stopped_agent_catches_up(host):
     assert ending.connect() == [0]
     assert ending.finish() == ""
     host.agent.send_signal(signal.SIGCONT)
-
-    def told_all():
-        rank.do("modify", 0, 3)
-        return len(host.controller.intents) == 601
-
-    eventually(told_all)
     assert set(reasons(host, 601)) == {"", "the agent did not answer in time"}
+    eventually(lambda: len(os.listdir(f"/proc/{rank.process.pid}/task")) == 1)
     later = count(601, 2)
 
     def is_steered_again():

@@ -58,7 +58,7 @@ static struct {
     char *unsent, unread[LINE_BYTES];
     size_t unsent_bytes, unread_bytes;
     double spent, spent_at, retry_at;
-    int waiting_threads, has_mover;
+    int waiting_threads, movable, has_thread;
 } self;
 
 static double now(void) {
@@ -156,8 +156,11 @@ static void exchange(void) {
     memmove(self.unsent, self.unsent + sent, self.unsent_bytes);
 }
 
-/* Send all, and wait for the answer if one is due. What is left unsent goes with the next call.
- * Any thread may read another's answer, so each poll is short. */
+static short events(void) { return self.unsent_bytes ? POLLIN | POLLOUT : POLLIN; }
+static void start_thread_if_needed(void);
+
+/* Send all, and wait for the answer if one is due, as far as the budget allows. Any thread may
+ * read another's answer, so each poll is short. */
 static void converse(struct answer *answer) {
     double left = budget();
     double deadline = now() + (left < LONGEST_WAIT_SECONDS ? left : LONGEST_WAIT_SECONDS);
@@ -166,13 +169,14 @@ static void converse(struct answer *answer) {
     for (exchange(); self.socket && self.inode == asked; exchange()) {
         if (!self.unsent_bytes && (!answer || answer->given)) break;
         if (now() >= deadline) break;
-        struct pollfd ready = {self.socket, self.unsent_bytes ? POLLIN | POLLOUT : POLLIN, 0};
+        struct pollfd ready = {self.socket, events(), 0};
         pthread_mutex_unlock(&self.lock);
         poll(&ready, 1, 2);
         pthread_mutex_lock(&self.lock);
     }
     budget();
     self.waiting_threads--;
+    start_thread_if_needed();
 }
 
 static struct sockaddr_un agent_address; /* Beside the shim. */
@@ -225,6 +229,33 @@ static void leave(struct callers_state state) {
     pthread_setcancelstate(state.cancel, NULL);
     inside = 0;
     errno = state.error;
+}
+
+/* Talk while the program makes no call: for good if the agent may move its queue pairs, and
+ * otherwise only until a slow agent has taken all that was left unsent. */
+static void *talk_in_background(void *unused) {
+    for (;;) {
+        struct callers_state state = enter();
+        if (self.movable) reach_agent();
+        exchange();
+        int needed = self.has_thread = self.movable || self.unsent_bytes;
+        struct pollfd ready = {self.socket ? self.socket : -1, events(), 0};
+        leave(state);
+        if (!needed) return unused;
+        poll(&ready, 1, 500);
+        poll(NULL, 0, 10); /* A thread that has asked should be the one to read the answer. */
+    }
+}
+
+static void start_thread_if_needed(void) {
+    if (self.has_thread || !(self.movable || self.unsent_bytes)) return;
+    sigset_t all, old;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    self.has_thread = !pthread_create(&thread, NULL, talk_in_background, NULL);
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    if (self.has_thread) pthread_detach(thread);
 }
 
 /* The result is good only until the lock is next released. */
@@ -326,30 +357,6 @@ static void ask(struct qp *qp, const char *facts, uint64_t site, struct answer *
     if ((record = record_of(qp))) record->awaited = NULL;
 }
 
-/* With ISN_ROCE_MOVE=1, a thread takes the agent's orders while the program makes no call. */
-static void *take_orders(void *unused) {
-    for (;;) {
-        struct callers_state state = enter();
-        if (!self.waiting_threads) reach_agent();
-        exchange();
-        struct pollfd ready = {self.socket ? self.socket : -1, POLLIN, 0};
-        leave(state);
-        poll(&ready, 1, 500);
-        poll(NULL, 0, 10); /* A thread that has asked should be the one to read the answer. */
-    }
-    return unused;
-}
-
-static int start_mover(void) {
-    sigset_t all, old;
-    pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
-    int error = pthread_create(&thread, NULL, take_orders, NULL);
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
-    return !error;
-}
-
 static int connect_queue_pair(modify_call *modify, query_call *query, void *caller, struct qp *qp,
                               struct qp_attr *attr, int mask) {
     int callers_error = errno;
@@ -369,7 +376,8 @@ static int connect_queue_pair(modify_call *modify, query_call *query, void *call
     int result = 0;
     if (answer.label) {
         struct qp_attr copy = {0};
-        memcpy(&copy, attr, mask & QP_RATE_LIMIT ? sizeof copy : offsetof(struct qp_attr, rate_limit));
+        memcpy(&copy, attr, offsetof(struct qp_attr, rate_limit));
+        if (mask & QP_RATE_LIMIT) copy.rate_limit = attr->rate_limit;
         copy.ah_attr.grh.flow_label = answer.label;
         errno = callers_error;
         result = modify(qp, &copy, mask);
@@ -386,9 +394,9 @@ static int connect_queue_pair(modify_call *modify, query_call *query, void *call
     if (!result && record && !record->connected) {
         struct qp_attr actual = {0}; /* Broadcom's driver gives its own choice of port here. */
         if (!strncmp(driver, "bnxt", 4)) query_quietly(query, qp, &actual, QP_AV);
-        if (move && !self.has_mover) self.has_mover = start_mover();
+        if (move) self.movable = 1;
         record->query = query;
-        record->move = self.has_mover ? move : NULL;
+        record->move = move;
         char line[LINE_BYTES];
         snprintf(line, sizeof line, "connected %u %s %u %u %u %d %s", record->id, facts,
                  answer.label, answer.turn, actual.ah_attr.grh.flow_label, record->move != NULL,

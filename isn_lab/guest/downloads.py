@@ -1,7 +1,7 @@
 """What the RoCE lab needs beyond the plain one, fetched through apt and pip on first use.
 
 The guest's kernel is unpacked into a cache folder and never installed, so this machine's kernel,
-/boot and boot loader stay as they are. `python -m isn_lab.guest.downloads` fetches it all ahead.
+/boot and boot loader stay as they are.
 """
 
 import fcntl
@@ -167,11 +167,3 @@ def _run(command: Sequence[str | Path], folder: Path | None = None) -> str:
         line = " ".join(map(str, command))
         raise UnavailableError(f"`{line}` failed:\n{done.stderr.strip()[-2000:]}")
     return done.stdout
-
-
-if __name__ == "__main__":
-    try:
-        fetch_machine(print)
-        fetch_nccl(print)
-    except UnavailableError as error:
-        sys.exit(str(error))

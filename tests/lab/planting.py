@@ -27,7 +27,8 @@ def _changed(lab, node, do, undo):
 
 def slow(lab, port, share=0.7):
     node, device, _ = _device(lab, port)
-    (qdisc,) = json.loads(lab.output(node, "tc", "-j", "-raw", "qdisc", "show", "dev", device))
+    qdiscs = json.loads(lab.output(node, "tc", "-j", "-raw", "qdisc", "show", "dev", device))
+    (qdisc,) = (each for each in qdiscs if each["kind"] == "tbf")
     rate, burst, limit = (qdisc["options"][key] for key in ("rate", "burst_raw", "limit"))
     burst = round(int(burst.strip("[]"), 16) * 64e-9 * rate)
     change = f"tc qdisc change dev {device} root tbf burst {burst} limit {limit} rate"
@@ -43,6 +44,11 @@ def _filtered(lab, port, rule):
 
 def lossy(lab, port, share=0.02):
     return _filtered(lab, port, f"numgen random mod 1000 < {round(share * 1000)} drop")
+
+
+def dead(lab, port):
+    """Drop all that a port sends while it keeps its carrier, so that no router goes round it."""
+    return _filtered(lab, port, "drop")
 
 
 def corrupting(lab, port):

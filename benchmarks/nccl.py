@@ -1,0 +1,60 @@
+"""NCCL's transport on Soft-RoCE: ISN against ECMP and an ideal switch, as ratios in one run.
+
+Needs root and an idle machine. All parts on both fabrics take about 40 minutes.
+"""
+
+import argparse
+from statistics import median
+
+from benchmarks.lab import measure
+from benchmarks.targets import Targets
+from isn_lab.results.run import Run
+from isn_lab.results.summary import by_mode, cpu_warnings
+
+PARTS = ("ring", "alltoall", "mixed", "two-jobs")
+FABRICS = ("routed", "ovs")
+
+
+def figures(run: Run) -> dict[str, float]:
+    """Return the bandwidth of each phase or job, or else of the whole."""
+    return run.phases_bps or run.jobs_bps or {"whole": run.busbw_bps}
+
+
+def judge(part: str, fabric: str, runs: list[Run], targets: Targets) -> None:
+    for warning in cpu_warnings(runs):
+        print(f"       warning: {warning}")
+    for name in figures(runs[0]):
+        speed = {
+            mode: median(figures(run)[name] for run in group)
+            for mode, group in by_mode(runs).items()
+        }
+        title = f"nccl-{part} ({name}) on {fabric}: isn over"
+        if part == "ring":
+            for baseline, target in (("ideal", 0.97), ("ecmp", 1.8), ("ecmp16", 1.15)):
+                targets.check(f"{title} {baseline}", speed["isn"] / speed[baseline], ">=", target)
+            continue
+        better = max(speed["ecmp"], speed["ecmp16"])
+        targets.check(f"{title} the better of ecmp and ecmp16", speed["isn"] / better, ">=", 0.97)
+        if name == "ring":
+            targets.check(f"{title} ideal", speed["isn"] / speed["ideal"], ">=", 0.95)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark nccl", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--fabric", choices=FABRICS, help="default: both")
+    parser.add_argument("--seeds", type=int, default=5)
+    arguments = parser.parse_args()
+    if unknown := [part for part in arguments.parts if part not in PARTS]:
+        parser.error(f"unknown part {unknown[0]!r}; choose from {', '.join(PARTS)}")
+    targets = Targets()
+    for part in arguments.parts or PARTS:
+        modes = "ecmp,ecmp16,isn,ideal" if part in ("ring", "mixed") else "ecmp,ecmp16,isn"
+        for fabric in [arguments.fabric] if arguments.fabric else FABRICS:
+            options = f"--nics roce --fabric {fabric} --workload nccl-{part} --modes {modes}"
+            judge(part, fabric, measure(f"{options} --seconds 8", seeds=arguments.seeds), targets)
+    targets.exit()
+
+
+if __name__ == "__main__":
+    main()

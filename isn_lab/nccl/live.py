@@ -25,7 +25,8 @@ def jobs_in(folder: Path, workload: Workload, ring: Ring, mode: str) -> Jobs:
     if not hosts:
         raise InputError(f"the lab in {folder} has no RoCE NICs; start it with --nics roce")
     fabric = Fabric(load_topology(f"/proc/{state['pid']}/root{TOPOLOGY_FILE}"))
-    entrance = [sys.executable, "-m", "isn_lab", "exec", "--dir", str(folder), hosts[0], "--"]
+    entrance = ["setpriv", "--pdeathsig=KILL"]  # so that the job ends even if we are killed
+    entrance += [sys.executable, "-m", "isn_lab", "exec", "--dir", str(folder), hosts[0], "--"]
     settings = ROCE_MODES[mode].environment(ROCE_MODES[mode].enforce[0])
     return Jobs(catalogue.plan(fabric, workload, ring), entrance, settings)
 

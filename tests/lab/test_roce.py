@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from isn_lab.nccl.jobs import SHIM
+from isn_lab.nccl.patterns import MESSAGE_BYTES
 from tests.lab import planting
 from tests.lab.flows import fabric
 from tests.lab.test_live import members
@@ -45,9 +46,10 @@ def carrying_data(captured):
     return {key: set(sent) for key, sent in captured.items() if max(sent.values()) > DATA_BYTES}
 
 
-def check_ring(lab, job):
+def check_ring(lab):
     with capturing(lab) as captured:
-        assert job.turn() and job.turn(), job.said()
+        enough = sum(lab.sent_bytes().values()) + 8 * 3 * 3 * MESSAGE_BYTES  # three, on each hop
+        eventually(lambda: sum(lab.sent_bytes().values()) > enough)
     senders = carrying_data(captured)
     assert len(senders) == 8, "the ring is incomplete"
     uplinks = Counter(port for ports in senders.values() for port in ports & UPLINKS)
@@ -61,17 +63,12 @@ def check_ring(lab, job):
 
 def test_nccls_packets_take_their_planned_links_and_outlast_a_cut(lab):
     with nccl_job(lab) as job:
-        check_ring(lab, job)
+        check_ring(lab)
         with planting.cut(lab, "leaf1:5"):
-            assert job.turn() and job.turn(), job.said()
+            enough = lab.sent_bytes()["leaf2:1"] + 6 * MESSAGE_BYTES  # more than a ring's lead
+            eventually(lambda: lab.sent_bytes()["leaf2:1"] > enough)
+        assert job.process.poll() is None, job.said()
     eventually(lambda: not lab.flows())
-
-
-def test_the_same_check_fails_without_the_shim(lab):
-    # One ring in a hundred hashes onto eight uplinks by luck.
-    failure = pytest.raises(AssertionError, match=r"an uplink is shared|the job is not known")
-    with nccl_job(lab, mode="ecmp") as job, failure:
-        check_ring(lab, job)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +97,13 @@ def test_debians_verbs_programs_are_steered_unchanged(lab, program, port, queue_
     sent = {key: ports for key, ports in carrying_data(captured).items() if key[0] == "h1:eth0"}
     assert sent == {key: ports for key, ports in planned.items() if key[0] == "h1:eth0"}
     assert len(set().union(*sent.values()) & UPLINKS) == queue_pairs
+
+
+def test_the_same_check_fails_without_the_shim(lab):
+    # One ring in a hundred hashes onto eight uplinks by luck.
+    failure = pytest.raises(AssertionError, match=r"an uplink is shared|the job is not known")
+    with nccl_job(lab, mode="ecmp"), failure:
+        check_ring(lab)
 
 
 def test_hosts_reach_each_other_over_the_fabric(lab):

@@ -10,11 +10,13 @@ import platform
 import shutil
 import subprocess
 import sys
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from isn_controller.errors import UnavailableError
+from isn_lab.nccl import exchange
 from isn_lab.testbed.requirements import check_machine
 
 NCCL_RELEASE = "2.32.7"
@@ -23,10 +25,12 @@ CACHE = Path(os.environ.get("ISN_LAB_CACHE") or "/var/cache/isn-lab").resolve()
 BOOT = CACHE / "boot-2"
 KERNEL, INITRAMFS = BOOT / "vmlinuz", BOOT / "initramfs"
 NCCL = CACHE / f"nccl-{NCCL_RELEASE}"
+_EXCHANGE_VERSION = zlib.crc32(exchange.SOURCE.read_bytes() + str(exchange.COMPILE).encode())
+EXCHANGE = CACHE / f"exchange-{_EXCHANGE_VERSION:08x}" / "libexchange.so"
 
 #: The guest runs this machine's programs. None of these packages starts a service.
-_PACKAGES = ("binutils", "ibverbs-providers", "ibverbs-utils", "iputils-ping", "kmod", "perftest")
-_QEMU = "qemu-system-x86"
+_PACKAGES = ("ibverbs-providers", "ibverbs-utils", "iputils-ping", "perftest")
+_TOOLS = ("binutils", "gcc", "kmod", "libc6-dev", "qemu-system-x86")
 _MODULES = ("virtio_pci", "virtio_net", "9pnet_virtio", "9p", "overlay", "crc32_generic")
 _MODULES_FOR_JOBS = ("rdma_rxe", "ib_uverbs", "rdma_ucm", "tcp_diag", "udp_diag", "tcp_bbr")
 #: It mounts this machine's root, and runs the script that the kernel's command line names there.
@@ -43,7 +47,7 @@ def fetch_machine(say: Callable[[str], None]) -> None:
     check_machine()
     if platform.machine() != "x86_64" or not shutil.which("apt-get"):
         raise UnavailableError("--nics roce needs Debian on x86-64")
-    if missing := [name for name in (_QEMU, *_PACKAGES) if not _is_installed(name)]:
+    if missing := [name for name in (*_TOOLS, *_PACKAGES) if not _is_installed(name)]:
         say(f"installing {', '.join(missing)}")
         _apt(["install", "--yes", "--no-install-recommends", *missing])
     _cached(BOOT, _build_boot_files, lambda: say(f"unpacking Debian's kernel into {BOOT}"))
@@ -51,6 +55,7 @@ def fetch_machine(say: Callable[[str], None]) -> None:
 
 def fetch_nccl(say: Callable[[str], None]) -> None:
     _cached(NCCL, _unpack_nccl, lambda: say(f"unpacking NCCL {NCCL_RELEASE} into {NCCL}"))
+    _cached(EXCHANGE.parent, _compile_exchange, lambda: say("compiling the ranks' data path"))
 
 
 def guest_versions() -> dict[str, str]:
@@ -134,6 +139,10 @@ def _unpack_nccl(result: Path, scratch: Path) -> None:
     address = {row[-1]: row[0] for row in symbols if row}
     distance = int(address["ncclNetIb"], 16) - int(address["ncclGetVersion"], 16)
     (result / "distance").write_text(str(distance))
+
+
+def _compile_exchange(result: Path, scratch: Path) -> None:
+    _run([*exchange.COMPILE, exchange.SOURCE, "-o", result / EXCHANGE.name], scratch)
 
 
 def _is_installed(package: str) -> bool:

@@ -1,10 +1,11 @@
 """A job in the guest: it forks a process for each rank, and gives them their turns.
 
-Its argument is JSON: NCCL's folder, the patterns, and for each communicator its ranks' devices and
+Its argument is JSON: the libraries, the patterns, and for each communicator its ranks' devices and
 delays. It prints a line once all are connected. Then each line of input, such as `ring 20`, moves
 that many messages over each of a pattern's connections, and is answered with the seconds it took.
 """
 
+import ctypes
 import json
 import os
 import select
@@ -14,9 +15,15 @@ import time
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from isn_lab.nccl.bootstrap import Bootstrap
+from isn_lab.nccl.exchange import Exchange, WrongDataError
 from isn_lab.nccl.patterns import streams
-from isn_lab.nccl.rank import Handles, Rank, WrongDataError
 from isn_lab.nccl.transport import Transport, TransportError
+
+
+class _Libraries(NamedTuple):
+    transport: Transport
+    exchange: ctypes.CDLL
 
 
 class _Child(NamedTuple):
@@ -38,19 +45,22 @@ def _open_quietly(transport: Transport) -> None:
 
 
 def _run_rank(
-    rank: Rank, transport: Transport, patterns: list[str], orders: int, reports: int
+    libraries: _Libraries, bootstrap: Bootstrap, rank: int, orders: int, reports: int
 ) -> None:
+    transport = libraries.transport
     _open_quietly(transport)
-    for pattern in patterns:
-        rank.connect(pattern)
+    exchanges = {}
+    for pattern in bootstrap.patterns:
+        connections = bootstrap.connect(transport, rank, pattern)
+        exchanges[pattern] = Exchange(libraries.exchange, transport, rank, connections)
     os.write(reports, b".")
     while order := os.read(orders, 256).split():
-        rank.exchange(order[0].decode(), int(order[1]))
+        exchanges[order[0].decode()].take_turn(int(order[1]))
         os.write(reports, b".")
 
 
 def _fork_rank(
-    transport: Transport, handles: Handles, number: int, device: str, delay: float
+    libraries: _Libraries, bootstrap: Bootstrap, number: int, device: str, delay: float
 ) -> _Child:
     their_orders, orders = os.pipe()
     reports, their_reports = os.pipe()
@@ -62,10 +72,7 @@ def _fork_rank(
         os.close(orders)
         os.environ["NCCL_IB_HCA"] = f"={device}"
         time.sleep(delay)
-        patterns = list(dict.fromkeys(stream.pattern for stream in handles.streams))
-        _run_rank(
-            Rank(transport, handles, number), transport, patterns, their_orders, their_reports
-        )
+        _run_rank(libraries, bootstrap, number, their_orders, their_reports)
     except (TransportError, WrongDataError) as error:
         print(f"rank {number} on {device}: {error}", file=sys.stderr)
     except Exception:
@@ -94,12 +101,12 @@ def _end(children: list[_Child], status: int) -> NoReturn:
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     orders = json.loads(sys.argv[1])
-    transport = Transport(Path(orders["nccl"]))
+    libraries = _Libraries(Transport(Path(orders["nccl"])), ctypes.CDLL(orders["exchange"]))
     children = []
     for ranks in orders["communicators"]:
-        handles = Handles([s for name in orders["patterns"] for s in streams(name, len(ranks))])
+        bootstrap = Bootstrap([s for name in orders["patterns"] for s in streams(name, len(ranks))])
         for number, (device, delay) in enumerate(ranks):
-            children.append(_fork_rank(transport, handles, number, device, delay))
+            children.append(_fork_rank(libraries, bootstrap, number, device, delay))
     began = time.monotonic()
     _wait_for(children)
     print(time.monotonic() - began, flush=True)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from isn_agent.protocol import DEFAULT_SOCKET
 from isn_controller.errors import UnavailableError
-from isn_lab.guest.downloads import NCCL
+from isn_lab.guest.downloads import EXCHANGE, NCCL
 from isn_lab.guest.machine import GID_INDEX, rdma_device
 from isn_lab.nccl.catalogue import Plan
 
@@ -80,7 +80,12 @@ class Jobs(ExitStack):
             for nics in self.plan.jobs[job]
         ]
         return json.dumps(
-            {"nccl": str(NCCL), "patterns": self.plan.patterns, "communicators": communicators}
+            {
+                "nccl": str(NCCL),
+                "exchange": str(EXCHANGE),
+                "patterns": self.plan.patterns,
+                "communicators": communicators,
+            }
         )
 
     def _answers(self) -> dict[str, float]:

@@ -19,11 +19,10 @@ _FUNCTIONS: dict[str, tuple[int, tuple[type, ...]]] = {
     "connect": (5, (_P, c_int, _P, _P, _P)),
     "accept": (6, (_P, _P, _P)),
     "regMr": (7, (_P, _P, c_size_t, c_int, _P)),
-    "isend": (10, (_P, _P, c_size_t, c_int, _P, _P, _P)),
-    "irecv": (11, (_P, c_int, _P, _P, _P, _P, _P, _P)),
-    "test": (13, (_P, _P, _P)),
     "closeListen": (16, (_P,)),
 }
+#: The places of isend, irecv and test.
+_DATA_PATH = (10, 11, 13)
 
 
 class TransportError(Exception):
@@ -40,6 +39,7 @@ class Transport:
             name: ctypes.CFUNCTYPE(c_int, *arguments)(table[place] or 0)
             for name, (place, arguments) in _FUNCTIONS.items()
         }
+        self.data_path = (c_void_p * 3)(*(table[place] for place in _DATA_PATH))
         self._context = c_void_p()
 
     def open(self) -> None:
@@ -73,22 +73,6 @@ class Transport:
         region = c_void_p()
         self._call("regMr", connection, address, size, _HOST_MEMORY, byref(region))
         return region.value or 0
-
-    def send(self, connection: int, region: int, address: int, size: int) -> int | None:
-        request = c_void_p()
-        self._call("isend", connection, address, size, 0, region, None, byref(request))
-        return request.value
-
-    def receive(self, connection: int, region: int, address: int, size: int) -> int | None:
-        request = c_void_p()
-        one_each = c_void_p(address), c_size_t(size), c_int(0), c_void_p(region), c_void_p()
-        self._call("irecv", connection, 1, *map(byref, one_each), byref(request))
-        return request.value
-
-    def is_done(self, request: int) -> bool:
-        done = c_int()
-        self._call("test", request, byref(done), None)
-        return bool(done)
 
     def _call(self, name: str, *arguments: object) -> None:
         if status := self._functions[name](*arguments):

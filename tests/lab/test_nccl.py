@@ -1,7 +1,10 @@
 """The NCCL workloads' plans and checks, which need no guest."""
 
 import ctypes
-from collections import Counter
+import subprocess
+import threading
+from collections import Counter, deque
+from itertools import count
 
 import pytest
 
@@ -9,8 +12,8 @@ from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.file import load_topology
 from isn_lab.choices import Nics, Ring, Switching, Workload
 from isn_lab.nccl.catalogue import plan
+from isn_lab.nccl.exchange import COMPILE, SOURCE, Exchange, WrongDataError
 from isn_lab.nccl.patterns import Stream, streams
-from isn_lab.nccl.rank import Receiver, Sender, WrongDataError
 from isn_lab.testbed.adapt import adapt
 from tests.support.processes import run
 
@@ -49,34 +52,52 @@ class Wire:
 
     def __init__(self, delivered):
         self.delivered = delivered
-        self.offered = []
+        self.offered = deque()
+        self.arrived = 0
+        self.numbers = count(1)
+        word, cell = ctypes.c_size_t, ctypes.POINTER(ctypes.c_size_t)
+        self.calls = [
+            ctypes.CFUNCTYPE(ctypes.c_int, *[word] * 6, cell)(self.isend),
+            ctypes.CFUNCTYPE(ctypes.c_int, word, word, *[cell] * 6)(self.irecv),
+            ctypes.CFUNCTYPE(ctypes.c_int, word, ctypes.POINTER(ctypes.c_int), word)(self.test),
+        ]
+        addresses = (ctypes.cast(call, ctypes.c_void_p) for call in self.calls)
+        self.data_path = (ctypes.c_void_p * 3)(*addresses)
 
     def register(self, connection, address, size):
         return 1
 
-    def receive(self, connection, region, address, size):
-        self.offered.append(address)
-        return 1
+    def irecv(self, connection, buffers, data, sizes, tags, regions, profiles, request):
+        self.offered.append(data[0])
+        request[0] = next(self.numbers)
+        return 0
 
-    def send(self, connection, region, address, size):
-        target = self.offered.pop(0)
-        if self.delivered:
-            self.delivered -= 1
-            ctypes.memmove(target, address, size)
-        return 1
+    def isend(self, connection, data, size, tag, region, profile, request):
+        if self.offered:
+            target = self.offered.popleft()
+            if self.arrived < self.delivered:
+                ctypes.memmove(target, data, size)
+            self.arrived += 1
+            request[0] = self.arrived
+        return 0
 
-    def is_done(self, request):
-        return True
+    def test(self, request, done, sizes):
+        done[0] = request <= self.arrived
+        return 0
 
 
 @pytest.mark.parametrize("delivered", [0, 6])
-def test_missing_and_stale_data_are_caught(delivered):
-    wire, stream = Wire(delivered), Stream("ring", 0, 0, 1)
-    sender, receiver = Sender(wire, stream, 1), Receiver(wire, stream, 1)
-    with pytest.raises(WrongDataError, match=f"message {delivered} from rank 0"):
-        for goal in range(1, 10):
-            receiver.progress(goal)
-            sender.progress(goal)
+def test_missing_and_stale_data_are_caught(delivered, tmp_path):
+    subprocess.run([*COMPILE, "-Werror", SOURCE, "-o", tmp_path / "exchange.so"], check=True)
+    library, wire = ctypes.CDLL(tmp_path / "exchange.so"), Wire(delivered)
+    sender, receiver = (
+        Exchange(library, wire, rank, {Stream("tree", 0, 0, 1): 1}) for rank in (0, 1)
+    )
+    sending = threading.Thread(target=sender.take_turn, args=[delivered + 1])
+    sending.start()
+    with pytest.raises(WrongDataError, match=f"message {delivered} from rank 0 to rank 1 is wrong"):
+        receiver.take_turn(delivered + 1)
+    sending.join()
 
 
 @pytest.mark.parametrize(

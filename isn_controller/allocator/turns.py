@@ -24,10 +24,10 @@ from isn_controller.allocator.search import Search, cheapest_path, new_search
 #: What a link costs, beside 1 for a queue pair of the same turn: for being off the NIC's own climb;
 #: for each of the connection's other queue pairs; at most, for those of its sister turns; and at
 #: most, for all other load.
-_ASTRAY = 0.15
-_OWN = 0.05
-_SISTERS = 0.06
-_OTHERS = 0.02
+_ASTRAY = 0.25
+_OWN = 0.03
+_SISTERS = 0.04
+_OTHERS = 0.015
 #: Ranks are waiting, so the search for a better plan is short.
 _EFFORT = 0.02
 

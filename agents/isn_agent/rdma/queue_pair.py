@@ -41,6 +41,7 @@ class QueuePair(Flow):
         #: Its packets a second over the last several seconds; None until that is known.
         self.load: float | None = None
         self.idle = True
+        self._cannot_send = False
         self.began_at = now
         self.sampled_at: float | None = None
         self.failed_at: float | None = None
@@ -51,11 +52,12 @@ class QueuePair(Flow):
 
     def observe(self, reading: Reading, now: float, slack: float) -> None:
         self.sampled_at = now
+        self._cannot_send = reading.state < _READY_TO_SEND
         if reading.state in (_SEND_ERROR, _ERROR) and self.failed_at is None:
             self.failed_at = now
         if self.sent and self.received:
             self.received.observe(reading.receive_psn, now, slack)
-            if reading.state >= _READY_TO_SEND:  # until then it has no send PSN
+            if not self._cannot_send:  # or it has no send PSN yet
                 self.sent.observe(reading.send_psn, now, slack)
             self.idle = _ago(self.sent.moved_at, now) > LATELY_SECONDS
         if self.failed_at is not None:
@@ -77,7 +79,9 @@ class QueuePair(Flow):
         sample.seconds_since_sample = now - self.sampled_at
         if self.failed_at is not None:
             sample.seconds_since_failed = now - self.failed_at
-        if (sent := self.sent) and sent.psn is not None:
+        if self._cannot_send:
+            sample.sent_pps = 0
+        elif (sent := self.sent) and sent.psn is not None:
             sample.send_psn = sent.psn
             sample.rewinds = sent.rewinds
             if sent.pps is not None:

@@ -26,10 +26,10 @@ _FAST_ROUND_SECONDS, _SLOW_ROUND_SECONDS, _SLOW_PPS = 0.1, 0.5, 10e6
 _VISIT_SECONDS = 0.45
 _FOCUS_ROUNDS, _FOCUS_PART = 3, 0.6
 #: Parts of all time that reading may take: of a core, and of waiting for the drivers.
-_CPU_PART, _DRIVER_PART = 0.01, 0.1
+_CPU_PART, _DRIVER_PART = 0.007, 0.1
 _MIN_READS_PER_SECOND, _MAX_READS_PER_SECOND = 160.0, 2000.0
 #: Shares are worked out this often, or less often if there are many.
-_SHARE_SECONDS, _SHARES_PER_SECOND = 1.0, 400
+_SHARE_SECONDS, _SHARES_PER_SECOND = 1.0, 200
 _LIST_SECONDS = 1.0
 #: Readings that share a time.
 _BATCH = 32

@@ -9,7 +9,7 @@ import pytest
 from isn.v1 import agent_pb2, flow_pb2
 from isn_agent.rdma.ports import source_port
 from tests.support.processes import ORDINARY_USER, eventually
-from tests.support.verbs import AGENT, ERROR, INIT, PEER, RESET, RTS
+from tests.support.verbs import AGENT, ERROR, INIT, PEER, RESET, RTR, RTS
 
 
 def intents(host, count):
@@ -186,6 +186,16 @@ def test_samples_drive_activity_and_shares(host):
     host.set_kernel({17: {"state": ERROR}})
     eventually(lambda: controller.samples[ids[0]].HasField("seconds_since_failed"))
     assert controller.idle[ids[0]]
+
+
+def test_one_that_never_gets_ready_to_send_sends_nothing(host):
+    host.set_kernel({17: {"state": RTR, "pps": 1000}})
+    host.start_rank().connect()
+    flow_id = intents(host, 1)[17].id
+    samples = lambda: host.controller.samples.get(flow_id)  # noqa: E731
+    eventually(lambda: samples() and samples().HasField("sent_pps"))
+    assert samples().sent_pps == 0
+    assert host.controller.idle[flow_id]
 
 
 def test_a_nic_whose_psns_stand_still_is_unknown_and_not_idle(host):

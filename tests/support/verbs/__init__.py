@@ -16,7 +16,7 @@ HERE = Path(__file__).parent
 #: `isn-agent`, with a model in place of the kernel's RDMA netlink.
 AGENT = [sys.executable, "-m", "tests.support.verbs.kernel"]
 PEER = "::ffff:10.0.2.1"
-RESET, INIT, RTS, ERROR = 0, 1, 3, 6
+RESET, INIT, RTR, RTS, ERROR = 0, 1, 2, 3, 6
 
 
 def cc(*arguments, source=None):

@@ -1,6 +1,6 @@
 """Runs `isn-agent` with a model of the kernel's RDMA netlink, which $SYSFS_PATH/kernel.json drives.
 
-The answers have the kernel's format, and are read from a real socket.
+The answers have the layout of Linux 6.1's for Soft-RoCE, and are read from a real socket.
 """
 
 import json

@@ -17,6 +17,8 @@ from pathlib import Path
 from isn_lab.guest.downloads import NCCL
 from isn_lab.testbed.sandbox import RUN_DIR
 
+#: The shared /tmp cannot hold a Unix socket.
+TEMPORARY = "/run/tmp"
 _PRELOADED = RUN_DIR / "preloaded.tar"
 _SYSTEM_FOLDERS = ("/bin", "/etc", "/lib", "/lib64", "/sbin", "/usr")
 _OWN_PACKAGES = ("isn", "isn_agent", "isn_common", "isn_lab")
@@ -29,6 +31,7 @@ _PRIVATE = {
     "/dev/pts": "devpts",
     "/dev/shm": "tmpfs",
     "/run": "tmpfs",
+    TEMPORARY: "tmpfs",
 }
 _LIST_IMPORTS = """
 import sys, isn_agent.cli, isn_agent.daemon.service, isn_lab.guest.init, isn_lab.nccl.job

@@ -123,6 +123,7 @@ class Guest:
             "ISN_LAB_RDMA_DEVICE": rdma_device(nic),
             "ISN_LAB_GID_INDEX": str(GID_INDEX),
             "ISN_LAB_INTERFACE": interface(nic),
+            "TMPDIR": filesystem.TEMPORARY,
         }
 
     def _open_tap(self, guests_name: str, name: str) -> None:

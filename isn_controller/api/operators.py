@@ -14,6 +14,7 @@ from isn_controller.defaults import DEFAULT_EXPLAIN_SECONDS, MAX_EXPLAIN_SECONDS
 from isn_controller.diagnosis.explain import explain
 from isn_controller.diagnosis.messages import why_not_drained
 from isn_controller.diagnosis.reading import read_flows
+from isn_controller.diagnosis.roce.examiner import Examiner
 from isn_controller.diagnosis.snapshot import JobSnapshot
 from isn_controller.diagnosis.status import summarise
 from isn_controller.errors import InputError, check_name, check_range, some
@@ -50,13 +51,26 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
         self._gate = gate
         #: One explanation at a time, or a crowd of them would starve the loop of the interpreter.
         self._explaining = asyncio.Lock()
+        self._examiner: Examiner | None = None
+        self._watching: asyncio.Task[None] | None = None
+        self._leadership.on_change.append(self._follow_leadership)
+
+    def _follow_leadership(self) -> None:
+        controller = self._leadership.controller
+        if controller is (self._examiner and self._examiner.controller):
+            return
+        if self._watching:
+            self._watching.cancel()
+        self._examiner = Examiner(controller, self._leadership.wake) if controller else None
+        self._watching = asyncio.create_task(self._examiner.watch()) if self._examiner else None
 
     async def GetStatus(
         self, request: diagnosis_pb2.GetStatusRequest, context: Any
     ) -> diagnosis_pb2.GetStatusResponse:
         async with self._gate.entered(context, _STATUS_WAIT_SECONDS):
             try:
-                return await summarise(self._state, _now())
+                stopped = self._examiner.concerns() if self._examiner else []
+                return await summarise(self._state, _now(), stopped)
             except StandbyError as error:
                 role = "loading" if isinstance(error, LoadingError) else "standby"
                 return diagnosis_pb2.GetStatusResponse(
@@ -73,7 +87,7 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
                 controller = self._leadership.leading()
                 flows = await read_flows(controller)
                 snapshot = JobSnapshot(controller, flows, request.job, seconds, _now())
-                return await asyncio.to_thread(explain, snapshot)
+                return await asyncio.to_thread(explain, snapshot, roce)
             finally:
                 self._explaining.release()
 
@@ -81,6 +95,9 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
             check_name("job", request.job)
             seconds = request.seconds or DEFAULT_EXPLAIN_SECONDS
             check_range("seconds", seconds, 2, MAX_EXPLAIN_SECONDS)
+            roce = None
+            if self._examiner:
+                roce = await asyncio.shield(self._examiner.explain(request.job, seconds))
             await self._explaining.acquire()
             return await asyncio.shield(alone())
 

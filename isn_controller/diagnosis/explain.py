@@ -13,27 +13,63 @@ from isn_controller.state.admin import NotFoundError
 
 MAX_FINDINGS = 20
 #: What takes less of a job's time than this is a note, and not a cause.
-_LEAST_COST = 0.1
+LEAST_COST = 0.1
 #: The network is cleared only if this part of the job's flows is measured.
-_MOST = 0.9
-_HEADLINES = {
-    "failed_link": "A link is out of service",
+MOST_MEASURED = 0.9
+HEADLINES = {
+    "failed_link": "A link has failed, or is out of service",
     "degraded_link": "A path is slower than it should be",
     "bottleneck": "A full link holds the job back",
     "ecmp": "Flows that are left to ECMP hold the job back",
     "congestion": "The job's NICs report congestion",
     "slow_rank": "The job waits for a slow rank",
+    "collision": "Queue pairs collide on a link",
+    "failed_host": "A rank went away before its peers",
+    "stalled": "Queue pairs have stalled or failed",
 }
 
 
-def explain(snapshot: JobSnapshot) -> ExplainResponse:
+def explain(snapshot: JobSnapshot, roce: ExplainResponse | None = None) -> ExplainResponse:
+    """`roce` is the explanation of the job's queue pairs, if it has any or has had."""
+    if not roce:
+        return _shortened(_explain(snapshot))
+    if not snapshot.rows:
+        return _shortened(roce)
+    others = _explain(snapshot)
+    if not (snapshot.flows["qp_number"][snapshot.flows["job"] == snapshot.job] > 0).any():
+        others.notes.extend(roce.causes)  # they have ended, and the job goes on without them
+        return _shortened(others)
+    if others.causes and not roce.causes:
+        roce.verdict = others.verdict
+        roce.summary = others.summary
+    roce.causes.extend(others.causes)
+    roce.notes.extend(others.notes)
+    roce.unseen[:] = dict.fromkeys([*roce.unseen, *others.unseen])
+    roce.flows += others.flows
+    roce.measured_flows += others.measured_flows
+    if others.HasField("sent_bps"):
+        roce.sent_bps = others.sent_bps
+    return _shortened(roce)
+
+
+def _shortened(response: ExplainResponse) -> ExplainResponse:
+    lists = response.causes, response.notes
+    if hidden := sum(len(each[MAX_FINDINGS:]) for each in lists):
+        response.unseen.append(f"{counted(hidden, 'lesser finding')}, left out of this answer.")
+        for each in lists:
+            del each[MAX_FINDINGS:]
+    return response
+
+
+def _explain(snapshot: JobSnapshot) -> ExplainResponse:
     timed, rows = ranks.timed_ranks(snapshot), snapshot.rows
     if not rows and not any(window.has_ranks(snapshot.job) for window in snapshot.windows.values()):
         jobs = list(snapshot.flows.by_job())
         hint = suggestion(snapshot.job, jobs) or (f"; there are {some(jobs)}" if jobs else "")
         raise NotFoundError(
             f"no job {snapshot.job!r:.300} has flows now{hint}\nA job is seen while it runs under "
-            "`isn-agent run`, or with SynCCL and an agent, or after `isn submit`."
+            "`isn-agent run`, or with SynCCL and an agent, or after `isn submit`. A RoCE job is "
+            "kept for an hour after it ends, unless the controller restarts or reloads."
         )
     delays, counters = Delays(snapshot), _counters(snapshot)
     measured = [row for row in rows if snapshot.measured[row]]
@@ -53,12 +89,12 @@ def explain(snapshot: JobSnapshot) -> ExplainResponse:
         found.append((slow, True))
     causes, notes = list[Finding](), list[Finding]()
     for finding, delays_it in found:
-        slight = finding.HasField("cost") and finding.cost < _LEAST_COST
+        slight = finding.HasField("cost") and finding.cost < LEAST_COST
         (causes if delays_it and not slight else notes).append(finding)
     causes.sort(key=lambda finding: -finding.cost)  # a failure stays before the crowding it causes
 
     if causes:
-        verdict, summary = causes[0].kind, f"{_HEADLINES[causes[0].kind]}."
+        verdict, summary = causes[0].kind, f"{HEADLINES[causes[0].kind]}."
     elif doubt:
         verdict, summary = "unknown", f"Unknown: {doubt}."
     else:
@@ -68,14 +104,12 @@ def explain(snapshot: JobSnapshot) -> ExplainResponse:
         )
     seconds = [*snapshot.column("seconds")[measured], *(each.seconds for each in timed.values())]
     unseen = list(_unseen(snapshot, counters, len(timed) > 1))
-    if hidden := sum(len(each[MAX_FINDINGS:]) for each in (causes, notes)):
-        unseen.append(f"{counted(hidden, 'lesser finding')}, left out of this answer.")
     return ExplainResponse(
         job=snapshot.job,
         verdict=verdict,
         summary=summary,
-        causes=causes[:MAX_FINDINGS],
-        notes=notes[:MAX_FINDINGS],
+        causes=causes,
+        notes=notes,
         unseen=unseen,
         seconds=median(seconds or [0]),
         flows=len(rows),
@@ -101,9 +135,9 @@ def _doubt(snapshot: JobSnapshot, delays: Delays, measured: list[int], timed: bo
     """Return why the network cannot be cleared, if it cannot."""
     if not snapshot.rows:
         return "the job sends nothing between hosts that is large enough to be followed"
-    if len(measured) < _MOST * len(snapshot.rows):
+    if len(measured) < MOST_MEASURED * len(snapshot.rows):
         return f"{len(measured):,} of its {counted(len(snapshot.rows), 'flow')} can be measured"
-    if (delays.cost(delays.unexplained) or 0) >= _LEAST_COST:
+    if (delays.cost(delays.unexplained) or 0) >= LEAST_COST:
         if any(map(snapshot.has_moved, delays.unexplained)):
             return "flows were slow, but are new or have just moved; ask again in a few seconds"
         return (
@@ -125,7 +159,7 @@ def _why_not(snapshot: JobSnapshot, delays: Delays, timed: dict[int, ranks.Timed
     else:
         waiting = snapshot.waiting[snapshot.rows].max()
         why = f"no flow waits for it more than {waiting:.0%} of the time"
-    if (unread := snapshot.column("receiver_limited")[snapshot.rows].max()) >= _LEAST_COST:
+    if (unread := snapshot.column("receiver_limited")[snapshot.rows].max()) >= LEAST_COST:
         why += f". Data waits for receivers to read it for up to {unread:.0%} of the time"
     if len(timed) > 1:
         inside = median(each.communicating for each in timed.values())

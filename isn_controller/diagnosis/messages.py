@@ -70,3 +70,7 @@ def why_not_drained(controller: "Controller", target: str) -> str:
 
 def rate(bps: float) -> str:
     return format_rate(float(f"{bps:.3g}"))
+
+
+def duration(seconds: float) -> str:
+    return f"{max(seconds, 0):.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"

@@ -43,7 +43,8 @@ class JobSnapshot:
 
     @cached_property
     def own(self) -> BoolArray:
-        return np.asarray(self.flows["job"] == self.job)
+        """Queue pairs are explained apart."""
+        return np.asarray((self.flows["job"] == self.job) & (self.flows["qp_number"] == 0))
 
     @cached_property
     def assignments(self) -> dict[int, Assignment]:

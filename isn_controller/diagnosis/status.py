@@ -2,15 +2,18 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from isn.v1.diagnosis_pb2 import Concern, GetStatusResponse, JobSummary
 from isn_controller.allocator.graph import labels
 from isn_controller.controller import Controller
+from isn_controller.defaults import DEFAULT_EXPLAIN_SECONDS
 from isn_controller.diagnosis.messages import link_troubles, rate, why_not_drained
 from isn_controller.diagnosis.reading import read_flows
+from isn_controller.diagnosis.roce import status as roce_status
+from isn_controller.diagnosis.roce.pairs import Pairs
 from isn_controller.errors import counted, some
 from isn_controller.flows.intents import ALL_JOBS, WHY_DISABLED, State
 from isn_controller.flows.view import FlowView
@@ -19,10 +22,16 @@ from isn_controller.state.assembly import DaemonState
 from isn_controller.topology.fabric import Fabric
 
 
-async def summarise(state: DaemonState, now: float) -> GetStatusResponse:
+async def summarise(
+    state: DaemonState, now: float, stopped_jobs: Iterable[Concern] = ()
+) -> GetStatusResponse:
     controller, admin = state.leadership.leading(), state.admin
     fabric, network = controller.fabric, controller.network
-    jobs, job_concerns = await asyncio.to_thread(_jobs, await read_flows(controller), fabric)
+    flows = await read_flows(controller)
+    jobs, job_concerns = await asyncio.to_thread(_jobs, flows, fabric)
+    if flows["qp_number"].any():
+        pairs = Pairs(controller, flows, DEFAULT_EXPLAIN_SECONDS, now)
+        job_concerns += await asyncio.to_thread(roce_status.concerns, pairs)
     switches = controller.driver.status(now)
     links = Counter(network.link_states(now))
     served = {fabric.nics[nic].node for each in controller.telemetry.values() for nic in each.nics}
@@ -49,6 +58,8 @@ async def summarise(state: DaemonState, now: float) -> GetStatusResponse:
     attention.extend(_switch_concerns(controller, switches, now))
     attention.extend(_link_concerns(controller, admin.drained))
     attention.extend(Concern(kind="order", text=note) for note in admin.notes)
+    attention.extend(stopped_jobs)
+    attention.extend(roce_status.failures(controller.agents.ended.failures.values(), now))
     attention.extend(job_concerns)
     for job in admin.disabled:
         text = "ISN is disabled for " + ("all jobs" if job == ALL_JOBS else f"job {job}")
@@ -84,7 +95,9 @@ def _jobs(flows: FlowView, fabric: Fabric) -> tuple[list[JobSummary], list[Conce
             fallen_back=states[State.FALLEN_BACK],
         )
         jobs.append(summary)
-        reasons = Counter(flows["reason"][own[flows.state[own] == State.FALLEN_BACK]].tolist())
+        is_unused = flows["idle"][own] & (flows["qp_number"][own] > 0)
+        fallen_back = own[(flows.state[own] == State.FALLEN_BACK) & ~is_unused]
+        reasons = Counter(flows["reason"][fallen_back].tolist())
         del reasons[WHY_DISABLED]
         if reasons:
             text = f"job {name} has {counted(reasons.total(), 'flow')} with no planned path: "

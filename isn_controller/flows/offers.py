@@ -30,7 +30,7 @@ MOST = 1 << 18
 _STEERED_RECEIVERS = 2
 #: A job that has had no flow for this long starts its turns from the first again.
 _FORGET_JOB_SECONDS = 3.0
-_WHY_RECEIVES = "it only receives"
+WHY_RECEIVES = "it only receives"
 
 
 class Offer(NamedTuple):
@@ -95,7 +95,7 @@ class Offers:
             self._asked_at[request.job] = now
             roles.learn(request)
             if roles.receives(request) and request.ordinal >= _STEERED_RECEIVERS:
-                self._decline(request, _WHY_RECEIVES, receives=True)
+                self._decline(request, WHY_RECEIVES, receives=True)
                 return
             self._count(request.agent, request.size)
             has_no_rival = roles.receives(request) or leaf[request.src] == leaf[request.dst]

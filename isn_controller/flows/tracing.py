@@ -184,10 +184,13 @@ class Tracer:
             path = (*path, link)
         self._finish(row, path)
 
+    def why_no_probes(self, hop: Hop) -> str:
+        return self._why_no_probes[not hop.ttl]
+
     def why_not_asked(self, hop: Hop, now: float) -> str:
         steering = self._steering
         return (
-            self._why_no_probes[not hop.ttl]
+            self.why_no_probes(hop)
             or steering.hops.why_unseen(hop._replace(link=hop.among[0]))
             or steering.hash_of(hop.switch).why_unusable(now)
         )

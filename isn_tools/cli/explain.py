@@ -11,7 +11,7 @@ from isn_controller.defaults import (
     DEFAULT_EXPLAIN_SECONDS,
     MAX_EXPLAIN_SECONDS,
 )
-from isn_controller.errors import InputError, counted, plain
+from isn_controller.errors import InputError, counted, plain, rounded
 from isn_controller.topology.units import format_rate
 from isn_tools.cli.console import JsonOption, connect, print_json
 from isn_tools.cli.durations import duration_option
@@ -21,7 +21,7 @@ _MOST_FINDINGS = 5
 
 
 def explain(
-    job: Annotated[str, typer.Argument(help="A running job; `isn status` lists them.")],
+    job: Annotated[str, typer.Argument(help="A running job, or a RoCE job that has just ended.")],
     seconds: Annotated[
         float,
         duration_option(f"How far to look back: a few steps, from 2 to {MAX_EXPLAIN_SECONDS:g} s."),
@@ -40,8 +40,15 @@ def explain(
     _say(f"{answer['job']}: {answer['summary']}", style="bold")
     if answer["measured_flows"]:
         flows = f"{answer['measured_flows']:,} of {counted(answer['flows'], 'flow')}"
-        sent = format_rate(round(answer["sent_bps"]))
-        _say(f"Measured over {answer['seconds']:.0f} s: {flows}, sending {sent} in all.")
+        sent = []
+        if answer["sent_pps"] is not None:
+            sent.append(f"{rounded(answer['sent_pps'])} RoCE packets a second")
+        if answer["sent_bps"] is not None:
+            sent.append(format_rate(round(answer["sent_bps"])))
+        rates = " and ".join(sent)
+        _say(f"Measured over {answer['seconds']:.0f} s: {flows}, sending {rates} in all.")
+    if answer["probes"]:
+        _say(f"Its links were tested with {counted(answer['probes'], 'probe')}.")
     _findings("Causes", answer["causes"])
     _findings("Also seen, and not shown to slow it much", answer["notes"])
     out.print("\nNot seen")

@@ -17,7 +17,7 @@ from tests.lab.flows import fabric
 from tests.lab.test_live import members
 from tests.support.live_lab import live_lab
 from tests.support.processes import BIN, eventually, run_json
-from tests.support.roce_lab import capturing, nccl_job
+from tests.support.roce_lab import blamed, busy_links, capturing, nccl_job
 
 pytestmark = pytest.mark.lab
 
@@ -69,6 +69,19 @@ def test_nccls_packets_take_their_planned_links_and_outlast_a_cut(lab):
             eventually(lambda: lab.sent_bytes()["leaf2:1"] > enough)
         assert job.process.poll() is None, job.said()
     eventually(lambda: not lab.flows())
+
+
+def test_the_dead_link_that_killed_a_job_is_named_afterwards(lab):
+    with nccl_job(lab, NCCL_IB_RETRY_CNT="1") as job:
+        port = eventually(lambda: busy_links(lab))[-1]
+        with planting.dead(lab, port):
+            assert job.process.wait(60), "the job has not failed"
+            eventually(lambda: not lab.flows())
+            answer = lab.ask("explain nccl-ring 10")
+    assert answer["verdict"] == "failed_link" and answer["summary"].startswith("The job ended")
+    assert blamed(answer["causes"][:1]) and answer["causes"][0]["queue_pairs"]
+    assert blamed(answer["causes"]) <= set(planting.cable(lab, port))
+    assert "job nccl-ring stopped: Link" in lab.output("leaf1", BIN / "isn", "status")
 
 
 @pytest.mark.parametrize(

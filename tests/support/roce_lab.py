@@ -6,6 +6,7 @@ the host's end of its cable, where programs are much quicker.
 
 import json
 import os
+import select
 import subprocess
 import tempfile
 from collections import Counter, defaultdict
@@ -27,6 +28,13 @@ class NcclJob:
         """Return the oldest turn that is not yet read, or None once the job has died."""
         line = self.process.stdout.readline()
         return json.loads(line) if line else None
+
+    def await_turn(self, seconds=90):
+        """Wait until a turn ends, which shows that every connection works."""
+        output = self.process.stdout.fileno()
+        while select.select([output], [], [], 0)[0]:
+            assert os.read(output, 1 << 16), self.said()
+        assert select.select([output], [], [], seconds)[0], "the job is stuck"
 
 
 @contextmanager
@@ -73,3 +81,19 @@ def capturing(lab):
         for pid, sniffer in sniffers.items():
             for interface, src, dst, src_port, size in json.loads(sniffer.communicate()[0]):
                 captured[nic_at[src], nic_at[dst], src_port][ports[pid, interface]] += size
+
+
+def busy_links(lab):
+    """Return the switches' ports by which the ring's data leaves for another switch."""
+    senders = [
+        flow
+        for flow in lab.flows()
+        if (flow["queue_pair"]["sent_pps"] or 0) > (flow["queue_pair"]["received_pps"] or 0)
+    ]
+    return sorted({port for flow in senders for port in (flow["path"] or [])[1:-1]})
+
+
+def blamed(findings):
+    """Return the ports whose links these findings call faulty."""
+    kinds = "failed_link", "degraded_link", "stalled"
+    return {port for finding in findings if finding["kind"] in kinds for port in finding["links"]}

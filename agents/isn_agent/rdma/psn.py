@@ -10,6 +10,7 @@ _RANGE = 1 << 24
 #: A sender goes back by at most what it has in flight.
 _MAX_REWIND = 1 << 17
 _WINDOW_SECONDS = 2.0
+_TENTHS = 64
 
 
 def horizon(max_pps: float) -> float:
@@ -17,12 +18,18 @@ def horizon(max_pps: float) -> float:
     return (_RANGE - _MAX_REWIND) / max_pps
 
 
+def _tenths(since: float, now: float) -> int:
+    return min(max(int(now * 10) - int(since * 10), 0), _TENTHS)
+
+
 class PacketCounter:
     __slots__ = (
         "_furthest",
         "_horizon",
         "_packets",
+        "_paused",
         "_seconds",
+        "_seen_at",
         "_timed_at",
         "moved_at",
         "pps",
@@ -38,6 +45,9 @@ class PacketCounter:
         self.moved_at: float | None = None
         self.rewinds = 0
         self._furthest = 0
+        self._seen_at = 0.0
+        #: Bit n: it stood still n tenths of a second before `_seen_at`.
+        self._paused = 0
         self._timed_at = -math.inf
         self._packets = self._seconds = 0.0
 
@@ -51,6 +61,7 @@ class PacketCounter:
         psn %= _RANGE
         previous = self.psn
         seconds = now - self._timed_at
+        self._note_pause(psn == previous, now)
         self.psn = psn
         self._timed_at = now if slack < self._horizon / 4 else -math.inf
         if previous is None:
@@ -72,6 +83,23 @@ class PacketCounter:
         elif slack < math.inf:
             self._packets = self._seconds = 0.0
             self.pps = 0.0 if psn == previous else None
+
+    def pauses(self, now: float) -> int:
+        """Return a bit for each of the last 64 tenths of a second in which it stood still."""
+        tenths = _tenths(self._seen_at, now)
+        if self.moved_at is None or _tenths(self.moved_at, now) == _TENTHS:
+            return 0
+        paused = self._paused << tenths
+        if self._paused & 1:  # as far as is known, it still does
+            paused |= (1 << tenths) - 1
+        return paused % (1 << _TENTHS)
+
+    def _note_pause(self, is_still: bool, now: float) -> None:
+        tenths = _tenths(self._seen_at, now)
+        self._seen_at = now
+        self._paused = (self._paused << tenths) % (1 << _TENTHS)
+        if is_still:
+            self._paused |= (1 << tenths) - 1
 
     def _count(self, packets: int, seconds: float) -> None:
         kept = max(_WINDOW_SECONDS - seconds, 0.0)

@@ -84,12 +84,14 @@ class QueuePair(Flow):
         elif (sent := self.sent) and sent.psn is not None:
             sample.send_psn = sent.psn
             sample.rewinds = sent.rewinds
+            sample.sending_pauses = sent.pauses(now)
             if sent.pps is not None:
                 sample.sent_pps = sent.pps
             if sent.moved_at is not None:
                 sample.seconds_since_sent = now - sent.moved_at
         if (received := self.received) and received.psn is not None:
             sample.receive_psn = received.psn
+            sample.receiving_pauses = received.pauses(now)
             if received.pps is not None:
                 sample.received_pps = received.pps
             if received.moved_at is not None:

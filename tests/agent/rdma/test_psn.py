@@ -63,3 +63,12 @@ def test_ports_are_those_of_linux():
     assert source_port(0x4001, 17, 18) == 49152
     assert source_port(0, 17, 18) == 49152 + 17 * 18
     assert source_port(0, 0x800, 0x400) == 49152 + 2
+
+
+def test_pauses_are_the_tenths_in_which_it_is_known_to_have_stood_still():
+    made = counter((0.05, 0), (0.15, 9), (0.25, 9), (0.45, 9), (0.55, 20))
+    assert made.pauses(0.55) == 0b01110
+    assert made.pauses(0.75) == 0b0111000
+    made.observe(20, 0.85)
+    assert made.pauses(0.95) == 0b011101111
+    assert made.pauses(7.5) == 0

@@ -21,7 +21,7 @@ class Evidence(_message.Message):
     def __init__(self, flows: _Optional[_Iterable[_Union[Usage, _Mapping]]] = ..., ranks: _Optional[_Iterable[_Union[RankTime, _Mapping]]] = ..., nics: _Optional[_Iterable[_Union[NicCounters, _Mapping]]] = ..., queue_pairs: _Optional[_Iterable[_Union[QueuePairSample, _Mapping]]] = ..., last: _Optional[bool] = ...) -> None: ...
 
 class QueuePairSample(_message.Message):
-    __slots__ = ("id", "path_mtu", "observed_seconds", "seconds_since_sample", "sent_pps", "received_pps", "send_psn", "receive_psn", "seconds_since_sent", "seconds_since_received", "rewinds", "seconds_since_failed", "ended")
+    __slots__ = ("id", "path_mtu", "observed_seconds", "seconds_since_sample", "sent_pps", "received_pps", "send_psn", "receive_psn", "seconds_since_sent", "seconds_since_received", "rewinds", "seconds_since_failed", "ended", "sending_pauses", "receiving_pauses")
     ID_FIELD_NUMBER: _ClassVar[int]
     PATH_MTU_FIELD_NUMBER: _ClassVar[int]
     OBSERVED_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -35,6 +35,8 @@ class QueuePairSample(_message.Message):
     REWINDS_FIELD_NUMBER: _ClassVar[int]
     SECONDS_SINCE_FAILED_FIELD_NUMBER: _ClassVar[int]
     ENDED_FIELD_NUMBER: _ClassVar[int]
+    SENDING_PAUSES_FIELD_NUMBER: _ClassVar[int]
+    RECEIVING_PAUSES_FIELD_NUMBER: _ClassVar[int]
     id: str
     path_mtu: int
     observed_seconds: float
@@ -48,7 +50,9 @@ class QueuePairSample(_message.Message):
     rewinds: int
     seconds_since_failed: float
     ended: bool
-    def __init__(self, id: _Optional[str] = ..., path_mtu: _Optional[int] = ..., observed_seconds: _Optional[float] = ..., seconds_since_sample: _Optional[float] = ..., sent_pps: _Optional[float] = ..., received_pps: _Optional[float] = ..., send_psn: _Optional[int] = ..., receive_psn: _Optional[int] = ..., seconds_since_sent: _Optional[float] = ..., seconds_since_received: _Optional[float] = ..., rewinds: _Optional[int] = ..., seconds_since_failed: _Optional[float] = ..., ended: _Optional[bool] = ...) -> None: ...
+    sending_pauses: int
+    receiving_pauses: int
+    def __init__(self, id: _Optional[str] = ..., path_mtu: _Optional[int] = ..., observed_seconds: _Optional[float] = ..., seconds_since_sample: _Optional[float] = ..., sent_pps: _Optional[float] = ..., received_pps: _Optional[float] = ..., send_psn: _Optional[int] = ..., receive_psn: _Optional[int] = ..., seconds_since_sent: _Optional[float] = ..., seconds_since_received: _Optional[float] = ..., rewinds: _Optional[int] = ..., seconds_since_failed: _Optional[float] = ..., ended: _Optional[bool] = ..., sending_pauses: _Optional[int] = ..., receiving_pauses: _Optional[int] = ...) -> None: ...
 
 class Usage(_message.Message):
     __slots__ = ("id", "sent_bytes", "retransmitted_bytes", "observed_seconds", "busy_seconds", "bursts", "backlogged_seconds", "receiver_limited_seconds", "prompted_seconds", "clock", "spells")

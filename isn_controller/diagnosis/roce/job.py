@@ -1,0 +1,107 @@
+"""One RoCE job as its samples show it, and what is worth probing."""
+
+from collections import defaultdict
+from functools import cached_property
+
+import numpy as np
+
+from isn_controller.allocator.graph import FloatArray
+from isn_controller.diagnosis.roce import collisions
+from isn_controller.diagnosis.roce.loads import Loads
+from isn_controller.diagnosis.roce.pairs import NEVER, Pairs, QueuePair
+from isn_controller.diagnosis.roce.stalls import Lost, Stall, deliveries, stall_of
+from isn_controller.routing.next_hops import Links
+from isn_controller.topology.headers import Header
+
+#: A host's link this full leaves nothing that can be told from the host's own pauses.
+NEAR_LINE_RATE = 0.75
+#: Above this, not even a slight loss can be hiding.
+_LINE_RATE = 0.88
+#: A host sends much if it sends this part of what the busiest does.
+_MUCH = 0.25
+_BEST = 0.85
+#: Reports are about this old.
+_LATELY_SECONDS = 3.0
+
+
+class Job:
+    """Making one takes long, and may be done in any thread."""
+
+    def __init__(self, pairs: Pairs, name: str) -> None:
+        self.pairs = pairs
+        self.name = name
+        self.all = pairs.of_job(name)
+        self.live = [pair for pair in self.all if pair.ended_at is None]
+        self.stalls = [stall for pair in self.all if (stall := stall_of(pair))]
+        self.links = {link for pair in self.all if has_sent(pair) for link in pair.path}
+        cuts = set(pairs.graph.cut[list(self.links)].tolist()) - {-1}
+        near = pairs.with_peers(collisions.neighbours(pairs, cuts)) if self.live else []
+        known = list(dict.fromkeys([*self.all, *near]))
+        self.loads = Loads(pairs, known)
+        self.senders = [pair for pair in self.live if pair in self.loads.rate_bps]
+        self.delivered_at = deliveries(known)
+        fills = self._host_fills()
+        #: The part of its link's rate at which the slowest host sends: as a rule, and at its best.
+        #: Those that wait for that one send in bursts, at full speed.
+        self.pace = min((float(fill.mean()) for fill in fills), default=None)
+        self.peak = min((float(np.quantile(fill, _BEST)) for fill in fills), default=0.0)
+
+    @cached_property
+    def began_at(self) -> float:
+        return min((pair.last.born_at for pair in self.all if pair.last), default=self.pairs.now)
+
+    @cached_property
+    def last_sent_at(self) -> float:
+        return max((pair.last.sent_at for pair in self.all if pair.last), default=NEVER)
+
+    @cached_property
+    def delivering(self) -> set[int]:
+        """The links that packets are crossing now."""
+        since = self.pairs.now - _LATELY_SECONDS
+        return {link for link, at in self.delivered_at.items() if at > since}
+
+    @property
+    def network_stalls(self) -> list[Stall]:
+        return [stall for stall in self.stalls if stall.lost is not Lost.PEER]
+
+    @cached_property
+    def resending(self) -> list[QueuePair]:
+        """Those that were seen to go back and send packets again."""
+        return [
+            pair
+            for pair in self.live
+            if pair.samples and pair.samples[-1].rewinds > pair.samples[0].rewinds
+        ]
+
+    def to_probe(self) -> tuple[list[tuple[Header, Links]], set[int], set[int]]:
+        """Return the arguments of `Survey.run`."""
+        stalled = [stall.pair for stall in self.network_stalls]
+        troubled = [*stalled, *self.resending]
+        peers = [pair.peer for pair in troubled if pair.peer]
+        ordered = dict.fromkeys([*troubled, *peers, *self.senders, *filter(has_sent, self.all)])
+        thorough = [pair.path for pair in self.resending]
+        if not troubled and self.pace is not None and self.pace < _LINE_RATE:
+            thorough = [pair.path[1:-1] for pair in self.senders]
+        return (
+            [(pair.header, pair.path) for pair in ordered if pair.path],
+            {nic for pair in stalled for nic in pair.header[:2]},
+            {link // 2 for path in thorough for link in path},
+        )
+
+    def _host_fills(self) -> list[FloatArray]:
+        """Return, for each NIC that sends much, how full its way's hosts' links are as it sends."""
+        volume = defaultdict[int, float](float)
+        fills: dict[int, FloatArray] = {}
+        for pair in self.senders:
+            nic = pair.header.src
+            rate_bps = np.nan_to_num(self.loads.rate_bps[pair])
+            volume[nic] += rate_bps.sum()
+            fill = self.loads.nic_fill(pair) * (rate_bps > 0)
+            fills[nic] = np.maximum(fills.get(nic, fill), fill)
+        least = _MUCH * max(volume.values(), default=0)
+        return [fill[fill > 0] for nic, fill in fills.items() if volume[nic] >= least]
+
+
+def has_sent(pair: QueuePair) -> bool:
+    """One that is not measured may have."""
+    return not pair.last or pair.last.sent_at > NEVER or pair.last.failed_at is not None

@@ -109,8 +109,7 @@ def test_a_faulty_link_is_told_from_the_others_of_its_path(make, shape, is_route
     bench.wait(5)
     answer = bench.explained()
     assert blamed(bench, answer) == {link // 2}
-    if is_routed or fault != "dead":  # on OpenFlow the job has been routed round it
-        assert answer.verdict == ("failed_link" if fault == "dead" else "degraded_link")
+    assert answer.verdict == ("failed_link" if fault == "dead" else "degraded_link")
 
 
 @pytest.mark.parametrize("is_routed", [True, False])

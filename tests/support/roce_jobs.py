@@ -5,6 +5,7 @@ at moments of its own.
 """
 
 import asyncio
+import random
 import selectors
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -76,6 +77,7 @@ class RunningBench(RoceBench):
         self.dead, self.loss, self.speed, self.queued = set(), {}, {}, set()
         self.connections, self.absent, self.rounds = [], set(), 0
         self.loop = None
+        random.seed(seed)  # for the probes' ports
         super().__init__(fabric, seed=seed)
         if settings:
             self.start_controller(**settings)
@@ -152,6 +154,8 @@ class RunningBench(RoceBench):
             self._woken.clear()
             tick.cancel()
             self.step()
+            if self.driver.switches:  # they follow the controller's routes
+                self.routers = self.controller.network.forwarding
             await asyncio.sleep(0.02)
 
     async def _sending(self):

@@ -27,7 +27,9 @@ MOST_LINKS = 64
 _RATE, _SWITCH_RATE = 500, 300
 #: So many await their answers, so that they do not queue in an agent. One that is late makes way.
 _AT_ONCE, _MAKES_WAY_SECONDS = 16, 0.2
-_SEARCH_SECONDS, _TEST_SECONDS, _CONTROL_SECONDS = 3.0, 8.0, 3.0
+_SEARCH_SECONDS, _TEST_SECONDS, _CONTROL_SECONDS = 3.0, 7.0, 2.0
+#: A link that has lost a probe has this much longer.
+_PURSUIT_SECONDS = 3.0
 _PORTS_PER_LINK = 8
 #: A link that none of this many probes for each next hop has taken is not in use.
 _TRIES_PER_MEMBER = 14
@@ -117,7 +119,7 @@ class Survey:
         for test in list(self._tests.values()):
             if not test.ports and test.link in own_headers and test.link not in self.unused:
                 self._use_own_header(test, *own_headers[test.link])
-        self._until = self._loop.time() + _TEST_SECONDS
+        self._until = self._loop.time() + _TEST_SECONDS + _PURSUIT_SECONDS
         ready = [test for test in self._tests.values() if test.ports]
         await asyncio.gather(*(self._test(test, test.link // 2 in thorough) for test in ready))
         self._until = self._loop.time() + _CONTROL_SECONDS
@@ -326,7 +328,8 @@ class Survey:
             return test.lost > 1 or len(test.outcomes) < _MANY // 2
         while is_thorough and self._pursued and not test.lost:
             await asyncio.sleep(_GAP_SECONDS)
-        return is_thorough and not self._has_found_loss
+        has_time = self._loop.time() < self._until - _PURSUIT_SECONDS
+        return is_thorough and has_time and not self._has_found_loss
 
     async def _probe(self, key: ProbeKey, far_end: int) -> tuple[int | None, Outcome | None]:
         """Return the link that it took, and how it fared unless that tells nothing of a link."""

@@ -121,6 +121,15 @@ def test_a_link_between_the_upper_tiers_is_named(make, is_routed):
     assert blamed(bench, bench.explained()) == {link // 2}
 
 
+def test_a_queue_that_unmeasured_senders_explain_is_no_slow_link(make):
+    bench = make()
+    _, other = share_a_link(bench, {}, {"job": "other"})
+    for end in other.ends:
+        end.sampled.sent = end.sampled.received = None
+    bench.wait(12)
+    assert not blamed(bench, bench.explained())
+
+
 def test_a_dead_link_is_named_after_the_job_and_its_agents_have_gone(make):
     bench = make()
     ring = start_ring(bench)

@@ -77,7 +77,7 @@ class RunningBench(RoceBench):
         self.dead, self.loss, self.speed, self.queued = set(), {}, {}, set()
         self.connections, self.absent, self.rounds = [], set(), 0
         self.loop = None
-        random.seed(seed)  # for the probes' ports
+        random.seed(seed)  # so the first ports that probes try are those of queue pairs
         super().__init__(fabric, seed=seed)
         if settings:
             self.start_controller(**settings)
@@ -253,8 +253,9 @@ class RunningBench(RoceBench):
             out = self.hashed_path(header)[:ttl]
             crossed = out + way_back(out)
         else:
+            ends = [self.routers.address[nic] for nic in header[:2]]
             assert not any(
-                (match.src_port, match.dst_port) == header[3:]
+                (match.src, match.dst, match.src_port) == (*ends, header.src_port)
                 for model in self.switches.values()
                 for match in model.pins
             ), "a probe has a header that is pinned"

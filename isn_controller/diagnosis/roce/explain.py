@@ -13,6 +13,7 @@ from isn_controller.diagnosis.messages import Trouble, duration, rate
 from isn_controller.diagnosis.roce import collisions, stops
 from isn_controller.diagnosis.roce.faults import Fault, Judge, Kind, Usage
 from isn_controller.diagnosis.roce.job import NEAR_LINE_RATE, Job, has_sent
+from isn_controller.diagnosis.roce.loads import peak_of
 from isn_controller.diagnosis.roce.pairs import LOAD_SECONDS, NEVER, QueuePair
 from isn_controller.diagnosis.roce.stalls import STALL_SECONDS, in_flight
 from isn_controller.diagnosis.roce.survey import Survey
@@ -119,9 +120,12 @@ def _judge(
             return max(known, counted_fill)
         return 1.0 if link in strangers else known
 
-    def can_overfill(link: int) -> bool:
-        has_others = link in strangers or job.pairs.unmanaged_bps[link] > 0
-        return has_others or job.loads.can_overfill(link)
+    def overload(link: int) -> float:
+        if link in job.unsteady or link in strangers or job.pairs.unmanaged_bps[link] > 0:
+            return 1.0
+        if not job.loads.can_overfill(link):
+            return 0.0
+        return max(fill(link), peak_of(job.loads.fill(link)))
 
     crowded = {link for each in contended for link in each.links}
     for link in {link ^ way for link in job.links for way in (0, 1)}:
@@ -130,7 +134,7 @@ def _judge(
         if is_shared and fill(link) >= FULL:
             crowded.add(link)
     stalled = {link // 2 for stall in job.network_stalls for link in stall.links}
-    usage = Usage(fill, can_overfill, job.delivering, crowded, stalled)
+    usage = Usage(fill, overload, job.delivering, crowded, stalled)
     return Judge(survey.tests if survey else [], lambda link: job.pairs.graph.head[link], usage)
 
 

@@ -49,8 +49,8 @@ class Usage(NamedTuple):
 
     #: The part of its rate that a link is known to carry.
     fill: Callable[[int], float]
-    #: Whether more may be sent over a link than it can carry.
-    can_overfill: Callable[[int], bool]
+    #: How full it may be at times, if its senders are able to overfill it at all. Otherwise 0.
+    overload: Callable[[int], float]
     #: Links: those that packets have crossed lately, and those that are fought over.
     delivering: Collection[int]
     crowded: Collection[int]
@@ -125,7 +125,7 @@ class Judge:
         """A queue stands at the link for this part of the time."""
         usage = self._usage
         fills = {link: usage.fill(link) for link in _directions(test)}
-        if any(usage.can_overfill(link) and fills[link] >= _SLOW * queued for link in fills):
+        if any(usage.overload(link) >= _SLOW * queued for link in fills):
             return None
         if not (fill := max((each for each in fills.values() if each < _SLOW), default=0)):
             return None

@@ -7,7 +7,7 @@ import numpy as np
 
 from isn_controller.allocator.graph import FloatArray
 from isn_controller.diagnosis.roce import collisions
-from isn_controller.diagnosis.roce.loads import Loads
+from isn_controller.diagnosis.roce.loads import Loads, peak_of
 from isn_controller.diagnosis.roce.pairs import NEVER, Pairs, QueuePair
 from isn_controller.diagnosis.roce.stalls import Lost, Stall, deliveries, stall_of
 from isn_controller.routing.next_hops import Links
@@ -19,7 +19,6 @@ NEAR_LINE_RATE = 0.75
 _LINE_RATE = 0.88
 #: A host sends much if it sends this part of what the busiest does.
 _MUCH = 0.25
-_BEST = 0.85
 #: Reports are about this old.
 _LATELY_SECONDS = 3.0
 
@@ -40,11 +39,13 @@ class Job:
         self.loads = Loads(pairs, known)
         self.senders = [pair for pair in self.live if pair in self.loads.rate_bps]
         self.delivered_at = deliveries(known)
+        #: The links whose load is not known, since queue pairs have just come or are not measured.
+        self.unsteady = {link for pair in known if self._is_unsteady(pair) for link in pair.path}
         fills = self._host_fills()
         #: The part of its link's rate at which the slowest host sends: as a rule, and at its best.
         #: Those that wait for that one send in bursts, at full speed.
         self.pace = min((float(fill.mean()) for fill in fills), default=None)
-        self.peak = min((float(np.quantile(fill, _BEST)) for fill in fills), default=0.0)
+        self.peak = min((peak_of(fill) for fill in fills), default=0.0)
 
     @cached_property
     def began_at(self) -> float:
@@ -87,6 +88,13 @@ class Job:
             {nic for pair in stalled for nic in pair.header[:2]},
             {link // 2 for path in thorough for link in path},
         )
+
+    def _is_unsteady(self, pair: QueuePair) -> bool:
+        if pair.ended_at is not None:
+            return False
+        if pair.rerouted_at > self.pairs.now - self.pairs.seconds:
+            return True
+        return bool(self.pairs.is_busy[pair.row]) and (not pair.last or pair.last.sent_pps is None)
 
     def _host_fills(self) -> list[FloatArray]:
         """Return, for each NIC that sends much, how full its way's hosts' links are as it sends."""

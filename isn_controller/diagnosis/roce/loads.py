@@ -19,6 +19,7 @@ _PAUSE_SECONDS, _PAUSE_BITS = 0.1, 64
 _MEAN_SECONDS = 2.0
 _AGES = (np.arange(_PAUSE_BITS) + 0.5) * _PAUSE_SECONDS
 _WEIGHTS = np.exp(-_AGES / _MEAN_SECONDS)
+_PEAK_QUANTILE = 0.85
 _MOST_MOMENTS, _LONGEST_SECONDS = 128, 30.0
 #: One that receives so many times what it sends is taken to send only credits, which are small.
 _RECEIVER_RATIO = 4
@@ -99,6 +100,11 @@ class Loads:
         bit = (sample.reported_at - self.times) // _PAUSE_SECONDS
         covered = (bit >= 0) & (bit < _PAUSE_BITS) & (self.times >= sample.born_at)
         into[covered] = pps * moves[bit[covered].astype(np.int64)]
+
+
+def peak_of(fill: FloatArray) -> float:
+    """Return what a fill reaches at its busier moments."""
+    return float(np.quantile(fill[fill > 0], _PEAK_QUANTILE)) if fill.any() else 0.0
 
 
 def _sends_data(samples: list[Sample]) -> bool:

@@ -24,7 +24,7 @@ from tests.support import verbs
 from tests.support.processes import eventually
 
 MADE, FOLLOWED = 1000, 4096
-SETTLE_SECONDS, WATCH_SECONDS = 20, 25
+SETTLE_SECONDS, WATCH_SECONDS = 30, 25
 #: The real controller holds a process's first requests for up to this long, to plan them together.
 HELD_REQUESTS, HOLD_SECONDS = 8, 0.15
 LINE_RATE_PPS = 12e6

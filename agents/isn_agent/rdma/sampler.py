@@ -26,11 +26,13 @@ _FAST_ROUND_SECONDS, _SLOW_ROUND_SECONDS, _SLOW_PPS = 0.1, 0.5, 10e6
 _VISIT_SECONDS = 0.45
 _FOCUS_ROUNDS, _FOCUS_PART = 3, 0.6
 #: Parts of all time that reading may take: of a core, and of waiting for the drivers.
-_CPU_PART, _DRIVER_PART = 0.007, 0.1
+_CPU_PART, _DRIVER_PART = 0.009, 0.1
 _MIN_READS_PER_SECOND, _MAX_READS_PER_SECOND = 160.0, 2000.0
 #: Shares are worked out this often, or less often if there are many.
 _SHARE_SECONDS, _SHARES_PER_SECOND = 1.0, 200
 _LIST_SECONDS = 1.0
+#: Changes are passed on together, since a request to the controller costs far more than a reading.
+_TELL_SECONDS = 0.95
 #: Readings that share a time.
 _BATCH = 32
 
@@ -42,6 +44,8 @@ class Sampler:
         self._quiet: OrderedDict[QueuePair, float] = OrderedDict()
         #: The others, in the order in which they will have the focus.
         self._active: OrderedDict[QueuePair, None] = OrderedDict()
+        #: Those that have woken or gone idle, and have not been passed on yet.
+        self._changed: list[QueuePair] = []
         #: Those that are not idle. They share their NICs.
         self._busy: set[QueuePair] = set()
         self._speeds: Counter[float] = Counter()
@@ -85,7 +89,7 @@ class Sampler:
     async def run(self) -> None:
         focus: list[QueuePair] = []
         rounds = 0
-        shared_at = 0.0
+        shared_at = told_at = 0.0
         while True:
             if not (self._quiet or self._active or self._busy):
                 self._has_work.clear()
@@ -104,8 +108,11 @@ class Sampler:
                 await self._sample(chosen)
             if began - shared_at >= max(_SHARE_SECONDS, len(self._busy) / _SHARES_PER_SECOND):
                 shared_at = began
-                for pair in update_shares(self._busy):
-                    self._on_change(pair)
+                self._changed += update_shares(self._busy)
+            if began - told_at >= _TELL_SECONDS:
+                told_at = began
+                while self._changed:
+                    self._on_change(self._changed.pop())
             await asyncio.sleep(max(began + period - time.monotonic(), period / 2))
 
     def _next_active(self, count: int) -> list[QueuePair]:
@@ -151,10 +158,10 @@ class Sampler:
             self._busy.discard(pair)
             pair.load = None
             pair.describe({"nic_share": IDLE_SHARE})
-            self._on_change(pair)
+            self._changed.append(pair)
         elif was_idle and not pair.idle:
             self._busy.add(pair)
-            self._on_change(pair)
+            self._changed.append(pair)
 
     def _warn(self, error: OSError) -> None:
         if not self._warned:

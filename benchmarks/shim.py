@@ -26,7 +26,7 @@ from tests.support.processes import eventually
 MADE, FOLLOWED = 1000, 4096
 SETTLE_SECONDS, WATCH_SECONDS = 30, 25
 #: The real controller holds a process's first requests for up to this long, to plan them together.
-HELD_REQUESTS, HOLD_SECONDS = 8, 0.15
+HELD_REQUESTS, HOLD_SECONDS = 4, 0.1
 LINE_RATE_PPS = 12e6
 
 
@@ -62,7 +62,7 @@ def set_up(host: Any, case: str) -> None:
         host.agent.send_signal(signal.SIGSTOP)
     elif case == "stalled controller":
         controller.on_request = lambda request: None
-    elif case == "controller holds the first 8":
+    elif case == "controller holds the first 4":
         controller.on_request = hold
 
 
@@ -73,7 +73,7 @@ def measure_set_up(programs: Path, targets: Targets) -> None:
     cases = [("no agent", 1), ("stalled agent", 1)]
     for case in (
         "controller answers at once",
-        "controller holds the first 8",
+        "controller holds the first 4",
         "stalled controller",
     ):
         cases += [(case, peers) for peers in (1, 250, MADE)]

@@ -17,11 +17,12 @@ from isn_controller.allocator.turns import ingress_ranks, plan_connections
 #: The most queue pairs of a connection to plan at once.
 GROUP = 16
 #: Of a NIC's connections: so many may be held back, and so many have turns of their own.
-_HELD, _ORDINALS = 8, 1024
+_HELD = 4
+_ORDINALS = 1024
 MAX_TURN = 2 * _ORDINALS * GROUP
 #: A burst has ended when no request has come for the first time, or the second has passed.
 QUIET_SECONDS = 0.02
-LONGEST_HOLD_SECONDS = 0.15
+LONGEST_HOLD_SECONDS = 0.1
 #: The most queue pairs to plan in a step.
 MOST_IN_A_STEP = 16_384
 _MOST_UNMATCHED = 65_536

@@ -187,4 +187,4 @@ async def _next_offer(group: _Group, seconds: float) -> Answer:
     group.taken += 1
     if offer.flow_label:
         return Answer(offer.flow_label, offer.turn)
-    return Answer(reason=offer.reason or RECEIVES)
+    return Answer(reason=RECEIVES if offer.receives else offer.reason)

@@ -14,7 +14,8 @@ _CHANGE = 1.7
 def update_shares(busy: Iterable[QueuePair]) -> list[QueuePair]:
     """Return those whose share has changed.
 
-    One whose rate is unknown counts as its NIC's average.
+    One whose rate is unknown counts as its NIC's average. A NIC that mostly receives is measured by
+    that, or the few credits that it sends would count as a full load.
     """
     changed = []
     by_nic = defaultdict(list)
@@ -26,7 +27,8 @@ def update_shares(busy: Iterable[QueuePair]) -> list[QueuePair]:
         known = [pair.load for pair in pairs if pair.load is not None]
         average = sum(known) / len(known) if known else 1.0
         loads = [average if pair.load is None else pair.load for pair in pairs]
-        total = sum(loads) or 1.0
+        received = sum(pair.received.counted_pps or 0 for pair in pairs if pair.received)
+        total = max(sum(loads), received) or 1.0
         for pair, load in zip(pairs, loads, strict=True):
             share = max(load / total, IDLE_SHARE)
             if not 1 / _CHANGE < share / pair.intent["nic_share"] < _CHANGE:

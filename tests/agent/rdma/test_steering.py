@@ -188,6 +188,22 @@ def test_samples_drive_activity_and_shares(host):
     assert controller.idle[ids[0]]
 
 
+def test_credits_do_not_count_as_a_full_nic(host):
+    host.set_device(0, "rxe")
+    host.set_kernel({17: {"pps": 10_000, "received_pps": 640_000}})
+    host.start_rank().connect()
+    flow_id = intents(host, 1)[17].id
+    eventually(lambda: host.controller.intents[flow_id].nic_share == 1 / 64)
+
+
+def test_one_with_a_single_path_is_given_no_false_reason(host):
+    host.controller.on_request = lambda request: host.controller.offer(
+        request, src_port=0, flow_label=0
+    )
+    assert host.start_rank().connect() == [0]
+    assert intents(host, 1)[17].queue_pair.why_not_steered == ""
+
+
 def test_one_that_never_gets_ready_to_send_sends_nothing(host):
     host.set_kernel({17: {"state": RTR, "pps": 1000}})
     host.start_rank().connect()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 TIMEOUT_SECONDS = 30.0
 #: These take longer the more flows there are.
-_LONG_CALLS = ("ListFlows", "Submit", "Reload")
+_LONG_CALLS = ("Explain", "ListFlows", "Submit", "Reload")
 _LONG_TIMEOUT_SECONDS = 300.0
 _CONNECT_MS = 4000
 _USAGE = [

@@ -67,13 +67,18 @@ class Page:
         first, assignments = view.take(job.flows[order[:_MOST_FLOWS]])
         _, fallen = view.take(job.flows[~is_placed], with_rates=False)
         reasons = Counter(assignment.reason for assignment in fallen)
+        shown = (
+            first["id"],
+            first["header"].tolist(),
+            assignments,
+            first["idle"],
+            first["qp_number"],
+        )
         return self._render(
             "job.html",
             name=name,
             job=job,
-            flows=list(
-                zip(first["id"], first["header"].tolist(), assignments, first["idle"], strict=True)
-            ),
+            flows=list(zip(*shown, strict=True)),
             planned_bps=view.rate_bps[job.flows].sum(),
             reasons=reasons.most_common(3),
             **self._helpers(),

@@ -174,12 +174,13 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
                 stream.controller.agent_disconnected(stream.agent)
 
     def _pass_on(self, controller: Controller, probes: list[Probe]) -> None:
-        """Each probe goes to an agent on the host that it starts from."""
+        """Each probe goes to an agent of its NIC: the newest of those that serve fewest others."""
         for probe in probes:
             nic = probe.key.header.src
             if streams := self._probers[controller.fabric.addresses[nic]]:
-                streams[-1].probes.append(probe)
-                streams[-1].answer()
+                stream = min(reversed(streams), key=lambda each: len(each.addresses))
+                stream.probes.append(probe)
+                stream.answer()
             else:
                 error = f"{controller.fabric.nics[nic]} has no agent"
                 controller.probe_answered(probe.id, "", error, self._loop.time())

@@ -319,6 +319,16 @@ def test_a_link_that_the_routers_have_left_is_not_called_idle(make):
     assert blamed(bench, answer) == {link // 2, bench.fabric.link_from[beyond] // 2}
 
 
+def test_a_link_that_leads_only_to_a_dead_one_is_not_called_idle(make):
+    bench = make(is_routed=False)
+    start_ring(bench, can_pin=False)
+    bench.set_link("leaf2:5", False)
+    bench.wait(12)
+    answer = bench.explained()
+    assert answer.verdict == "failed_link" and len(answer.causes) > 1
+    assert not any("leaf1:5" in cause.text for cause in answer.causes)
+
+
 def test_an_observer_sends_no_probe_without_leave(make):
     bench = make(observe=True)
     one, _ = share_a_link(bench)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isn.v1.diagnosis_pb2 import Finding
+from isn_controller.allocator.allocate import routes_of
 from isn_controller.allocator.graph import NO_LINK, IndexArray
 from isn_controller.diagnosis.delays import FULL
 from isn_controller.diagnosis.messages import Trouble, rate
@@ -17,6 +18,7 @@ from isn_controller.diagnosis.roce.loads import Loads
 from isn_controller.diagnosis.roce.pairs import Pairs, QueuePair
 from isn_controller.errors import counted, some
 from isn_controller.flows.intents import OBSERVING
+from isn_controller.routing.forwarding import without
 
 #: A link holds its senders back while it is so much fuller than theirs, and not nearly empty.
 _FULLER, _LEAST_FILL = 1.2, 0.1
@@ -92,12 +94,8 @@ def _contention(
         return None
     mean_fill = float(fill[held].mean())
     smallest = shares[shares >= _LEAST_SHARE].min()
-    siblings = np.flatnonzero((pairs.graph.cut == pairs.graph.cut[link]) & pairs.in_service)
-    fills = {
-        other: float(loads.fill(other)[held].mean())
-        for other in siblings.tolist()
-        if other // 2 not in unused
-    }
+    siblings = _other_ways(pairs, involved, link, unused)
+    fills = {other: float(loads.fill(other)[held].mean()) for other in siblings}
     roomy = [other for other in fills if fills[other] + 1.5 * smallest < mean_fill]
     roomy.sort(key=fills.__getitem__)
     if not roomy and mean_fill < FULL:
@@ -107,6 +105,17 @@ def _contention(
     cost = min(float(lost.sum() / max(sampled.sum(), held.sum())), 1)
     idle = sum(fills[other] < _IDLE_FILL for other in roomy)
     return Contention([link], involved, mean_fill, cost, roomy, idle)
+
+
+def _other_ways(
+    pairs: Pairs, involved: list[QueuePair], link: int, unused: Collection[int]
+) -> list[int]:
+    """Return the links of its cut that lead all the way to where one of these queue pairs goes."""
+    graph = without(pairs.flows.graph, unused) if unused else pairs.flows.graph
+    rows = [pair.row for pair in involved]
+    anywhere = np.full_like(pairs.flows["path"][rows], NO_LINK)
+    links = routes_of(graph, pairs.flows.src[rows], pairs.flows.dst[rows], anywhere, {}).link
+    return list(np.unique(links[pairs.graph.cut[links] == pairs.graph.cut[link]]).tolist())
 
 
 def findings(

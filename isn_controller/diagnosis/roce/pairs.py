@@ -121,7 +121,6 @@ class Pairs:
         self.fabric = controller.fabric
         self.graph = controller.network.cabled.graph
         self.troubles = list(link_troubles(controller))
-        self.in_service = flows.graph.capacity_bps > 0
         #: By link: what a switch has counted lately, or NaN; and what surely belongs to no job.
         self.counted_bps = controller.traffic.loads.mean_bps(LOAD_SECONDS, len(self.graph.head))
         self.counted_bps[np.isnan(controller.network.unmanaged.known_bps(now))] = np.nan

@@ -7,7 +7,7 @@ other threads. The caller supplies the time and does the I/O.
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -136,6 +136,11 @@ class Controller:
 
     def report(self, agent: str, report: Report, now: float) -> None:
         self.renew(agent, now)
+        if self.settings.observe:  # queue pairs are to be shown where they really are
+            report.intents = [
+                replace(each, can_reconnect=False) if each.qp_number else each
+                for each in report.intents
+            ]
         self.agents.report(agent, report)
 
     def ports_requested(self, request: PortRequest, now: float) -> None:
@@ -250,7 +255,7 @@ class Controller:
         links_changed = replanned = False
         while True:  # until neither links nor refusals call for another plan
             self.repair(now)
-            links_changed |= self._follow_links()
+            links_changed |= self._follow_links(now)
             self.tracer.step(now)
             self._offers.step(now)
             self._planner.set_unusable(self.driver.unusable)
@@ -298,10 +303,11 @@ class Controller:
     def _retry_at(self, time: float) -> None:
         self._planner.retry_at = min(self._planner.retry_at, time)
 
-    def _follow_links(self) -> bool:
+    def _follow_links(self, now: float) -> bool:
         if self._rerouted is None:
             return False
         self._enforcement.reroute(self._rerouted)
+        self._offers.reroute(self._rerouted, now)
         self.tracer.reroute(self._rerouted)
         self._planner.links_changed(self._links_returned)
         self._rates.links_changed()

@@ -248,8 +248,11 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
             _refuse(stream, refused)
             self._owed.add(stream)
             # Nobody waits to hear of a queue pair that has connected.
-            is_urgent = changes_flows and not (report.intents and report.intents[0].qp_number)
-            (self._leadership.wake if is_urgent else self._wake_soon)()
+            only_queue_pairs = report.intents and all(each.qp_number for each in report.intents)
+            if changes_flows and not only_queue_pairs:
+                self._leadership.wake()
+            else:
+                self._wake_soon()
         else:
             controller.renew(stream.agent, now)
             if stream not in self._owed:

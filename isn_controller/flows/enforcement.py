@@ -53,7 +53,7 @@ class Enforcement:
         self._warned_at = -math.inf
 
     def __contains__(self, header: object) -> bool:
-        return header in self._table or header in self.guests
+        return header in self._table
 
     @property
     def is_behind(self) -> bool:
@@ -73,7 +73,8 @@ class Enforcement:
 
     def take_answers(self, now: float) -> bool:
         """Apply what switches and probes have answered, and tell whether any was a refusal."""
-        table, aggregates, refused = self._table, self._table.aggregates, False
+        table, aggregates = self._table, self._table.aggregates
+        refused = False
         while self._driver.has_news:
             news = self._driver.take_news()
             if news.reset:
@@ -158,6 +159,7 @@ class Enforcement:
         self._touched.append(rows)
         has_path = aggregates.path[rows, 0] != NO_LINK
         on_hash = has_path & (aggregates.path[rows] == aggregates.hashed[rows]).all(axis=1)
+        on_hash[on_hash] = ~aggregates.why_untraced[rows[on_hash]].astype(np.bool_)
         aggregates.confirmed[rows] = on_hash & (aggregates.trace[rows] == Trace.DONE)
         if not self._observing:
             steered = has_path & aggregates.steered[rows]
@@ -208,8 +210,10 @@ class Enforcement:
         return bool(len(owners))
 
     def _take_outcomes(self, now: float) -> bool:
-        table, aggregates, refused = self._table, self._table.aggregates, False
-        touched, moved = [], []
+        table, aggregates = self._table, self._table.aggregates
+        refused = False
+        touched = []
+        moved = []
         while self.steering.outcomes:
             header, outcome = self.steering.outcomes.popitem()
             if guest := self.guests.get(header):

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from isn_controller.flows.intents import ALL_JOBS, IDLE_SHARE, OBSERVING, WHY_DI
 from isn_controller.flows.table import FlowTable
 from isn_controller.routing.network import Network
 from isn_controller.steering.steering import Outcome
-from isn_controller.topology.headers import FIRST_STEERED_PORT, ROCE_PORT, Header, Protocol
+from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
 
 #: For its search, and again from when its port is found.
 KEPT_SECONDS = 2.0
@@ -30,6 +31,7 @@ MOST = 1 << 18
 _STEERED_RECEIVERS = 2
 #: A job that has had no flow for this long starts its turns from the first again.
 _FORGET_JOB_SECONDS = 3.0
+WHY_PAIR_PINNED = "another intent's pin covers all source ports of this pair"
 WHY_RECEIVES = "it only receives"
 
 
@@ -50,10 +52,14 @@ class _Reservation:
     place: int
     turn: int
     path: IntArray
-    #: What steering knows it by. No queue pair has such a source port.
+    #: What steering knows it by. Its source port is too large for any flow to have.
     guest: Header
     until: float
     port: int = 0
+
+
+def _header(request: PortRequest, port: int) -> Header:
+    return Header(request.src, request.dst, Protocol.UDP, port, ROCE_PORT)
 
 
 class Offers:
@@ -76,7 +82,7 @@ class Offers:
         self._open_count = 0
         self._asked_at: dict[str, float] = {}
         self._forget_at = 0.0
-        self._last_guest_port = 0
+        self._guest_ports = count(1 << 16)
         self._now = 0.0
 
     @property
@@ -89,6 +95,8 @@ class Offers:
             self._decline(request, OBSERVING)
         elif ALL_JOBS in self.disabled or request.job in self.disabled:
             self._decline(request, WHY_DISABLED)
+        elif self._table.is_pair_pinned(_header(request, 0)):
+            self._decline(request, WHY_PAIR_PINNED)
         elif self._open[request.agent] >= MOST_PER_AGENT or self._open_count >= MOST:
             self._decline(request, "too many queue pairs were connecting at once")
         else:
@@ -114,15 +122,14 @@ class Offers:
         fabric = self._network.fabric
         load = self._table.loads.placed + IDLE_SHARE * np.maximum(self._load[:-1], 0)
         for request, turn, paths in self._births.plan(fabric.graph, load, now):
-            if paths[0, 0] != NO_LINK and paths.shape[1] > 2 and paths[0, 2] != NO_LINK:
+            links = np.count_nonzero(paths[0] != NO_LINK)
+            if links > 2:  # it leaves its leaf
                 for place, path in enumerate(paths):
                     self._reserve(request, place, turn + place, path, now)
                 continue
             self._count(request.agent, -request.size)
-            is_cut_off = paths[0, 0] == NO_LINK
-            self._decline(
-                request, fabric.why_unreachable(request.src, request.dst) if is_cut_off else ""
-            )
+            reason = "" if links else fabric.why_unreachable(request.src, request.dst)
+            self._decline(request, reason)
 
     def redeem(self, header: Header) -> IntArray | None:
         """Return the path that a new queue pair's port was offered for, if that is still kept."""
@@ -130,6 +137,22 @@ class Offers:
             self._release(reservation)
             return reservation.path
         return None
+
+    def reroute(self, changed: dict[int, set[int]], now: float) -> None:
+        """Steering has called off the probes of the searches that cross these switches."""
+        searching = [each for turn in self._by_turn.values() for each in turn if not each.port]
+        if not searching:
+            return
+        forwarding = self._network.forwarding
+        paths = np.array([each.path for each in searching])
+        ends = np.array([(each.request.src, each.request.dst) for each in searching], np.int32)
+        is_usable = forwarding.are_paths(paths, ends[:, 1].copy())
+        is_rerouted = forwarding.rerouted(changed, paths, ends)
+        for place in np.flatnonzero(is_rerouted | ~is_usable).tolist():
+            if is_usable[place]:
+                self._search(searching[place], now)
+            else:
+                self._give_up(searching[place], "a link of its planned path went out of service")
 
     def forget_paths(self) -> None:
         """Ports may lead elsewhere now, so the queue pairs that take them must be traced."""
@@ -159,20 +182,17 @@ class Offers:
     def _reserve(
         self, request: PortRequest, place: int, turn: int, path: IntArray, now: float
     ) -> None:
-        enforcement = self._enforcement
-        while (guest := self._next_guest(request)) in enforcement:
-            pass
+        guest = _header(request, next(self._guest_ports))
         reservation = _Reservation(request, place, turn, path, guest, now + KEPT_SECONDS)
         self._expiring.append((reservation.until, reservation))
         self._by_turn.setdefault(turn, set()).add(reservation)
         self._load[path] += idle_weight(turn)
-        enforcement.guests[guest] = partial(self._take, reservation)
-        links = tuple(path[path != NO_LINK].tolist())
-        enforcement.steering.steer(guest, links, lambda _: False, now)
+        self._enforcement.guests[guest] = partial(self._take, reservation)
+        self._search(reservation, now)
 
-    def _next_guest(self, request: PortRequest) -> Header:
-        self._last_guest_port = self._last_guest_port % (FIRST_STEERED_PORT - 1) + 1
-        return Header(request.src, request.dst, Protocol.UDP, self._last_guest_port, ROCE_PORT)
+    def _search(self, reservation: _Reservation, now: float) -> None:
+        links = tuple(reservation.path[reservation.path != NO_LINK].tolist())
+        self._enforcement.steering.steer(reservation.guest, links, lambda _: False, now)
 
     def _take(self, reservation: _Reservation, outcome: Outcome) -> None:
         if reservation.port:  # the hash has changed since

@@ -81,7 +81,7 @@ def pose(
         steered=steered, placeable=steered | (flows.placeable & ~refused & ~barred)
     )
     previous = aggregates.home.take(rows, axis=0)
-    hashed = constrain(table, rows, flows, previous, objection, barred, programmed)
+    hashed = constrain(table, rows, members, flows, previous, objection, barred, programmed)
     return Problem(rows, previous, bar, objection, flows, hashed)
 
 

@@ -24,17 +24,18 @@ from isn_controller.allocator.routes import widened
 from isn_controller.allocator.stripes import Split
 from isn_controller.flows.columns import AggregateRows, FlowRows, Planning, RateChange, Stale, Trace
 from isn_controller.flows.header_index import HeaderIndex
-from isn_controller.flows.intents import DST, PROTOCOL, SRC, SRC_PORT, Columns, State
+from isn_controller.flows.intents import DST, DST_PORT, PROTOCOL, SRC, SRC_PORT, Columns, State
 from isn_controller.flows.loads import LinkLoads
 from isn_controller.flows.rows import Names
 from isn_controller.topology.headers import Header, Protocol
 
+_OF_QUEUE_PAIRS = ("trace", "hashed", "why_untraced", "turn", "has_sent")
 #: What goes with an aggregate's last flow. The rest stays until its pins or its port have gone.
 _ENDS_WITH_FLOWS = (
     *("lead", "owner", "planning", "weight", "home", "path", "share", "steered", "reason"),
     *("contingent", "confirmed", "state", "port", "why_not_steered", "failed_searches"),
     *("steer_again_at", "refusal", "refused_until", "pin_unused"),
-    *("trace", "hashed", "why_untraced", "turn", "has_sent"),
+    *_OF_QUEUE_PAIRS,
 )
 
 
@@ -104,6 +105,13 @@ class FlowTable:
         """Return each header's aggregate, or 0."""
         return self._index.find(headers)
 
+    def is_pair_pinned(self, header: Header) -> bool:
+        """Tell whether a pin for all source ports would overrule the hash for this header."""
+        wide = np.array([header, header], np.int32)
+        wide[:, SRC_PORT] = 0
+        wide[1, DST_PORT] = 0
+        return bool((self.aggregates.pin_link[self.find(wide)] != NO_LINK).any())
+
     def members(self, rows: IndexArray) -> Members:
         """`rows` are distinct aggregates."""
         counts = self.aggregates.members[rows]
@@ -138,8 +146,8 @@ class FlowTable:
         leaderless = aggregates.members[joined] == 0
         aggregates.lead[joined[leaderless][::-1]] = rows[leaderless][::-1]
         np.add.at(aggregates.members, joined, 1)
-        is_traced = (flows.qp_number[rows] > 0) & (headers[:, SRC_PORT] > 0)
-        aggregates.trace[joined[leaderless & is_traced]] = Trace.WANTED
+        begun = joined[leaderless]
+        aggregates.trace[begun[self._are_traceable(begun)]] = Trace.WANTED
         self.count += len(rows)
         self.woken.append(rows)
         self.moved_nics.append(headers[:, SRC])
@@ -149,7 +157,9 @@ class FlowTable:
         """Give flows new intents that have the same headers."""
         self._leave(rows)
         self.flows.put(rows, intents)
+        self.flows.rated[rows] |= ~self.flows.standing[rows] & (self.flows.qp_number[rows] == 0)
         self._enter(rows)
+        self._follow_leads(self.flows.aggregate[rows])
         aggregates = self.aggregates
         for row in rows[self.flows.taken_ports[rows].astype(np.bool_)].tolist():
             aggregate = int(self.flows.aggregate[row])
@@ -177,6 +187,7 @@ class FlowTable:
             aggregates.planning[rest] = Planning.DUE
             others = np.flatnonzero(np.isin(flows.aggregate, rest))[::-1]
             aggregates.lead[flows.aggregate[others]] = others
+            self._follow_leads(rest)
 
     def set_activity(self, rows: IndexArray, idle: BoolArray, app_limited_bps: FloatArray) -> None:
         flows = self.flows
@@ -300,6 +311,27 @@ class FlowTable:
         if len(rows):
             self._index.free(rows)
 
+    def _are_traceable(self, rows: IndexArray) -> BoolArray:
+        """An aggregate counts as a queue pair if its first flow is one."""
+        is_queue_pair = self.flows.qp_number[self.aggregates.lead[rows]] > 0
+        return np.asarray(is_queue_pair & (self.aggregates.header[rows, SRC_PORT] > 0))
+
+    def _follow_leads(self, rows: IndexArray) -> None:
+        """Start afresh with the aggregates that have become queue pairs, or ceased to be."""
+        aggregates = self.aggregates
+        was_traced = aggregates.trace[rows] != Trace.NONE
+        rows = rows[was_traced != self._are_traceable(rows)]
+        if len(rows):
+            self._clear(rows, _OF_QUEUE_PAIRS)
+            aggregates.trace[rows[self._are_traceable(rows)]] = Trace.WANTED
+            aggregates.planning[rows] = Planning.DUE
+            aggregates.stale[rows] = Stale.SMALL_PLAN
+
+    def _clear(self, rows: IndexArray, names: tuple[str, ...]) -> None:
+        for name in names:
+            column = getattr(self.aggregates, name)
+            column[rows] = column[:1]
+
     def _enter(self, rows: IndexArray) -> None:
         flows = self.flows
         jobs, collectives = (
@@ -338,8 +370,7 @@ class FlowTable:
             if further := self.subflows.pop(row, [row])[1:]:
                 self._end(np.array(further))
         self.loads.count(rows, -1)
-        for name in _ENDS_WITH_FLOWS:
-            getattr(aggregates, name)[rows] = getattr(aggregates, name)[:1]
+        self._clear(rows, _ENDS_WITH_FLOWS)
         aggregates.stale[rows] = Stale.LARGE_PLAN
         self.has_shrunk |= bool(len(rows))
 

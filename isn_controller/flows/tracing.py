@@ -15,14 +15,15 @@ import numpy as np
 from isn_controller.allocator.graph import NO_LINK, BoolArray, IndexArray
 from isn_controller.allocator.routes import rows_crossing
 from isn_controller.flows.columns import Planning, Stale, Trace
-from isn_controller.flows.offers import Offers
+from isn_controller.flows.intents import DST, DST_PORT, PROTOCOL, SRC, SRC_PORT
+from isn_controller.flows.offers import WHY_PAIR_PINNED, Offers
 from isn_controller.flows.table import FlowTable
 from isn_controller.routing.forwarding import Forwarding
 from isn_controller.routing.network import Network
 from isn_controller.routing.next_hops import Links
 from isn_controller.steering.hops import Hop, ProbeKey
 from isn_controller.steering.steering import Steering
-from isn_controller.topology.headers import Header
+from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
 
 #: So many start in a step, and so many may wait for probes. Offers need the probes more.
 _STARTS_PER_STEP = 512
@@ -76,6 +77,7 @@ class Tracer:
         self._start(now)
         if now >= self._check_at:
             self._check_at = now + 1
+            self._fail_overruled()
             self._check()
             self._retry(now)
 
@@ -92,12 +94,7 @@ class Tracer:
         """Send a probe for diagnosis. With neither a link nor a cause, it was not sent."""
 
         def is_allowed() -> bool:
-            any_port = key.header._replace(src_port=0)
-            headers = np.array([key.header, any_port, any_port._replace(dst_port=0)], np.int32)
-            if (
-                self._why_no_probes[not key.ttl]
-                or self._are_pinned(self._table.find(headers)).any()
-            ):
+            if self._why_no_probes[not key.ttl] or self._meets_a_pin(key.header):
                 answered(None, "")
                 return False
             return True
@@ -133,6 +130,28 @@ class Tracer:
     def _are_pinned(self, rows: IndexArray) -> BoolArray:
         return np.asarray((self._table.aggregates.pin_link[rows] != NO_LINK).any(axis=1))
 
+    def _meets_a_pin(self, header: Header) -> bool:
+        own = np.array([self._table.row_of(header)])
+        return bool(self._are_pinned(own)[0]) or self._table.is_pair_pinned(header)
+
+    def _fail_overruled(self) -> None:
+        """The hash has no say between two NICs whose RoCE traffic is pinned as a whole."""
+        aggregates = self._table.aggregates
+        header = aggregates.header
+        wide = np.flatnonzero((header[:, SRC_PORT] == 0) & (header[:, PROTOCOL] == Protocol.UDP))
+        wide = wide[np.isin(header[wide, DST_PORT], (0, ROCE_PORT)) & self._are_pinned(wide)]
+        if not len(wide):
+            return
+
+        def pairs(rows: IndexArray) -> IndexArray:
+            return header[rows, SRC].astype(np.int64) << 32 | header[rows, DST]
+
+        rows = np.flatnonzero(aggregates.trace == Trace.DONE)
+        rows = rows[np.isin(pairs(rows), pairs(wide))]
+        rows = rows[~aggregates.why_untraced[rows].astype(np.bool_)]
+        for row in rows[:_STARTS_PER_STEP].tolist():
+            self._fail(row, WHY_PAIR_PINNED)
+
     def _start(self, now: float) -> None:
         table, aggregates = self._table, self._table.aggregates
         rows = np.flatnonzero(aggregates.trace == Trace.WANTED)
@@ -161,7 +180,11 @@ class Tracer:
 
     def _go_on(self, header: Header, now: float) -> None:
         """Walk from the sender as far as is known, and ask about the next hop."""
-        steering, row = self._steering, self._table.row_of(header)
+        steering = self._steering
+        row = self._table.row_of(header)
+        if self._table.is_pair_pinned(header):
+            self._fail(row, WHY_PAIR_PINNED)
+            return
         walk = self._walks[header]
         path: Links = (int(self._network.cabled.graph.nic_link[header.src]),)
         while path[0] == NO_LINK or steering.hops.head(path[-1]) >= 0:
@@ -173,7 +196,8 @@ class Tracer:
                 if cause := self.why_not_asked(hop, now):
                     self._fail(row, cause)
                     return
-                key, own = hop.key(header, header.src_port), steering.hash_of(hop.switch)
+                key = hop.key(header, header.src_port)
+                own = steering.hash_of(hop.switch)
                 link = own.known(key)
                 if link is not None and not (own.is_sure(header) or key in walk.repeated):
                     walk.repeated.add(key)
@@ -251,11 +275,10 @@ class Tracer:
 
         def still_holds() -> bool:
             row = table.row_of(header)
-            is_pinned = self._are_pinned(np.array([row]))[0]
             return (
                 aggregates.trace[row] == Trace.DONE
                 and hop.link in aggregates.hashed[row]
-                and not is_pinned
+                and not self._meets_a_pin(header)
             )
 
         def compare(key: ProbeKey, link: int | None, error: str, now: float) -> None:

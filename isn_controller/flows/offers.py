@@ -27,6 +27,8 @@ KEPT_SECONDS = 2.0
 #: Ports that are asked for and have not yet been taken or given up: by one agent, and by all.
 MOST_PER_AGENT = 16_384
 MOST = 1 << 18
+#: A step hands so many to steering, which starts fewer still.
+_SEARCHES_PER_STEP = 1024
 #: A receiver's first connections are steered all the same, as other programs send both ways.
 _STEERED_RECEIVERS = 2
 #: A job that has had no flow for this long starts its turns from the first again.
@@ -77,6 +79,7 @@ class Offers:
         self._by_turn: dict[int, set[_Reservation]] = {}
         self._by_header: dict[Header, _Reservation] = {}
         self._expiring: deque[tuple[float, _Reservation]] = deque()
+        self._to_search: deque[_Reservation] = deque()
         self._load = np.zeros(len(network.fabric.ports) + 1)
         self._open = Counter[str]()
         self._open_count = 0
@@ -87,7 +90,7 @@ class Offers:
 
     @property
     def is_holding(self) -> bool:
-        return bool(len(self._births))
+        return bool(len(self._births) or self._to_search)
 
     def ask(self, request: PortRequest, now: float) -> None:
         roles, leaf = self._births.roles, self._table.leaf_of_nics
@@ -117,8 +120,14 @@ class Offers:
                 self._give_up(reservation, "no port was found in time")
         if now >= self._forget_at:
             self._forget_jobs(now)
-        if not self.is_holding:
-            return
+        if len(self._births):
+            self._plan(now)
+        for _ in range(min(len(self._to_search), _SEARCHES_PER_STEP)):
+            reservation = self._to_search.popleft()
+            if reservation.guest in self._enforcement.guests and not reservation.port:
+                self._search(reservation, now)
+
+    def _plan(self, now: float) -> None:
         fabric = self._network.fabric
         load = self._table.loads.placed + IDLE_SHARE * np.maximum(self._load[:-1], 0)
         for request, turn, paths in self._births.plan(fabric.graph, load, now):
@@ -188,7 +197,7 @@ class Offers:
         self._by_turn.setdefault(turn, set()).add(reservation)
         self._load[path] += idle_weight(turn)
         self._enforcement.guests[guest] = partial(self._take, reservation)
-        self._search(reservation, now)
+        self._to_search.append(reservation)
 
     def _search(self, reservation: _Reservation, now: float) -> None:
         links = tuple(reservation.path[reservation.path != NO_LINK].tolist())

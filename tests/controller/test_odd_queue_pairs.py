@@ -137,3 +137,14 @@ def test_a_search_for_an_offer_is_not_taken_for_that_of_a_flow():
     assert bench.assignment(flow).state is State.CONFIRMED
     assert bench.assignment(flow).stripes[0].src_port != bench.offers_for(request)[0].port
     assert bench.follows_plan(flow)
+
+
+def test_a_burst_is_handed_to_steering_over_several_steps(monkeypatch):
+    monkeypatch.setattr("isn_controller.flows.offers._SEARCHES_PER_STEP", 2)
+    bench = on_routers()
+    request = bench.ask("h1", "h5", 8)
+    bench.renew(0.05)
+    bench.step()
+    assert len(bench.controller.steering._searches) == 2
+    bench.settle()
+    assert all(each.port for each in bench.offers_for(request))

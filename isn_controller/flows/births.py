@@ -23,8 +23,9 @@ MAX_TURN = 2 * _ORDINALS * GROUP
 #: A burst has ended when no request has come for the first time, or the second has passed.
 QUIET_SECONDS = 0.02
 LONGEST_HOLD_SECONDS = 0.1
-#: The most queue pairs to plan in a step.
+#: A step plans so many queue pairs, in so many separate plans.
 MOST_IN_A_STEP = 16_384
+MOST_ORDINALS_IN_A_STEP = 64
 _MOST_UNMATCHED = 65_536
 _MOST_SITES = 64
 
@@ -131,11 +132,14 @@ class Births:
             self._first_held_at = self._last_held_at = math.inf
         if not self._ready:
             return
-        sizes = np.cumsum([request.size for request in self._ready])
-        count = int(sizes.searchsorted(MOST_IN_A_STEP, "right"))
-        by_ordinal = defaultdict(list)
-        for request in self._ready[:count]:
+        by_ordinal: dict[tuple[int, bool], list[PortRequest]] = defaultdict(list)
+        count = ports = 0
+        for request in self._ready:
+            if ports >= MOST_IN_A_STEP or len(by_ordinal) >= MOST_ORDINALS_IN_A_STEP:
+                break
             by_ordinal[self._ordinal(request), not self.roles.sends(request)].append(request)
+            count += 1
+            ports += request.size
         del self._ready[:count]
         for (ordinal, may_receive), requests in sorted(by_ordinal.items()):
             # Senders' turns come first. They are in the way of the rest, and not the reverse.

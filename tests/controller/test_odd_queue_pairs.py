@@ -148,3 +148,12 @@ def test_a_burst_is_handed_to_steering_over_several_steps(monkeypatch):
     assert len(bench.controller.steering._searches) == 2
     bench.settle()
     assert all(each.port for each in bench.offers_for(request))
+
+
+def test_many_turns_at_once_are_planned_over_several_steps():
+    bench = on_routers()
+    requests = [bench.ask("h1", "h2") for _ in range(200)]
+    bench.step()
+    assert len(bench.offers) == 64
+    bench.settle()
+    assert len(bench.offers) == len(requests)

@@ -4,14 +4,21 @@ Needs root and an idle machine. All parts on both fabrics take about 40 minutes.
 """
 
 import argparse
-from statistics import median
+import tempfile
+from itertools import product
+from pathlib import Path
+from statistics import mean, median
 
 from benchmarks.lab import measure
 from benchmarks.targets import Targets
 from isn_lab.results.run import Run
 from isn_lab.results.summary import by_mode, cpu_warnings
+from tests.lab import planting
+from tests.support.live_lab import live_lab
+from tests.support.processes import eventually
+from tests.support.roce_lab import nccl_job
 
-PARTS = ("ring", "alltoall", "mixed", "two-jobs")
+PARTS = ("ring", "alltoall", "mixed", "two-jobs", "cut")
 FABRICS = ("routed", "ovs")
 
 
@@ -39,6 +46,24 @@ def judge(part: str, fabric: str, runs: list[Run], targets: Targets) -> None:
             targets.check(f"{title} ideal", speed["isn"] / speed["ideal"], ">=", 0.95)
 
 
+def after_a_cut(fabric: str, trials: int, targets: Targets) -> None:
+    """Cut an uplink under a running ring. Each job has new queue pairs, and so a new hash."""
+    speeds: dict[str, list[float]] = {"ecmp": [], "isn": []}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        live_lab(Path(folder), "leaf-spine-8", "--nics", "roce", "--fabric", fabric) as lab,
+    ):
+        for trial, mode in product(range(trials), speeds):
+            with nccl_job(lab, mode=mode) as job, planting.cut(lab, f"leaf1:{5 + trial % 4}"):
+                job.await_turn()  # which the cut fell in
+                speeds[mode].append(job.turn()["busbw_bps"])
+            print(f"       {mode}: {speeds[mode][-1] / 1e6:.2f} Mbit/s (emulated)", flush=True)
+            eventually(lambda: all(link["state"] in ("up", "unknown") for link in lab.links()))
+    ratio = mean(speeds["isn"]) / mean(speeds["ecmp"])
+    title = f"nccl-ring after a cut on {fabric}: isn over ecmp, means"
+    targets.check(title, ratio, ">=", 1 if fabric == "routed" else 1.05)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark nccl", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
@@ -51,6 +76,9 @@ def main() -> None:
     for part in arguments.parts or PARTS:
         modes = "ecmp,ecmp16,isn,ideal" if part in ("ring", "mixed") else "ecmp,ecmp16,isn"
         for fabric in [arguments.fabric] if arguments.fabric else FABRICS:
+            if part == "cut":
+                after_a_cut(fabric, arguments.seeds, targets)
+                continue
             options = f"--nics roce --fabric {fabric} --workload nccl-{part} --modes {modes}"
             judge(part, fabric, measure(f"{options} --seconds 8", seeds=arguments.seeds), targets)
     targets.exit()

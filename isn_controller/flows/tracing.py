@@ -144,7 +144,7 @@ class Tracer:
             return
 
         def pairs(rows: IndexArray) -> IndexArray:
-            return header[rows, SRC].astype(np.int64) << 32 | header[rows, DST]
+            return np.asarray(header[rows, SRC].astype(np.int64) << 32 | header[rows, DST])
 
         rows = np.flatnonzero(aggregates.trace == Trace.DONE)
         rows = rows[np.isin(pairs(rows), pairs(wide))]

@@ -5,7 +5,7 @@ import fcntl
 import re
 import socket
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from struct import pack, unpack_from
@@ -14,6 +14,8 @@ from isn.v1 import evidence_pb2
 from isn_agent.linux.interfaces import local_addresses
 
 _READ_SECONDS = 2.0
+#: After this many unused entries, the rest of a GID table is taken to be unused too.
+_UNUSED_GIDS = 16
 _SIOCETHTOOL, _GSTRINGS, _GSTATS, _GSSET_INFO = 0x8946, 0x1B, 0x1D, 0x37
 _STATISTICS, _NAME_BYTES = 1, 32
 #: The kernel writes as many as the driver has by then, whatever the size of the buffer.
@@ -71,13 +73,23 @@ def pauses(found: dict[str, int]) -> dict[str, int]:
 
 def roce_files(interface: str, devices: Path = Path("/sys/class/infiniband")) -> dict[str, Path]:
     """Return the file of each RoCE counter, for the RDMA port that an interface belongs to."""
-    for entry in devices.glob("*/ports/*/gid_attrs/ndevs/*"):
-        with suppress(OSError):  # an unused entry cannot be read
-            if entry.read_text().strip() == interface:
-                folder = entry.parents[2] / "hw_counters"
-                files = ((field, folder / name) for field, names in _ROCE.items() for name in names)
-                return {field: file for field, file in files if file.exists()}
+    for port in devices.glob("*/ports/*"):
+        if interface in _interfaces_of(port):
+            folder = port / "hw_counters"
+            files = ((field, folder / name) for field, names in _ROCE.items() for name in names)
+            return {field: file for field, file in files if file.exists()}
     return {}
+
+
+def _interfaces_of(port: Path) -> Iterator[str]:
+    """Read a port's GID table, which has up to 1,024 entries and is filled from the start."""
+    index = unused = 0
+    while unused < _UNUSED_GIDS:
+        try:
+            yield (port / f"gid_attrs/ndevs/{index}").read_text().strip()
+        except OSError:  # an unused entry cannot be read
+            unused += 1
+        index += 1
 
 
 class _Nic:

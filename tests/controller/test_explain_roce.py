@@ -121,6 +121,14 @@ def test_a_link_between_the_upper_tiers_is_named(make, is_routed):
     assert blamed(bench, bench.explained()) == {link // 2}
 
 
+def test_a_loss_that_only_makes_the_job_pause_is_found(make):
+    bench = make()
+    link = bench.links_of(start_ring(bench, when=lambda now: now < 6)[0].sender)[1]
+    bench.loss[link] = 0.02
+    bench.wait(4)
+    assert blamed(bench, bench.explained()) == {link // 2}
+
+
 def test_a_queue_that_unmeasured_senders_explain_is_no_slow_link(make):
     bench = make()
     _, other = share_a_link(bench, {}, {"job": "other"})

@@ -8,14 +8,14 @@ import numpy as np
 from isn_controller.allocator.graph import FloatArray
 from isn_controller.diagnosis.roce import collisions
 from isn_controller.diagnosis.roce.loads import Loads, peak_of
-from isn_controller.diagnosis.roce.pairs import NEVER, Pairs, QueuePair
+from isn_controller.diagnosis.roce.pairs import LOAD_SECONDS, NEVER, Pairs, QueuePair
 from isn_controller.diagnosis.roce.stalls import Lost, Stall, deliveries, stall_of
 from isn_controller.routing.next_hops import Links
 from isn_controller.topology.headers import Header
 
 #: A host's link this full leaves nothing that can be told from the host's own pauses.
 NEAR_LINE_RATE = 0.75
-#: Above this, not even a slight loss can be hiding.
+#: At this with no pause, not even a slight loss can be hiding.
 _LINE_RATE = 0.88
 #: A host sends much if it sends this part of what the busiest does.
 _MUCH = 0.25
@@ -80,14 +80,20 @@ class Job:
         troubled = [*stalled, *self.resending]
         peers = [pair.peer for pair in troubled if pair.peer]
         ordered = dict.fromkeys([*troubled, *peers, *self.senders, *filter(has_sent, self.all)])
-        thorough = [pair.path for pair in self.resending]
-        if not troubled and self.pace is not None and self.pace < _LINE_RATE:
-            thorough = [pair.path[1:-1] for pair in self.senders]
+        thorough = [pair.path for pair in (*troubled, *peers)]
+        if not stalled and self.live and not self._never_pauses():
+            thorough += [pair.path[1:-1] for pair in ordered]
         return (
             [(pair.header, pair.path) for pair in ordered if pair.path],
             {nic for pair in stalled for nic in pair.header[:2]},
             {link // 2 for path in thorough for link in path},
         )
+
+    def _never_pauses(self) -> bool:
+        """A wait for a lost packet's timeout looks like any other pause."""
+        links = {self.loads.ends(pair)[0] for pair in self.senders}
+        fills = (self.loads.mean_fill(link, LOAD_SECONDS) for link in links)
+        return min(fills, default=0) >= _LINE_RATE
 
     def _is_unsteady(self, pair: QueuePair) -> bool:
         if pair.ended_at is not None:

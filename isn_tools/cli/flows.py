@@ -104,6 +104,8 @@ def _queue_pair_cells(row: Document) -> tuple[str, ...]:
         state = "FAILED"
     elif row["path"] and row["mechanism"] == "ecmp" and row["state"] != "planned":
         state = "traced"
+    if row["path"] and row["reason"] == "the controller only observes":
+        row = row | {"reason": None}  # it would end every line
     port = str(row["src_port"] or "unknown")
     return row["job"], row["src"], row["dst"], numbers, port, state, packets, _path(row)
 

@@ -73,11 +73,10 @@ class Services:
 
     def start(self, seed: int, http: bool = False) -> None:
         """Start the daemon, in place of any earlier one, and wait until everything is connected."""
-        self._stop("controller")
-        if self._network.guest:
-            for host in self._network.host_pids:
-                self._stop(f"agent-{host}")
-        STATE_FILE.unlink(missing_ok=True)
+        if old := self._processes.pop("controller", None):
+            old.terminate()
+            old.wait()
+            STATE_FILE.unlink()
         self._network.switches.seed(seed)
         options = [f"--topology={TOPOLOGY_FILE}", f"--listen={self.address}", f"--hash-seed={seed}"]
         options += [f"--openflow=127.0.0.1:{OPENFLOW_PORT}", *self._strategy]
@@ -111,15 +110,14 @@ class Services:
             self._wait("the virtual machine to boot", guest.is_up, "guest")
 
     def _start_guest_agents(self, guest: Guest) -> None:
-        """Start the guest's agent, and then one beside each host to send its probes and LLDP.
+        """Start the guest's agent, and one beside each host to send its probes and LLDP.
 
-        A NIC's probes go to the agent that connected last, so those are started afresh each time.
+        The controller gives a NIC's probes to the agent with the fewest addresses.
         """
         if "agent" not in self._processes:
             noting_pid = ["sh", "-c", f'echo $$ > {AGENT_PID_FILE}; exec "$@"', "sh"]
             command = [*guest.entrance(None), *noting_pid, *FAVOURED, *_SERVE, "--no-lldp"]
             self._spawn("agent", command, self.environment(next(iter(self._network.host_pids))))
-        self._wait("the guest's agent to connect", self._all_agents_connected, "agent")
         self._start_host_agents("--no-accept")
 
     def _start_host_agents(self, *options: str) -> None:
@@ -134,11 +132,6 @@ class Services:
 
     def _socket(self, host: str) -> str:
         return f"{RUN_DIR}/agent-{self._network.host_pids[host]}.sock"
-
-    def _stop(self, name: str) -> None:
-        if process := self._processes.pop(name, None):
-            process.terminate()
-            process.wait()
 
     def _spawn(
         self,

@@ -66,7 +66,7 @@ def announced(address):
 
 def described(operator):
     """Return what the daemon says of all that it stores."""
-    passing = ("state", "sent_bps", "usage")
+    passing = ("state", "sent_bps", "usage", "queue_pair")  # the release has no queue pairs
     flows = {
         flow["id"]: {key: value for key, value in flow.items() if key not in passing}
         for flow in operator.flows()

@@ -105,7 +105,13 @@ def test_a_library_that_fails_or_hangs_does_not_hang_the_job(monkeypatch, hangs,
 
     monkeypatch.setattr(GlooIsland, "all_gather", all_gather)
     options = {"timeout": 2, "algorithm": "islands", "chunk_kb": 64}
-    errors = ranks("aa-", lambda comm: (comm.all_reduce(np.zeros(9)), comm.barrier()), **options)
+
+    def job(comm):
+        comm.all_reduce(np.zeros(9))
+        time.sleep(1)  # rank 2 gets here, and its own timeout must not be the first to end
+        comm.barrier()
+
+    errors = ranks("aa-", job, **options)
     released.set()
     assert all(cause in str(error) for error in errors[:2]), errors
     assert cause in str(errors[2]) or "ranks 0, 1 did not call it" in str(errors[2])

@@ -47,14 +47,22 @@ def judge(part: str, fabric: str, runs: list[Run], targets: Targets) -> None:
 
 
 def after_a_cut(fabric: str, trials: int, targets: Targets) -> None:
-    """Cut an uplink under a running ring. Each job has new queue pairs, and so a new hash."""
+    """Cut off a spine under a running ring. Each job has new queue pairs, and so a new hash.
+
+    Both its links are cut, since the lab's routers have static routes and see only their own ports.
+    """
     speeds: dict[str, list[float]] = {"ecmp": [], "isn": []}
     with (
         tempfile.TemporaryDirectory() as folder,
         live_lab(Path(folder), "leaf-spine-8", "--nics", "roce", "--fabric", fabric) as lab,
     ):
         for trial, mode in product(range(trials), speeds):
-            with nccl_job(lab, mode=mode) as job, planting.cut(lab, f"leaf1:{5 + trial % 4}"):
+            port = 5 + trial % 4
+            with (
+                nccl_job(lab, mode=mode) as job,
+                planting.cut(lab, f"leaf1:{port}"),
+                planting.cut(lab, f"leaf2:{port}"),
+            ):
                 job.await_turn()  # which the cut fell in
                 speeds[mode].append(job.turn()["busbw_bps"])
             print(f"       {mode}: {speeds[mode][-1] / 1e6:.2f} Mbit/s (emulated)", flush=True)

@@ -13,6 +13,7 @@ from isn_controller.flows.intents import Mechanism, State
 from isn_controller.flows.rollout import Rollout
 from isn_controller.flows.table import FlowTable
 from isn_controller.routing.network import Network
+from isn_controller.routing.next_hops import links_of
 from isn_controller.southbound.driver import Driver
 from isn_controller.steering.steering import Outcome, Steering
 from isn_controller.topology.headers import Header
@@ -193,7 +194,7 @@ class Enforcement:
         def is_taken(port: int) -> bool:
             return port in flows.taken_ports[aggregates.lead[aggregates.owner[row] or row]]
 
-        path = tuple(link for link in aggregates.path[row].tolist() if link != NO_LINK)
+        path = links_of(aggregates.path[row])
         port = int(aggregates.port[row])
         return self.steering.steer(self._table.header_of(row), path, is_taken, now, port)
 

@@ -19,6 +19,7 @@ from isn_controller.flows.enforcement import Enforcement
 from isn_controller.flows.intents import ALL_JOBS, IDLE_SHARE, OBSERVING, WHY_DISABLED
 from isn_controller.flows.table import FlowTable
 from isn_controller.routing.network import Network
+from isn_controller.routing.next_hops import links_of
 from isn_controller.steering.steering import Outcome
 from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
 
@@ -200,7 +201,7 @@ class Offers:
         self._to_search.append(reservation)
 
     def _search(self, reservation: _Reservation, now: float) -> None:
-        links = tuple(reservation.path[reservation.path != NO_LINK].tolist())
+        links = links_of(reservation.path)
         self._enforcement.steering.steer(reservation.guest, links, lambda _: False, now)
 
     def _take(self, reservation: _Reservation, outcome: Outcome) -> None:

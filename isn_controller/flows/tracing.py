@@ -20,7 +20,7 @@ from isn_controller.flows.offers import WHY_PAIR_PINNED, Offers
 from isn_controller.flows.table import FlowTable
 from isn_controller.routing.forwarding import Forwarding
 from isn_controller.routing.network import Network
-from isn_controller.routing.next_hops import Links
+from isn_controller.routing.next_hops import Links, links_of
 from isn_controller.steering.hops import Hop, ProbeKey
 from isn_controller.steering.steering import Steering
 from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
@@ -163,7 +163,7 @@ class Tracer:
         for row, was_offered in zip(rows[chosen].tolist(), has_offer[chosen].tolist(), strict=True):
             header = table.header_of(row)
             if was_offered and (path := self._offers.redeem(header)) is not None:
-                self._finish(row, tuple(path[path != NO_LINK].tolist()))
+                self._finish(row, links_of(path))
             elif len(self._walks) < _MOST_UNDER_WAY:
                 aggregates.trace[row] = Trace.UNDER_WAY
                 if header not in self._walks:
@@ -234,7 +234,7 @@ class Tracer:
 
     def _finish(self, row: int, path: Links) -> None:
         flows, aggregates = self._table.flows, self._table.aggregates
-        before = tuple(link for link in aggregates.hashed[row].tolist() if link != NO_LINK)
+        before = links_of(aggregates.hashed[row])
         if aggregates.state[row] == 0:
             aggregates.turn[row] = flows.turn[aggregates.lead[row]]
         elif path != before:
@@ -264,7 +264,7 @@ class Tracer:
         asked = Counter[int]()
         for row in rows.tolist():
             header = table.header_of(row)
-            path = tuple(link for link in aggregates.hashed[row].tolist() if link != NO_LINK)
+            path = links_of(aggregates.hashed[row])
             for hop in self.hops(header, path) if path else ():
                 asked[hop.switch] += 1
                 if asked[hop.switch] <= _CHECKS_PER_SWITCH:

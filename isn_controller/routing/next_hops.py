@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from isn_controller.allocator.graph import BoolArray, Graph, IntArray
+from isn_controller.allocator.graph import NO_LINK, BoolArray, Graph, IntArray
 
 Links = tuple[int, ...]
 _FAR = 100
@@ -53,3 +53,8 @@ class Routing:
         some_target = {key: target for target, key in enumerate(keys)}
         links = {key: tuple(out[usable[target]].tolist()) for key, target in some_target.items()}
         return [links[key] for key in keys]
+
+
+def links_of(path: IntArray) -> Links:
+    """Return a row of a path matrix without its padding."""
+    return tuple(link for link in path.tolist() if link != NO_LINK)

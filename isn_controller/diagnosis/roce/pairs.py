@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isn.v1.evidence_pb2 import Evidence, QueuePairSample
-from isn_controller.allocator.graph import NO_LINK, BoolArray, IndexArray
+from isn_controller.allocator.graph import BoolArray, IndexArray
 from isn_controller.controller import Controller
 from isn_controller.diagnosis.messages import link_troubles
 from isn_controller.errors import counted, some
@@ -19,7 +19,7 @@ from isn_controller.flows.ended import KEPT_COLUMNS
 from isn_controller.flows.intents import DST, SRC, Columns
 from isn_controller.flows.telemetry import FRESH_SECONDS
 from isn_controller.flows.view import FlowView
-from isn_controller.routing.next_hops import Links
+from isn_controller.routing.next_hops import Links, links_of
 from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
 
 NEVER = -math.inf
@@ -218,7 +218,7 @@ class Pairs:
                 job=columns["job"][row],
                 number=int(columns["qp_number"][row]),
                 header=Header(src, dst, Protocol.UDP, port, ROCE_PORT),
-                path=tuple(link for link in columns["path"][row].tolist() if link != NO_LINK),
+                path=links_of(columns["path"][row]),
                 moved_at=float(columns["moved_at"][row]),
                 ended_at=None if is_live else float(columns["ended_at"][row]),
                 samples=self._samples(row, is_live),

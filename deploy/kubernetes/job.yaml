@@ -7,6 +7,7 @@ spec:
   template:
     spec:
       hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
       restartPolicy: Never
       containers:
         - name: train

@@ -7,7 +7,7 @@ import numpy as np
 from isn.v1.diagnosis_pb2 import Finding
 from isn_controller.diagnosis.delays import FULL, Delays
 from isn_controller.diagnosis.links import Findings, by_reason, name_flows
-from isn_controller.diagnosis.messages import Trouble
+from isn_controller.diagnosis.messages import Trouble, capitalised
 from isn_controller.diagnosis.snapshot import JobSnapshot
 
 
@@ -74,7 +74,7 @@ def _finding(
     text = f"{'; '.join(facts)}. {effect}" if facts else effect
     return Finding(
         kind="failed_link",
-        text=f"L{text[1:]}" if text.startswith("link ") else text,
+        text=capitalised(text),
         advice=" ".join(dict.fromkeys(trouble.advice for trouble in troubles)),
         cost=cost,
         links=snapshot.fabric.path_names(trouble.link for trouble in troubles),

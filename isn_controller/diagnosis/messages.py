@@ -1,5 +1,6 @@
 """What `isn status`, `explain` and `accept` all say."""
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -32,6 +33,8 @@ class Trouble(NamedTuple):
     text: str
     advice: str
     miswired: bool = False
+    #: When it went out of service.
+    since: float = -math.inf
 
 
 def link_troubles(controller: "Controller") -> Iterator[Trouble]:
@@ -44,7 +47,8 @@ def link_troubles(controller: "Controller") -> Iterator[Trouble]:
     for cable, link_ in enumerate(network.fabric.topology.links):
         if cause := out.get(cable):
             advice = _ADVICE.get(cause, "Check its cable and both ports.")
-            yield Trouble(2 * cable, f"link {link_.a} - {link_.b} {WHY_OUT[cause]}", advice)
+            text = f"link {link_.a} - {link_.b} {WHY_OUT[cause]}"
+            yield Trouble(2 * cable, text, advice, since=network.health.out_since[cable])
         elif link_.down:
             text = f"link {link_.a} - {link_.b} is marked down in the topology"
             yield Trouble(2 * cable, text, "Once it is mended, correct the file and `isn reload`.")
@@ -66,6 +70,11 @@ def why_not_drained(controller: "Controller", target: str) -> str:
         f"{some(beyond)}, so there it moves only the flows that it steers. Take the link out "
         "of those routes too, and check its counters, before you pull a cable"
     )
+
+
+def capitalised(text: str) -> str:
+    """Begin a sentence with it. A port's name keeps its case."""
+    return f"L{text[1:]}" if text.startswith("link") else text
 
 
 def rate(bps: float) -> str:

@@ -146,7 +146,7 @@ def _link_concerns(controller: Controller, drained: list[str]) -> Iterator[Conce
     names = controller.fabric.port_names
     if drained and (text := why_not_drained(controller, some(drained))):
         yield Concern(kind="drain", subject=drained[0], text=text)
-    for link, text, _, miswired in link_troubles(controller):
+    for link, text, _, miswired, _ in link_troubles(controller):
         yield Concern(kind="miswired" if miswired else "link", subject=names[link], text=text)
     unmanaged_bps = controller.network.unmanaged.rate_bps
     for link in np.flatnonzero(unmanaged_bps).tolist():

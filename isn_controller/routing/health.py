@@ -31,6 +31,7 @@ class Health:
     def __init__(self, fabric: Fabric) -> None:
         #: By cable, as of the last `update`.
         self.out: dict[int, Cause] = {}
+        self.out_since: dict[int, float] = {}
         self._fabric = fabric
         self._down_links: set[int] = set()
         self._verdicts: dict[int, Cause] = {}
@@ -131,7 +132,9 @@ class Health:
             if (cause := out.get(cable)) is not self.out.get(cable):
                 level, state = (logging.WARNING, cause.value) if cause else (logging.INFO, "up")
                 log.log(level, "link %s - %s is %s", links[cable].a, links[cable].b, state)
-        changed, self.out = out != self.out, out
+        changed = out != self.out
+        self.out = out
+        self.out_since = {cable: self.out_since.get(cable, now) for cable in out}
         return changed
 
     def _returned(self, cable: int, now: float) -> None:

@@ -45,7 +45,7 @@ for module in /modules/*; do /busybox insmod $module; done
 def fetch_machine(say: Callable[[str], None]) -> None:
     """Make sure of QEMU, the verbs libraries and the guest's kernel."""
     check_machine()
-    if platform.machine() != "x86_64" or not shutil.which("apt-get"):
+    if platform.machine() != "x86_64" or platform.freedesktop_os_release()["ID"] != "debian":
         raise UnavailableError("--nics roce needs Debian on x86-64")
     if missing := [name for name in (*_TOOLS, *_PACKAGES) if not _is_installed(name)]:
         say(f"installing {', '.join(missing)}")

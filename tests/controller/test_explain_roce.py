@@ -164,7 +164,7 @@ def test_with_no_probes_the_paths_give_a_set_on_the_way_that_lost_packets(make, 
     bench.wait(5)
     bench.silent = set(bench.switches)
     bench.dead.add(bench.links_of(getattr(one, way))[1])
-    bench.wait(1)
+    bench.wait(3)
     die(bench, one.sender)
     for nic in bench.agents:
         bench.lose_agent(nic)
@@ -210,6 +210,70 @@ def test_the_peers_of_a_dead_rank_blame_its_host_and_no_link(make, with_its_agen
     answer = bench.explained()
     assert (answer.verdict, answer.causes[0].hosts) == ("failed_host", ["h5"])
     assert not blamed(bench, answer)
+
+
+def test_a_host_that_loses_only_its_agent_is_no_dead_rank(make):
+    bench = make()
+    start_ring(bench)
+    bench.lose_agent(bench.fabric.nic("h5"))
+    bench.wait(20)
+    answer = bench.explained()
+    assert (answer.flows, answer.causes) == (14, [])
+
+
+def test_queue_pairs_that_fail_with_no_time_to_retry_blame_no_link_outright(make):
+    bench = make()
+    one = bench.connect_over("h1", "h5")
+    other = bench.connect_over("h1", "h5", lambda path: path == bench.links_of(one.sender))
+    bench.wait(5)
+    for each in (one, other):
+        each.sender.sent += 10
+        each.sender.state = ERROR
+    bench.end()
+    bench.wait(3)
+    for nic in bench.agents:
+        bench.lose_agent(nic)
+    answer = bench.explained()
+    assert answer.verdict == "stalled" and "An error in the program" in answer.causes[0].text
+
+
+def test_a_late_sample_does_not_clear_the_link_that_died_before_it(make):
+    bench = make()
+    one = bench.connect_over("h1", "h5")
+    path = bench.links_of(one.sender)
+    other = bench.connect_over("h2", "h6", lambda other: other[1:-1] == path[1:-1], job="b")
+    bench.wait(5)
+    other.receiver.sampling = 80, (bench.rounds - 1) % 80
+    bench.wait(1)
+    bench.silent = set(bench.switches)
+    bench.dead.add(path[1])
+    bench.wait(12)
+    assert path[1] // 2 in blamed(bench, bench.explained())
+
+
+def test_a_link_that_was_drained_long_ago_is_not_blamed_for_a_new_stall(make):
+    bench = make()
+    bench.controller.set_drained({(drained := bench.fabric.link_from["leaf1:8"]) // 2})
+    bench.routers.follow([drained // 2], [])
+    bench.wait(60)
+    one = bench.connect_over("h1", "h5")
+    bench.lose_agent(bench.fabric.nic("h5"))
+    bench.wait(8)
+    bench.dead.add(link := bench.links_of(one.sender)[1])
+    bench.wait(5)
+    one.sender.state = ERROR
+    bench.wait(3)
+    assert cables(bench, bench.explained().causes[0]) == {link // 2}
+
+
+@pytest.mark.parametrize(("trouble", "amount"), [("policed", 0.1), ("answer_seconds", 0.1)])
+def test_a_router_that_rations_or_delays_its_answers_has_no_faulty_links(make, trouble, amount):
+    bench = make()
+    start_ring(bench)
+    bench.speed = dict.fromkeys(bench.fabric.graph.nic_link.tolist(), 0.5)
+    getattr(bench, trouble)["spine2"] = amount
+    bench.wait(5)
+    assert not blamed(bench, bench.explained())
 
 
 def test_a_job_that_waits_or_ends_with_nothing_in_flight_blames_nobody(make):

@@ -55,6 +55,8 @@ class End:
     received: float = 0
     state: int = READY
     ended_at: float | None = None
+    #: Its agent samples it in one round of so many, the given one.
+    sampling: tuple = (1, 0)
 
 
 @dataclass(eq=False)
@@ -76,6 +78,8 @@ class RunningBench(RoceBench):
     def __init__(self, fabric, seed=0, **settings):
         self.dead, self.loss, self.speed, self.queued = set(), {}, {}, set()
         self.connections, self.absent, self.rounds = [], set(), 0
+        #: By router: the part of its answers that it drops, and how long it takes for the rest.
+        self.policed, self.answer_seconds = {}, {}
         self.loop = None
         random.seed(seed)  # so the first ports that probes try are those of queue pairs
         super().__init__(fabric, seed=seed)
@@ -217,7 +221,7 @@ class RunningBench(RoceBench):
     def _report(self, agent, is_due):
         ends = [end for each in self.connections for end in each.ends if end.agent == agent]
         for end in ends:
-            if end.ended_at is None:
+            if end.ended_at is None and self.rounds % end.sampling[0] == end.sampling[1]:
                 was_idle = end.sampled.idle
                 self._sample(end)
                 if (idle := end.sampled.idle) != was_idle:
@@ -266,6 +270,8 @@ class RunningBench(RoceBench):
             return None
         if any(self.random.random() < self.loss.get(link, 0) for link in crossed):
             return None
+        if arrival.node in self.policed and self.random.random() < self.policed[arrival.node]:
+            return None
 
         def arrive():
             if ttl:
@@ -275,5 +281,6 @@ class RunningBench(RoceBench):
                 self.driver.probe_caught(self.dpid[arrival.node], int(arrival.name), probe.id)
             self._woken.set()
 
-        self.loop.call_later(0.2 if self.queued.intersection(crossed) else 0.002, arrive)
+        seconds = 0.2 if self.queued.intersection(crossed) else 0.002
+        self.loop.call_later(seconds + self.answer_seconds.get(arrival.node, 0), arrive)
         return None

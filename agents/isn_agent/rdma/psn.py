@@ -31,6 +31,7 @@ class PacketCounter:
         "_seconds",
         "_seen_at",
         "_timed_at",
+        "moved_after",
         "moved_at",
         "pps",
         "psn",
@@ -42,6 +43,8 @@ class PacketCounter:
         self.psn: int | None = None
         #: New packets a second, over the latest samples that were close enough; None if unknown.
         self.pps: float | None = None
+        #: It last moved between these two samples.
+        self.moved_after = 0.0
         self.moved_at: float | None = None
         self.rewinds = 0
         self._furthest = 0
@@ -61,6 +64,7 @@ class PacketCounter:
         psn %= _RANGE
         previous = self.psn
         seconds = now - self._timed_at
+        previous_at = self._seen_at
         self._note_pause(psn == previous, now)
         self.psn = psn
         self._timed_at = now if slack < self._horizon / 4 else -math.inf
@@ -77,6 +81,7 @@ class PacketCounter:
             self.rewinds += 1
         if step:
             self._furthest = psn
+            self.moved_after = previous_at
             self.moved_at = now
         if close and seconds > 4 * slack:
             self._count(step, seconds)

@@ -96,6 +96,7 @@ class QueuePair(Flow):
                 sample.received_pps = received.pps
             if received.moved_at is not None:
                 sample.seconds_since_received = now - received.moved_at
+                sample.seconds_before_received = now - received.moved_after
 
 
 def _ago(then: float | None, now: float) -> float:

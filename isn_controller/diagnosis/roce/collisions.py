@@ -13,7 +13,7 @@ from isn.v1.diagnosis_pb2 import Finding
 from isn_controller.allocator.allocate import routes_of
 from isn_controller.allocator.graph import NO_LINK, IndexArray
 from isn_controller.diagnosis.delays import FULL
-from isn_controller.diagnosis.messages import Trouble, rate
+from isn_controller.diagnosis.messages import Trouble, capitalised, rate
 from isn_controller.diagnosis.roce.loads import Loads
 from isn_controller.diagnosis.roce.pairs import Pairs, QueuePair
 from isn_controller.errors import counted, some
@@ -135,7 +135,7 @@ def findings(
     for trouble, cost in crowded.items():
         yield Finding(
             kind="failed_link",
-            text=f"L{trouble.text[1:]}. So queue pairs crowd onto the links that are left.",
+            text=f"{capitalised(trouble.text)}. So queue pairs crowd onto the links that are left.",
             advice=trouble.advice,
             cost=cost,
             links=pairs.fabric.path_names([trouble.link]),
@@ -157,7 +157,7 @@ def describe(pairs: Pairs, found: Contention) -> str:
 
 
 def _finding(pairs: Pairs, job: str, found: Contention) -> Finding:
-    text = f"L{describe(pairs, found)[1:]}."
+    text = f"{capitalised(describe(pairs, found))}."
     others = sorted({pair.job for pair in found.pairs} - {job})
     if others:
         count = sum(pair.job != job for pair in found.pairs)

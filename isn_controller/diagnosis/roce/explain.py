@@ -9,7 +9,7 @@ import numpy as np
 from isn.v1.diagnosis_pb2 import ExplainResponse, Finding
 from isn_controller.diagnosis.delays import FULL, WAITS
 from isn_controller.diagnosis.explain import HEADLINES, LEAST_COST, MOST_MEASURED
-from isn_controller.diagnosis.messages import Trouble, duration, rate
+from isn_controller.diagnosis.messages import Trouble, capitalised, duration, rate
 from isn_controller.diagnosis.roce import collisions, stops
 from isn_controller.diagnosis.roce.faults import Fault, Judge, Kind, Usage
 from isn_controller.diagnosis.roce.job import NEAR_LINE_RATE, Job, has_sent
@@ -145,7 +145,7 @@ def _unused(job: Job, links: set[int]) -> Iterator[Trouble]:
             f"link {job.pairs.cable_name(2 * cable)} is not used by its router, so it or the next "
             "link on the way is probably down"
         )
-        yield Trouble(2 * cable, text, stops.CHECK_CABLE)
+        yield Trouble(2 * cable, text, stops.CHECK_CABLE, since=job.pairs.now)
 
 
 def _near(job: Job, troubles: list[Trouble]) -> list[Trouble]:
@@ -223,7 +223,7 @@ def _links_out(job: Job, troubles: list[Trouble]) -> Iterator[tuple[Finding, boo
             text += f" {pairs.describe(beside)} changed path in the last {duration(pairs.seconds)}."
         finding = Finding(
             kind="failed_link",
-            text=f"L{text[1:]}" if text.startswith("link ") else text,
+            text=capitalised(text),
             advice=trouble.advice,
             links=pairs.fabric.path_names([trouble.link]),
         )

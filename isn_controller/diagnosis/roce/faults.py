@@ -97,16 +97,26 @@ class Judge:
         before = self._usual_seconds.get(test.before, 0.0) if test.before else 0.0
         late_seconds = _LATE_FACTOR * max(usual, before) + _LATE_SECONDS
         late, lost = _parts_of_time(test, late_seconds)
+        # A router that is slow to answer, or rations its answers, does so by all its links.
+        siblings = [other for other in answering if other.is_routed and self._meet(other, test)]
         if late + lost >= _QUEUED and (late >= _SOME or test not in self._usual_seconds):
-            typical = median(sum(_parts_of_time(other, late_seconds)) for other in answering)
-            return self._queue(test, late + lost, usual) if typical < _SOME else None
-        if late < _GOOD and not any(link in self._usage.crowded for link in _directions(test)):
-            return self._loss(test, answering)
-        return None
+            waits = {other: sum(_parts_of_time(other, late_seconds)) for other in answering}
+            least_of_siblings = min((waits[other] for other in siblings), default=0)
+            if max(median(waits.values()), least_of_siblings) >= _SOME:
+                return None
+            return self._queue(test, late + lost, usual)
+        if late >= _GOOD or any(link in self._usage.crowded for link in _directions(test)):
+            return None
+        if siblings and all(each.lost > 1 and not _loses_less(each, test) for each in siblings):
+            return None
+        return self._loss(test, answering)
+
+    def _meet(self, test: Test, other: Test) -> bool:
+        return bool(self._head(other.link) == self._head(test.link))
 
     def _is_heard(self, test: Test, answering: list[Test]) -> bool:
         """Tell whether the switch at its far end answers probes that come by other links."""
-        return any(self._head(other.link) == self._head(test.link) for other in answering)
+        return any(self._meet(test, other) for other in answering)
 
     def _is_dead(self, test: Test, answering: list[Test]) -> bool:
         """No probe was answered. That is not enough: a router or a host may filter the answers."""

@@ -38,7 +38,9 @@ class Job:
         known = list(dict.fromkeys([*self.all, *near]))
         self.loads = Loads(pairs, known)
         self.senders = [pair for pair in self.live if pair in self.loads.rate_bps]
-        self.delivered_at = deliveries(known)
+        #: By link: the latest and the earliest that its last packets can have arrived.
+        self.delivered_at = deliveries(known, lambda sample: sample.received_at)
+        self.delivered_after = deliveries(known, lambda sample: sample.received_after)
         #: The links whose load is not known, since queue pairs have just come or are not measured.
         self.unsteady = {link for pair in known if self._is_unsteady(pair) for link in pair.path}
         fills = self._host_fills()

@@ -42,6 +42,8 @@ class Sample(NamedTuple):
     #: When each PSN was last seen to have advanced.
     sent_at: float
     received_at: float
+    #: The packets that were seen at `received_at` came after this.
+    received_after: float
     sending_pauses: int
     receiving_pauses: int
     rewinds: int
@@ -72,6 +74,7 @@ def _read(message: QueuePairSample, now: float) -> Sample | None:
         receive_psn=message.receive_psn if message.HasField("receive_psn") else None,
         sent_at=when("seconds_since_sent"),
         received_at=when("seconds_since_received"),
+        received_after=when("seconds_before_received"),
         sending_pauses=message.sending_pauses,
         receiving_pauses=message.receiving_pauses,
         rewinds=message.rewinds,
@@ -202,8 +205,10 @@ class Pairs:
         for pair in pairs:
             found = candidates.get((int(peer_keys[pair.row]), int(own_keys[pair.row])), [])
             born_at = self._born_at(pair)
+            # When an agent restarts, its queue pairs end and come again.
+            live = [row for row in found if row < len(self.flows) and pair.ended_at is None]
             pair.peer = min(
-                map(self._pair, found),
+                map(self._pair, live or found),
                 key=lambda peer: abs(self._born_at(peer) - born_at),
                 default=None,
             )

@@ -6,7 +6,7 @@ its ACKs, which take its peer's path. One whose peer went first has no quarrel w
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from enum import Enum
 from typing import NamedTuple
 
@@ -56,6 +56,12 @@ class Stall(NamedTuple):
         return any(end.rerouted_at > self.since - _TIMEOUT_SECONDS for end in ends)
 
     @property
+    def failed_at_once(self) -> bool:
+        """It had no time to send anything again, so its own host may have refused the work."""
+        failed_at = self.pair.last.failed_at if self.pair.last else None
+        return failed_at is not None and failed_at - self.since < STALL_SECONDS
+
+    @property
     def goes_on(self) -> bool:
         return not self.failed and self.pair.ended_at is None
 
@@ -80,6 +86,8 @@ def stall_of(pair: QueuePair) -> Stall | None:
     if not (own := pair.last):
         return None
     peer = pair.peer.last if pair.peer else None
+    if pair.peer and peer and _has_only_lost_its_agent(pair.peer, peer, own):
+        peer = None
     failed = own.failed_at is not None
     since = max(own.sent_at, own.born_at, peer.received_at if peer else NEVER)
     if own.failed_at is not None:
@@ -103,6 +111,13 @@ def stall_of(pair: QueuePair) -> Stall | None:
     return Stall(pair, Lost.DATA if missing else Lost.ACKS, since, True)
 
 
+def _has_only_lost_its_agent(peer: QueuePair, last: Sample, own: Sample) -> bool:
+    """A peer that vanished with its agent may run on. Only a failure here speaks against that."""
+    if peer.ended_at is None or last.ended or last.failed_at is not None:
+        return False
+    return own.failed_at is None or own.received_after > peer.ended_at + _SLACK_SECONDS
+
+
 def _gone_at(pair: QueuePair, last: Sample) -> float | None:
     """Return when it failed or ended. One that went with its agent was last seen long before."""
     if last.failed_at is not None:
@@ -112,20 +127,20 @@ def _gone_at(pair: QueuePair, last: Sample) -> float | None:
     return None
 
 
-def deliveries(pairs: list[QueuePair]) -> dict[int, float]:
+def deliveries(pairs: list[QueuePair], when: Callable[[Sample], float]) -> dict[int, float]:
     """Return, by link, when packets that crossed it last arrived."""
     found: dict[int, float] = defaultdict(lambda: NEVER)
     for pair in pairs:
-        arrived_at = pair.peer.last.received_at if pair.peer and pair.peer.last else NEVER
+        arrived_at = when(pair.peer.last) if pair.peer and pair.peer.last else NEVER
         if arrived_at > pair.moved_at + _SLACK_SECONDS:
             for link in pair.path:
                 found[link] = max(found[link], arrived_at)
     return found
 
 
-def suspects(stall: Stall, delivered_at: dict[int, float]) -> set[int]:
+def suspects(stall: Stall, delivered_after: dict[int, float]) -> set[int]:
     """Return the links of its way over which nothing has arrived since."""
-    return {link for link in stall.links if delivered_at[link] <= stall.since + _SLACK_SECONDS}
+    return {link for link in stall.links if delivered_after[link] <= stall.since + _SLACK_SECONDS}
 
 
 def fewest_causes(left: dict[Stall, set[int]]) -> list[tuple[list[int], list[Stall]]]:

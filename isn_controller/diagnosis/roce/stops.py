@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from isn.v1.diagnosis_pb2 import Finding
-from isn_controller.diagnosis.messages import Trouble, duration
+from isn_controller.diagnosis.messages import Trouble, capitalised, duration
 from isn_controller.diagnosis.roce.faults import Fault, Kind
 from isn_controller.diagnosis.roce.job import Job
 from isn_controller.diagnosis.roce.stalls import Lost, Stall, fewest_causes, suspects
@@ -11,20 +11,24 @@ from isn_controller.errors import some
 
 CHECK_CABLE = "Check its cable and both ports."
 _MOST_LINKS = 8
+#: A link that went out longer before a stall than this did not cause it by going out.
+_NEAR_SECONDS = 15.0
 
 
 def findings(
     job: Job, faults: list[Fault], alive: Collection[int], troubles: list[Trouble]
 ) -> Iterator[tuple[Finding, list[Stall]]]:
     """`alive` are the links that probes have just crossed. Each finding comes with its stalls."""
-    left = {stall: suspects(stall, job.delivered_at) for stall in job.network_stalls}
+    left = {stall: suspects(stall, job.delivered_after) for stall in job.network_stalls}
 
-    def explained_by(links: list[int]) -> list[Stall]:
+    def explained_by(links: list[int], near_since: float) -> list[Stall]:
+        """A stall whose way is in doubt may have been anywhere in a cut, unless it is too new."""
         cables = {link // 2 for link in links}
         cuts = set(job.pairs.graph.cut[[*links, *(link ^ 1 for link in links)]].tolist()) - {-1}
 
         def fits(stall: Stall) -> bool:
-            if not stall.is_whole or stall.may_predate_path:  # it may have been anywhere in a cut
+            is_in_doubt = not stall.is_whole or stall.may_predate_path
+            if is_in_doubt and stall.since <= near_since + _NEAR_SECONDS:
                 crossed = job.pairs.graph.cut[list(stall.links)].tolist()
                 if not stall.links or cuts.intersection(crossed):
                     return True
@@ -36,11 +40,11 @@ def findings(
         return stalls
 
     for trouble in troubles:
-        if not trouble.miswired and (stalls := explained_by([trouble.link])):
-            text = f"L{trouble.text[1:]}. {_describe(job, stalls)}"
+        if not trouble.miswired and (stalls := explained_by([trouble.link], trouble.since)):
+            text = f"{capitalised(trouble.text)}. {_describe(job, stalls)}"
             yield _finding(job, "failed_link", text, trouble.advice, [trouble.link], stalls)
     for fault in faults:
-        if stalls := explained_by(fault.links):
+        if stalls := explained_by(fault.links, job.pairs.now):
             kind = "failed_link" if fault.kind is Kind.DEAD else "degraded_link"
             text = f"{describe_fault(job, fault)} {_describe(job, stalls)}"
             yield _finding(job, kind, text, CHECK_CABLE, fault.links, stalls)
@@ -94,7 +98,9 @@ def _by_paths(
     ):
         kind = "stalled"
         text += " Probes cross them now, so the fault has passed, or spares small packets."
-    elif all(stall.lost is not Lost.DATA for stall in stalls) and len(stalls) == 1:
+    elif all(stall.failed_at_once for stall in stalls) or (
+        len(stalls) == 1 and stalls[0].lost is not Lost.DATA
+    ):
         kind = "stalled"
         text += " An error in the program or its host would look the same; see its log."
     return _finding(job, kind, text, advice, links, stalls)

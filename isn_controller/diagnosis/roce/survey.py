@@ -123,7 +123,9 @@ class Survey:
         ready = [test for test in self._tests.values() if test.ports]
         await asyncio.gather(*(self._test(test, test.link // 2 in thorough) for test in ready))
         self._until = self._loop.time() + _CONTROL_SECONDS
-        await asyncio.gather(*(self._top_up(*each) for each in _controls(ready).items()))
+        await asyncio.gather(
+            *(self._top_up(*each) for each in _controls(ready, self._head).items())
+        )
         self.tests = [test for test in ready if test.outcomes]
         chosen = {test.link for test in self._tests.values()}
         if missed := chosen - {test.link for test in self.tests} - self.unused:
@@ -373,12 +375,13 @@ class Survey:
         return self._steering.hops.head(link)
 
 
-def _controls(tests: list[Test]) -> dict[Test, int]:
+def _controls(tests: list[Test], head: Callable[[int], int]) -> dict[Test, int]:
     """Return how many probes each test needs, for slight losses to be placed."""
     wanted: dict[Test, int] = {}
     for test in tests:
         if 2 < test.lost < len(test.outcomes) / 4:
             peers = [other for other in tests if len(other.way) == len(test.way)]
+            peers.sort(key=lambda other: head(other.link) != head(test.link))
             wanted = dict.fromkeys(peers[:_CONTROLS], _CONTROL_PROBES) | wanted
             before: Test | None = test
             while before and (before := before.before):

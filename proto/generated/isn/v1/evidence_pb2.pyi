@@ -21,7 +21,7 @@ class Evidence(_message.Message):
     def __init__(self, flows: _Optional[_Iterable[_Union[Usage, _Mapping]]] = ..., ranks: _Optional[_Iterable[_Union[RankTime, _Mapping]]] = ..., nics: _Optional[_Iterable[_Union[NicCounters, _Mapping]]] = ..., queue_pairs: _Optional[_Iterable[_Union[QueuePairSample, _Mapping]]] = ..., last: _Optional[bool] = ...) -> None: ...
 
 class QueuePairSample(_message.Message):
-    __slots__ = ("id", "path_mtu", "observed_seconds", "seconds_since_sample", "sent_pps", "received_pps", "send_psn", "receive_psn", "seconds_since_sent", "seconds_since_received", "rewinds", "seconds_since_failed", "ended", "sending_pauses", "receiving_pauses")
+    __slots__ = ("id", "path_mtu", "observed_seconds", "seconds_since_sample", "sent_pps", "received_pps", "send_psn", "receive_psn", "seconds_since_sent", "seconds_since_received", "rewinds", "seconds_since_failed", "ended", "sending_pauses", "receiving_pauses", "seconds_before_received")
     ID_FIELD_NUMBER: _ClassVar[int]
     PATH_MTU_FIELD_NUMBER: _ClassVar[int]
     OBSERVED_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +37,7 @@ class QueuePairSample(_message.Message):
     ENDED_FIELD_NUMBER: _ClassVar[int]
     SENDING_PAUSES_FIELD_NUMBER: _ClassVar[int]
     RECEIVING_PAUSES_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_BEFORE_RECEIVED_FIELD_NUMBER: _ClassVar[int]
     id: str
     path_mtu: int
     observed_seconds: float
@@ -52,7 +53,8 @@ class QueuePairSample(_message.Message):
     ended: bool
     sending_pauses: int
     receiving_pauses: int
-    def __init__(self, id: _Optional[str] = ..., path_mtu: _Optional[int] = ..., observed_seconds: _Optional[float] = ..., seconds_since_sample: _Optional[float] = ..., sent_pps: _Optional[float] = ..., received_pps: _Optional[float] = ..., send_psn: _Optional[int] = ..., receive_psn: _Optional[int] = ..., seconds_since_sent: _Optional[float] = ..., seconds_since_received: _Optional[float] = ..., rewinds: _Optional[int] = ..., seconds_since_failed: _Optional[float] = ..., ended: _Optional[bool] = ..., sending_pauses: _Optional[int] = ..., receiving_pauses: _Optional[int] = ...) -> None: ...
+    seconds_before_received: float
+    def __init__(self, id: _Optional[str] = ..., path_mtu: _Optional[int] = ..., observed_seconds: _Optional[float] = ..., seconds_since_sample: _Optional[float] = ..., sent_pps: _Optional[float] = ..., received_pps: _Optional[float] = ..., send_psn: _Optional[int] = ..., receive_psn: _Optional[int] = ..., seconds_since_sent: _Optional[float] = ..., seconds_since_received: _Optional[float] = ..., rewinds: _Optional[int] = ..., seconds_since_failed: _Optional[float] = ..., ended: _Optional[bool] = ..., sending_pauses: _Optional[int] = ..., receiving_pauses: _Optional[int] = ..., seconds_before_received: _Optional[float] = ...) -> None: ...
 
 class Usage(_message.Message):
     __slots__ = ("id", "sent_bytes", "retransmitted_bytes", "observed_seconds", "busy_seconds", "bursts", "backlogged_seconds", "receiver_limited_seconds", "prompted_seconds", "clock", "spells")

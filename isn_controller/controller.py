@@ -14,7 +14,7 @@ import numpy as np
 
 from isn.v1.evidence_pb2 import Evidence, QueuePairSample
 from isn_controller.allocator.graph import IndexArray
-from isn_controller.defaults import DEFAULT_HEADROOM, DEFAULT_LEASE_SECONDS
+from isn_controller.defaults import DEFAULT_HEADROOM, DEFAULT_LEASE_SECONDS, DEFAULT_PROBE_RATE
 from isn_controller.flows import pages
 from isn_controller.flows.agents import Agents, Report
 from isn_controller.flows.births import PortRequest
@@ -41,8 +41,12 @@ from isn_controller.flows.traffic import Traffic
 from isn_controller.flows.view import SHOWN, TOLD, FlowView, assignments, copy_rows, unenforced
 from isn_controller.routing.health import Cause
 from isn_controller.routing.network import Network
+from isn_controller.routing.next_hops import Links
 from isn_controller.southbound.driver import Driver
+from isn_controller.steering.hashes import StoredFit
+from isn_controller.steering.linear import LinearFit
 from isn_controller.steering.probes import Probe
+from isn_controller.steering.studies import Studies
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.strategy import load_planner
 
@@ -59,6 +63,8 @@ class Settings:
     observe: bool = False
     #: While it only observes: whether hosts may send probes, to trace queue pairs.
     probe: bool = False
+    #: The most probes that one router is to answer in a second.
+    probe_rate: int = DEFAULT_PROBE_RATE
 
 
 class Changes(NamedTuple):
@@ -102,13 +108,16 @@ class Controller:
             table, network, load_planner(fabric, settings.strategy), threads, settings.observe
         )
         self._enforcement = Enforcement(
-            table, network, self.driver, settings.observe, self._retry_at
+            table, network, self.driver, settings.observe, settings.probe_rate, self._retry_at
         )
         self._rates = Rates(table, network, settings.headroom, threads)
         self.traffic = Traffic(table, network, threads)
-        self.steering = self._enforcement.steering
+        self.learning = self._enforcement.steering.learning
+        self.studies = Studies(network, self.learning)
+        self._may_study = not _why_no_probes(settings)[0]
+        self.studies.is_paused = not self._may_study
         self._offers = Offers(table, network, self._enforcement, settings.observe)
-        self.tracer = Tracer(table, network, self.steering, self._offers, _why_no_probes(settings))
+        self.tracer = Tracer(table, network, self.learning, self._offers, _why_no_probes(settings))
         self.test_paths = TestPaths(network, self.driver, self._enforcement)
         #: By agent, while it has a stream.
         self.telemetry: dict[str, Telemetry] = {}
@@ -123,12 +132,17 @@ class Controller:
     def agent_connected(self, agent: str, nics: list[int], now: float) -> None:
         """It will be told all its assignments again."""
         self.renew(agent, now)
+        if before := self.telemetry.get(agent):
+            self.studies.count_agent(before.nics, -1)
+        self.studies.count_agent(nics, 1)
         self.telemetry[agent] = Telemetry(nics)
         self.table.flows.to_repeat[list(self.agents.rows.get(agent, {}).values())] = True
 
     def agent_disconnected(self, agent: str) -> None:
         """Its last report may be the last word on a job that is being killed."""
-        for report in self.telemetry.pop(agent).reports[-1:]:
+        telemetry = self.telemetry.pop(agent)
+        self.studies.count_agent(telemetry.nics, -1)
+        for report in telemetry.reports[-1:]:
             self.last_samples(agent, Evidence.FromString(report.encoded).queue_pairs, report.at)
 
     def renew(self, agent: str, now: float) -> None:
@@ -152,11 +166,15 @@ class Controller:
     def last_samples(self, agent: str, samples: Iterable[QueuePairSample], now: float) -> None:
         self.agents.ended.take_samples(agent, samples, self.agents.rows.get(agent, {}), now)
 
-    def probe_answered(self, probe_id: int, router: str, error: str, now: float) -> None:
-        if router:
-            self.steering.expired(probe_id, router, now)
-        else:
-            self.steering.failed(probe_id, error, now)
+    def traffic_class_seen(self, nic: int, traffic_class: int) -> None:
+        self.learning.hops.traffic_class[nic] = traffic_class
+
+    def probe_answered(self, probe_id: int, router: str, port: str, now: float) -> None:
+        """`port` is the one that the probe came in by, if the router says."""
+        self.learning.expired(probe_id, router, port, now)
+
+    def probe_not_sent(self, probe_id: int, error: str, now: float) -> None:
+        self.learning.not_sent(probe_id, error, now)
 
     def prolong_leases(self, seconds: float) -> None:
         """Agents are not to blame for renewals that lay unread."""
@@ -178,6 +196,7 @@ class Controller:
             self._planner.set_disabled(jobs)
             self._rates.set_disabled(self._planner.disabled)
             self._offers.disabled = self._planner.disabled
+            self.studies.is_paused = ALL_JOBS in jobs or not self._may_study
 
     def set_released(self, switches: Collection[str]) -> None:
         self.driver.set_released(switches)
@@ -197,6 +216,16 @@ class Controller:
                 flows,
                 bool(self._planner.disabled),
             )
+
+    def restore_fit(self, router: int, members: Links, fit: LinearFit) -> None:
+        self.learning.hash_of(router).restore(members, fit)
+
+    def take_fits(self, most: int) -> dict[int, list[StoredFit]]:
+        """Return some routers' fits that have changed. They count as stored from now on."""
+        learning = self.learning
+        return {
+            router: learning.hashes[router].stored_fits() for router in learning.take_unsaved(most)
+        }
 
     def start(self, now: float) -> None:
         """The restored agents have a lease in which to come back."""
@@ -229,7 +258,7 @@ class Controller:
     @property
     def is_hurried(self) -> bool:
         """Whether time alone will soon bring something that a host waits for."""
-        return self.steering.busy or self._offers.is_holding
+        return self._enforcement.steering.busy or self.studies.busy or self._offers.is_holding
 
     def repair(self, now: float) -> bool:
         """Route round links that have changed, and tell whether any has. That needs no plan, so
@@ -306,7 +335,7 @@ class Controller:
     def _follow_links(self, now: float) -> bool:
         if self._rerouted is None:
             return False
-        self._enforcement.reroute(self._rerouted)
+        self._enforcement.reroute(self._rerouted, now)
         self._offers.reroute(self._rerouted, now)
         self.tracer.reroute(self._rerouted)
         self._planner.links_changed(self._links_returned)
@@ -317,7 +346,8 @@ class Controller:
 
     def _send_probes(self, now: float) -> list[Probe]:
         """Those that switches send go to the driver. Return the rest."""
-        probes = self.steering.due(now, lambda switch: self.driver.may_probe(switch, now))
+        self.studies.step(now)
+        probes = self.learning.due(now, lambda switch: self.driver.may_probe(switch, now))
         for probe_id, key in probes:
             if not key.ttl:
                 self.driver.probe(probe_id, key.ingress, key.header)

@@ -183,7 +183,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
                 stream.answer()
             else:
                 error = f"{controller.fabric.nics[nic]} has no agent"
-                controller.probe_answered(probe.id, "", error, self._loop.time())
+                controller.probe_not_sent(probe.id, error, self._loop.time())
                 self._leadership.wake()
 
     def _open(self, first: agent_pb2.SessionRequest, caller: Caller) -> _Stream:
@@ -261,13 +261,16 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
             stream.answer()  # a renewal waits for no step
         if request.HasField("evidence"):
             _keep_telemetry(stream, request, now)
+        for address, traffic_class in request.traffic_classes.items():
+            if address in stream.addresses:
+                controller.traffic_class_seen(
+                    controller.fabric.nic_at[address], traffic_class & 0xFF
+                )
         for message in request.port_requests:
             _request_ports(stream, message, now)
             self._leadership.wake()
         for result in request.probe_results:
-            router = f"{result.router!r:.48}".strip("'")
-            error = PORT_TAKEN if result.port_taken else f"{result.error!r:.200}".strip("'")
-            controller.probe_answered(result.id, router, error, now)
+            _take_probe_result(controller, result, now)
             self._leadership.wake()
 
     def _take_out_forbidden(self, stream: _Stream, report: Report) -> dict[str, str]:
@@ -288,6 +291,15 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
 def _refuse(stream: _Stream, refused: dict[str, str]) -> None:
     room = max(0, MAX_FLOWS_PER_AGENT - len(stream.refused))
     stream.refused.update(islice(refused.items(), room))
+
+
+def _take_probe_result(controller: Controller, result: agent_pb2.ProbeResult, now: float) -> None:
+    if result.router:
+        router = f"{result.router!r:.48}".strip("'")
+        controller.probe_answered(result.id, router, result.router_port, now)
+    else:
+        error = PORT_TAKEN if result.port_taken else f"{result.error!r:.200}".strip("'")
+        controller.probe_not_sent(result.id, error or "the agent gave no cause", now)
 
 
 def _request_ports(stream: _Stream, message: agent_pb2.PortRequest, now: float) -> None:
@@ -348,7 +360,8 @@ def _next_response(stream: _Stream) -> agent_pb2.SessionResponse:
         response.port_offers.extend(map(write_offer, stream.offers))
         stream.offers.clear()
     if stream.probes or stream.locations or stream.summoned:
-        response.probes.extend(write_probe(probe, controller.fabric) for probe in stream.probes)
+        hops = controller.learning.hops
+        response.probes.extend(write_probe(each, controller.fabric, hops) for each in stream.probes)
         response.locations.extend(stream.locations)
         response.summoned = stream.summoned
         stream.probes.clear()

@@ -21,6 +21,7 @@ from isn_controller.flows.intents import (
 from isn_controller.flows.offers import Offer
 from isn_controller.routing.network import Network
 from isn_controller.southbound.driver import SwitchStatus
+from isn_controller.steering.hops import Hops
 from isn_controller.steering.probes import Probe
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
@@ -143,9 +144,9 @@ def write_offer(offer: Offer) -> agent_pb2.PortOffer:
     )
 
 
-def write_probe(probe: Probe, fabric: Fabric) -> agent_pb2.Probe:
+def write_probe(probe: Probe, fabric: Fabric, hops: Hops) -> agent_pb2.Probe:
     header = probe.key.header
-    return agent_pb2.Probe(
+    message = agent_pb2.Probe(
         id=probe.id,
         src=fabric.addresses[header.src],
         dst=fabric.addresses[header.dst],
@@ -154,6 +155,10 @@ def write_probe(probe: Probe, fabric: Fabric) -> agent_pb2.Probe:
         dst_port=header.dst_port,
         ttl=probe.key.ttl,
     )
+    if (traffic_class := hops.traffic(header)) >= 0:
+        message.traffic_class = traffic_class
+        message.qp_number = probe.qp_number
+    return message
 
 
 def write_assignment(

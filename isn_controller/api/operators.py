@@ -121,7 +121,7 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
         pins, statuses = controller.count_pins(), controller.driver.status(_now())
         return pb.ListSwitchesResponse(
             switches=[write_switch(status, controller.fabric, pins) for status in statuses],
-            probes=controller.steering.probes.sent,
+            probes=controller.learning.probes.sent,
         )
 
     async def ListNics(self, request: pb.ListNicsRequest, context: Any) -> pb.ListNicsResponse:

@@ -36,6 +36,11 @@ def idle_weight(turn: Any) -> Any:
     return np.where(is_senders, 1.0, 0.02)
 
 
+def rival_turns(turn: int) -> tuple[int, ...]:
+    """Return the turns that a queue pair is kept apart from. Senders give way to no receiver."""
+    return (turn - GROUP, turn) if (turn - 1) // GROUP % 2 else (turn,)
+
+
 class PortRequest(NamedTuple):
     """As in the API. The ends are NIC indices."""
 

@@ -149,6 +149,8 @@ class AggregateRows(Rows):
         self.steering = column(np.bool_)
         self.port = column(np.int32)
         self.why_not_steered = column(object, "")
+        #: No port led to a better path than it has, so no plan moves it for a gain.
+        self.is_compromise = column(np.bool_)
         self.failed_searches = column(np.int32)
         self.steer_again_at = column(np.float64)
         #: A switch would not hold its pin. It is not pinned again before this time.

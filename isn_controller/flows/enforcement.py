@@ -10,12 +10,13 @@ from isn_controller.allocator.graph import NO_LINK, BoolArray, IndexArray
 from isn_controller.allocator.routes import rows_crossing
 from isn_controller.flows.columns import Planning, Stale, Trace
 from isn_controller.flows.intents import Mechanism, State
+from isn_controller.flows.placements import TablePlacement
 from isn_controller.flows.rollout import Rollout
 from isn_controller.flows.table import FlowTable
 from isn_controller.routing.network import Network
 from isn_controller.routing.next_hops import links_of
 from isn_controller.southbound.driver import Driver
-from isn_controller.steering.steering import Outcome, Steering
+from isn_controller.steering.steering import Outcome, Steering, Terms
 from isn_controller.topology.headers import Header
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ class Enforcement:
         network: Network,
         driver: Driver,
         observing: bool,
+        probe_rate: int,
         retry_at: Callable[[float], None],
     ) -> None:
         """`retry_at` hears when an aggregate that was refused may be planned again."""
@@ -43,7 +45,7 @@ class Enforcement:
         self._observing = observing
         self._retry_at = retry_at
         self._rollout = Rollout(table.aggregates, network.forwarding, driver)
-        self.steering = Steering(network.fabric, network.forwarding, network.health, self)
+        self.steering = Steering(network, self, probe_rate)
         #: What is steered besides flows, and who hears how that goes.
         self.guests: dict[Header, Callable[[Outcome], None]] = {}
         #: The subflows whose state may have changed.
@@ -64,10 +66,10 @@ class Enforcement:
         if len(rows) and not self._observing:
             self._rollout.start(rows, np.zeros(len(rows), np.bool_))
 
-    def reroute(self, changed: dict[int, set[int]]) -> None:
+    def reroute(self, changed: dict[int, set[int]], now: float) -> None:
         """These switches' next hops for these targets have changed, and with them their hash's
         choices and their pins' backups."""
-        self.steering.reroute(changed)
+        self.steering.learning.reroute(changed, now)
         aggregates = self._table.aggregates
         rerouted = self._network.forwarding.rerouted(changed, aggregates.path, aggregates.header)
         self._mark(np.flatnonzero(rerouted))
@@ -81,9 +83,9 @@ class Enforcement:
             if news.reset:
                 self._mark(rows_crossing(aggregates.pin_link, self._links_from(news.reset)))
             for switch in sorted(news.rehashed):
-                self.steering.forget(switch, now)
+                self.steering.learning.forget(switch, now)
             for probe_id, link in news.probes:
-                self.steering.arrived(probe_id, link, now)
+                self.steering.learning.arrived(probe_id, link, now)
             for headers, in_use in news.in_use:
                 rows = table.find(headers)
                 aggregates.pin_unused[rows[rows > 0]] = not in_use
@@ -107,7 +109,6 @@ class Enforcement:
         if len(rows):
             self._start(rows, now)
         self.steering.step(now)
-        self.steering.start_searches(now)
 
     def settle(self) -> None:
         """Work out the states of the aggregates that were touched."""
@@ -196,7 +197,10 @@ class Enforcement:
 
         path = links_of(aggregates.path[row])
         port = int(aggregates.port[row])
-        return self.steering.steer(self._table.header_of(row), path, is_taken, now, port)
+        aggregates.is_compromise[row] = False
+        placement = TablePlacement(self._table, self._network.cabled.graph.capacity_bps, row)
+        terms = Terms(is_taken, placement)
+        return self.steering.steer(self._table.header_of(row), path, terms, now, port)
 
     def _pins_refused(self, refusals: list[tuple[int, str]], now: float) -> bool:
         table, aggregates = self._table, self._table.aggregates

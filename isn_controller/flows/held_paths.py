@@ -11,7 +11,7 @@ from isn_controller.flows.enforcement import Enforcement
 from isn_controller.routing.network import Network
 from isn_controller.routing.next_hops import Links
 from isn_controller.southbound.driver import Driver, HeldPath
-from isn_controller.steering.steering import Outcome
+from isn_controller.steering.steering import Outcome, Terms
 from isn_controller.topology.headers import Header, Protocol
 
 #: Linux does not hand these out by itself.
@@ -28,7 +28,7 @@ class _Steered:
 
     def start(self, path: Links, now: float) -> None:
         self._enforcement.guests[self._header] = self._take
-        self._enforcement.steering.steer(self._header, path, lambda _: False, now)
+        self._enforcement.steering.steer(self._header, path, Terms(), now)
 
     def release(self) -> None:
         if self._enforcement.guests.pop(self._header, None):

@@ -5,7 +5,7 @@ flow table when a queue pair takes it.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -14,17 +14,19 @@ from typing import NamedTuple
 import numpy as np
 
 from isn_controller.allocator.graph import NO_LINK, IntArray
-from isn_controller.flows.births import Births, PortRequest, idle_weight
+from isn_controller.flows.births import Births, PortRequest, idle_weight, rival_turns
 from isn_controller.flows.enforcement import Enforcement
 from isn_controller.flows.intents import ALL_JOBS, IDLE_SHARE, OBSERVING, WHY_DISABLED
 from isn_controller.flows.table import FlowTable
 from isn_controller.routing.network import Network
-from isn_controller.routing.next_hops import links_of
-from isn_controller.steering.steering import Outcome
+from isn_controller.routing.next_hops import Links, links_of
+from isn_controller.steering.steering import Outcome, Terms
 from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
 
 #: For its search, and again from when its port is found.
 KEPT_SECONDS = 2.0
+#: A rank waits a second at most. By this time the best path that has been found must do.
+_HURRY_SECONDS = 0.7
 #: Ports that are asked for and have not yet been taken or given up: by one agent, and by all.
 MOST_PER_AGENT = 16_384
 MOST = 1 << 18
@@ -61,6 +63,14 @@ class _Reservation:
     port: int = 0
 
 
+class _Placement(NamedTuple):
+    """Among the queue pairs of its turn."""
+
+    kind: int
+    fill: Callable[[int], float]
+    move: Callable[[Links, bool], None]
+
+
 def _header(request: PortRequest, port: int) -> Header:
     return Header(request.src, request.dst, Protocol.UDP, port, ROCE_PORT)
 
@@ -81,6 +91,9 @@ class Offers:
         self._by_header: dict[Header, _Reservation] = {}
         self._expiring: deque[tuple[float, _Reservation]] = deque()
         self._to_search: deque[_Reservation] = deque()
+        self._to_hurry: deque[tuple[float, _Reservation]] = deque()
+        #: By turn: its queue pairs on each link. They are counted when first wanted in a step.
+        self._crossings: dict[int, Counter[int]] = {}
         self._load = np.zeros(len(network.fabric.ports) + 1)
         self._open = Counter[str]()
         self._open_count = 0
@@ -115,10 +128,13 @@ class Offers:
 
     def step(self, now: float) -> None:
         self._now = now
+        self._crossings.clear()
         while self._expiring and self._expiring[0][0] <= now:
             until, reservation = self._expiring.popleft()
             if until == reservation.until:
                 self._give_up(reservation, "no port was found in time")
+        while self._to_hurry and self._to_hurry[0][0] <= now:
+            self._enforcement.steering.hurry(self._to_hurry.popleft()[1].guest, now)
         if now >= self._forget_at:
             self._forget_jobs(now)
         if len(self._births):
@@ -199,10 +215,34 @@ class Offers:
         self._load[path] += idle_weight(turn)
         self._enforcement.guests[guest] = partial(self._take, reservation)
         self._to_search.append(reservation)
+        self._to_hurry.append((now + _HURRY_SECONDS, reservation))
+        self._crossings.pop(turn, None)
 
     def _search(self, reservation: _Reservation, now: float) -> None:
-        links = links_of(reservation.path)
-        self._enforcement.steering.steer(reservation.guest, links, lambda _: False, now)
+        placement = _Placement(
+            reservation.turn, partial(self._fill, reservation), partial(self._move, reservation)
+        )
+        terms = Terms(placement=placement, needs_links=False)
+        self._enforcement.steering.steer(reservation.guest, links_of(reservation.path), terms, now)
+
+    def _crossings_in(self, turn: int) -> Counter[int]:
+        if turn not in self._crossings:
+            self._crossings[turn] = Counter(self._in_turns(turn, turn + 1)[1].ravel().tolist())
+        return self._crossings[turn]
+
+    def _fill(self, reservation: _Reservation, link: int) -> float:
+        count = sum(self._crossings_in(turn)[link] for turn in rival_turns(reservation.turn))
+        if link not in reservation.path.tolist():
+            count += 1
+        return float(count / self._network.cabled.graph.capacity_bps[link])
+
+    def _move(self, reservation: _Reservation, path: Links, is_compromise: bool) -> None:
+        crossings = self._crossings_in(reservation.turn)
+        crossings.subtract(links_of(reservation.path))
+        crossings.update(path)
+        self._load[reservation.path] -= idle_weight(reservation.turn)
+        reservation.path[: len(path)] = path
+        self._load[reservation.path] += idle_weight(reservation.turn)
 
     def _take(self, reservation: _Reservation, outcome: Outcome) -> None:
         if reservation.port:  # the hash has changed since

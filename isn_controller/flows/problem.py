@@ -80,6 +80,7 @@ def pose(
     flows = flows._replace(
         steered=steered, placeable=steered | (flows.placeable & ~refused & ~barred)
     )
+    flows.immovable[:] |= steered & aggregates.is_compromise[rows]
     previous = aggregates.home.take(rows, axis=0)
     hashed = constrain(table, rows, members, flows, previous, objection, barred, programmed)
     return Problem(rows, previous, bar, objection, flows, hashed)

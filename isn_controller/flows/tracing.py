@@ -22,7 +22,7 @@ from isn_controller.routing.forwarding import Forwarding
 from isn_controller.routing.network import Network
 from isn_controller.routing.next_hops import Links, links_of
 from isn_controller.steering.hops import Hop, ProbeKey
-from isn_controller.steering.steering import Steering
+from isn_controller.steering.learning import Learning
 from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
 
 #: So many start in a step, and so many may wait for probes. Offers need the probes more.
@@ -49,14 +49,14 @@ class Tracer:
         self,
         table: FlowTable,
         network: Network,
-        steering: Steering,
+        learning: Learning,
         offers: Offers,
         why_no_probes: tuple[str, str],
     ) -> None:
         """`why_no_probes` is for routers, and for programmed switches. Empty allows them."""
         self._table = table
         self._network = network
-        self._steering = steering
+        self._learning = learning
         self._offers = offers
         self._why_no_probes = why_no_probes
         self._walks: dict[Header, _Walk] = {}
@@ -71,7 +71,7 @@ class Tracer:
         self._trace_again(np.flatnonzero(crossing))
 
     def step(self, now: float) -> None:
-        if changed := self._steering.take_changed():
+        if changed := self._learning.take_changed():
             links = np.isin(self._network.cabled.graph.tail, list(changed))
             self._trace_again(rows_crossing(self._table.aggregates.hashed, links))
         self._start(now)
@@ -90,8 +90,17 @@ class Tracer:
             if len(hop.among) > 1
         ]
 
-    def test_link(self, key: ProbeKey, answered: Callable[[int | None, str], None]) -> None:
-        """Send a probe for diagnosis. With neither a link nor a cause, it was not sent."""
+    def test_link(
+        self,
+        key: ProbeKey,
+        router: int,
+        sending: Callable[[], bool],
+        answered: Callable[[int | None, str], None],
+    ) -> None:
+        """Send a probe for diagnosis. With neither a link nor a cause, it was not sent.
+
+        `router` is where it is expected to end. `sending` hears when it goes, and may stop it.
+        """
 
         def is_allowed() -> bool:
             if self._why_no_probes[not key.ttl] or self._meets_a_pin(key.header):
@@ -100,8 +109,12 @@ class Tracer:
             return True
 
         if is_allowed():
-            self._steering.watch(
-                key, is_allowed, lambda _, link, error, now: answered(link, error), learns=False
+            self._learning.watch(
+                key,
+                lambda: is_allowed() and sending(),
+                lambda _, link, error, now: answered(link, error),
+                learns=False,
+                router=router,
             )
 
     @cached_property
@@ -110,7 +123,7 @@ class Tracer:
 
     def hop(self, header: Header, so_far: Links) -> Hop:
         """A router may use a link that ISN has given up."""
-        hops = self._steering.hops
+        hops = self._learning.hops
         switch = hops.head(so_far[-1])
         ttl = hops.ttl(so_far)
         forwarding = self._as_cabled if ttl else self._network.forwarding
@@ -180,30 +193,33 @@ class Tracer:
 
     def _go_on(self, header: Header, now: float) -> None:
         """Walk from the sender as far as is known, and ask about the next hop."""
-        steering = self._steering
+        learning = self._learning
         row = self._table.row_of(header)
         if self._table.is_pair_pinned(header):
             self._fail(row, WHY_PAIR_PINNED)
             return
         walk = self._walks[header]
         path: Links = (int(self._network.cabled.graph.nic_link[header.src]),)
-        while path[0] == NO_LINK or steering.hops.head(path[-1]) >= 0:
+        while path[0] == NO_LINK or learning.hops.head(path[-1]) >= 0:
             if path[0] == NO_LINK or not (hop := self.hop(header, path)).among:
                 self._fail(row, self._network.fabric.why_unreachable(header.src, header.dst))
                 return
             link: int | None = hop.among[0]
             if len(hop.among) > 1:
-                if cause := self.why_not_asked(hop, now):
+                if cause := self.why_not_asked(header, hop, now):
                     self._fail(row, cause)
                     return
                 key = hop.key(header, header.src_port)
-                own = steering.hash_of(hop.switch)
+                own = learning.hash_of(hop.switch)
                 link = own.known(key)
-                if link is not None and not (own.is_sure(header) or key in walk.repeated):
+                if link is not None and not (own.is_sure(key) or key in walk.repeated):
                     walk.repeated.add(key)
                     link = None
             if link is None:
-                steering.watch(key, lambda: self._is_under_way(header), self._answered)
+                learning.watch(key, lambda: self._is_under_way(header), self._answered)
+                return
+            if cause := learning.hops.why_blurred([link]):
+                self._fail(row, cause)
                 return
             path = (*path, link)
         self._finish(row, path)
@@ -211,12 +227,12 @@ class Tracer:
     def why_no_probes(self, hop: Hop) -> str:
         return self._why_no_probes[not hop.ttl]
 
-    def why_not_asked(self, hop: Hop, now: float) -> str:
-        steering = self._steering
+    def why_not_asked(self, header: Header, hop: Hop, now: float) -> str:
+        learning = self._learning
         return (
             self.why_no_probes(hop)
-            or steering.hops.why_unseen(hop._replace(link=hop.among[0]))
-            or steering.hash_of(hop.switch).why_unusable(now)
+            or learning.hops.why_unseen(hop._replace(link=hop.among[0]))
+            or learning.hash_of(hop.switch).why_unusable(header, now)
         )
 
     def _answered(self, key: ProbeKey, link: int | None, error: str, now: float) -> None:
@@ -229,7 +245,7 @@ class Tracer:
         if walk.lost < _TRIES:
             self._go_on(key.header, now)
         else:
-            cause = f"probes of {self._steering.hops.name(key.switch)} failed: {error}"
+            cause = f"probes of {self._learning.hops.name(key.switch)} failed: {error}"
             self._fail(self._table.row_of(key.header), cause)
 
     def _finish(self, row: int, path: Links) -> None:
@@ -241,7 +257,10 @@ class Tracer:
             aggregates.turn[row] = 0  # its port no longer leads where it was meant to
         aggregates.hashed[row] = NO_LINK
         aggregates.hashed[row, : len(path)] = path
-        self._end(row, "")
+        if cause := self._learning.hops.why_blurred(path):  # its port reaches the right routers
+            self._fail(row, cause)
+        else:
+            self._end(row, "")
 
     def _fail(self, row: int, cause: str) -> None:
         """Its last known path is kept, for whoever asks why it stalled."""
@@ -283,9 +302,9 @@ class Tracer:
 
         def compare(key: ProbeKey, link: int | None, error: str, now: float) -> None:
             if link not in (None, hop.link) and still_holds():
-                self._steering.doubt(hop.switch, now)
+                self._learning.doubt(hop.switch, now)
 
-        self._steering.watch(hop.key(header, header.src_port), still_holds, compare)
+        self._learning.watch(hop.key(header, header.src_port), still_holds, compare)
 
     def _retry(self, now: float) -> None:
         aggregates = self._table.aggregates

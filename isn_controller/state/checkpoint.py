@@ -1,6 +1,7 @@
 """Storing what the controller has worked out: the pages that have changed, a few at a time."""
 
 import time
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -10,11 +11,13 @@ from isn_controller.flows.pages import PAGE_ROWS, Pages, unsaved_pages
 from isn_controller.state import records
 from isn_controller.state.records import Records
 from isn_controller.state.write_behind import WriteBehindStore
+from isn_controller.steering.hashes import StoredFit
 from isn_controller.topology.fabric import Fabric
 
 PAGES_AT_A_TIME = 64
 #: Fewer when nobody waits for them, since a write that is awaited may have to follow.
 _UNAWAITED_PAGES = 16
+_FITS_AT_A_TIME = 32
 _FINISHING_SECONDS = 5.0
 
 
@@ -32,6 +35,15 @@ def of_links(controller: Controller) -> Records:
     return {records.LINKS: records.of_links(out, controller.fabric.port_names)}
 
 
+def of_fits(fits: Mapping[int, list[StoredFit]], fabric: Fabric) -> Records:
+    return {
+        records.FITS + fabric.topology.switches[router].name: partial(
+            records.of_fits, own, fabric.port_names
+        )
+        for router, own in fits.items()
+    }
+
+
 def checkpoint(store: WriteBehindStore, controller: Controller, changes: Changes) -> bool:
     """After a step. Tell whether the hosts that are told of moves should wait for the store."""
     is_idle = not store.unwritten
@@ -43,6 +55,8 @@ def checkpoint(store: WriteBehindStore, controller: Controller, changes: Changes
         pages = unsaved_pages(controller.table, _UNAWAITED_PAGES) if is_idle else pages[:0]
     if len(pages):
         store.note(of_pages(controller.take_pages(pages), controller.fabric))
+    elif is_idle and (fits := controller.take_fits(_FITS_AT_A_TIME)):
+        store.note(of_fits(fits, controller.fabric))
     return is_awaited
 
 

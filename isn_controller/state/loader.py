@@ -156,6 +156,8 @@ class Loader:
 
 async def _records_of(controller: Controller) -> Records:
     held = checkpoint.of_links(controller)
+    fits = {switch: own.stored_fits() for switch, own in controller.learning.hashes.items()}
+    held |= checkpoint.of_fits(fits, controller.fabric)
     pages = len(controller.table.flows) // PAGE_ROWS + 1
     for first in range(0, pages, checkpoint.PAGES_AT_A_TIME):
         numbers = np.arange(first, min(first + checkpoint.PAGES_AT_A_TIME, pages))

@@ -30,6 +30,9 @@ from isn_controller.flows.intents import (
 )
 from isn_controller.flows.pages import PAGE_ROWS
 from isn_controller.routing.health import Cause
+from isn_controller.routing.next_hops import Links
+from isn_controller.steering.hashes import StoredFit
+from isn_controller.steering.linear import LinearFit
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.headers import Protocol
 
@@ -40,9 +43,11 @@ JOB = "orders/job/"
 DRAINED = "orders/drained"
 DISABLED = "orders/disabled"
 RELEASED = "orders/released"
-#: What the controller has worked out: pages of the flow table, and the links that are out.
+#: What the controller has worked out: pages of the flow table, the links that are out, and a
+#: record for each router whose hash is linear.
 PAGE = "rows/"
 LINKS = "links"
+FITS = "fits/"
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 _NUMBERS = {name: kind for name, kind in INTENT_TYPES.items() if kind is not object}
 del _NUMBERS["header"]
@@ -167,6 +172,33 @@ def to_links(record: Any, fabric: Fabric) -> dict[int, Cause]:
         a, b, cause = *to_names(entry[:2]), Cause(*entry[2:])
         if a in link_from and link_from.get(b) == link_from[a] ^ 1:
             found[link_from[a] // 2] = cause
+    return found
+
+
+def of_fits(fits: list[StoredFit], port_names: list[str]) -> list[dict[str, list[str]]] | None:
+    return [
+        {
+            "members": [port_names[link] for link in members],
+            "links": [port_names[link] for link in links],
+            "relations": [f"{relation:x}" for relation in relations],
+        }
+        for members, links, relations in fits
+    ] or None
+
+
+def to_fits(record: Any, fabric: Fabric) -> list[tuple[Links, LinearFit]]:
+    """A group is left out if the topology no longer has all its ports."""
+    _require(isinstance(record, list), "it is not a list")
+    found = []
+    for entry in record:
+        members, links = (
+            [fabric.link_from.get(name, NO_LINK) for name in to_names(entry[key])]
+            for key in ("members", "links")
+        )
+        relations = [int(text, 16) for text in to_names(entry["relations"])]
+        _require(len(set(entry["links"])) == len(links), "a link is given twice")
+        if NO_LINK not in members + links:
+            found.append((tuple(sorted(members)), LinearFit(links, relations)))
     return found
 
 

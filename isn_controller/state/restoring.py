@@ -57,6 +57,14 @@ def restore(controller: Controller, stored: dict[str, Any], now: float) -> Resto
             restored.orders[key] = names
     obey(controller, restored.orders)
     controller.restore(flows, links or {}, now)
+    for key in [key for key in stored if key.startswith(records.FITS)]:
+        fits = reader.read(key, partial(records.to_fits, fabric=controller.fabric))
+        router = controller.fabric.switch_index.get(key.removeprefix(records.FITS))
+        if router is None or not fits:
+            restored.obsolete.append(key)
+            continue
+        for members, fit in fits:
+            controller.restore_fit(router, members, fit)
     # A page is written again if any of its flows did not come back.
     kept = flows["row"] if flows else np.zeros(0, np.int64)
     used = np.bincount(kept[kept > 0] // PAGE_ROWS, minlength=max(reader.page_sizes, default=0) + 1)

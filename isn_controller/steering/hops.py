@@ -1,11 +1,16 @@
 """The places on a path where a hash chooses, and how a probe can see what it chose."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
+from isn_controller.allocator.graph import IntArray
 from isn_controller.routing.forwarding import Forwarding, way_back
+from isn_controller.routing.health import Health
 from isn_controller.routing.next_hops import Links
 from isn_controller.topology.fabric import Fabric
-from isn_controller.topology.headers import Header
+from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
 
 
 class ProbeKey(NamedTuple):
@@ -16,6 +21,8 @@ class ProbeKey(NamedTuple):
     header: Header
     #: For a router: the TTL that runs out at its next hop. 0 for a switch that ISN programs.
     ttl: int
+    #: That of a RoCE probe's queue pair. With 0 each probe has a new one.
+    qp_number: int = 0
 
 
 class Hop(NamedTuple):
@@ -35,11 +42,20 @@ class Hop(NamedTuple):
 
 
 class Hops:
-    def __init__(self, fabric: Fabric, forwarding: Forwarding) -> None:
-        self._fabric, self._forwarding = fabric, forwarding
+    def __init__(self, fabric: Fabric, forwarding: Forwarding, health: Health) -> None:
+        #: By NIC: that of its latest queue pair, which its RoCE probes have too.
+        self.traffic_class: dict[int, int] = {}
+        self._fabric = fabric
+        self._forwarding = forwarding
+        self._health = health
         self._switches = fabric.topology.switches
         self._head = fabric.graph.head.tolist()
         self._routed = [switch.dpid is None for switch in self._switches]
+        self._exits: dict[int, dict[int, list[int]]] = {}
+        #: By router, and the tier that it sends to.
+        self._answerers: dict[tuple[int, int], IntArray] = {}
+        #: The routers whose answers name the port that a probe came in by.
+        self._naming: set[int] = set()
         #: By address: the router that has it, and the link that arrives there if it is a port's.
         self._owners = {switch.ip: (i, -1) for i, switch in enumerate(self._switches) if switch.ip}
         for cable, link in enumerate(fabric.topology.links):
@@ -62,23 +78,88 @@ class Hops:
             return 0
         return 1 + sum(self._routed[self._head[link]] for link in so_far)
 
+    def traffic(self, header: Header) -> int:
+        """Return a number for the kind of traffic: RoCE's traffic class, or else -1."""
+        if header.dst_port == ROCE_PORT and header.protocol is Protocol.UDP:
+            return self.traffic_class.get(header.src, 0)
+        return -1
+
     def why_unseen(self, hop: Hop) -> str:
-        """Return why no probe could tell whether a packet took the hop's link, if none could."""
-        here, beyond = self._switches[hop.switch], self._switches[self._head[hop.link]]
-        if any(self._routed[self._head[link]] != self._routed[hop.switch] for link in hop.among):
+        """Return why no probe could tell which switch a packet went on to, if none could."""
+        here = self._switches[hop.switch]
+        beyond = self._switches[self._head[hop.link]]
+        is_routed = self._routed[hop.switch]
+        if any(self._routed[far] != is_routed for far in map(self._head.__getitem__, hop.among)):
             return f"probes cannot cross between {here.name} and a next hop of the other kind"
-        parallel = sum(self._head[link] == self._head[hop.link] for link in hop.among) > 1
-        if hop.ttl and not self._fabric.far_address(hop.link) and (parallel or not beyond.ip):
-            needed = "" if parallel else f", or {beyond.name} an ip"
-            return f"to probe {here.name}, give the link at {self.port(hop.link)} its ips{needed}"
+        if hop.ttl and not self._fabric.far_address(hop.link) and not beyond.ip:
+            port = self.port(hop.link)
+            return f"to probe {here.name}, give the link at {port} its ips, or {beyond.name} an ip"
         return ""
 
-    def link_to(self, key: ProbeKey, address: str) -> int | None:
-        """Return the link that a probe took, given the address that reported its end."""
-        switch, arriving = self._owners.get(address, (None, -1))
-        exits = self._forwarding.exits(key.switch)  # it may use one that ISN has given up
-        links = [link for link in exits if self._head[link] == switch]
-        return links[0] if len(links) == 1 else arriving if arriving in links else None
+    def why_blurred(self, links: Iterable[int]) -> str:
+        """Return why probes cannot tell one of these links from those beside it, if so."""
+        for link in links:
+            if len(alike := self._alike(link)) > 1:
+                return (
+                    f"{self.name(self._head[link])} answers from one address for its {len(alike)} "
+                    f"links from {self.name(self._head[link ^ 1])}, so probes cannot tell them "
+                    "apart"
+                )
+        return ""
+
+    def seen_as(self, link: int) -> int:
+        """Return the link that stands in probes' answers for this one, and any that look alike."""
+        return self._alike(link)[0]
+
+    def link_to(self, key: ProbeKey, address: str, port: str) -> int | None:
+        """Return the link that a probe took, given the address and port that reported its end."""
+        switch, arriving = self._owners.get(address, (-1, -1))
+        links = self._exits_of(key.switch).get(switch)
+        if not links:
+            return None
+        if len(links) == 1 or arriving in links:
+            return links[0] if len(links) == 1 else arriving
+        for link in links:
+            if self._fabric.ports[link ^ 1].name == port:
+                self._naming.add(switch)
+                return link
+        if switch in self._naming or self._fabric.far_address(links[0]):
+            return None
+        up = [link for link in links if not self._health.is_down(link // 2)]
+        return up[0] if up else None
+
+    def answerers(self, key: ProbeKey) -> IntArray:
+        """Return the routers at which a probe may end."""
+        if key.ttl == 1:
+            return np.array([key.switch], np.int32)
+        tier = self._fabric.graph.tier
+        members = self.members(key)
+        way = key.switch, int(tier[self._head[members[0]]]) if members else 0
+        if way not in self._answerers:
+            beyond = [far for far in self._exits_of(key.switch) if way[1] in (0, tier[far])]
+            self._answerers[way] = np.array(beyond, np.int32)
+        return self._answerers[way]
+
+    def _exits_of(self, switch: int) -> dict[int, list[int]]:
+        """Return its links by where they lead. It may use one that ISN has given up."""
+        if switch not in self._exits:
+            exits = self._exits[switch] = {}
+            for link in self._forwarding.exits(switch):
+                exits.setdefault(self._head[link], []).append(link)
+        return self._exits[switch]
+
+    def _alike(self, link: int) -> list[int]:
+        near = self._head[link ^ 1]
+        far = self._head[link]
+        if min(near, far) < 0 or not self._routed[near] or far in self._naming:
+            return [link]
+        parallel = self._exits_of(near).get(far, [])
+        if len(parallel) < 2 or self._fabric.far_address(link):
+            return [link]
+        return [each for each in parallel if not self._health.is_down(each // 2)] or [link]
+
+    def next_links(self, so_far: Links, dst: int) -> Links:
+        return self._forwarding.next_links(self._head[so_far[-1]], dst)
 
     def members(self, key: ProbeKey) -> Links:
         return self._forwarding.next_links(key.switch, key.header.dst)

@@ -78,7 +78,7 @@ async def _lead(controller: Controller, disabled: list[str]) -> Lead:
         miswired=dict(driver.cabling.miswired),
         disabled=disabled,
         agents=len(controller.agents.lease_end),
-        probes=controller.steering.probes.sent,
+        probes=controller.learning.probes.sent,
         sample_seconds=driver.sample_seconds,
         switches=driver.status(now),
         pins=controller.count_pins(),

@@ -12,6 +12,7 @@ from isn_controller.defaults import (
     DEFAULT_CONTROLLER,
     DEFAULT_HEADROOM,
     DEFAULT_LEASE_SECONDS,
+    DEFAULT_PROBE_RATE,
     DEFAULT_RECONCILE_SECONDS,
     DEFAULT_SWITCH_TIMEOUT_SECONDS,
 )
@@ -62,6 +63,9 @@ def controller(
             "--probe", help="With --observe: have hosts probe routers, to find queue pairs' paths."
         ),
     ] = False,
+    probe_rate: Annotated[
+        int, typer.Option(help="The most probes that one router is to answer in a second.")
+    ] = DEFAULT_PROBE_RATE,
     headroom: HeadroomOption = DEFAULT_HEADROOM,
     lease: Annotated[
         float, duration_option("How long intents and rates last without renewal.")
@@ -104,6 +108,7 @@ def controller(
     from isn_tools.client import read_credentials
 
     check_range("--headroom", headroom, 0, 0.9)
+    check_range("--probe-rate", probe_rate, 1, 10_000)
     check_range("--lease", lease, 0.5, 3600)
     check_range("--reconcile", reconcile, 0.5, 86_400)
     check_range("--switch-timeout", switch_timeout, 0.5, 3600)
@@ -125,7 +130,7 @@ def controller(
     store = open_store(state, read_credentials(etcd_tls))
 
     logs.configure(log_format is LogFormat.JSON)
-    settings = Settings(headroom, lease, strategy, observe, probe)
+    settings = Settings(headroom, lease, strategy, observe, probe, probe_rate)
     switches = OpenFlowSettings(hash_seed, standard_groups, reconcile, taken, lease, observe)
     edges = daemon.Edges(api_address, switch_listener, credentials, switch_timeout, *web)
     daemon.run(daemon.Setup(topology, fabric, settings, switches, store), edges)

@@ -434,5 +434,5 @@ def test_probes_stay_within_a_rate_that_routers_answer(make):
     assert bench.now - began < 14
     assert max(Counter(int(at) for at, _ in bench.probed).values()) < 600
     ends = ((int(at), bench.hashed_path(key.header)[key.ttl - 1] ^ 1) for at, key in bench.probed)
-    assert max(Counter((at, bench.fabric.ports[link].node) for at, link in ends).values()) < 400
+    assert max(Counter((at, bench.fabric.ports[link].node) for at, link in ends).values()) < 100
     assert "the likeliest first" in " ".join(answer.unseen)

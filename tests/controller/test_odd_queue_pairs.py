@@ -123,7 +123,7 @@ def test_a_path_that_could_not_be_traced_again_is_confirmed_only_with_a_pin():
     bench.silent = {"spine1", "spine2", "spine3", "spine4"}
     bench.hash = lambda switch, packet: good_hash(switch + "again", packet)
     for name in ("leaf1", "leaf2"):
-        bench.controller.steering.forget(bench.fabric.switch_index[name], bench.now)
+        bench.controller.learning.forget(bench.fabric.switch_index[name], bench.now)
     bench.run(3)
     assert all(shows_no_wrong_path(bench, each) for each in ring)
 
@@ -145,7 +145,7 @@ def test_a_burst_is_handed_to_steering_over_several_steps(monkeypatch):
     request = bench.ask("h1", "h5", 8)
     bench.renew(0.05)
     bench.step()
-    assert len(bench.controller.steering._searches) == 2
+    assert len(bench.controller._enforcement.steering._searches) == 2
     bench.settle()
     assert all(each.port for each in bench.offers_for(request))
 

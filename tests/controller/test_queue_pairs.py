@@ -325,6 +325,7 @@ class Churn(RoceBench):
         for switch in self.driver.switches.values():
             self.connect(switch.name)
         self.controller.agent_connected("agent", [], self.now)
+        self.controller.report("agent", Report(keep=set(self.live)), self.now)
         self.put(*self.live.values())
 
     def lose_probes(self):

@@ -130,16 +130,17 @@ def test_a_hash_of_the_addresses_alone_is_found_out(build):
         assert_not_steered(bench, intent, build.routed, "leaf1 ignores the source port")
 
 
-def test_polarised_tiers_are_found_out(build):
+def test_on_polarised_tiers_a_flow_is_pinned_or_else_keeps_the_first_hop_of_its_plan(build):
     bench = build(fat_tree(4), lambda switch, packet: good_hash("", packet))
     bench.announce(*(intents := crossing(bench)))
     refused = [intent for intent in intents if bench.assignment(intent).reason]
-    assert refused
+    assert bool(refused) != build.routed
     for intent in intents:
         if intent in refused:
-            assert_not_steered(bench, intent, build.routed, "is polarised")
+            assert_not_steered(bench, intent, False, "is polarised")
         else:
             assert bench.follows_plan(intent)
+    assert max(Counter(bench.path(intent)[1] for intent in intents).values()) == 1
 
 
 def test_unanswered_probes_end_soon_and_are_tried_again_ever_later(build):
@@ -195,7 +196,7 @@ def test_a_declared_crc_is_checked_once_and_then_computed(build):
             bench.announce(intent)
         assert_steered(bench, intents)
         probed[name] = len(bench.probed)
-    assert 24 <= probed["right"] < 100 and probed["wrong"] == probed["none"] > 500
+    assert 24 <= probed["right"] < probed["none"] == probed["wrong"]
 
 
 def test_a_crc_that_is_right_for_the_first_pair_by_chance_is_not_believed(build):
@@ -226,9 +227,10 @@ def test_the_probes_of_a_withdrawn_job_are_not_sent(build):
     bench = build({"leaves": 2, "spines": 16, "hosts_per_leaf": 32})
     bench.controller.report("agent", Report(intents=crossing(bench)), bench.now)
     bench.step()
+    sent = len(bench.probed)
     bench.controller.report("agent", Report(keep=set()), bench.now)
     bench.settle()
-    assert len(bench.probed) == probes.SWITCH_BURST
+    assert len(bench.probed) == sent > 0
 
 
 @pytest.mark.parametrize("wide", [("h1", "h5", 0, 80), ("h1", "h5", 0, 0), ("h5", "h1", 0, 0)])
@@ -246,7 +248,8 @@ def test_probes_are_bounded_in_number_and_rate(build):
         fat_tree(8), lambda switch, p: good_hash(switch, p) % (3 if "spine" in switch else 4)
     )
     bench.announce(*(intents := crossing(bench)))
-    assert {bench.assignment(intent).mechanism for intent in intents} > {Mechanism.STEER}
+    mechanisms = {bench.assignment(intent).mechanism for intent in intents}
+    assert mechanisms == ({Mechanism.STEER} if build.routed else {Mechanism.STEER, Mechanism.PIN})
     by_pair = Counter(frozenset(question.header[:2]) for _, question in bench.probed)
     assert max(by_pair.values()) <= search.MAX_PROBES
     tenths = Counter((int(now * 10), question.switch) for now, question in bench.probed)

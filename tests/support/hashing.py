@@ -63,7 +63,7 @@ class HashingBench(Bench):
 
     def answer(self, probe):
         self.probed.append((self.now, probe.key))
-        switch, _, header, ttl = probe.key
+        switch, _, header, ttl, _ = probe.key
         link = self.hashed_path(header)[ttl - 1] if ttl else self.choose(switch, header)
         arrival = self.fabric.ports[link ^ 1]
         assert arrival.node in self.switches, "a probe reached a host"

@@ -250,10 +250,10 @@ class RunningBench(RoceBench):
         if not self.loop:
             return super().answer(probe)
         self.probed.append((self.now, probe.key))
-        switch, _, header, ttl = probe.key
+        switch, _, header, ttl, _ = probe.key
         if ttl:
             if self.agents[header.src] in self.absent:
-                return self.controller.probe_answered(probe.id, "", "no agent", self.now)
+                return self.controller.probe_not_sent(probe.id, "no agent", self.now)
             out = self.hashed_path(header)[:ttl]
             crossed = out + way_back(out)
         else:

@@ -147,16 +147,10 @@ class Bench:
 
     def __init__(self, fabric, open_vswitch=True, **settings):
         self.fabric, self.now, self.open_vswitch = fabric, 0.0, open_vswitch
-        self.switches = {
-            switch.name: ModelSwitch(
-                {
-                    int(p.name): f"port{p.name}"
-                    for p in fabric.ports
-                    if p.node == switch.name and p.name.isdecimal()
-                }
-            )
-            for switch in fabric.topology.switches
-        }
+        self.switches = {switch.name: ModelSwitch({}) for switch in fabric.topology.switches}
+        for node, name in fabric.ports:
+            if node in self.switches and name.isdecimal():
+                self.switches[node].ports[int(name)] = f"port{name}"
         self.dpid = {switch.name: switch.dpid for switch in fabric.topology.switches}
         names = fabric.port_names
         self.far = {port: names[link ^ 1] for link, port in enumerate(names)}
@@ -195,6 +189,8 @@ class Bench:
         pages = copy_pages(table, np.arange(len(table.flows) // PAGE_ROWS + 1))
         made = {key: make() for key, make in checkpoint.of_pages(pages, self.fabric).items()}
         made |= checkpoint.of_links(self.controller)
+        fits = checkpoint.of_fits(self.controller.take_fits(len(self.switches)), self.fabric)
+        made |= {key: make() for key, make in fits.items()}
         return json.loads(json.dumps({key: record for key, record in made.items() if record}))
 
     def ports(self, name):

@@ -4,15 +4,17 @@ import asyncio
 import errno
 import os
 import socket
+import struct
 from collections import deque
 from collections.abc import Callable
 
 from isn.v1 import agent_pb2, flow_pb2
+from isn_agent.linux import icmp
 from isn_agent.linux.egress import Ends, Routes
 from isn_common.rate_limit import RateLimit
 
-_IP_RECVERR = 11
-_ICMP_ORIGIN, _TIME_EXCEEDED = 2, 11
+_RDMA_WRITE_ONLY = 0x0A
+_DEFAULT_PARTITION = 0xFFFF
 #: Less than TCP waits before it sends a SYN again.
 _WAIT_SECONDS = 0.5
 #: Whatever the controller asks: 800 probes in any half second, and the hops of the largest fabric.
@@ -68,9 +70,12 @@ class Prober:
             timer.cancel()
             loop.remove_reader(sock)
             with sock:
-                router = _router(sock)
-            if router:
-                self._report(agent_pb2.ProbeResult(id=probe.id, router=router))
+                answer = icmp.read_answer(sock)
+            if answer:
+                result = agent_pb2.ProbeResult(
+                    id=probe.id, router=answer.address, router_port=answer.port
+                )
+                self._report(result)
 
         timer = loop.call_later(_WAIT_SECONDS, finish)
         loop.add_reader(sock, finish)
@@ -83,7 +88,8 @@ def _launch(probe: agent_pb2.Probe, routes: Routes) -> socket.socket:
     try:
         sock.setblocking(False)
         sock.setsockopt(socket.SOL_IP, socket.IP_TTL, probe.ttl)
-        sock.setsockopt(socket.SOL_IP, _IP_RECVERR, 1)
+        sock.setsockopt(socket.SOL_IP, socket.IP_TOS, probe.traffic_class & 0xFF)
+        icmp.keep_answers(sock)
         if not udp:
             # The way of a flow's ACKs is probed from its listener's port, if the listener allows.
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -95,20 +101,18 @@ def _launch(probe: agent_pb2.Probe, routes: Routes) -> socket.socket:
             status = errno.EADDRINUSE if status == errno.EADDRNOTAVAIL else status
             raise OSError(status, os.strerror(status))
         if udp:
-            sock.send(b"")
+            sock.send(_roce_packet(probe.qp_number) if probe.qp_number else b"")
     except BaseException:
         sock.close()
         raise
     return sock
 
 
-def _router(sock: socket.socket) -> str | None:
-    """Return who reported that the TTL ran out, from a `sock_extended_err` and its address."""
-    try:
-        _, messages, _, _ = sock.recvmsg(0, 256, socket.MSG_ERRQUEUE)
-    except OSError:
-        return None
-    for level, kind, data in messages:
-        if (level, kind, *data[4:6]) == (socket.SOL_IP, _IP_RECVERR, _ICMP_ORIGIN, _TIME_EXCEEDED):
-            return socket.inet_ntoa(data[20:24])
-    return None
+def _roce_packet(qp_number: int) -> bytes:
+    """Return a write of no bytes. Its checksum is 0, so a NIC that it reached would drop it."""
+    transport_header = struct.pack(
+        "!BxHII", _RDMA_WRITE_ONLY, _DEFAULT_PARTITION, qp_number & 0xFFFFFF, 0
+    )
+    address_key_and_length = bytes(16)
+    checksum = bytes(4)
+    return transport_header + address_key_and_length + checksum

@@ -25,6 +25,7 @@ _TELEMETRY_FLOWS_PER_SECOND, _RAREST_TELEMETRY_SECONDS = 200, 4.9
 _BURSTS, _BURSTS_A_FLOW = 2048, 6
 _REQUEST_BYTES = 15 << 20
 _REQUEST_ENTRIES = 65_536
+_MOST_NICS = 1024
 _MUTE = "it does not answer"
 
 
@@ -48,6 +49,9 @@ class Upstream:
         self._withdrawn: set[str] = set()
         self._probe_results: list[agent_pb2.ProbeResult] = []
         self._port_requests: list[agent_pb2.PortRequest] = []
+        #: By address; and those that the controller has yet to hear.
+        self._traffic_classes: dict[str, int] = {}
+        self._unsent_classes: dict[str, int] = {}
         self._news = asyncio.Event()
         self._lease_seconds = 3.0
         self._closing = self._streaming = False
@@ -81,6 +85,12 @@ class Upstream:
         if self._streaming:
             self._probe_results.append(result)
             self._news.set()
+
+    def set_traffic_class(self, address: str, traffic_class: int) -> None:
+        """It goes with the next request."""
+        is_new = self._traffic_classes.get(address, 0) != traffic_class
+        if is_new and (address in self._traffic_classes or len(self._traffic_classes) < _MOST_NICS):
+            self._traffic_classes[address] = self._unsent_classes[address] = traffic_class
 
     def request_ports(self, request: agent_pb2.PortRequest) -> bool:
         """Tell whether there is a controller to ask."""
@@ -174,6 +184,8 @@ class Upstream:
         request.probe_results.extend(self._probe_results)
         request.port_requests.extend(self._port_requests)
         self._port_requests.clear()
+        request.traffic_classes.update(self._unsent_classes)
+        self._unsent_classes.clear()
         size, self._probe_results = request.ByteSize(), []
         for flow_id in list(self._unsent)[:_REQUEST_ENTRIES]:
             intent_changed = self._unsent.pop(flow_id)
@@ -210,6 +222,7 @@ class Upstream:
         """Yield a snapshot, then each batch of changes, and a renewal when there are none."""
         loop = asyncio.get_running_loop()
         self._unsent, self._withdrawn = dict.fromkeys(self._intents, True), set()
+        self._unsent_classes = dict(self._traffic_classes)
         self._streaming = True
         request = agent_pb2.SessionRequest(agent=self._name, snapshot=True, sequence=1)
         with suppress(OSError):  # without them it is sent no probes

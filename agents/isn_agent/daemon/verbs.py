@@ -216,6 +216,7 @@ class Verbs:
             reply(Answer(reason=reason))
             return
         process.asker.job = process.job
+        self._upstream.set_traffic_class(question.facts.src, question.facts.traffic_class)
         task = asyncio.create_task(wait_for_offer(question))
         process.questions.add(task)
         task.add_done_callback(process.questions.discard)
@@ -260,6 +261,7 @@ class Verbs:
         if reason := facts.why_left_alone() or self._why_not_believed(process, facts):
             process.note(facts, reason)
             return
+        self._upstream.set_traffic_class(facts.src, facts.traffic_class)
         may_place = not self._why_not_placed(process)
         intent = {
             "id": f"{process.prefix}/{key}",

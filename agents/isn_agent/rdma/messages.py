@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 HELLO = b"verbs 1\n"
 MAX_LINE_BYTES = 1024
-FACT_WORDS = 11
+FACT_WORDS = 12
 
 
 class Facts(NamedTuple):
@@ -39,10 +39,12 @@ class Facts(NamedTuple):
     path_mtu: int
     #: The flow label that the program set.
     own_label: int
+    traffic_class: int
 
     @classmethod
     def parse(cls, words: list[str]) -> "Facts":
-        device, port, driver, link_layer, gid_type, src, dst, number, peer, mtu, label = words
+        device, port, driver, link_layer, gid_type, src, dst, *numbers = words
+        number, peer, mtu, label, traffic_class = numbers
         return cls(
             device,
             unsigned(port, 8),
@@ -55,6 +57,7 @@ class Facts(NamedTuple):
             unsigned(peer, 32) & 0xFFFFFF,
             128 << int(mtu) if mtu in ("1", "2", "3", "4", "5") else 0,
             unsigned(label, 32) & 0xFFFFF,
+            unsigned(traffic_class, 8),
         )
 
     def why_left_alone(self) -> str:

@@ -29,7 +29,7 @@ _LOOK_SECONDS = 2.0
 #: Looking at jobs that have fallen silent takes no more than this part of the time.
 _SHARE = 0.1
 #: An operator waits no longer for another's probes.
-_PATIENCE_SECONDS = 10.0
+_PATIENCE_SECONDS = 25.0
 _MOST_JOBS = 256
 
 

@@ -29,6 +29,8 @@ _LEAST_LOSSES, _LEAST_PORTS, _LOSSES_PER_PORT = 4, 3, 2
 _USUAL_LOSS, _CHANCE = 0.001, 0.002
 #: The way to a lossy link is cleared if it would so seldom lose as little as it did.
 _CLEARING_CHANCE = 0.05
+#: Links to one router lose alike if each loses this part of what the worst does.
+_ALIKE = 0.25
 
 
 class Kind(Enum):
@@ -107,7 +109,7 @@ class Judge:
             return self._queue(test, late + lost, usual)
         if late >= _GOOD or any(link in self._usage.crowded for link in _directions(test)):
             return None
-        if siblings and all(each.lost > 1 and not _loses_less(each, test) for each in siblings):
+        if siblings and all(_loses_alike(each, test) for each in siblings):
             return None
         return self._loss(test, answering)
 
@@ -229,6 +231,11 @@ def _parts_of_time(test: Test, late_seconds: float) -> tuple[float, float]:
 def _loses_less(test: Test, other: Test) -> bool:
     expected = len(test.outcomes) * other.lost / len(other.outcomes)
     return 1 - _chance(test.lost + 1, expected) < _CLEARING_CHANCE
+
+
+def _loses_alike(test: Test, other: Test) -> bool:
+    share = test.lost / len(test.outcomes)
+    return test.lost > 1 and share >= _ALIKE * other.lost / len(other.outcomes)
 
 
 def _chance(events: int, expected: float) -> float:

@@ -19,23 +19,27 @@ from isn_controller.controller import Controller
 from isn_controller.routing.forwarding import way_back
 from isn_controller.routing.next_hops import Links
 from isn_controller.steering.hops import ProbeKey
-from isn_controller.steering.probes import LOST_AFTER_SECONDS, NO_ANSWER
+from isn_controller.steering.probes import ANYWHERE, LOST_AFTER_SECONDS, NO_ANSWER
 from isn_controller.topology.headers import FIRST_STEERED_PORT, ROCE_PORT, Header, Protocol
 
 MOST_LINKS = 64
-#: Probes a second: in all, and that end at one switch. Some answer only 600 expired TTLs.
+#: Probes a second: in all, and that end at one programmed switch.
 _RATE, _SWITCH_RATE = 500, 300
+#: Of what a router may be asked. The rest is left to the checks that steering makes.
+_ROUTER_SHARE = 0.85
+_ROUTER_BURST = 4
 #: So many await their answers, so that they do not queue in an agent. One that is late makes way.
 _AT_ONCE, _MAKES_WAY_SECONDS = 16, 0.2
-_SEARCH_SECONDS, _TEST_SECONDS, _CONTROL_SECONDS = 3.0, 7.0, 2.0
+_SEARCH_SECONDS, _TEST_SECONDS, _CONTROL_SECONDS = 3.0, 7.0, 5.0
 #: A link that has lost a probe has this much longer.
-_PURSUIT_SECONDS = 3.0
+_PURSUIT_SECONDS = 5.0
 _PORTS_PER_LINK = 8
 #: A link that none of this many probes for each next hop has taken is not in use.
 _TRIES_PER_MEMBER = 14
 #: Every link gets the first number of probes, this far apart. A loss of 2% takes the second.
-_FEW, _GAP_SECONDS, _MANY = 20, 0.1, 500
+_FEW, _GAP_SECONDS, _MANY = 20, 0.1, 600
 _ENOUGH_LOSSES = 10
+_ENOUGH_FOR_ONE_LOSS = 400
 #: A link that loses some probes is compared with so many of its tier, by so many probes each.
 _CONTROLS, _CONTROL_PROBES = 8, 80
 
@@ -86,7 +90,7 @@ class Survey:
         self.untested = Counter[str]()
         self.probes = 0
         self._tracer = controller.tracer
-        self._steering = controller.steering
+        self._learning = controller.learning
         self._graph = controller.network.cabled.graph
         self._with_agents = {nic for each in controller.telemetry.values() for nic in each.nics}
         self._wake = wake
@@ -95,6 +99,9 @@ class Survey:
         self._total = RateLimit(_RATE, _AT_ONCE)
         self._by_switch: dict[int, RateLimit] = defaultdict(
             lambda: RateLimit(_SWITCH_RATE, _AT_ONCE)
+        )
+        self._by_router: dict[int, RateLimit] = defaultdict(
+            lambda: RateLimit(_ROUTER_SHARE * controller.settings.probe_rate, _ROUTER_BURST)
         )
         self._pursued: set[Test] = set()
         self._has_found_loss = False
@@ -180,7 +187,9 @@ class Survey:
         if len(way) > 1:
             if way[-1] not in hop.among:
                 return "they are out of service"
-            if why := self._tracer.why_not_asked(hop, self._loop.time()):
+            if why := self._tracer.why_not_asked(header, hop, self._loop.time()):
+                return why
+            if why := self._learning.hops.why_blurred(hop.among):
                 return why
         if hop.ttl and header.src not in self._with_agents:
             return "no agent runs on the job's hosts below them"
@@ -269,10 +278,10 @@ class Survey:
 
     async def _try_port(self, header: Header, way: Links, port: int) -> None:
         key = self._key(header, way, port)
-        link = self._steering.hash_of(key.switch).known(key)
+        link = self._learning.hash_of(key.switch).known(key)
         outcome = None
         if link is None:
-            link, outcome = await self._probe(key, key.switch)
+            link, outcome = await self._probe(key, ANYWHERE)
         choices = self._choices_at(header, way)
         if link is not None:
             choices.ports[link].append(port)
@@ -327,7 +336,7 @@ class Survey:
             return False
         if test.lost:
             self._pursued.add(test)
-            return test.lost > 1 or len(test.outcomes) < _MANY // 2
+            return test.lost > 1 or len(test.outcomes) < _ENOUGH_FOR_ONE_LOSS
         while is_thorough and self._pursued and not test.lost:
             await asyncio.sleep(_GAP_SECONDS)
         has_time = self._loop.time() < self._until - _PURSUIT_SECONDS
@@ -342,24 +351,37 @@ class Survey:
             if not answer.done():
                 answer.set_result((link, error, loop.time()))
 
-        async with self._slots:
-            if loop.time() >= self._until:
-                return None, None
-            limits = self._total, self._by_switch[far_end]
-            while delay := max(limit.delay(loop.time()) for limit in limits):
-                await asyncio.sleep(max(delay, 1 / _RATE))
-            for limit in limits:
-                limit.take(loop.time())
+        sent_at = 0.0
+
+        def sending() -> bool:
+            nonlocal sent_at
             sent_at = loop.time()
-            self._tracer.test_link(key, answered)
+            return not answer.cancelled()
+
+        by_switch = self._by_router if key.ttl and far_end != ANYWHERE else self._by_switch
+        await self._take_turn(by_switch[key.switch if far_end == ANYWHERE else far_end])
+        async with self._slots:
+            await self._take_turn(self._total)
+            if (sent_at := loop.time()) >= self._until:
+                return None, None
+            self._tracer.test_link(key, far_end, sending, answered)
             self._wake()
             await asyncio.wait([answer], timeout=_MAKES_WAY_SECONDS)
         await asyncio.wait([answer], timeout=2 * LOST_AFTER_SECONDS)
         link, error, at = answer.result() if answer.done() else (None, "", sent_at)
+        answer.cancel()
         if link is None and error != NO_ANSWER:
             return None, None
         self.probes += 1
         return link, Outcome(sent_at, key.header.src_port, None if link is None else at - sent_at)
+
+    async def _take_turn(self, limit: RateLimit) -> None:
+        """Wait for it in the order of asking, but not past the end."""
+        now = self._loop.time()
+        delay = min(limit.delay(now), self._until - now)
+        limit.spend(1)
+        if delay > 0:
+            await asyncio.sleep(delay)
 
     def _key(self, header: Header, way: Links, port: int) -> ProbeKey:
         header = header._replace(src_port=port)
@@ -369,10 +391,10 @@ class Survey:
 
     def _is_routed(self, way: Links) -> bool:
         """Tell whether its last link leaves a router, or leads from a host to one."""
-        return bool(self._steering.hops.ttl(way[:-1] or way))
+        return bool(self._learning.hops.ttl(way[:-1] or way))
 
     def _head(self, link: int) -> int:
-        return self._steering.hops.head(link)
+        return self._learning.hops.head(link)
 
 
 def _controls(tests: list[Test], head: Callable[[int], int]) -> dict[Test, int]:

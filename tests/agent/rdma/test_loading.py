@@ -29,7 +29,7 @@ def test_its_layouts_are_those_of_libibverbs():
         "device": "name ibdev_path",
         "context": "device",
         "qp": "context qp_num state qp_type",
-        "ah_attr": "grh.dgid grh.flow_label grh.sgid_index is_global port_num",
+        "ah_attr": "grh.dgid grh.flow_label grh.sgid_index grh.traffic_class is_global port_num",
         "qp_attr": "qp_state path_mtu rq_psn sq_psn dest_qp_num ah_attr rate_limit",
     }
     equal = [

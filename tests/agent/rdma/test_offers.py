@@ -32,7 +32,7 @@ class Rank:
         )
 
     def ask(self, dst="b", in_init=4, budget=1.75):
-        facts = Facts("dev0", 1, "mlx5", "Ethernet", "RoCE_v2", "a", dst, 17, 18, 4096, 0)
+        facts = Facts("dev0", 1, "mlx5", "Ethernet", "RoCE_v2", "a", dst, 17, 18, 4096, 0, 0)
         question = Question(facts, 1, 0.0, in_init, budget)
         answer = asyncio.run(self.offers.answer(self._asker, question, self.now))
         return answer.label or answer.reason

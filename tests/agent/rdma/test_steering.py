@@ -368,7 +368,7 @@ def test_a_user_is_believed_only_about_their_own_queue_pairs(host):
 def test_bad_lines_end_only_their_own_connection(host):
     rank = host.start_rank()
     rank.connect()
-    facts = "dev0 1 mlx5 Ethernet RoCE_v2 ::ffff:10.0.1.1 ::ffff:10.0.2.1 17 18 5 0"
+    facts = "dev0 1 mlx5 Ethernet RoCE_v2 ::ffff:10.0.1.1 ::ffff:10.0.2.1 17 18 5 0 0"
     lines = ["what", "ask 1", "ended x 0 0 0", f"connected 1 {facts}", "env A " + "x" * 2000]
     lines += [f"ask 1 {facts} -1 0 0 0", f"ask 1 {facts.replace('::', ':')} 0 0 0 0"]
     for line in lines:

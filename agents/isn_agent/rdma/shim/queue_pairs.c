@@ -337,9 +337,9 @@ static void describe(char facts[400], char driver[48], struct qp *qp, struct qp_
     read_word(type, qp, "ports/%d/gid_attrs/types/%d", path->port_num, path->grh.sgid_index);
     read_word(source, qp, "ports/%d/gids/%d", path->port_num, path->grh.sgid_index);
     inet_ntop(AF_INET6, path->grh.dgid, destination, sizeof destination);
-    snprintf(facts, 400, "%s %d %s %s %s %s %s %u %u %d %u", qp->context->device->name,
+    snprintf(facts, 400, "%s %d %s %s %s %s %s %u %u %d %u %u", qp->context->device->name,
              path->port_num, driver, link, type, source, destination, qp->qp_num,
-             attr->dest_qp_num, attr->path_mtu, path->grh.flow_label);
+             attr->dest_qp_num, attr->path_mtu, path->grh.flow_label, path->grh.traffic_class);
 }
 
 static void ask(struct qp *qp, const char *facts, uint64_t site, struct answer *answer) {

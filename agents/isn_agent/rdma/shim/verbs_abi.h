@@ -28,7 +28,7 @@ struct ah_attr {
     struct {
         _Alignas(uint64_t) uint8_t dgid[16];
         uint32_t flow_label;
-        uint8_t sgid_index;
+        uint8_t sgid_index, hop_limit, traffic_class;
     } grh;
     uint8_t unused[5], is_global, port_num;
 };

@@ -9,7 +9,14 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SessionRequest(_message.Message):
-    __slots__ = ("agent", "sequence", "snapshot", "withdrawn", "intents", "activity", "addresses", "probe_results", "evidence", "port_requests")
+    __slots__ = ("agent", "sequence", "snapshot", "withdrawn", "intents", "activity", "addresses", "probe_results", "evidence", "port_requests", "traffic_classes")
+    class TrafficClassesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     AGENT_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
@@ -20,6 +27,7 @@ class SessionRequest(_message.Message):
     PROBE_RESULTS_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     PORT_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    TRAFFIC_CLASSES_FIELD_NUMBER: _ClassVar[int]
     agent: str
     sequence: int
     snapshot: bool
@@ -30,7 +38,8 @@ class SessionRequest(_message.Message):
     probe_results: _containers.RepeatedCompositeFieldContainer[ProbeResult]
     evidence: _evidence_pb2.Evidence
     port_requests: _containers.RepeatedCompositeFieldContainer[PortRequest]
-    def __init__(self, agent: _Optional[str] = ..., sequence: _Optional[int] = ..., snapshot: _Optional[bool] = ..., withdrawn: _Optional[_Iterable[str]] = ..., intents: _Optional[_Iterable[_Union[_flow_pb2.Intent, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[_flow_pb2.Activity, _Mapping]]] = ..., addresses: _Optional[_Iterable[str]] = ..., probe_results: _Optional[_Iterable[_Union[ProbeResult, _Mapping]]] = ..., evidence: _Optional[_Union[_evidence_pb2.Evidence, _Mapping]] = ..., port_requests: _Optional[_Iterable[_Union[PortRequest, _Mapping]]] = ...) -> None: ...
+    traffic_classes: _containers.ScalarMap[str, int]
+    def __init__(self, agent: _Optional[str] = ..., sequence: _Optional[int] = ..., snapshot: _Optional[bool] = ..., withdrawn: _Optional[_Iterable[str]] = ..., intents: _Optional[_Iterable[_Union[_flow_pb2.Intent, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[_flow_pb2.Activity, _Mapping]]] = ..., addresses: _Optional[_Iterable[str]] = ..., probe_results: _Optional[_Iterable[_Union[ProbeResult, _Mapping]]] = ..., evidence: _Optional[_Union[_evidence_pb2.Evidence, _Mapping]] = ..., port_requests: _Optional[_Iterable[_Union[PortRequest, _Mapping]]] = ..., traffic_classes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class SessionResponse(_message.Message):
     __slots__ = ("acknowledged", "lease_seconds", "assignments", "rejections", "probes", "locations", "summoned", "port_offers")
@@ -105,7 +114,7 @@ class Location(_message.Message):
     def __init__(self, ip: _Optional[str] = ..., rail: _Optional[int] = ..., place: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Probe(_message.Message):
-    __slots__ = ("id", "src", "dst", "protocol", "src_port", "dst_port", "ttl")
+    __slots__ = ("id", "src", "dst", "protocol", "src_port", "dst_port", "ttl", "qp_number", "traffic_class")
     ID_FIELD_NUMBER: _ClassVar[int]
     SRC_FIELD_NUMBER: _ClassVar[int]
     DST_FIELD_NUMBER: _ClassVar[int]
@@ -113,6 +122,8 @@ class Probe(_message.Message):
     SRC_PORT_FIELD_NUMBER: _ClassVar[int]
     DST_PORT_FIELD_NUMBER: _ClassVar[int]
     TTL_FIELD_NUMBER: _ClassVar[int]
+    QP_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    TRAFFIC_CLASS_FIELD_NUMBER: _ClassVar[int]
     id: int
     src: str
     dst: str
@@ -120,19 +131,23 @@ class Probe(_message.Message):
     src_port: int
     dst_port: int
     ttl: int
-    def __init__(self, id: _Optional[int] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., protocol: _Optional[_Union[_flow_pb2.Protocol, str]] = ..., src_port: _Optional[int] = ..., dst_port: _Optional[int] = ..., ttl: _Optional[int] = ...) -> None: ...
+    qp_number: int
+    traffic_class: int
+    def __init__(self, id: _Optional[int] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., protocol: _Optional[_Union[_flow_pb2.Protocol, str]] = ..., src_port: _Optional[int] = ..., dst_port: _Optional[int] = ..., ttl: _Optional[int] = ..., qp_number: _Optional[int] = ..., traffic_class: _Optional[int] = ...) -> None: ...
 
 class ProbeResult(_message.Message):
-    __slots__ = ("id", "router", "error", "port_taken")
+    __slots__ = ("id", "router", "error", "port_taken", "router_port")
     ID_FIELD_NUMBER: _ClassVar[int]
     ROUTER_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     PORT_TAKEN_FIELD_NUMBER: _ClassVar[int]
+    ROUTER_PORT_FIELD_NUMBER: _ClassVar[int]
     id: int
     router: str
     error: str
     port_taken: bool
-    def __init__(self, id: _Optional[int] = ..., router: _Optional[str] = ..., error: _Optional[str] = ..., port_taken: _Optional[bool] = ...) -> None: ...
+    router_port: str
+    def __init__(self, id: _Optional[int] = ..., router: _Optional[str] = ..., error: _Optional[str] = ..., port_taken: _Optional[bool] = ..., router_port: _Optional[str] = ...) -> None: ...
 
 class Rejection(_message.Message):
     __slots__ = ("id", "reason")

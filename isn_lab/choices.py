@@ -16,6 +16,13 @@ ROCE_BUFFER_KB = 8000
 class Switching(str, Enum):
     OVS = "ovs"
     ROUTED = "routed"
+    BGP = "bgp"
+
+
+class Hashing(str, Enum):
+    #: Linux's or Open vSwitch's, neither of which is linear.
+    OWN = "own"
+    CRC = "crc"
 
 
 class Nics(str, Enum):

@@ -16,6 +16,7 @@ from isn_lab.choices import (
     DEFAULT_BUFFER_KB,
     DEFAULT_MTU,
     ROCE_BUFFER_KB,
+    Hashing,
     Interconnect,
     Nics,
     Paths,
@@ -66,8 +67,14 @@ SeedsOption = Annotated[int, typer.Option(min=1, max=1000, help="Run seeds 0 to 
 FabricOption = Annotated[
     Switching,
     typer.Option(
-        "--fabric", case_sensitive=False, help="Open vSwitch, or Linux routers that ISN leaves be."
+        "--fabric",
+        case_sensitive=False,
+        help="Open vSwitch; Linux routers with static routes; or with FRR's BGP and SNMP.",
     ),
+]
+HashOption = Annotated[
+    Hashing,
+    typer.Option("--hash", case_sensitive=False, help="With crc, routers hash as silicon does."),
 ]
 ReportOption = Annotated[Path | None, typer.Option(help="Write an HTML report here.")]
 _INTERCONNECT = "Their libraries send over fast links of their own, or over the fabric."
@@ -103,11 +110,15 @@ def _links(
     tcp: Tcp = Tcp.CUBIC,
     buffer_kb: int | None = None,
     mtu: int = DEFAULT_MTU,
+    hashing: Hashing = Hashing.OWN,
 ) -> "LinkSettings":
     from isn_lab.testbed.network import LinkSettings
 
+    if hashing is Hashing.CRC and switching is Switching.OVS:
+        raise InputError("--hash crc is for routers; add --fabric routed or --fabric bgp")
     default_kb = ROCE_BUFFER_KB if nics is Nics.ROCE else DEFAULT_BUFFER_KB
-    return LinkSettings(tcp.value, (buffer_kb or default_kb) * 1000, mtu, switching, nics)
+    buffer_bytes = (buffer_kb or default_kb) * 1000
+    return LinkSettings(tcp.value, buffer_bytes, mtu, switching, nics, hashing)
 
 
 def _check_nics(workload: Workload, nics: Nics) -> None:
@@ -144,6 +155,7 @@ def run(
     ] = None,
     topology: TopologyOption = "leaf-spine-8",
     switching: FabricOption = Switching.OVS,
+    hashing: HashOption = Hashing.OWN,
     nics: NicsOption = Nics.PLAIN,
     workload: Annotated[
         Workload | None, typer.Option(case_sensitive=False, show_default="allreduce, or nccl-ring")
@@ -196,7 +208,7 @@ def run(
         seeds,
         seconds,
         ring,
-        _links(switching, nics, tcp, buffer_kb, mtu),
+        _links(switching, nics, tcp, buffer_kb, mtu, hashing),
         strategy,
         paths,
         islands,
@@ -251,6 +263,7 @@ def up(
     folder: DirOption,
     topology: TopologyOption = "leaf-spine-8",
     switching: FabricOption = Switching.OVS,
+    hashing: HashOption = Hashing.OWN,
     nics: NicsOption = Nics.PLAIN,
     seed: Annotated[int, typer.Option(help="Varies the switches' hash.")] = 0,
     tcp: TcpOption = Tcp.CUBIC,
@@ -270,7 +283,7 @@ def up(
     from isn_lab.guest.downloads import fetch_machine
 
     fabric = _emulated(topology, link_rate, strategy, switching, nics)
-    links = _links(switching, nics, tcp, buffer_kb, mtu)
+    links = _links(switching, nics, tcp, buffer_kb, mtu, hashing)
     if nics is Nics.ROCE:
         fetch_machine(_note)
     err.print(f"starting {fabric.name}; logs go to {folder}", soft_wrap=True)

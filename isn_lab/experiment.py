@@ -6,7 +6,17 @@ from itertools import product
 
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.model import Topology
-from isn_lab.choices import Interconnect, Mode, Nics, Paths, Ring, Switching, Workload, modes_for
+from isn_lab.choices import (
+    Hashing,
+    Interconnect,
+    Mode,
+    Nics,
+    Paths,
+    Ring,
+    Switching,
+    Workload,
+    modes_for,
+)
 from isn_lab.guest.downloads import fetch_machine, fetch_nccl
 from isn_lab.nccl import catalogue as nccl
 from isn_lab.results.run import Run, balance, is_cpu_bound, link_loads
@@ -37,9 +47,10 @@ class Experiment:
     @property
     def title(self) -> str:
         name = self.workload.value if isinstance(self.workload, Workload) else self.workload[0]
-        routed = "routed " * (self.links.switching is Switching.ROUTED)
+        routed = {Switching.ROUTED: "routed ", Switching.BGP: "BGP "}.get(self.links.switching, "")
+        crc = ", hashed by CRC" if self.links.hashing is Hashing.CRC else ""
         name += f" across islands ({self.islands.value} interconnect)" if self.islands else ""
-        return f"{name} on {routed}{self.topology.name}"
+        return f"{name} on {routed}{self.topology.name}{crc}"
 
     @property
     def is_roce(self) -> bool:

@@ -120,6 +120,12 @@ class Fabric:
         names = self.port_names
         return [names[link] for link in links if link >= 0]
 
+    def link_name(self, link: int) -> str:
+        return f"{self.port_names[link]} -> {self.port_names[link ^ 1]}"
+
+    def cable_name(self, link: int) -> str:
+        return f"{self.port_names[link & ~1]} - {self.port_names[link | 1]}"
+
     def switch_named(self, name: str) -> str:
         """Return a switch's name as the topology spells it."""
         if name in self.switch_index:

@@ -104,13 +104,15 @@ def _topology(parsed: TopologyFile, name: str) -> Topology:
     hosts = tuple(
         Host(
             host.name,
-            tuple(Nic(nic.name, nic.ip) for nic in host.nics),
+            tuple(Nic(nic.name, nic.ip, nic.rdma) for nic in host.nics),
             ({} if host.gpus is None else {"gpus": host.gpus}) | (host.model_extra or {}),
         )
         for host in parsed.hosts
     )
     switches = tuple(
-        Switch(s.name, s.dpid, s.tier, s.max_rules, s.ip, s.hash.crc if s.hash else None)
+        Switch(
+            s.name, s.dpid, s.tier, s.max_rules, s.ip, s.hash.crc if s.hash else None, s.management
+        )
         for s in parsed.switches
     )
     links = tuple(
@@ -149,6 +151,9 @@ def _contradictions(parsed: TopologyFile, line: Callable[[Place], int]) -> Probl
             yield from claim(
                 "address", switch.ip, ("switches", i, "ip"), "give each switch its own"
             )
+        if switch.management:
+            place: Place = ("switches", i, "management")
+            yield from claim("management", switch.management, place, "give each switch its own")
     for i, host in enumerate(parsed.hosts):
         yield from claim("name", host.name, ("hosts", i), "rename one")
         for j, nic in enumerate(host.nics):
@@ -192,7 +197,7 @@ def dump_topology(topology: Topology) -> str:
         lines.append(_entry({k: v for k, v in fields.items() if v is not None}))
     lines.append("hosts:")
     for host in topology.hosts:
-        nics = [nic._asdict() for nic in host.nics]
+        nics = [{key: value for key, value in nic._asdict().items() if value} for nic in host.nics]
         lines.append(_entry({"name": host.name, "nics": nics, **host.inventory}))
     lines.append("links:")
     for link in topology.links:

@@ -27,11 +27,15 @@ class Switch(NamedTuple):
     #: The address that it answers TTL probes from, if its links have none of their own.
     ip: str | None = None
     hash: Crc | None = None
+    #: Where a router is asked by SNMP: a host, and perhaps a port.
+    management: str | None = None
 
 
 class Nic(NamedTuple):
     name: str
     ip: str
+    #: Its RDMA device, such as mlx5_0.
+    rdma: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

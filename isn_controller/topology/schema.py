@@ -15,6 +15,7 @@ from isn_controller.topology.model import Port
 
 VERSION = 1
 _NODE = re.compile(r"\w[\w.\-]{0,252}")
+_MANAGEMENT = re.compile(r"(\w[\w.\-]{0,252}|\[[0-9a-fA-F:.]{2,45}\])(:(?P<port>[0-9]{1,5}))?")
 _PORT = re.compile(r"\w[\w.\-/:]{0,63}")
 
 
@@ -47,6 +48,17 @@ def address(text: str) -> str:
     return str(found)
 
 
+def management_address(text: str) -> str:
+    """A secret in front of the host, as in a URL, is refused and not repeated."""
+    found = _MANAGEMENT.fullmatch(text := text.strip())
+    if not found or not 0 < int(found["port"] or 1) < 1 << 16:
+        raise InputError(
+            "a router's management address must be like 10.9.0.11, leaf1.example.net:161 or "
+            "[fd00::11]"
+        )
+    return text
+
+
 def _dpid(value: Any) -> int:
     text = str(value).strip().lower()
     if re.fullmatch(r"0x[0-9a-f]{1,16}|([0-9a-f]{2}:){7}[0-9a-f]{2}", text):
@@ -73,11 +85,13 @@ class SwitchEntry(_Entry):
     max_rules: RuleCount | None = None
     ip: Address | None = None
     hash: HashEntry | None = None
+    management: Annotated[str, AfterValidator(management_address)] | None = None
 
 
 class NicEntry(_Entry):
     name: Annotated[str, AfterValidator(port_name)]
     ip: Address
+    rdma: Annotated[str, AfterValidator(port_name)] | None = None
 
 
 class HostEntry(_Entry):

@@ -19,6 +19,7 @@ import socket
 import struct
 import sys
 
+from isn_controller.topology.addressing import other_end
 from isn_controller.topology.fabric import Fabric
 from isn_lab.guest import filesystem, remote
 from isn_lab.guest.arbiter import round_robin
@@ -52,8 +53,11 @@ def rdma_device(nic: int) -> str:
 
 
 class Guest:
-    def __init__(self, fabric: Fabric, address: str, mtu: int, congestion_control: str) -> None:
-        """`address` is on the management network, which is a /24."""
+    def __init__(
+        self, fabric: Fabric, address: str, mtu: int, congestion_control: str, has_gateways: bool
+    ) -> None:
+        """`address` is on the management network, which is a /24. A NIC's gateway is in its /31."""
+        self._has_gateways = has_gateways
         self._fabric = fabric
         self._address = address
         self._mtu = mtu
@@ -162,6 +166,8 @@ class Guest:
                 for peer_rail, peer in peers:
                     route = f"route add {peer} dev {name} src {address}"
                     route += f" congctl {self._congestion_control}"
+                    if self._has_gateways:
+                        route += f" via {other_end(address)} onlink"
                     lines.append(f"{route} table {table}")
                     if peer_rail % len(own) == rail:
                         lines.append(f"{route} table {2000 + mark}")

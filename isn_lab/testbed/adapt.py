@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import replace
+from ipaddress import IPv4Address
 from itertools import count
 from pathlib import Path
 
 from isn_controller.errors import InputError
-from isn_controller.topology.addressing import numbered
+from isn_controller.topology.addressing import numbered, other_end, unnumbered
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.model import Link, Port, Switch, Topology
 from isn_controller.topology.units import format_rate
@@ -22,6 +23,7 @@ _FORWARDING_BUDGET_BPS, _HARDWARE_BPS = 600e6, 1e9
 _GUEST_BUDGET_BPS, _GUEST_NIC_BPS = 80e6, 10e6
 _MAX_ROCE_NICS = 32
 _MAX_OPENFLOW_PORT = 65279
+_FIRST_NIC_ADDRESS = int(IPv4Address("10.0.1.1"))
 
 
 def adapt(
@@ -58,9 +60,9 @@ def adapt(
     taken = {switch.dpid for switch in topology.switches}
     free = (dpid for dpid in count(1) if dpid not in taken)
     switches = tuple(s if s.dpid else s._replace(dpid=next(free)) for s in topology.switches)
-    if switching is Switching.ROUTED:
-        switches = tuple(s._replace(dpid=None) for s in topology.switches)
-        topology = numbered(topology)
+    if switching is not Switching.OVS:
+        topology = numbered(topology) if switching is Switching.ROUTED else _for_bgp(fabric, notes)
+        switches = tuple(switch._replace(dpid=None) for switch in topology.switches)
         if not Path("/proc/sys/net", HASH_SEED).exists():
             notes.append("before Linux 6.11 all routers hash alike, whatever the seed")
     elif switches != topology.switches:
@@ -78,7 +80,30 @@ def adapt(
         Link(renamed.get(a, a), renamed.get(b, b), rate_bps * scale, down, ips)
         for a, b, rate_bps, down, ips in topology.links
     )
+    # The lab's controller is to ask the lab's routers, and none that a file names.
+    switches = tuple(switch._replace(management=None) for switch in switches)
     return replace(topology, switches=switches, links=links), notes
+
+
+def _for_bgp(fabric: Fabric, notes: list[str]) -> Topology:
+    """Give each NIC a /31 that it shares with its leaf alone."""
+    topology = fabric.topology
+    taken = {*fabric.addresses, *(switch.ip for switch in topology.switches)}
+    if not taken.isdisjoint(map(other_end, fabric.addresses)):
+        leaves = fabric.graph.head[fabric.graph.nic_link].tolist()
+        by_leaf = {
+            leaf: count(_FIRST_NIC_ADDRESS + 256 * place, 2)
+            for place, leaf in enumerate(dict.fromkeys(leaves))
+        }
+        addresses = iter([str(IPv4Address(next(by_leaf[leaf]))) for leaf in leaves])
+        hosts = tuple(
+            replace(host, nics=tuple(nic._replace(ip=next(addresses)) for nic in host.nics))
+            for host in topology.hosts
+        )
+        switches = tuple(switch._replace(ip=None) for switch in topology.switches)
+        topology = replace(topology, hosts=hosts, switches=switches)
+        notes.append("each NIC needs a /31, so they are renumbered: 10.0.1.1, 10.0.1.3 and so on")
+    return unnumbered(topology)
 
 
 def _slower_rate(fabric: Fabric, fastest_bps: float, nics: Nics) -> float | None:

@@ -42,6 +42,20 @@ def inside(pid: int, command: Sequence[str]) -> list[str]:
     return [*command] if pid == 1 else ["mnexec", "-a", str(pid), *command]
 
 
+def named(name: str, command: Sequence[str]) -> list[str]:
+    """Return a command line that runs `command` with a host name of its own."""
+    script = 'printf %.64s "$0" > /proc/sys/kernel/hostname && exec "$@"'
+    return ["unshare", "--uts", "sh", "-c", script, name, *command]
+
+
+def spawn_as(pid: int, name: str, command: Sequence[str], log: Path) -> None:
+    """Start a daemon of a host or router, with a /var/tmp of its own. It ends with the lab."""
+    private = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /var/tmp && exec "$@"', "sh"]
+    with log.open("wb") as file:
+        line = inside(pid, [*FAVOURED, *private, *named(name, command)])
+        subprocess.Popen(line, stdout=file, stderr=file)
+
+
 def set_network_settings(pid: int, values: Mapping[str, int]) -> None:
     """Write files under /proc/sys/net, in a process's network."""
     script = [f"echo {value} > /proc/sys/net/{key}" for key, value in values.items()]

@@ -3,7 +3,7 @@
 Mininet passes names to a shell, so it is given its own (h0, s0) and never the user's.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,16 @@ from mininet.log import setLogLevel
 from mininet.net import Mininet
 
 from isn_controller.errors import InputError
+from isn_controller.topology.addressing import other_end
 from isn_controller.topology.fabric import Fabric
-from isn_controller.topology.model import Port
-from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU, Nics, Switching
-from isn_lab.guest.machine import Guest
+from isn_controller.topology.model import Port, Topology
+from isn_lab.choices import DEFAULT_BUFFER_KB, DEFAULT_MTU, Hashing, Nics, Switching
+from isn_lab.guest.machine import Guest, rdma_device
 from isn_lab.testbed.adapt import MANAGEMENT_NIC
+from isn_lab.testbed.bgp import BgpRouters
 from isn_lab.testbed.linux import inside, run, set_network_settings
 from isn_lab.testbed.openvswitch import Bridges
-from isn_lab.testbed.routers import Routers
+from isn_lab.testbed.routers import Routers, StaticRouters
 
 #: A veth frame has the Ethernet header, and no preamble, checksum or gap.
 FRAME_OVERHEAD_BYTES = 14
@@ -46,6 +48,7 @@ class LinkSettings:
     mtu: int = DEFAULT_MTU
     switching: Switching = Switching.OVS
     nics: Nics = Nics.PLAIN
+    hashing: Hashing = Hashing.OWN
 
 
 class _Mininet(Mininet):
@@ -64,14 +67,19 @@ class Network:
         self._net = net = _Mininet(controller=None, build=False)
         hosts = {host.name: net.addHost(f"h{i}") for i, host in enumerate(topology.hosts)}
         self.host_pids: dict[str, int] = {name: node.pid for name, node in hosts.items()}
-        routed = settings.switching is Switching.ROUTED
-        self.switches = Routers(net, fabric) if routed else Bridges(net, fabric)
+        self.has_bgp = settings.switching is Switching.BGP
+        self.switches: Routers | Bridges
+        if settings.switching is Switching.OVS:
+            self.switches = Bridges(net, fabric)
+        else:
+            routers = BgpRouters if self.has_bgp else StaticRouters
+            self.switches = routers(net, fabric, settings.hashing)
         #: By host or switch: a process in its network namespace.
         self.pids = self.host_pids | self.switches.pids
         for pid in self.host_pids.values():
             set_network_settings(pid, no_ipv6 | _HOST_SETTINGS)
         for pid in set(self.switches.pids.values()) - {1}:
-            set_network_settings(pid, no_ipv6)
+            set_network_settings(pid, {} if self.has_bgp else no_ipv6)
         nodes = hosts | self.switches.nodes
         for link in topology.links:
             ends = {**self._end(link.a, 1), **self._end(link.b, 2)}
@@ -81,6 +89,8 @@ class Network:
         self.switches.start(settings.mtu)
 
         self._shape_switch_ports()
+        #: By host, and by router: its address on the management network.
+        self._management: dict[str, str] = {}
         subnet = self._add_management_network()
         self.management_address = str(subnet[1])
         for host in self.host_pids:
@@ -88,8 +98,28 @@ class Network:
         #: With RoCE NICs, the hosts' programs run here.
         self.guest: Guest | None = None
         if settings.nics is Nics.ROCE:
-            self.guest = Guest(fabric, str(subnet[254]), settings.mtu, settings.congestion_control)
+            self.guest = Guest(
+                fabric, str(subnet[254]), settings.mtu, settings.congestion_control, self.has_bgp
+            )
             self.guest.plug_in(self.host_pids, MANAGEMENT_BRIDGE)
+        if isinstance(self.switches, BgpRouters):
+            self.switches.start_daemons(self.host_pids, self._management)
+
+    def as_built(self) -> Topology:
+        """Return the topology with the lab's own management addresses and RDMA devices."""
+        topology = self.fabric.topology
+        switches = tuple(
+            switch._replace(management=self._management[switch.name] if self.has_bgp else None)
+            for switch in topology.switches
+        )
+        hosts = []
+        for host in topology.hosts:
+            numbered = zip(self.fabric.host_nics[host.name], host.nics, strict=True)
+            nics = (
+                nic._replace(rdma=rdma_device(n) if self.guest else None) for n, nic in numbered
+            )
+            hosts.append(replace(host, nics=tuple(nics)))
+        return replace(topology, switches=switches, hosts=tuple(hosts))
 
     def on_host(self, host: str, command: list[str]) -> list[str]:
         """Return a command line that runs `command` in a host."""
@@ -136,7 +166,9 @@ class Network:
         subnet = next(subnet for subnet in subnets if not any(a in subnet for a in used))
         bridge = MANAGEMENT_BRIDGE
         lines = [f"link add {bridge} up type bridge", f"address add {subnet[1]}/24 dev {bridge}"]
-        pids = [pid for pid in self.pids.values() if pid != 1]
+        names = [name for name, pid in self.pids.items() if pid != 1]
+        pids = [self.pids[name] for name in names]
+        self._management = {name: str(subnet[i + 2]) for i, name in enumerate(names)}
         for i, pid in enumerate(pids):
             lines.append(f"link add m{i} type veth peer name {MANAGEMENT_NIC} netns {pid}")
             lines.append(f"link set m{i} master {bridge} up")
@@ -174,12 +206,13 @@ class Network:
             )
             shapers.append(self._shaper(int(fabric.graph.nic_link[nic]), _HOST_QUEUE_BYTES))
             lines += [
-                f"address add {address}/32 dev {name}",
+                f"address add {address}/{31 if self.has_bgp else 32} dev {name}",
                 f"link set dev {name} mtu {self._settings.mtu} gso_max_segs 1",
             ]
             lines.append(f"rule add from {address} table {table}")
+            via = f"via {other_end(address)}" if self.has_bgp else ""
             for peer_rail, peer in peers:
-                route = f"route add {peer} dev {name} src {address} congctl {algorithm}"
+                route = f"route add {peer} {via} dev {name} src {address} congctl {algorithm}"
                 lines += [f"{route} table {table}"] + [route] * (peer_rail % len(own) == rail)
         run(self.beside_host(host, ["ip", "-batch", "-"]), lines)
         run(self.beside_host(host, ["tc", "-batch", "-"]), shapers)

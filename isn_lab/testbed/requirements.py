@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 
 from isn_controller.errors import UnavailableError
 
@@ -27,12 +28,16 @@ def require_root() -> None:
         )
 
 
+def require_packages(packages: Mapping[str, tuple[str, ...]]) -> None:
+    if missing := [name for name, tools in packages.items() if not all(map(shutil.which, tools))]:
+        require_root()  # an ordinary user's PATH lacks the sbin folders
+        raise UnavailableError(f"the lab needs more; run: sudo apt-get install {' '.join(missing)}")
+
+
 def check_machine() -> None:
     if sys.platform != "linux":
         raise UnavailableError("the lab runs on Linux only")
-    if missing := [name for name, tools in PACKAGES.items() if not all(map(shutil.which, tools))]:
-        require_root()  # an ordinary user's PATH lacks the sbin folders
-        raise UnavailableError(f"the lab needs more; run: sudo apt-get install {' '.join(missing)}")
+    require_packages(PACKAGES)
     require_root()
     if not os.path.exists("/dev/net/tun"):
         raise UnavailableError("Open vSwitch needs /dev/net/tun; run: sudo modprobe tun")

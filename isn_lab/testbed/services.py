@@ -15,7 +15,8 @@ from isn_agent.protocol import DEFAULT_SOCKET
 from isn_controller.errors import UnavailableError
 from isn_controller.topology.file import dump_topology
 from isn_lab.guest.machine import Guest
-from isn_lab.testbed.linux import FAVOURED, favour_session
+from isn_lab.testbed.linux import FAVOURED, favour_session, named
+from isn_lab.testbed.monitoring import CREDENTIALS_FILE
 from isn_lab.testbed.network import FRAME_OVERHEAD_BYTES, Network
 from isn_lab.testbed.openvswitch import OPENFLOW_PORT
 from isn_lab.testbed.sandbox import RUN_DIR
@@ -50,7 +51,7 @@ class Services:
         #: Given to ranks, so that they keep none in the user's home.
         self._secret = secrets.token_hex(16)
         self._client = Client(self.address)
-        topology = network.fabric.topology
+        topology = network.as_built()
         TOPOLOGY_FILE.write_text(f"name: {json.dumps(topology.name)}\n{dump_topology(topology)}")
 
     @property
@@ -81,7 +82,10 @@ class Services:
         options = [f"--topology={TOPOLOGY_FILE}", f"--listen={self.address}", f"--hash-seed={seed}"]
         options += [f"--openflow=127.0.0.1:{OPENFLOW_PORT}", *self._strategy]
         options += ["--insecure", f"--state={STATE_FILE}"]
-        options += [f"--http=127.0.0.1:{HTTP_PORT}"] * http
+        if http:
+            options.append(f"--http=127.0.0.1:{HTTP_PORT}")
+        if self._network.has_bgp:
+            options.append(f"--snmp={CREDENTIALS_FILE}")
         self._spawn("controller", [sys.executable, "-m", "isn_tools", "controller", *options], {})
         if guest := self._network.guest:
             self._boot(guest)
@@ -91,6 +95,8 @@ class Services:
             self._start_host_agents()
         self._wait("switches to forward", lambda: all(s.forwarding for s in self._switches()))
         self._wait("agents to connect", self._all_agents_connected)
+        if self._network.has_bgp:
+            self._wait("routers to answer", lambda: not self._client.status()["links_unknown"])
 
     def census(self) -> Census:
         """Return what the controller holds now, and the probes that it has sent."""
@@ -123,7 +129,7 @@ class Services:
     def _start_host_agents(self, *options: str) -> None:
         for host in self._network.host_pids:
             if f"agent-{host}" not in self._processes:
-                command = self._network.beside_host(host, [*_SERVE, *options])
+                command = self._network.beside_host(host, named(host, [*_SERVE, *options]))
                 environment = self.environment(host) | {"ISN_AGENT": self._socket(host)}
                 self._spawn(f"agent-{host}", command, environment)
 

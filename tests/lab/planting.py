@@ -68,10 +68,12 @@ def wrong_mtu(lab, port, mtu=1400):
 def cut(lab, port):
     """A host or a router forgets the routes of a port that is set down, so they are put back."""
     node, device, _ = _device(lab, port)
+    change = f"ip link set dev {device}"
+    if "ISN_LAB_FRR" in lab.state["nodes"][node]["environment"]:  # BGP brings them back
+        return _changed(lab, node, f"{change} down", f"{change} up")
     file = lab.folder / f"routes-{node}-{device}"
     save = f"ip route save table all > {file}"
     restore = f"ip route restore < {file} 2>/dev/null || true"
-    change = f"ip link set dev {device}"
     return _changed(lab, node, f"{save}; {change} down", f"{change} up; {restore}")
 
 

@@ -11,11 +11,11 @@ import zlib
 from collections import Counter, defaultdict, deque
 from dataclasses import replace
 from functools import cache
-from ipaddress import IPv4Address
 
 from isn_common.rate_limit import RateLimit
 from isn_controller.flows.agents import Report
 from isn_controller.flows.intents import Intent
+from isn_controller.topology import addressing
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
 from tests.support.queue_pairs import RoceBench
@@ -42,11 +42,8 @@ def crc_by_tier(switch, packet):
 
 def unnumbered(fabric):
     """Return it with routers that have one address each, and none on their links."""
-    switches = tuple(
-        switch._replace(dpid=None, ip=str(IPv4Address("100.64.0.1") + number))
-        for number, switch in enumerate(fabric.topology.switches)
-    )
-    return Fabric(replace(fabric.topology, switches=switches))
+    switches = tuple(switch._replace(dpid=None) for switch in fabric.topology.switches)
+    return Fabric(addressing.unnumbered(replace(fabric.topology, switches=switches)))
 
 
 class SiliconBench(RoceBench):

@@ -4,7 +4,11 @@ Needs root and an idle machine. All parts on both fabrics take about 40 minutes.
 """
 
 import argparse
+import subprocess
 import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
 from statistics import mean, median
@@ -13,12 +17,13 @@ from benchmarks.lab import measure
 from benchmarks.targets import Targets
 from isn_lab.results.run import Run
 from isn_lab.results.summary import by_mode, cpu_warnings
+from isn_lab.testbed.services import AGENT_PID_FILE
 from tests.lab import planting
 from tests.support.live_lab import live_lab
-from tests.support.processes import eventually
+from tests.support.processes import BIN, eventually
 from tests.support.roce_lab import nccl_job
 
-PARTS = ("ring", "alltoall", "mixed", "two-jobs", "cut")
+PARTS = ("ring", "alltoall", "mixed", "two-jobs", "cut", "kills")
 FABRICS = ("routed", "ovs")
 
 
@@ -49,7 +54,7 @@ def judge(part: str, fabric: str, runs: list[Run], targets: Targets) -> None:
 def after_a_cut(fabric: str, trials: int, targets: Targets) -> None:
     """Cut off a spine under a running ring. Each job has new queue pairs, and so a new hash.
 
-    Both its links are cut, since the lab's routers have static routes and see only their own ports.
+    Static routes see only their own ports, so both its links are cut. With BGP, one is.
     """
     speeds: dict[str, list[float]] = {"ecmp": [], "isn": []}
     with (
@@ -60,7 +65,7 @@ def after_a_cut(fabric: str, trials: int, targets: Targets) -> None:
             port = 5 + trial % 4
             with (
                 nccl_job(lab, mode=mode) as job,
-                planting.cut(lab, f"leaf1:{port}"),
+                nullcontext() if fabric == "bgp" else planting.cut(lab, f"leaf1:{port}"),
                 planting.cut(lab, f"leaf2:{port}"),
             ):
                 job.await_turn()  # which the cut fell in
@@ -69,13 +74,58 @@ def after_a_cut(fabric: str, trials: int, targets: Targets) -> None:
             eventually(lambda: all(link["state"] in ("up", "unknown") for link in lab.links()))
     ratio = mean(speeds["isn"]) / mean(speeds["ecmp"])
     title = f"nccl-ring after a cut on {fabric}: isn over ecmp, means"
-    targets.check(title, ratio, ">=", 1 if fabric == "routed" else 1.05)
+    targets.check(title, ratio, ">=", 1.05 if fabric == "ovs" else 1)
+
+
+def with_kills(fabric: str, targets: Targets) -> None:
+    """Kill the controller, and then the agent: while a job connects, before one, and after that."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        live_lab(Path(folder), "leaf-spine-8", "--nics", "roce", "--fabric", fabric) as lab,
+        ThreadPoolExecutor() as threads,
+    ):
+
+        def kill_agent() -> None:
+            assert lab.run("h1", "sh", "-c", f"kill -9 $(cat {AGENT_PID_FILE})").returncode == 0
+
+        def start_agent() -> None:
+            script = f"echo $$ > {AGENT_PID_FILE}; exec {BIN}/isn-agent serve --no-lldp 2>&1"
+            agent = lab.enter_context(lab.start("h1", "sh", "-c", script, stdout=subprocess.PIPE))
+            while "connected to" not in agent.stdout.readline():
+                assert agent.poll() is None
+
+        def kill_at_first_flow(kill: Callable[[], object]) -> int:
+            connected = len(eventually(lab.flows))
+            kill()
+            return connected
+
+        victims = {
+            "controller": (lab.kill_controller, lab.start_controller),
+            "agent": (kill_agent, start_agent),
+        }
+        for name, (kill, start) in victims.items():
+            eventually(lambda: not lab.flows())
+            killing = threads.submit(kill_at_first_flow, kill)
+            with nccl_job(lab, "nccl-mixed") as job:
+                turns = [job.turn()]
+            print(f"       the {name} was killed with {killing.result()} queue pairs connected")
+            with nccl_job(lab) as job:
+                turns.append(job.turn())
+            start()
+            with nccl_job(lab) as job:
+                assert lab.flows()
+                kill()
+                job.await_turn()
+                turns.append(job.turn())
+            start()
+            title = f"on {fabric}, jobs of 3 that went on without the {name}"
+            targets.check(title, sum(map(bool, turns)), ">=", 3)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark nccl", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
-    parser.add_argument("--fabric", choices=FABRICS, help="default: both")
+    parser.add_argument("--fabric", choices=[*FABRICS, "bgp"], help="default: the first two")
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     if unknown := [part for part in arguments.parts if part not in PARTS]:
@@ -86,6 +136,9 @@ def main() -> None:
         for fabric in [arguments.fabric] if arguments.fabric else FABRICS:
             if part == "cut":
                 after_a_cut(fabric, arguments.seeds, targets)
+                continue
+            if part == "kills":
+                with_kills(fabric, targets)
                 continue
             options = f"--nics roce --fabric {fabric} --workload nccl-{part} --modes {modes}"
             judge(part, fabric, measure(f"{options} --seconds 8", seeds=arguments.seeds), targets)

@@ -42,7 +42,7 @@ from isn_controller.flows.view import SHOWN, TOLD, FlowView, assignments, copy_r
 from isn_controller.routing.health import Cause
 from isn_controller.routing.network import Network
 from isn_controller.routing.next_hops import Links
-from isn_controller.southbound.driver import Driver
+from isn_controller.southbound.driver import BothCablings, Cabling, Driver, Reader, RouterStatus
 from isn_controller.steering.hashes import StoredFit
 from isn_controller.steering.linear import LinearFit
 from isn_controller.steering.probes import Probe
@@ -97,11 +97,17 @@ class Controller:
         settings: Settings,
         make_driver: Callable[[Network], Driver],
         threads: Executor,
+        make_reader: Callable[[Network], Reader] | None = None,
     ) -> None:
         self.settings = settings
         self.network = network = Network(fabric)
         self.fabric = network.fabric
         self.driver = make_driver(network)
+        self.reader = make_reader(network) if make_reader else None
+        #: The time between two readings of the counters.
+        self.sample_seconds = max(
+            each.sample_seconds for each in (self.driver, self.reader) if each
+        )
         self.table = table = FlowTable(fabric.graph)
         self.agents = Agents(table)
         self._planner = Planner(
@@ -298,7 +304,7 @@ class Controller:
 
         woken = np.concatenate([np.zeros(0, np.int64), *table.woken])
         table.woken = []
-        self.traffic.step(self.driver.sample_seconds, now)
+        self.traffic.step(self.sample_seconds, now)
         self.network.unmanaged.awoke(table.flows.header[woken, SRC])
         if replanned:
             self._rates.hold_down.keep_only(table.jobs.codes)
@@ -313,6 +319,16 @@ class Controller:
         return Changes(told, refused, moved, probes, offers, links_changed, replanned)
 
     # What readers get.
+
+    @property
+    def cabling(self) -> Cabling:
+        if not self.reader:
+            return self.driver.cabling
+        return BothCablings(self.driver.cabling, self.reader.cabling)
+
+    def routers(self) -> list[RouterStatus]:
+        """Return those that are read."""
+        return self.reader.status() if self.reader else []
 
     def copy_flows(self) -> Iterator[Columns]:
         """Yield the flows a slice at a time, for `view`. Steps may come in between."""

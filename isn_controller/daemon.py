@@ -18,6 +18,9 @@ from isn_controller.controller import Controller, Settings
 from isn_controller.errors import InputError
 from isn_controller.southbound.openflow.driver import OpenFlowDriver, OpenFlowSettings
 from isn_controller.southbound.openflow.server import OpenFlowServer
+from isn_controller.southbound.snmp.credentials import SnmpCredentials
+from isn_controller.southbound.snmp.driver import SnmpDriver
+from isn_controller.southbound.snmp.polling import Poller
 from isn_controller.state import checkpoint
 from isn_controller.state.assembly import DaemonState
 from isn_controller.state.interface import Store
@@ -41,6 +44,9 @@ class Setup(NamedTuple):
     settings: Settings
     openflow: OpenFlowSettings
     store: Store
+    #: With these, routers that have a management address are read.
+    snmp: SnmpCredentials | None = None
+    snmp_interval: float | None = None
 
 
 class Edges(NamedTuple):
@@ -64,8 +70,11 @@ async def _serve(setup: Setup, edges: Edges) -> None:
     stepper = Stepper()
     make_driver = partial(OpenFlowDriver, setup.openflow)
 
+    make_reader = partial(SnmpDriver, setup.snmp_interval) if setup.snmp else None
+    poller = Poller(setup.snmp, stepper.wake) if setup.snmp else None
+
     def make_controller(fabric: Fabric) -> Controller:
-        return Controller(fabric, setup.settings, make_driver, stepper.threads)
+        return Controller(fabric, setup.settings, make_driver, stepper.threads, make_reader)
 
     state = DaemonState(
         setup.source, setup.fabric, setup.settings, setup.store, make_controller, stepper.wake
@@ -78,6 +87,10 @@ async def _serve(setup: Setup, edges: Edges) -> None:
         driver = leadership.controller and leadership.controller.driver
         assert driver is None or isinstance(driver, OpenFlowDriver)
         switches.serve(driver, leadership.fabric.topology, leadership.generation)
+        reader = leadership.controller and leadership.controller.reader
+        assert reader is None or isinstance(reader, SnmpDriver)
+        if poller:
+            poller.serve(reader)
 
     leadership.on_change.append(serve_switches)
     serve_switches()

@@ -121,6 +121,8 @@ class Client:
                     "rate_bps": link.rate_bps,
                     "measured_bps": list(map(_known, link.measured_bps)),
                     "unmanaged_bps": list(map(_known, link.unmanaged_bps)),
+                    "errors_per_second": list(map(_known, link.errors_per_second)),
+                    "discards_per_second": list(map(_known, link.discards_per_second)),
                 }
                 for link in reply.links
             ],

@@ -1,6 +1,7 @@
 """The `isn-agent` command. gRPC is imported late, since `run` forks and its guard stays small."""
 
 import asyncio
+import json
 import logging
 import os
 import pwd
@@ -23,6 +24,7 @@ from isn_agent.settings import enforcement
 from isn_agent.tcp import guard
 from isn_agent.tcp.ledger import Ledger, lift_abandoned
 from isn_agent.tcp.pacer import Pacer
+from isn_common import checks
 from isn_common.framing import ETHERNET_OVERHEAD_BYTES
 from isn_common.options import ControllerOption, TlsOption
 from isn_common.tls import Credentials
@@ -187,7 +189,7 @@ def serve(
             if not any(options.scope()):
                 logging.info("no process is in --user or --cgroup yet")
         settings = service.Settings(
-            controller, credentials, weight, overhead, enforce, lldp, accept
+            controller, credentials, weight, overhead, enforce, lldp, accept, reports_host=True
         )
         await service.serve(settings, list(listeners.values()), options, stop)
 
@@ -205,6 +207,25 @@ def shim() -> None:
         print(preload.installed())
     except preload.NoShimError as error:
         _refuse(str(error))
+
+
+@app.command()
+def doctor(
+    path: Annotated[
+        str, typer.Option("--socket", envvar="ISN_AGENT", help="Where this host's agent serves.")
+    ] = DEFAULT_SOCKET,
+    tls: TlsOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Check what ISN needs of this host. `isn doctor` checks the fabric too."""
+    from isn_agent.doctor import host_checks
+
+    found = list(host_checks(path, tls))
+    if as_json:
+        print(json.dumps({"version": 1, "host": [check._asdict() for check in found]}))
+    else:
+        print(*checks.lines("This host", found), sep="\n")
+    raise typer.Exit(any(check.result == checks.FAILS for check in found))
 
 
 def _offer_shim(folder: Path) -> None:

@@ -79,9 +79,9 @@ def decode(frame: bytes) -> Advert | None:
         _identifier(first[_PORT], _PORT_MAC, _PORT_ADDRESS),
         int.from_bytes(first[_TTL][:2], "big"),
         first[_PORT][0] == _PORT_NAME,
-        _text(first.get(_PORT_DESCRIPTION, b"")),
-        _text(first.get(_NAME, b"")),
-        _text(first.get(_DESCRIPTION, b"")),
+        printable(first.get(_PORT_DESCRIPTION, b"")),
+        printable(first.get(_NAME, b"")),
+        printable(first.get(_DESCRIPTION, b"")),
         int.from_bytes(first.get(_CAPABLE, b"")[2:4], "big"),
         tuple(socket.inet_ntoa(a) for a in addresses if len(a) == 4)[:MAX_ADDRESSES],
     )
@@ -104,6 +104,15 @@ def _fields(frame: bytes) -> list[tuple[int, bytes]]:
     return fields
 
 
+def chassis_id(subtype: int, body: bytes) -> str:
+    return _identifier(bytes([subtype]) + body, _CHASSIS_MAC, _CHASSIS_ADDRESS)
+
+
+def port_id(subtype: int, body: bytes) -> tuple[str, bool]:
+    """Return it, and whether it is an interface's name."""
+    return _identifier(bytes([subtype]) + body, _PORT_MAC, _PORT_ADDRESS), subtype == _PORT_NAME
+
+
 def _identifier(value: bytes, mac: int, address: int) -> str:
     subtype, body = value[0], value[1:256]
     if subtype == address and len(body) == 5 and body[0] == _IPV4:
@@ -115,7 +124,7 @@ def _identifier(value: bytes, mac: int, address: int) -> str:
     return body[:32].hex(":")
 
 
-def _text(value: bytes) -> str:
+def printable(value: bytes) -> str:
     text = value[:255].decode(errors="replace").rstrip("\0").strip()
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 

@@ -111,7 +111,7 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
         fabric, network = controller.fabric, controller.network
         busy = _busy_nics(controller)
         # Counters take a moment to show that earlier traffic has ended.
-        if not force and not await until(lambda: not busy(), 3 * controller.driver.sample_seconds):
+        if not force and not await until(lambda: not busy(), 3 * controller.sample_seconds):
             raise InputError(f"the test would disturb traffic from {some(busy())}; {_FORCE}")
         summoned = {fabric.nic_at[ip] for ip in self._agents.summon()}
         await until(
@@ -145,9 +145,9 @@ class AcceptanceService(acceptance_pb2_grpc.AcceptanceServiceServicer):
             for cable, cause in (network.health.out | drained).items()
         )
         response.miswired.update(
-            {names[link]: to for link, to in controller.driver.cabling.miswired.items()}
+            {names[link]: to for link, to in controller.cabling.miswired.items()}
         )
-        response.confirmed_cables = len(controller.driver.cabling.confirmed)
+        response.confirmed_cables = len(controller.cabling.confirmed)
         return response
 
 

@@ -15,9 +15,11 @@ from typing import Any
 import grpc
 
 from isn.v1 import agent_pb2, agent_pb2_grpc
+from isn.v1.cabling_pb2 import HostReport
 from isn.v1.evidence_pb2 import QueuePairSample
 from isn_controller.api.access import REQUESTS_PER_SECOND, Caller, Gate, LimitError, rate_limit
 from isn_controller.api.convert import (
+    read_host_report,
     read_port_request,
     read_request,
     write_assignment,
@@ -52,6 +54,7 @@ class _Stream:
     caller: Caller
     controller: Controller
     addresses: list[str]
+    host: HostReport | None = None
     #: The latest request that has been read, and the latest that a step has covered.
     heard: int = 0
     acknowledged: int = 0
@@ -138,6 +141,9 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
             stream.answer()
         return [address for address, streams in self._probers.items() if streams]
 
+    def hosts(self) -> list[HostReport]:
+        return [stream.host for stream in self._streams.values() if stream.host]
+
     def end_streams(self) -> None:
         for stream in self._streams.values():
             stream.fail(
@@ -207,6 +213,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         if old := self._streams.get(name):
             old.fail(grpc.StatusCode.ABORTED, "a newer stream has this name")
         stream = _Stream(name, caller, controller, [fabric.addresses[nic] for nic in own])
+        stream.host = read_host_report(first, caller.host)
         self._streams[name] = stream
         for nic, ip in zip(own, stream.addresses, strict=True):
             self._probers[ip].append(stream)

@@ -2,6 +2,7 @@
 
 from isn.v1 import cabling_pb2 as pb
 from isn_controller.controller import Controller
+from isn_controller.southbound.driver import Cabling
 from isn_controller.southbound.neighbours import SeenPort
 
 
@@ -10,21 +11,27 @@ def write_neighbours(
 ) -> pb.ListNeighboursResponse:
     topology = controller.fabric.topology
     connected = {each.switch for each in controller.driver.status(0) if each.connected}
+    connected |= {each.switch for each in controller.routers() if not each.failure}
+    cabling = controller.cabling
     heads = controller.network.cabled.graph.head.tolist()
     watched = {link ^ 1 for link, switch in enumerate(heads) if switch in connected}
     return pb.ListNeighboursResponse(
         topology=topology.name,
-        observing=controller.settings.observe,
-        cables=(_cable(controller, cable, watched) for cable in range(len(topology.links))),
+        observing=controller.settings.observe and bool(controller.driver.programmed.any()),
+        cables=(
+            _cable(controller, cabling, cable, watched) for cable in range(len(topology.links))
+        ),
         switches=(
             pb.SwitchPorts(name=name, dpid=dpid, connected=connected, ports=map(_port, ports))
-            for name, dpid, connected, ports in controller.driver.cabling.seen()
+            for name, dpid, connected, ports in cabling.seen()
         ),
     )
 
 
-def _cable(controller: Controller, cable: int, watched: set[int]) -> pb.CableCheck:
-    network, cabling = controller.network, controller.driver.cabling
+def _cable(
+    controller: Controller, cabling: Cabling, cable: int, watched: set[int]
+) -> pb.CableCheck:
+    network = controller.network
     links = 2 * cable, 2 * cable + 1
     check = pb.CableCheck(endpoints=[network.fabric.port_names[link] for link in links])
     if cable in cabling.confirmed:

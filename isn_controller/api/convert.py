@@ -1,11 +1,13 @@
 """Between the API's messages and the controller's values."""
 
 import sys
+import time
 from collections.abc import Iterator
 
 import numpy as np
 
 from isn.v1 import agent_pb2, flow_pb2, operator_pb2
+from isn.v1.cabling_pb2 import HostReport
 from isn_controller.errors import MAX_NAME, InputError, check_name, check_range
 from isn_controller.flows.agents import Report
 from isn_controller.flows.births import GROUP, MAX_TURN, PortRequest
@@ -28,6 +30,7 @@ from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
 
 _NO_PORTS = frozenset[int]()
 _MAX_QP_NUMBER = (1 << 24) - 1
+_MOST_HOST_BYTES = 64 << 10
 _PROTOCOLS = {
     flow_pb2.PROTOCOL_UNSPECIFIED: Protocol.TCP,
     flow_pb2.PROTOCOL_TCP: Protocol.TCP,
@@ -132,6 +135,16 @@ def read_port_request(agent: str, message: agent_pb2.PortRequest, fabric: Fabric
     )
 
 
+def read_host_report(first: agent_pb2.SessionRequest, certified_name: str) -> HostReport | None:
+    if not first.HasField("host") or first.host.ByteSize() > _MOST_HOST_BYTES:
+        return None
+    report = HostReport()
+    report.CopyFrom(first.host)  # or all of the request would be kept
+    report.name = certified_name or report.name
+    report.clock_ahead_seconds = report.unix_seconds - time.time()
+    return report
+
+
 def write_offer(offer: Offer) -> agent_pb2.PortOffer:
     return agent_pb2.PortOffer(
         request=offer.request,
@@ -202,6 +215,7 @@ def write_links(network: Network, now: float) -> Iterator[operator_pb2.Link]:
     states = network.link_states(now)
     measured_bps = network.unmanaged.known_bps(now)
     unmanaged_bps = np.where(np.isnan(measured_bps), np.nan, network.unmanaged.rate_bps)
+    errors, discards = network.errors.per_second(now)
     for cable, link in enumerate(network.fabric.topology.links):
         both = slice(2 * cable, 2 * cable + 2)
         yield operator_pb2.Link(
@@ -210,4 +224,6 @@ def write_links(network: Network, now: float) -> Iterator[operator_pb2.Link]:
             rate_bps=link.rate_bps,
             measured_bps=measured_bps[both].tolist(),
             unmanaged_bps=unmanaged_bps[both].tolist(),
+            errors_per_second=errors[both].tolist(),
+            discards_per_second=discards[both].tolist(),
         )

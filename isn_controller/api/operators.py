@@ -1,16 +1,19 @@
 """OperatorService: a view of the controller, and orders for it."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Iterable
 from typing import Any, TypeVar
 
 from isn.v1 import cabling_pb2, diagnosis_pb2, operator_pb2_grpc
 from isn.v1 import operator_pb2 as pb
 from isn_controller.api.access import Caller, Gate, LimitError
+from isn_controller.api.agents import AgentService
 from isn_controller.api.cabling import write_neighbours
 from isn_controller.api.convert import read_intent, write_links, write_switch
 from isn_controller.api.listing import list_flows
 from isn_controller.defaults import DEFAULT_EXPLAIN_SECONDS, MAX_EXPLAIN_SECONDS
+from isn_controller.diagnosis.checks import fabric_checks
 from isn_controller.diagnosis.explain import explain
 from isn_controller.diagnosis.messages import why_not_drained
 from isn_controller.diagnosis.reading import read_flows
@@ -44,7 +47,8 @@ def _now() -> float:
 class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
     """Orders are shielded: a caller that hangs up must not leave one stored and not in force."""
 
-    def __init__(self, state: DaemonState, gate: Gate) -> None:
+    def __init__(self, state: DaemonState, gate: Gate, agents: AgentService) -> None:
+        self._agents = agents
         self._state = state
         self._leadership = state.leadership
         self._orders = state.admin
@@ -151,6 +155,25 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
     ) -> cabling_pb2.ListNeighboursResponse:
         async with self._gate.entered(context):
             return write_neighbours(request, self._leadership.leading())
+
+    async def ListHosts(
+        self, request: cabling_pb2.ListHostsRequest, context: Any
+    ) -> cabling_pb2.ListHostsResponse:
+        async with self._gate.entered(context):
+            self._leadership.leading()
+            return cabling_pb2.ListHostsResponse(hosts=self._agents.hosts())
+
+    async def ListChecks(
+        self, request: diagnosis_pb2.ListChecksRequest, context: Any
+    ) -> diagnosis_pb2.ListChecksResponse:
+        async with self._gate.entered(context):
+            checks = fabric_checks(self._leadership.leading(), self._agents.hosts(), _now())
+            response = diagnosis_pb2.ListChecksResponse()
+            for check in checks:
+                response.checks.add(**check._asdict())
+                await asyncio.sleep(0)
+            response.unix_seconds = time.time()
+            return response
 
     async def Submit(self, request: pb.SubmitRequest, context: Any) -> pb.SubmitResponse:
         async def submit(caller: Caller) -> dict[str, int]:

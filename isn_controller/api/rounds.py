@@ -8,15 +8,19 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from isn.v1 import acceptance_pb2 as pb
+from isn_controller.api.hop_probes import probe_hop
 from isn_controller.controller import Controller
 from isn_controller.defaults import MAX_TRANSFERS
 from isn_controller.errors import InputError, check_range, some
 from isn_controller.flows.held_paths import TestPath
+from isn_controller.flows.intents import flow_label
+from isn_controller.routing.forwarding import way_back
 from isn_controller.routing.next_hops import Links
 from isn_controller.topology.fabric import Fabric
-from isn_controller.topology.headers import Protocol
+from isn_controller.topology.headers import ROCE_PORT, Protocol
 
 MAX_SECONDS, MAX_PACKETS = 60, 100_000
+_MOST_PROBED = 16
 _PLACING_SECONDS, _ANSWER_SECONDS = 60.0, 20.0
 
 
@@ -48,25 +52,61 @@ async def run_round(
     _check(round_)
     fabric, clock = controller.fabric, asyncio.get_running_loop().time
     ways = _ways(round_.transfers, fabric, attendants)
-    protocol = Protocol.UDP if round_.traffic == pb.TRAFFIC_DATAGRAMS else Protocol.TCP
+    is_rdma = round_.traffic == pb.TRAFFIC_RDMA
+    protocol = Protocol.UDP if is_rdma or round_.traffic == pb.TRAFFIC_DATAGRAMS else Protocol.TCP
+    port = ROCE_PORT if is_rdma else round_.port
+    holds: list[TestPath] = []
+    probing: list[asyncio.Task[None]] = []
+
+    def hold(ends: tuple[int, int], links: Links, protocol: Protocol, port: int) -> TestPath:
+        holds.append(controller.test_paths.hold(ends, links, protocol, port, clock()))
+        return holds[-1]
+
     try:
-        paths = [controller.test_paths.hold(*way, protocol, round_.port, clock()) for way in ways]
+        paths = [hold(*way, protocol, port) for way in ways]
+        # A queue pair's ACKs have a port of their own.
+        acks = [
+            hold(ends[::-1], way_back(links), protocol, port) for ends, links in ways if is_rdma
+        ]
+        hops = [
+            (place, links[:length], hold(ends, links, Protocol.UDP, round_.port))
+            for place, (ends, links) in enumerate(ways if round_.probes_hops else ())
+            for length in range(2, len(links))
+        ]
         wake()
-        await until(lambda: all(p.hold.is_held or p.hold.why_lost for p in paths), _PLACING_SECONDS)
+        await until(lambda: all(p.hold.is_held or p.hold.why_lost for p in holds), _PLACING_SECONDS)
         found = [pb.Measurement(token=secrets.token_bytes(16)) for _ in paths]
         parts: dict[Attendant, list[pb.Transfer]] = defaultdict(list)
-        for path, transfer, each in zip(paths, round_.transfers, found, strict=True):
-            if path.hold.is_held:
-                src, dst = path.header[:2]
-                transfer.src, transfer.dst = fabric.addresses[src], fabric.addresses[dst]
-                transfer.token, transfer.src_port = each.token, path.src_port
-                for attendant in {attendants[src], attendants[dst]}:
-                    parts[attendant].append(transfer)
+        for place, (path, transfer) in enumerate(zip(paths, round_.transfers, strict=True)):
+            if not path.hold.is_held:
+                continue
+            src, dst = path.header[:2]
+            transfer.src = fabric.addresses[src]
+            transfer.dst = fabric.addresses[dst]
+            transfer.token = found[place].token
+            transfer.src_port = path.src_port
+            if is_rdma:
+                transfer.flow_label = flow_label(path.src_port)
+                transfer.ack_flow_label = acks[place].hold.is_held and flow_label(
+                    acks[place].src_port
+                )
+                transfer.meeting_port = round_.port + len(parts[attendants[dst]])
+                transfer.path_bps = fabric.graph.capacity_bps[list(ways[place][1])].min()
+            for attendant in {attendants[src], attendants[dst]}:
+                parts[attendant].append(transfer)
+        for place, way, held in hops:
+            if held.hold.is_held:
+                counts = found[place].hops.add(port=fabric.port_names[way[-1]])
+                probing.append(asyncio.create_task(probe_hop(controller, held, way, counts, wake)))
+        probe_until = clock() + round_.seconds if probing else 0
         await _run(round_, parts, {each.token: each for each in found})
+        await asyncio.sleep(probe_until - clock())
         for path, transfer, each in zip(paths, round_.transfers, found, strict=True):
             each.unplaced = _why_astray(path, transfer)
         return found
     finally:
+        for task in probing:
+            task.cancel()
         controller.test_paths.release()
         wake()
 
@@ -81,12 +121,13 @@ def _why_astray(path: TestPath, transfer: pb.Transfer) -> str:
 
 
 def _check(round_: pb.Round) -> None:
-    check_range("traffic", round_.traffic, pb.TRAFFIC_DATAGRAMS, pb.TRAFFIC_RING)
+    check_range("traffic", round_.traffic, pb.TRAFFIC_DATAGRAMS, pb.TRAFFIC_RDMA)
     check_range("seconds", round_.seconds, 0.1, MAX_SECONDS)
     check_range("port", round_.port, 1024, 65535)
     check_range("packets", round_.packets, 1, MAX_PACKETS)
     check_range("the number of sizes", len(round_.sizes), 0, 16)
-    check_range("the number of transfers", len(round_.transfers), 0, MAX_TRANSFERS)
+    most = _MOST_PROBED if round_.probes_hops else MAX_TRANSFERS
+    check_range("the number of transfers", len(round_.transfers), 0, most)
     for size in round_.sizes:
         check_range("size", size, 68, 65535)
     for transfer in round_.transfers:
@@ -148,5 +189,6 @@ async def _answers(attendants: Iterable[Attendant], seconds: float) -> list[pb.A
         raise InputError(f"the agents of these hosts stopped answering: {some(lost)}")
     for attendant, answer in answers.items():
         if answer and answer.error:
-            raise InputError(f"{attendant.host} {answer.error:.200}; try another --port")
+            cure = "; try another --port" if "cannot listen" in answer.error else ""
+            raise InputError(f"{attendant.host} {answer.error:.200}{cure}")
     return [answer for answer in answers.values() if answer]

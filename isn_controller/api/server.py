@@ -60,7 +60,7 @@ class ApiServer:
         self._server = server = grpc.aio.server(interceptors=[gate], options=_OPTIONS)
         agent_pb2_grpc.add_AgentServiceServicer_to_server(self.agents, server)
         operator_pb2_grpc.add_OperatorServiceServicer_to_server(
-            OperatorService(state, gate), server
+            OperatorService(state, gate, self.agents), server
         )
         acceptance = AcceptanceService(state, gate, self.agents)
         acceptance_pb2_grpc.add_AcceptanceServiceServicer_to_server(acceptance, server)

@@ -76,6 +76,7 @@ def _explain(snapshot: JobSnapshot) -> ExplainResponse:
     doubt = _doubt(snapshot, delays, measured, bool(timed))
     found = [
         *failures(snapshot, delays),
+        *links.damaging(snapshot, delays),
         *links.degraded(snapshot, delays),
         *links.bottlenecks(snapshot, delays),
         *links.fallbacks(snapshot, delays),

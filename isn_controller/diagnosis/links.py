@@ -8,6 +8,7 @@ import numpy as np
 from isn.v1.diagnosis_pb2 import Finding
 from isn_controller.diagnosis.delays import LOSSY, Delays
 from isn_controller.diagnosis.messages import rate
+from isn_controller.diagnosis.routers import describe_errors
 from isn_controller.diagnosis.snapshot import JobSnapshot
 from isn_controller.errors import counted, some
 from isn_controller.flows.intents import State
@@ -49,7 +50,8 @@ def bottlenecks(snapshot: JobSnapshot, delays: Delays) -> Findings:
         elif jobs:
             advice = "Move one of the jobs, or give this one a larger --weight."
         text = (
-            f"Link {snapshot.link_name(link)} ({rate(snapshot.capacity_bps[link])}) is full. "
+            f"Link {snapshot.fabric.link_name(link)} ({rate(snapshot.capacity_bps[link])}) "
+            "is full. "
             f"It carries {_listed(parts)}."
         )
         links = [snapshot.fabric.port_names[link]]
@@ -60,7 +62,8 @@ def bottlenecks(snapshot: JobSnapshot, delays: Delays) -> Findings:
         reserved = delays.sharing[link].reserved_bps
         text = (
             f"ISN paces {name_flows(snapshot, rows)}, to keep {rate(sum(reserved.values()))} of "
-            f"link {snapshot.link_name(link)} for job {some(list(reserved))}, which is not using "
+            f"link {snapshot.fabric.link_name(link)} for job {some(list(reserved))}, "
+            "which is not using "
             "it all."
         )
         advice = "State that job's demand, so that ISN keeps no more for it than it uses."
@@ -87,7 +90,7 @@ def fallbacks(snapshot: JobSnapshot, delays: Delays) -> Findings:
             speed_bps = min(snapshot.wire_bps[held] / snapshot.sending[held])
             text += f" The slowest gets {rate(speed_bps)}, probably because the hash makes it share"
             text += (
-                f" a link. Full: {some(list(map(snapshot.link_name, full)))}."
+                f" a link. Full: {some(list(map(snapshot.fabric.link_name, full)))}."
                 if full
                 else " a link."
             )
@@ -124,11 +127,28 @@ def degraded(snapshot: JobSnapshot, delays: Delays) -> Findings:
     if lossy[slow].max() >= 0.01:
         text += f" Up to {lossy[slow].max():.0%} of the data is sent again."
     if links:
-        text += f" Slow or lossy: one of {some(list(map(snapshot.link_name, links)))}, or a host."
+        names = list(map(snapshot.fabric.link_name, links))
+        text += f" Slow or lossy: one of {some(names)}, or a host."
     finding = Finding(kind="degraded_link", text=text, cost=delays.cost(slow))
     finding.advice = "`isn accept` tests each link, and locates the faulty one."
     finding.links.extend(snapshot.fabric.path_names(links))
     yield finding, True
+
+
+def damaging(snapshot: JobSnapshot, delays: Delays) -> Findings:
+    """Errors on a link delay the job if a flow that may cross it sends data again."""
+    for rising in snapshot.rising_errors:
+        crossing = snapshot.flow_of[snapshot.routes.link == rising.link]
+        if not (rows := crossing[snapshot.own[crossing]].tolist()):
+            continue
+        text = (
+            f"Link {snapshot.fabric.cable_name(rising.link)} loses packets: "
+            f"{describe_errors(snapshot.fabric, rising)}. It is on the way of "
+            f"{name_flows(snapshot, rows)}."
+        )
+        finding = Finding(kind="degraded_link", text=text, advice="Check its cable and both ports.")
+        finding.links.append(snapshot.fabric.port_names[rising.link])
+        yield finding, bool(delays.resent[rows].max() > 0)
 
 
 def congestion(

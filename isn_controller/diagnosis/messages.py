@@ -41,7 +41,7 @@ def link_troubles(controller: "Controller") -> Iterator[Trouble]:
     """Yield the miswired ports, and then the links that are out of service."""
     network = controller.network
     names, out = network.fabric.port_names, network.health.out
-    for link, found in sorted(controller.driver.cabling.miswired.items()):
+    for link, found in sorted(controller.cabling.miswired.items()):
         text = f"{names[link]} is cabled to {found}, but the topology says {names[link ^ 1]}"
         yield Trouble(link, text, "Move the cable, or correct the file and `isn reload`.", True)
     for cable, link_ in enumerate(network.fabric.topology.links):

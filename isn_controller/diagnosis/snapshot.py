@@ -31,6 +31,7 @@ class JobSnapshot:
         self.observing = controller.settings.observe
         self.windows = Windows(controller.telemetry, seconds, now)
         self.troubles = list(link_troubles(controller))
+        self.rising_errors = controller.network.errors.rising(now)
         self._settled_by = now - seconds - LAG_SECONDS
         #: By link: over the window, and over its end; and whether some switch's counters cover it.
         self.measured_bps = controller.traffic.loads.mean_bps(seconds, len(self.graph.head))
@@ -144,6 +145,3 @@ class JobSnapshot:
 
     def pair(self, row: int) -> str:
         return " to ".join(self.fabric.nic_names[nic] for nic in self.nics(row))
-
-    def link_name(self, link: int) -> str:
-        return f"{self.fabric.port_names[link]} -> {self.fabric.port_names[link ^ 1]}"

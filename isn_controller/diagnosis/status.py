@@ -14,6 +14,7 @@ from isn_controller.diagnosis.messages import link_troubles, rate, why_not_drain
 from isn_controller.diagnosis.reading import read_flows
 from isn_controller.diagnosis.roce import status as roce_status
 from isn_controller.diagnosis.roce.pairs import Pairs
+from isn_controller.diagnosis.routers import error_concerns, hash_concerns, router_concerns
 from isn_controller.errors import counted, some
 from isn_controller.flows.intents import ALL_JOBS, WHY_DISABLED, State
 from isn_controller.flows.view import FlowView
@@ -33,6 +34,7 @@ async def summarise(
         pairs = Pairs(controller, flows, DEFAULT_EXPLAIN_SECONDS, now)
         job_concerns += await asyncio.to_thread(roce_status.concerns, pairs)
     switches = controller.driver.status(now)
+    routers = controller.routers()
     links = Counter(network.link_states(now))
     served = {fabric.nics[nic].node for each in controller.telemetry.values() for nic in each.nics}
     status = GetStatusResponse(
@@ -43,6 +45,8 @@ async def summarise(
         forwarding_switches=sum(switch.forwarding for switch in switches),
         switches_left_alone=sum(bool(switch.left_alone) for switch in switches),
         foreign_rules=sum(switch.foreign_rules for switch in switches),
+        read_routers=len(routers),
+        answering_routers=sum(not router.failure for router in routers),
         links=links.total(),
         links_in_service=links["up"],
         links_unknown=links["unknown"],
@@ -56,7 +60,10 @@ async def summarise(
         text = f"state cannot be stored, so orders fail and a restart could move flows: {failure}"
         attention.add(kind="store", text=text)
     attention.extend(_switch_concerns(controller, switches, now))
+    attention.extend(router_concerns(routers))
     attention.extend(_link_concerns(controller, admin.drained))
+    attention.extend(error_concerns(controller, now))
+    attention.extend(hash_concerns(controller))
     attention.extend(Concern(kind="order", text=note) for note in admin.notes)
     attention.extend(stopped_jobs)
     attention.extend(roce_status.failures(controller.agents.ended.failures.values(), now))
@@ -69,6 +76,8 @@ async def summarise(
             f"the state and load of {counted(unknown, 'link')} are unknown: no switch reports on "
             "them, so ISN would not see a cut there"
         )
+        if not routers and len(switches) < len(fabric.topology.switches):
+            text += ". With --snmp the controller reads routers that have a `management` address"
         attention.add(kind="unknown", text=text)
     known_bps, capacity_bps = network.unmanaged.known_bps(now), fabric.graph.capacity_bps
     if not np.isnan(known_bps).all():

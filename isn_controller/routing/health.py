@@ -33,7 +33,7 @@ class Health:
         self.out: dict[int, Cause] = {}
         self.out_since: dict[int, float] = {}
         self._fabric = fabric
-        self._down_links: set[int] = set()
+        self.down_links: set[int] = set()
         self._verdicts: dict[int, Cause] = {}
         self._drained: set[int] = set()
         #: By cable: what is wrong with a switch at its end.
@@ -52,14 +52,14 @@ class Health:
 
     def port(self, link: int, up: bool, now: float) -> None:
         """Record the state of the port that a link leaves by."""
-        if up == (link in self._down_links):
-            self._down_links ^= {link}
+        if up == (link in self.down_links):
+            self.down_links ^= {link}
             self._look_at = -math.inf
-            if up and link ^ 1 not in self._down_links:
+            if up and link ^ 1 not in self.down_links:
                 self._returned(link // 2, now)
 
     def is_down(self, cable: int) -> bool:
-        return 2 * cable in self._down_links or 2 * cable + 1 in self._down_links
+        return 2 * cable in self.down_links or 2 * cable + 1 in self.down_links
 
     def verdict(self, cable: int) -> Cause | None:
         return self._verdicts.get(cable)
@@ -125,7 +125,7 @@ class Health:
             self._suspects, Cause.UNUSED
         )
         out |= dict.fromkeys(self._drained, Cause.DRAINED) | self._verdicts | self.set_aside
-        out |= dict.fromkeys((link // 2 for link in self._down_links), Cause.DOWN)
+        out |= dict.fromkeys((link // 2 for link in self.down_links), Cause.DOWN)
         links = self._fabric.topology.links
         out = {cable: cause for cable, cause in out.items() if not links[cable].down}
         for cable in out.keys() | self.out.keys():

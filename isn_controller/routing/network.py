@@ -8,6 +8,7 @@ import numpy as np
 from isn_controller.errors import InputError
 from isn_controller.routing.forwarding import Forwarding, without
 from isn_controller.routing.health import Cause, Health
+from isn_controller.routing.port_errors import PortErrors
 from isn_controller.routing.unmanaged import Unmanaged
 from isn_controller.topology.fabric import Fabric
 
@@ -20,6 +21,9 @@ class Network:
         self.forwarding = Forwarding(fabric)
         self.health = Health(fabric)
         self.unmanaged = Unmanaged(fabric.graph)
+        self.errors = PortErrors(len(fabric.ports))
+        #: By link: its switch answers, but says nothing of its port.
+        self.is_unreported = np.zeros(len(fabric.ports), np.bool_)
         #: By switch: until when its word on its ports holds. The last entry stands for the NICs.
         self._heard_until = np.full(len(fabric.topology.switches) + 1, -np.inf)
 
@@ -32,7 +36,7 @@ class Network:
     def link_states(self, now: float) -> list[str]:
         """By cable: "up", "unknown" if no switch reports on it, or why it is out of service."""
         graph = self.cabled.graph
-        heard = now < self._heard_until[graph.head]
+        heard = (now < self._heard_until[graph.tail]) & ~self.is_unreported
         watched = heard[::2] | heard[1::2]
         states = ["up" if each else "unknown" for each in watched.tolist()]
         for cable, cause in self.health.out.items():

@@ -61,6 +61,11 @@ class Unmanaged:
             self.measured_bps[link] = 0
             self._known_until[link] = -np.inf
 
+    def measure(self, links: IntArray, rates_bps: FloatArray, fresh_until: float) -> None:
+        """Take rates that are already worked out, or NaN."""
+        self.measured_bps[links] = np.nan_to_num(rates_bps)
+        self._known_until[links] = np.where(np.isnan(rates_bps), -np.inf, fresh_until)
+
     def uncount(self, links: Iterable[int]) -> None:
         for link in links:
             self._counters.pop(link, None)

@@ -1,34 +1,23 @@
 """Who sent an LLDP frame, in the topology's words where it can be told."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import cached_property
 
 from isn_common import lldp
 from isn_controller.southbound.neighbours import Neighbour, as_spelled
-from isn_controller.southbound.openflow.switch import ProgrammedSwitch
 from isn_controller.topology.fabric import Fabric
-
-_NUMBER = re.compile(r"[0-9]{1,10}")
 
 
 class Directory:
-    """Finds senders in a topology: by dpid, then by address, then by name."""
+    """Finds senders in a topology: by address, and then by name."""
 
-    def __init__(self, fabric: Fabric, switches: Iterable[ProgrammedSwitch]) -> None:
-        self.by_dpid: dict[int | None, ProgrammedSwitch] = {s.dpid: s for s in switches}
-        self._fabric, self._programmed = fabric, {s.name for s in self.by_dpid.values()}
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric = fabric
+        self._programmed = {each.name for each in fabric.topology.switches if each.dpid is not None}
 
     def identify(self, advert: lldp.Advert) -> Neighbour:
-        fabric, spelled = self._fabric, as_spelled(advert)
-        if switch := self.by_dpid.get(spelled.dpid):
-            known = spelled._replace(node=switch.name, node_known=True)
-            if not _NUMBER.fullmatch(advert.port) or not switch.sync:
-                return known
-            link = switch.link_of(int(advert.port))
-            port = advert.port if link is None else fabric.ports[link].name
-            return known._replace(port=port, port_known=True)
+        fabric = self._fabric
+        spelled = as_spelled(advert)
         nic = next((fabric.nic_at[a] for a in advert.addresses if a in fabric.nic_at), None)
         if nic is not None and spelled.own_address:
             node, port = fabric.nics[nic]
@@ -70,6 +59,7 @@ class Directory:
     def _node_at(self) -> dict[str, str]:
         fabric, topology = self._fabric, self._fabric.topology
         nodes = {switch.ip: switch.name for switch in topology.switches if switch.ip}
+        nodes |= {each.management: each.name for each in topology.switches if each.management}
         for a, b, _, _, ips in topology.links:
             nodes.update(zip(ips or (), (a.node, b.node), strict=False))
         return nodes | {address: fabric.nics[nic].node for address, nic in fabric.nic_at.items()}

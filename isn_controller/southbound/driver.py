@@ -2,6 +2,7 @@
 
 A driver does no I/O: it keeps what each switch should hold, and its own server sends the
 differences. It reports ports and counters straight to the `Network`, and the rest as `News`.
+A `Reader` is a driver that can only read.
 """
 
 from collections.abc import Collection
@@ -59,6 +60,19 @@ class SwitchStatus(NamedTuple):
     foreign_rules: int
 
 
+class RouterStatus(NamedTuple):
+    switch: int
+    name: str
+    #: Why it is not answering, in words that follow its name.
+    failure: str
+    missing_ports: list[str]
+    #: Those that run slower than the topology says, each with its speed.
+    slow_ports: list[str]
+    #: Whether it gives 64-bit counters, and its LLDP tables.
+    has_counters: bool
+    has_lldp: bool
+
+
 class HeldPath(Protocol):
     @property
     def is_held(self) -> bool: ...
@@ -81,6 +95,31 @@ class Cabling(Protocol):
     unmatched: dict[int, str]
 
     def seen(self) -> list[SeenSwitch]: ...
+
+
+class BothCablings:
+    """Of a fabric with programmed switches and routers."""
+
+    def __init__(self, first: Cabling, second: Cabling) -> None:
+        self.miswired = first.miswired | second.miswired
+        self.confirmed = (first.confirmed | second.confirmed) - {
+            link // 2 for link in self.miswired
+        }
+        self.unmatched = first.unmatched | second.unmatched
+        self._parts = first, second
+
+    def seen(self) -> list[SeenSwitch]:
+        return [switch for part in self._parts for switch in part.seen()]
+
+
+class Reader(Protocol):
+    #: The time between two readings of the counters.
+    sample_seconds: float
+
+    @property
+    def cabling(self) -> Cabling: ...
+
+    def status(self) -> list[RouterStatus]: ...
 
 
 class Driver(Protocol):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from isn_common import lldp
 
+MAX_NEIGHBOURS = 4
 _DPID = re.compile(r"dpid:([0-9a-f]{16})")
 _OCTETS = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2})+|[0-9.]+")
 
@@ -39,7 +40,8 @@ class SeenPort(NamedTuple):
 
 class SeenSwitch(NamedTuple):
     name: str
-    dpid: int
+    #: A router has none.
+    dpid: int | None
     connected: bool
     ports: list[SeenPort]
 

@@ -42,7 +42,7 @@ class Learning:
         self.hops = Hops(fabric, forwarding, health)
         self.probes = Probes(self.hops, ReplyBudget(len(self._switches), probe_rate))
         self.hashes: dict[int, SwitchHash] = {}
-        #: By cable: when a router last sent a probe across it.
+        #: By link: when a router last sent a probe across it.
         self.crossed_at: dict[int, float] = {}
         self._health = health
         self._target = forwarding.target
@@ -112,7 +112,7 @@ class Learning:
         if key.ttl == 1:  # it tests the host's own link
             link: int | None = key.ingress
         elif (link := self.hops.link_to(key, address, port)) is not None:
-            self.crossed_at[link // 2] = now
+            self.crossed_at[link] = now
             self._health.vouch(link, self._target[key.header.dst])
         else:
             error = f"{address} answered, which the topology does not give as a next hop"

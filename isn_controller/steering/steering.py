@@ -239,8 +239,12 @@ class Steering:
         """A router will not use the hop's link, so that one or one beyond it has likely failed."""
         since = self.learning.hash_of(hop.switch).changed_at
         crossed_at = self.learning.crossed_at
-        cables = [link // 2 for link in search.path[search.path.index(hop.link) : -1]]
-        if unseen := [cable for cable in cables if crossed_at.get(cable, since) <= since]:
+        unseen = [
+            link // 2
+            for link in search.path[search.path.index(hop.link) : -1]
+            if max(crossed_at.get(link, since), crossed_at.get(link ^ 1, since)) <= since
+        ]
+        if unseen:
             self._health.suspect(unseen, hop.link, self._target[search.header.dst], now)
 
     def _steer_again(self, switch: int, now: float) -> None:

@@ -98,6 +98,8 @@ def _of_switches(lead: Lead) -> Iterator[Metric]:
     ):
         values = {(switch.name,): bool(getattr(switch, field)) for switch in lead.switches}
         yield _gauges(f"switch_{field}", meaning, "switch", values)
+    answering = {(router.name,): not router.failure for router in lead.routers}
+    yield _gauges("router_answering", "1 while a router answers SNMP.", "switch", answering)
     pins = {(switch.name,): lead.pins[switch.switch] for switch in lead.switches}
     yield _gauges("switch_pins", "Pin rules that it should hold.", "switch", pins)
 
@@ -112,7 +114,8 @@ def _of_faults(snapshot: Snapshot, lead: Lead) -> Iterator[Metric]:
     cables = sorted(lead.out)[:MAX_LINK_SERIES]
     out = {(names[2 * cable], names[2 * cable + 1], lead.out[cable]): 1 for cable in cables}
     yield _gauges("link_out_of_service", "1 for each cable that is out.", "port peer state", out)
-    if any(switch.forwarding for switch in lead.switches):  # or else nobody hears LLDP
+    is_read = any(router.has_lldp and not router.failure for router in lead.routers)
+    if is_read or any(switch.forwarding for switch in lead.switches):  # or nobody hears LLDP
         meaning = "Ports that LLDP shows to lead elsewhere."
         yield _gauge("miswired_ports", meaning, len(lead.miswired))
     wrong = {(names[link], names[link ^ 1]): 1 for link in sorted(lead.miswired)[:MAX_LINK_SERIES]}
@@ -133,6 +136,10 @@ def _of_load(snapshot: Snapshot, lead: Lead) -> Iterator[Metric]:
     meaning = "The part of a link that is set aside for traffic that no intent accounts for."
     found = by_link(unmanaged, np.flatnonzero((unmanaged > 0) & ~np.isnan(load)))
     yield _gauges("link_unmanaged_ratio", meaning, "port peer", found)
+    for name, rates in (("errors", lead.errors_per_second), ("discards", lead.discards_per_second)):
+        meaning = f"The {name} that routers count in what a port sends."
+        found = by_link(rates, np.flatnonzero(~np.isnan(rates)))
+        yield _gauges(f"link_{name}_per_second", meaning, "port peer", found)
 
     ends = np.stack([graph.tail[counted], graph.head[counted]])
     tier = np.where(ends == NO_SWITCH, 0, graph.tier[ends]).min(axis=0)

@@ -121,6 +121,7 @@ class Page:
             "drawing": self._drawing,
             "uncounted": int(uncounted.reshape(-1, 2).any(axis=1).sum()),
             "absent": {switch.name: None for switch in lead.switches if not switch.connected},
+            "silent": {router.name: None for router in lead.routers if router.failure},
             "left_alone": [switch.name for switch in lead.switches if switch.left_alone],
             "in_service": cabled - len(lead.out) - lead.unknown,
             "all_disabled": ALL_JOBS in lead.disabled,
@@ -147,6 +148,9 @@ class Page:
         for link, found in sorted(lead.miswired.items()):
             fault = Fault(f"miswired: leads to {found[:200]}, not {names[link ^ 1]}", MISWIRED)
             troubles.append(Trouble(names[link], fault, (link,)))
+        for link, errors in lead.rising_errors:
+            fault = Fault(f"{counted(errors, 'error')} in the last minute", FAILED)
+            troubles.append(Trouble(f"{names[link]} – {names[link ^ 1]}", fault, (link,)))
         for cable, state in sorted(lead.out.items(), key=lambda o: (o[1] in _NO_FAILURE, o[0])):
             a, b = links = 2 * cable, 2 * cable + 1
             fault = Fault(state, RESTING if state in _NO_FAILURE else FAILED)

@@ -12,7 +12,8 @@ from isn_controller.controller import Controller
 from isn_controller.diagnosis.reading import read_flows
 from isn_controller.flows.view import FlowView
 from isn_controller.logs import Event, Journal
-from isn_controller.southbound.driver import SwitchStatus
+from isn_controller.routing.port_errors import Rising
+from isn_controller.southbound.driver import RouterStatus, SwitchStatus
 from isn_controller.state.assembly import DaemonState
 from isn_controller.topology.fabric import Fabric
 
@@ -34,6 +35,11 @@ class Lead:
     probes: int
     sample_seconds: float
     switches: list[SwitchStatus]
+    routers: list[RouterStatus]
+    #: By link, or NaN.
+    errors_per_second: FloatArray
+    discards_per_second: FloatArray
+    rising_errors: list[Rising]
     #: By switch.
     pins: list[int]
     flows: FlowView
@@ -70,16 +76,21 @@ async def take(state: DaemonState, journal: Journal) -> Snapshot:
 async def _lead(controller: Controller, disabled: list[str]) -> Lead:
     flows = await read_flows(controller)
     network, driver, now = controller.network, controller.driver, time.monotonic()
+    errors, discards = network.errors.per_second(now)
     return Lead(
         measured_bps=network.unmanaged.known_bps(now),
         unmanaged_bps=network.unmanaged.rate_bps,
         unknown=network.link_states(now).count("unknown"),
         out={cable: cause.value for cable, cause in network.health.out.items()},
-        miswired=dict(driver.cabling.miswired),
+        miswired=dict(controller.cabling.miswired),
         disabled=disabled,
         agents=len(controller.agents.lease_end),
         probes=controller.learning.probes.sent,
-        sample_seconds=driver.sample_seconds,
+        sample_seconds=controller.sample_seconds,
+        routers=controller.routers(),
+        errors_per_second=errors,
+        discards_per_second=discards,
+        rising_errors=network.errors.rising(now),
         switches=driver.status(now),
         pins=controller.count_pins(),
         flows=flows,

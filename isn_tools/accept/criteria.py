@@ -25,3 +25,5 @@ class Criteria:
     max_p99_seconds: float
     min_bandwidth: float
     min_throughput: float
+    #: Whether bulk traffic is RDMA. With None it is if all NICs can send that.
+    rdma: bool | None = None

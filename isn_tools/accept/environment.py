@@ -33,7 +33,7 @@ def describe(session: Session, nics: Collection[int]) -> dict[str, Any]:
         host = hosts.setdefault(port.node, {"name": port.node, "software": software, "nics": []})
         facts = {
             key: getattr(interface, key) or None
-            for key in ("mtu", "speed_bps", "driver", "firmware")
+            for key in ("mtu", "speed_bps", "driver", "firmware", "rdma_device")
         }
         host["nics"].append(
             {"name": port.name, "ip": interface.ip, "device": interface.name, **facts}
@@ -55,6 +55,15 @@ def differences(environment: dict[str, Any]) -> Iterator[str]:
             usual, *rest = sorted(hosts, key=lambda version: -len(hosts[version]))
             odd = "; ".join(f"{version} on {some(list(hosts[version]))}" for version in rest)
             yield f"{name} is {usual} on {counted(len(hosts[usual]), 'host')}, but {odd}"
+
+
+def why_no_rdma(session: Session, nics: Collection[int]) -> str:
+    by_cause: dict[str, list[str]] = {}
+    for nic in sorted(nics):
+        interface = session.nics[nic][1]
+        if cause := interface.why_no_rdma if interface.rdma_device else "it has no RoCEv2 device":
+            by_cause.setdefault(cause[:200], []).append(session.fabric.nic_names[nic])
+    return "; ".join(f"{some(names, 3)}: {cause}" for cause, names in list(by_cause.items())[:3])
 
 
 def nic_faults(session: Session, nics: Collection[int], mtu: int) -> Iterator[Blame]:

@@ -67,6 +67,13 @@ class FaultIsolation:
     def suspects(self) -> frozenset[int]:
         return frozenset().union(*map(self.suspects_of, self._failures))
 
+    def way_across(self, links: frozenset[int]) -> Way | None:
+        """Return one that failed, and has all these links."""
+        for failure in self._failures:
+            if links <= failure.loads.keys():
+                return Way(tuple(failure.loads), min(failure.loads.values()))
+        return None
+
     def established(self, rounds: int) -> set[frozenset[int]]:
         """Return the sets of suspects that have failed in so many rounds."""
         seen = {(self.suspects_of(failure), failure.round) for failure in self._failures}

@@ -4,13 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from isn_controller.routing.next_hops import Links
+from isn_controller.topology.fabric import Fabric
 from isn_tools.accept.covering import Cover, Way
-from isn_tools.accept.fault_isolation import FaultIsolation, cables_of
-from isn_tools.accept.traffic import Reading
+from isn_tools.accept.criteria import BANDWIDTH, CONNECTIVITY, LOSS
+from isn_tools.accept.fault_isolation import Blame, FaultIsolation, cables_of
+from isn_tools.accept.traffic import Reading, Traffic
 
 #: A host that is busy for a moment must not condemn a link.
 ATTEMPTS = 3
 _NARROWINGS = 3
+#: The least that probes must show at some router. A link is at fault if its own router shows the
+#: first part of that, and those before it no more than the second.
+_LEAST_QUEUED_SECONDS = 1.0
+_LEAST_LOST = 3
+_SURE = 0.3
+_CLEAR = 0.1
 
 
 @dataclass
@@ -53,3 +61,34 @@ def survey(cover: Cover, send: Callable[[Sequence[Way]], list[Reading]]) -> Surv
             if frozenset(ways) not in tried:
                 attempt(ways, {})
     return result
+
+
+def narrowed(blame: Blame, isolation: FaultIsolation, traffic: Traffic, fabric: Fabric) -> Blame:
+    """Tell apart links that all paths cross together, as a spine's two do between two leaves.
+
+    A probe that ends at a router has met only the links before it.
+    """
+    is_slow = blame.symptom.check == BANDWIDTH
+    if len(cables_of(blame.links)) < 2 or not (
+        is_slow or blame.symptom.check in (LOSS, CONNECTIVITY)
+    ):
+        return blame
+    if not (way := isolation.way_across(blame.links)):
+        return blame
+    signs = {
+        fabric.link_from[hop.port]: hop.queued_seconds if is_slow else hop.lost
+        for hop in traffic.probe_hops(way, is_slow)
+        if hop.sent
+    }
+    suspects = [link for link in way.path if link in blame.links]
+    worst = max(signs.values(), default=0)
+    if not signs.keys() >= blame.links or worst < (
+        _LEAST_QUEUED_SECONDS if is_slow else _LEAST_LOST
+    ):
+        return blame
+    for link in suspects:
+        if signs[link] >= _SURE * worst:
+            return blame._replace(links=frozenset([link]))
+        if signs[link] > _CLEAR * worst:
+            break
+    return blame

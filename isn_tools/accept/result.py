@@ -6,6 +6,9 @@ from typing import Any
 from isn_tools.accept.criteria import CHECKS
 
 SCOPE = "This tested TCP and UDP sockets between the hosts' agents. It did not test RDMA."
+RDMA_SCOPE = (
+    "Pair bandwidth and bisection tested RDMA writes, by perftest. The rest tested sockets."
+)
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
 
 

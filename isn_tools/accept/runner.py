@@ -15,8 +15,8 @@ from isn_tools.accept.covering import Cover, Way
 from isn_tools.accept.criteria import Criteria
 from isn_tools.accept.fault_isolation import Blame, cables_of
 from isn_tools.accept.full_fabric import FullFabricTest
-from isn_tools.accept.locating import ATTEMPTS, survey
-from isn_tools.accept.result import Fault, Result
+from isn_tools.accept.locating import ATTEMPTS, narrowed, survey
+from isn_tools.accept.result import RDMA_SCOPE, Fault, Result
 from isn_tools.accept.session import Session
 from isn_tools.accept.traffic import CORRUPT, Reading, Traffic, milliseconds, percent
 
@@ -40,10 +40,18 @@ class Acceptance:
                 "a test takes two hosts" + (f", and {missing.text}" if missing else "")
             )
         self._mtu = criteria.mtu or environment.usual_mtu(session, nics)
-        self._traffic = Traffic(session, criteria, self._mtu)
+        no_rdma = environment.why_no_rdma(session, nics)
+        if no_rdma and criteria.rdma:
+            raise InputError(f"--rdma cannot be tested: {no_rdma}")
+        by_rdma = not no_rdma and criteria.rdma is not False
+        self._traffic = Traffic(session, criteria, self._mtu, by_rdma)
         started = datetime.now(timezone.utc).isoformat(timespec="seconds")
         self.result = Result(started, environment.describe(session, nics), asdict(criteria))
         self.result.notes += environment.differences(self.result.environment)
+        if by_rdma:
+            self.result.scope = RDMA_SCOPE
+        elif criteria.rdma is None and any(session.nics[nic][1].rdma_device for nic in nics):
+            self.result.notes.append(f"RDMA was not tested: {no_rdma}")
         if missing:
             self.result.faults.append(Fault(missing.check, [], missing.text))
 
@@ -108,7 +116,8 @@ class Acceptance:
             text = f"every path failed, so check the hosts and the limits; one: {symptoms[0].text}"
             self.result.faults.append(Fault(symptoms[0].check, [], text))
         else:
-            self._blame(found.isolation.blames())
+            for blame in found.isolation.blames():
+                self._blame([narrowed(blame, found.isolation, self._traffic, self._fabric)])
             for path, symptom in found.isolation.unlocated().items():
                 if self._blamed.isdisjoint(link // 2 for link in path):
                     ports = " ".join(self._fabric.path_names(path))

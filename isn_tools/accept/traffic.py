@@ -23,6 +23,13 @@ _USUAL_SIZES = (576, 1280, 1400, 1500, 2048, 4200, 9000)
 #: Datagrams keep to this part of a path's rate, so that a slow link does not look lossy.
 _GENTLE = 0.1
 _STREAM_BPS, _MAX_STREAMS = 10e9, 16
+#: IP, UDP, RoCE's transport header and its checksum; and what Linux keeps free of an MTU for them.
+_ROCE_HEADER_BYTES = 44
+_ROCE_ROOM_BYTES = 96
+_MOST_ROCE_PAYLOAD = 4096
+#: How long routers are probed: beside bulk traffic, and for some hundreds of probes each.
+_QUEUE_SECONDS = 3.0
+_LOSS_SECONDS = 10.0
 CORRUPT = Symptom(checks.ACCURACY, "data arrived changed, with good checksums", stands=True)
 
 
@@ -44,9 +51,11 @@ def milliseconds(seconds: float) -> str:
 
 
 class Traffic:
-    def __init__(self, session: Session, criteria: Criteria, mtu: int) -> None:
+    def __init__(self, session: Session, criteria: Criteria, mtu: int, by_rdma: bool) -> None:
+        """With `by_rdma`, bulk traffic is RDMA writes."""
         self.checked_bytes, self._sent, self._lost = 0, Counter[Links](), Counter[Links]()
         self._session, self._criteria, self._mtu = session, criteria, mtu
+        self._by_rdma = by_rdma
         graph = session.fabric.graph
         self._rate_bps = graph.capacity_bps.tolist()
         self._overhead = {
@@ -78,30 +87,45 @@ class Traffic:
         return readings
 
     def bulk(self, ways: Sequence[Way], least: float | None = None) -> list[Reading]:
-        """Ways that share a link are paced to their loads. The others go as fast as TCP will."""
-        most = self._most_streams(ways)
+        """Ways that share a link are paced to their loads. The others go as fast as they can."""
+        most = 1 if self._by_rdma else self._most_streams(ways)
         counts = [min(self._criteria.streams or _streams(load), most) for _, load in ways]
+        paces = self._pacing(ways, self._by_rdma)
         transfers = [
             self._transfer(way.path, paced_bps / count)
-            for way, paced_bps, count in zip(ways, self._pacing(ways), counts, strict=True)
+            for way, paced_bps, count in zip(ways, paces, counts, strict=True)
             for _ in range(count)
         ]
-        found = iter(self._run(pb.TRAFFIC_BULK, transfers, self._criteria.seconds))
+        traffic = pb.TRAFFIC_RDMA if self._by_rdma else pb.TRAFFIC_BULK
+        found = iter(self._run(traffic, transfers, self._criteria.seconds))
         return [
-            self._judge_rate(way, [next(found) for _ in range(count)], least)
+            self._judge_rate(way, [next(found) for _ in range(count)], least, self._by_rdma)
             for way, count in zip(ways, counts, strict=True)
         ]
+
+    def probe_hops(self, way: Way, under_load: bool) -> Sequence[pb.HopProbes]:
+        """Return what befalls probes to each router of a path: beside bulk traffic, or alone."""
+        if under_load:
+            traffic = pb.TRAFFIC_RDMA if self._by_rdma else pb.TRAFFIC_BULK
+            transfer = self._transfer(way.path)
+        else:
+            traffic = pb.TRAFFIC_DATAGRAMS
+            transfer = self._transfer(way.path, _GENTLE * self._slowest(way.path))
+        seconds = _QUEUE_SECONDS if under_load else _LOSS_SECONDS
+        return self._run(traffic, [transfer], seconds, probes_hops=True)[0].hops
 
     def rings(self, rings: Sequence[Sequence[Way]]) -> list[Reading]:
         """Each ring's ways are in the order of its ranks, and have one load."""
         ways = [way for ring in rings for way in ring]
         places = [(rank, len(ring)) for ring in rings for rank in range(len(ring))]
-        transfers = list(map(self._transfer, (way.path for way in ways), self._pacing(ways)))
+        transfers = list(map(self._transfer, (way.path for way in ways), self._pacing(ways, False)))
         for transfer, way, place in zip(transfers, ways, places, strict=True):
             transfer.rank, transfer.ranks = place
             transfer.ring_bytes = way.load * self._criteria.seconds / 8
         found = self._run(pb.TRAFFIC_RING, transfers, self._criteria.seconds)
-        return [self._judge_rate(way, [each], 0) for way, each in zip(ways, found, strict=True)]
+        return [
+            self._judge_rate(way, [each], 0, False) for way, each in zip(ways, found, strict=True)
+        ]
 
     def _most_streams(self, ways: Sequence[Way]) -> int:
         """A round has room for so many transfers, and a switch for so many rules: two each."""
@@ -115,14 +139,21 @@ class Traffic:
     def _slowest(self, path: Links) -> float:
         return float(min(self._rate_bps[link] for link in path))
 
-    def _framing(self, path: Links, mss: int = 0) -> Framing:
+    def _payload_share(self, path: Links, by_rdma: bool, mss: int = 0) -> float:
         overhead = self._overhead[path[0]]
-        return Framing(mss, overhead) if mss else Framing.of_mtu(self._mtu, overhead)
+        if by_rdma:
+            payload = min(1 << int(math.log2(self._mtu - _ROCE_ROOM_BYTES)), _MOST_ROCE_PAYLOAD)
+            return payload / (payload + _ROCE_HEADER_BYTES + overhead)
+        return (
+            Framing(mss, overhead) if mss else Framing.of_mtu(self._mtu, overhead)
+        ).payload_share
 
-    def _pacing(self, ways: Sequence[Way]) -> list[float]:
+    def _pacing(self, ways: Sequence[Way], by_rdma: bool) -> list[float]:
         totals = loads(ways)
         return [
-            load * self._framing(path).payload_share * any(totals[link] > load for link in path)
+            load * self._payload_share(path, by_rdma)
+            if max(map(totals.__getitem__, path)) > load
+            else 0
             for path, load in ways
         ]
 
@@ -135,9 +166,11 @@ class Traffic:
         transfers: list[pb.Transfer],
         seconds: float,
         sizes: Sequence[int] = (),
+        probes_hops: bool = False,
     ) -> list[pb.Measurement]:
         round_ = pb.Round(traffic=traffic, transfers=transfers, seconds=seconds, sizes=sizes)
         round_.port, round_.packets = self._criteria.port, self._criteria.packets
+        round_.probes_hops = probes_hops
         found = self._session.run(round_)
         self.checked_bytes += sum(each.checked_bytes for each in found)
         return found
@@ -160,8 +193,10 @@ class Traffic:
             symptom = Symptom(checks.MTU, text)
         return Reading(path, symptom, [loss])
 
-    def _judge_rate(self, way: Way, found: list[pb.Measurement], least: float | None) -> Reading:
-        expected = way.load * self._framing(way.path, found[0].mss).payload_share
+    def _judge_rate(
+        self, way: Way, found: list[pb.Measurement], least: float | None, by_rdma: bool
+    ) -> Reading:
+        expected = way.load * self._payload_share(way.path, by_rdma, found[0].mss)
         rate = sum(each.payload_bps for each in found)
         symptom = next(filter(None, map(_mishap, found)), None)
         least = self._criteria.min_bandwidth if least is None else least

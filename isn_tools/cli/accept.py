@@ -39,6 +39,10 @@ def accept(
     streams: Annotated[
         int | None, typer.Option(help="Connections on each path. Default: one for each 10Gbps.")
     ] = None,
+    rdma: Annotated[
+        bool | None,
+        typer.Option(help="Test bandwidth by perftest. Default: if all NICs have RoCE."),
+    ] = None,
     port: Annotated[int, typer.Option(help="Where agents listen during the test.")] = 19515,
     report: Annotated[Path | None, typer.Option(metavar="HTML", help="Write a report.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="XML", help="Write JUnit XML.")] = None,
@@ -65,6 +69,7 @@ def accept(
         max_p99_seconds=_read("--max-latency", parse_duration, max_latency),
         min_bandwidth=_read("--min-bandwidth", parse_share, min_bandwidth),
         min_throughput=_read("--min-throughput", parse_share, min_throughput),
+        rdma=rdma,
     )
     for path in filter(None, (report, junit)):
         check_writable(path)

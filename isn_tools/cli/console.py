@@ -4,6 +4,7 @@ import gc
 import io
 import json
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -23,6 +24,15 @@ HeadroomOption = Annotated[
 ]
 StrategyOption = Annotated[
     str | None, typer.Option(metavar="FILE.py", help="Your own path strategy, in place of ISN's.")
+]
+SnmpOption = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="ISN_SNMP",
+        metavar="FILE",
+        readable=False,
+        help="Holds the SNMP community or user by which routers are read.",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 

@@ -17,7 +17,7 @@ from isn_controller.defaults import (
     DEFAULT_SWITCH_TIMEOUT_SECONDS,
 )
 from isn_controller.errors import InputError
-from isn_tools.cli.console import HeadroomOption, StrategyOption, TopologyOption
+from isn_tools.cli.console import HeadroomOption, SnmpOption, StrategyOption, TopologyOption, warn
 from isn_tools.cli.durations import duration_option
 
 if TYPE_CHECKING:
@@ -54,6 +54,11 @@ def controller(
     insecure: Annotated[
         bool, typer.Option("--insecure", help="Allow listening beyond loopback with no TLS.")
     ] = False,
+    snmp: SnmpOption = None,
+    snmp_interval: Annotated[
+        float | None,
+        duration_option("Between readings of a router. Default: 4s; 10s at 65,536 ports."),
+    ] = None,
     observe: Annotated[
         bool, typer.Option("--observe", help="Plan and report, and change nothing anywhere.")
     ] = False,
@@ -100,6 +105,7 @@ def controller(
     from isn_controller.controller import Settings
     from isn_controller.errors import check_range
     from isn_controller.southbound.openflow.driver import ALL_SWITCHES, OpenFlowSettings
+    from isn_controller.southbound.snmp.credentials import read_snmp_credentials
     from isn_controller.state.opening import default_path, open_store
     from isn_controller.state.sqlite import MEMORY
     from isn_controller.topology.fabric import Fabric
@@ -119,6 +125,11 @@ def controller(
     api_address, switch_address = Address.parse(listen), Address.parse(openflow)
     fabric, credentials = Fabric(load_topology(topology)), read_credentials(tls)
     load_planner(fabric, strategy)
+    if snmp_interval is not None:
+        check_range("--snmp-interval", snmp_interval, 0.2, 600)
+    secrets = read_snmp_credentials(snmp) if snmp else None
+    if secrets and not any(switch.management for switch in fabric.topology.switches):
+        warn(f"--snmp reads no router: no switch of {topology} has a `management` address")
     taken = frozenset(n if n == ALL_SWITCHES else fabric.switch_named(n) for n in take_over or ())
     may_be_remote = bool(credentials or insecure)
     api_address.listen("--listen", may_be_remote).close()  # fails now, not after compiling
@@ -133,7 +144,8 @@ def controller(
     settings = Settings(headroom, lease, strategy, observe, probe, probe_rate)
     switches = OpenFlowSettings(hash_seed, standard_groups, reconcile, taken, lease, observe)
     edges = daemon.Edges(api_address, switch_listener, credentials, switch_timeout, *web)
-    daemon.run(daemon.Setup(topology, fabric, settings, switches, store), edges)
+    setup = daemon.Setup(topology, fabric, settings, switches, store, secrets, snmp_interval)
+    daemon.run(setup, edges)
 
 
 def _listen_for_http(

@@ -1,6 +1,7 @@
 """`isn links`."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -8,10 +9,13 @@ from rich.table import Table
 
 from isn_common.options import ControllerOption, TlsOption
 from isn_controller.defaults import DEFAULT_CONTROLLER
+from isn_controller.errors import rounded
 from isn_controller.topology.units import format_rate
 from isn_tools.cli.console import JsonOption, connect, print_json, warn
 from isn_tools.cli.status import describe_links
 from isn_tools.cli.terminal import out
+
+_COUNTS = {"errors_per_second": "errors/s", "discards_per_second": "discards/s"}
 
 
 def links(
@@ -20,7 +24,7 @@ def links(
     tls: TlsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the links that are out of service or carry unmanaged traffic, and the drains."""
+    """List the links that are out, lose packets or carry unmanaged traffic, and the drains."""
     document = connect(controller, tls).links()
     if as_json:
         print_json(document)
@@ -28,11 +32,16 @@ def links(
     rows = document["links"]
     states = Counter(row["state"] for row in rows)
     out.print(describe_links(len(rows), states["up"], states["unknown"]))
+    counted = [key for key in _COUNTS if any(rate is not None for r in rows for rate in r[key])]
     table = Table("link", "state", "carries, each way", "of which unmanaged", box=None)
+    for key in counted:
+        table.add_column(_COUNTS[key])
     for row in rows:
-        if everything or row["state"] not in ("up", "unknown") or any(row["unmanaged_bps"]):
-            loads = _each_way(row["measured_bps"]), _each_way(row["unmanaged_bps"])
-            table.add_row(" - ".join(row["endpoints"]), row["state"], *loads)
+        is_amiss = any(row["unmanaged_bps"]) or any(any(row[key]) for key in counted)
+        if everything or is_amiss or row["state"] not in ("up", "unknown"):
+            cells = [_each_way(row[key], format_rate) for key in ("measured_bps", "unmanaged_bps")]
+            cells += [_each_way(row[key], rounded) for key in counted]
+            table.add_row(" - ".join(row["endpoints"]), row["state"], *cells)
     if table.rows:
         out.print(table)
     if drained := document["drained"]:
@@ -43,5 +52,5 @@ def links(
         warn(note)
 
 
-def _each_way(rates_bps: list[float | None]) -> str:
-    return " / ".join("unknown" if bps is None else format_rate(bps) for bps in rates_bps)
+def _each_way(rates: list[float | None], spell: Callable[[float], str]) -> str:
+    return " / ".join("unknown" if rate is None else spell(rate) for rate in rates)

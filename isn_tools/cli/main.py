@@ -13,7 +13,7 @@ from isn_tools.cli.console import new_app, run_app
 _COMMANDS = {
     **{name: name for name in ("controller", "plan", "place")},
     **dict.fromkeys(("submit", "withdraw"), "standing"),
-    **{name: name for name in ("status", "explain", "profile", "flows", "links")},
+    **{name: name for name in ("doctor", "status", "explain", "profile", "flows", "links")},
     **dict.fromkeys(("drain", "undrain", "disable", "enable"), "admin"),
     **dict.fromkeys(("release", "reclaim", "reload"), "admin"),
     **{name: name for name in ("accept", "energy", "topology")},

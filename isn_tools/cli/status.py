@@ -49,7 +49,9 @@ def _counts(status: Document) -> list[tuple[str, str]]:
         switches.append(f"{status['forwarding_switches']:,} of {programmed:,} forwarding")
     if left_alone := status["switches_left_alone"]:
         switches.append(f"{left_alone:,} left alone")
-    if others := status["switches"] - programmed:
+    if read := status["read_routers"]:
+        switches.append(f"{status['answering_routers']:,} of {read:,} answer SNMP")
+    if others := status["switches"] - programmed - read:
         switches.append(f"{others:,} not programmed")
     if foreign := status["foreign_rules"]:
         switches.append(f"{counted(foreign, 'rule')} of others, untouched")

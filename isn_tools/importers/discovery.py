@@ -25,18 +25,21 @@ def discover(switches: list[SeenSwitch], choices: Choices) -> tuple[Topology, li
     """Return the topology, and a note for each thing that was not seen or had to be assumed."""
     own = _switch_names(switches)
     sightings = [
-        (Port(own[switch.dpid], port.name), port, max(port.neighbours, key=_sureness))
-        for switch in switches
+        (Port(name, port.name), port, max(port.neighbours, key=_sureness))
+        for name, switch in zip(own, switches, strict=True)
         for port in switch.ports
         if port.neighbours
     ]
     neighbours = [neighbour for _, _, neighbour in sightings]
-    names, notes = _node_names(neighbours, own), _gaps(switches, own)
+    by_dpid = {s.dpid: name for name, s in zip(own, switches, strict=True) if s.dpid is not None}
+    names = _node_names(neighbours, own, by_dpid)
+    notes = _gaps(switches, own)
     far = [
-        Port(n.node if n.node_known else names[n.chassis], _port_name(n.port)) for n in neighbours
+        Port(n.node if n.node_known else names[n.chassis], usable_port_name(n.port))
+        for n in neighbours
     ]
     hosts = {port.node for port, n in zip(far, neighbours, strict=True) if not n.is_switch}
-    hosts -= set(own.values())
+    hosts -= set(own)
     if not hosts and not choices.hosts:
         raise UnavailableError("\n".join([_NO_HOST, *notes]))
     cabling = Cabling(
@@ -48,8 +51,8 @@ def discover(switches: list[SeenSwitch], choices: Choices) -> tuple[Topology, li
     )
     topology, notes = complete(Path("discovered"), cabling, replace(choices, dpids=False))
     dpids = {names[n.chassis]: n.dpid for n in neighbours if n.dpid is not None}
-    dpids |= {name: dpid for dpid, name in own.items()}
-    if foreign := [s.name for s in topology.switches if s.name not in own.values()]:
+    dpids |= {name: dpid for dpid, name in by_dpid.items()}
+    if foreign := [s.name for s in topology.switches if s.name not in own]:
         notes.append(f"seen only from outside, so their other cables are missing: {some(foreign)}")
     found = tuple(switch._replace(dpid=dpids.get(switch.name)) for switch in topology.switches)
     return replace(topology, switches=found), notes
@@ -70,38 +73,44 @@ def _usable(text: str, also: str, most: int, check: Callable[[str], str]) -> str
     return re.sub(rf"[^\w{also}]+", "_", text, flags=re.ASCII).lstrip("./:-")[:most] or "_"
 
 
-def _port_name(text: str) -> str:
+def usable_port_name(text: str) -> str:
     return _usable(text, r"./:\-", 60, schema.port_name)
 
 
-def _node_name(text: str) -> str:
+def usable_node_name(text: str) -> str:
     return _usable(text, r".\-", 200, schema.node_name)[:200]
 
 
-def _switch_names(switches: list[SeenSwitch]) -> dict[int, str]:
-    """Return them by dpid."""
-    names = {switch.dpid: switch.name and _node_name(switch.name) for switch in switches}
-    uses = Counter(names.values())
-    return {d: name if name and uses[name] == 1 else f"switch-{d:x}" for d, name in names.items()}
+def _switch_names(switches: list[SeenSwitch]) -> list[str]:
+    """Routers' names are taken as they are."""
+    names = [switch.name and usable_node_name(switch.name) for switch in switches]
+    uses = Counter(names)
+    return [
+        name if switch.dpid is None or (name and uses[name] == 1) else f"switch-{switch.dpid:x}"
+        for name, switch in zip(names, switches, strict=True)
+    ]
 
 
-def _node_names(neighbours: list[Neighbour], own: dict[int, str]) -> dict[str, str]:
+def _node_names(
+    neighbours: list[Neighbour], own: list[str], by_dpid: dict[int, str]
+) -> dict[str, str]:
     """Return a name for each chassis. Those that share one are told apart by their addresses."""
     names = {n.chassis: n.node for n in neighbours if n.node_known}
-    names |= {n.chassis: own[n.dpid] for n in neighbours if n.dpid is not None and n.dpid in own}
+    names |= {n.chassis: by_dpid[n.dpid] for n in neighbours if n.dpid in by_dpid}
     strangers = {n.chassis: n for n in reversed(neighbours) if n.chassis not in names}
-    taken = {*names.values(), *own.values()}
-    uses = Counter([*taken, *(_node_name(n.node) for n in strangers.values())])
+    taken = {*names.values(), *own}
+    uses = Counter([*taken, *(usable_node_name(n.node) for n in strangers.values())])
     for chassis, neighbour in strangers.items():
-        if uses[name := _node_name(neighbour.node)] > 1:
+        if uses[name := usable_node_name(neighbour.node)] > 1:
             name += "-" + re.sub(r"\W+", "-", neighbour.address or chassis, flags=re.ASCII)[:32]
         names[chassis] = name if name not in taken else f"{name}-{len(taken)}"
         taken.add(names[chassis])
     return names
 
 
-def _gaps(switches: list[SeenSwitch], own: dict[int, str]) -> list[str]:
-    ports = [(f"{own[s.dpid]}:{port.name}", port) for s in switches for port in s.ports]
+def _gaps(switches: list[SeenSwitch], own: list[str]) -> list[str]:
+    named = zip(own, switches, strict=True)
+    ports = [(f"{name}:{port.name}", port) for name, switch in named for port in switch.ports]
     gaps = {
         "not connected, so their ports were not seen": [
             s.name for s in switches if not s.connected

@@ -1,4 +1,4 @@
-"""Learning hashes on model routers. tests/lab/test_crc.py has real ones; benchmarks/, their size."""
+"""Learning hashes on model routers. tests/lab/test_routed.py has real ones."""
 
 import random
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Moving cables in a live lab of Open vSwitch."""
+"""Moving cables in a live lab."""
 
 import json
 import sys
@@ -44,3 +44,16 @@ def swapped(lab, first, second):
         yield
     finally:
         plug(a, b)
+
+
+@contextmanager
+def swapped_in_router(lab, first, second):
+    """Swap the cables in two ports of one router, by swapping its interfaces' names."""
+    (router, a), (_, b) = first.split(":"), second.split(":")
+    steps = [f"{a} down", f"{b} down", f"{a} name spare", f"{b} name {a}", f"spare name {b}"]
+    script = "; ".join(f"ip link set dev {step}" for step in (*steps, f"{a} up", f"{b} up"))
+    lab.output(router, "sh", "-ec", script)
+    try:
+        yield
+    finally:
+        lab.output(router, "sh", "-ec", script)

@@ -26,7 +26,8 @@ both = pytest.mark.parametrize("lab", ["leaf-spine-8", "three-tiers"], indirect=
 @pytest.fixture(scope="module")
 def lab(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
-    with lab_with_sink(folder, request.param, "--fabric", "routed") as lab:
+    hashing = "crc" if request.param == "three-tiers" else "own"
+    with lab_with_sink(folder, request.param, "--fabric", "routed", "--hash", hashing) as lab:
         yield lab
 
 

@@ -45,11 +45,11 @@ class Operator(Client):
 
 
 @contextmanager
-def session(channel, withdraw=True, agent="a"):
+def session(channel, withdraw=True, agent="a", timeout=60):
     """Give a function that sends a request as an agent, and returns the answer to it."""
     requests, sequences = queue.Queue(), count(1)
     stub = agent_pb2_grpc.AgentServiceStub(channel)
-    responses = stub.Session(iter(requests.get, None), timeout=60)
+    responses = stub.Session(iter(requests.get, None), timeout=timeout)
 
     def ask(**fields):
         requests.put(request := SessionRequest(agent=agent, sequence=next(sequences), **fields))

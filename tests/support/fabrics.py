@@ -55,3 +55,13 @@ def random_flows(rng, fabric, count):
     src = rng.integers(len(fabric.nics), size=count)
     dst = (src + rng.integers(1, len(fabric.nics), size=count)) % len(fabric.nics)
     return src.astype(np.int32), dst.astype(np.int32)
+
+
+def essence(topology):
+    """Return what two files of one fabric share, whatever the order of their entries."""
+
+    def ends(link):
+        return frozenset(zip(link[:2], link.ips or (None, None), strict=True)), link.rate_bps
+
+    nics = {(host.name, nic.name, nic.ip) for host in topology.hosts for nic in host.nics}
+    return set(topology.switches), nics, set(map(ends, topology.links))

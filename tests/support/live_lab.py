@@ -26,8 +26,8 @@ class LiveLab(ExitStack):
         return run("isn-lab", "exec", "--dir", self.folder, node, "--", *command, **options)
 
     def _entering(self, node):
-        """nsenter starts a hundred times faster than `exec`."""
-        place = self.state["nodes"][node]
+        """nsenter starts a hundred times faster than `exec`. None is where the controller runs."""
+        place = self.state["nodes"][node] if node else {"pid": 1, "environment": {}}
         folder = f"/proc/{self.state['pid']}/root/proc/{place['pid']}/ns"
         enter = [f"--net={folder}/net", f"--pid={folder}/pid", f"--mount={folder}/mnt"]
         return ["/usr/bin/nsenter", *enter], os.environ | place["environment"]
@@ -90,7 +90,7 @@ class LiveLab(ExitStack):
         ]
         command += ["--insecure", f"--listen={self._address}", *options]
         script = f'echo $$; exec nice -n -10 "$@" 2>>{self.folder}/controller.log'
-        process = self.spawn("leaf1", "sh", "-c", script, "sh", *command, stdout=subprocess.PIPE)
+        process = self.spawn(None, "sh", "-c", script, "sh", *command, stdout=subprocess.PIPE)
         self.controller_pid = int(self.enter_context(process).stdout.readline())
         eventually(lambda: self.ask("forwarding"))
 
@@ -141,8 +141,9 @@ class LiveLab(ExitStack):
         sent.update({port: total - before[port] for port, total in self.sent_bytes().items()})
 
     def pins(self):
-        if self._routers():  # Linux has three rules of its own
-            return self.output("leaf1", "ip", "rule").count("\n") - 3
+        if self._routers():  # Linux has three rules of its own, and --hash crc has marks
+            rules = self.output("leaf1", "ip", "rule").splitlines()
+            return sum("fwmark" not in rule for rule in rules) - 3
         return sum(map(count_pins, self.dump_all("dump-flows").values()))
 
 

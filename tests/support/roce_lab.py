@@ -16,7 +16,8 @@ from pathlib import Path
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.file import load_topology
 from isn_lab.testbed.services import TOPOLOGY_FILE
-from tests.support.processes import BIN, started
+from tests.support import manual
+from tests.support.processes import BIN, eventually, started
 
 
 class NcclJob:
@@ -97,3 +98,19 @@ def blamed(findings):
     """Return the ports whose links these findings call faulty."""
     kinds = "failed_link", "degraded_link", "stalled"
     return {port for finding in findings if finding["kind"] in kinds for port in finding["links"]}
+
+
+def follow_bgp_guide(lab):
+    """Stop the lab's own controller, and do as docs/bgp.md says in its place."""
+    discover, controller, _ = manual.commands("docs/bgp.md")
+    place = lab.state["nodes"]["leaf1"]["environment"]
+    lab.kill_controller()
+    start = (
+        f"export ROUTERS={place['ISN_LAB_ROUTERS']} ISN_CONTROLLER={place['ISN_CONTROLLER']} "
+        f"PATH={manual.ENVIRONMENT['PATH']} XDG_STATE_HOME={lab.folder}; "
+        f"cd {lab.folder}; cp {place['ISN_SNMP']} snmp.yaml;"
+    )
+    lab.output(None, "sh", "-ec", f"{start} {discover}")
+    script = f"{start} exec nice -n -10 {controller} 2>>controller.log"
+    lab.enter_context(lab.spawn(None, "sh", "-ec", script))
+    eventually(lambda: {link["state"] for link in lab.links() or ()} == {"up"})

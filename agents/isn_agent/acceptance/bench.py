@@ -9,11 +9,10 @@ from queue import Empty, SimpleQueue
 
 from isn.v1 import acceptance_pb2 as pb
 from isn_agent.acceptance import datagrams, streams
+from isn_agent.acceptance.limits import MAX_TRANSFERS, check_round
 from isn_agent.linux.egress import Ends, Routes, Selectors
 from isn_agent.tcp import sockets
 
-#: Whatever the controller asks.
-_MAX_SECONDS, _MAX_PACKETS, _MAX_TRANSFERS = 60, 100_000, 4096
 #: Enough for one lost SYN.
 _PATIENCE_SECONDS, _TICK_SECONDS = 2.0, 0.05
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
@@ -22,9 +21,7 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 class Bench:
     def __init__(self, round_: pb.Round, devices: Mapping[str, str]) -> None:
         """Start to listen, or raise OSError. `devices` names this host's NICs, by address."""
-        too_much = round_.packets > _MAX_PACKETS or len(round_.transfers) > _MAX_TRANSFERS
-        if too_much or not 0 < round_.seconds <= _MAX_SECONDS:
-            raise OSError("the round is beyond the agent's limits")
+        check_round(round_)
         self._round, self._devices = round_, devices
         self._udp = round_.traffic == pb.TRAFFIC_DATAGRAMS
         self._found = {each.token: pb.Measurement(token=each.token) for each in round_.transfers}
@@ -80,7 +77,7 @@ class Bench:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 22)
             self._receivers.append(_started(datagrams.receive, sock, self._found, self._stop))
         else:
-            sock.listen(_MAX_TRANSFERS)
+            sock.listen(MAX_TRANSFERS)
             self._receivers.append(_started(self._accept, sock))
 
     def _accept(self, listener: socket.socket) -> None:

@@ -10,6 +10,7 @@ from isn.v1 import acceptance_pb2 as pb
 from isn.v1 import acceptance_pb2_grpc
 from isn_agent.acceptance.bench import Bench
 from isn_agent.acceptance.machine import describe
+from isn_agent.acceptance.perftest import RdmaBench
 
 log = logging.getLogger(__name__)
 
@@ -17,14 +18,19 @@ log = logging.getLogger(__name__)
 async def respond(channel: Any, frame_overhead: int) -> None:
     machine = await asyncio.to_thread(describe, frame_overhead)
     devices = {interface.ip: interface.name for interface in machine.interfaces}
-    call, bench = acceptance_pb2_grpc.AcceptanceServiceStub(channel).Attend(), None
+    call = acceptance_pb2_grpc.AcceptanceServiceStub(channel).Attend()
+    bench: Bench | RdmaBench | None = None
 
     async def take_step(response: pb.AttendResponse) -> None:
         nonlocal bench
         answer = pb.AttendRequest()
         if response.step == pb.STEP_LISTEN:
             try:
-                bench = Bench(response.round, devices)
+                if response.round.traffic == pb.TRAFFIC_RDMA:
+                    bench = RdmaBench(response.round)
+                    await asyncio.to_thread(bench.listen)
+                else:
+                    bench = Bench(response.round, devices)
             except OSError as error:
                 answer.error = str(error)
         elif bench and response.step == pb.STEP_SEND:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from isn.v1 import agent_pb2
 from isn_agent.acceptance.responder import respond
 from isn_agent.daemon import sidecar
+from isn_agent.daemon.host_report import HostReporter
 from isn_agent.daemon.prober import Prober
 from isn_agent.daemon.ranks import Ranks
 from isn_agent.daemon.upstream import Upstream
@@ -32,6 +33,7 @@ class Settings(NamedTuple):
     enforce: Enforce
     lldp: bool = False
     responds_to_tests: bool = False
+    reports_host: bool = False
 
 
 def _announcer() -> Announcer | None:
@@ -89,6 +91,7 @@ async def serve(
     responding: list[asyncio.Task[None]] = []
     name = f"{socket.gethostname()}/{secrets.token_hex(4)}"
     upstream = Upstream(settings.controller, settings.tls, name, on_response)
+    upstream.host_reporter = HostReporter() if settings.reports_host else None
     prober = Prober(upstream.report_probe)
     announcer = _announcer() if settings.lldp else None
     framing = settings.weight, settings.frame_overhead

@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 
 from isn.v1 import agent_pb2, agent_pb2_grpc, evidence_pb2, flow_pb2
+from isn_agent.daemon.host_report import HostReporter
 from isn_agent.linux.interfaces import local_addresses
 from isn_agent.linux.nics import Nics
 from isn_common.channels import cause_of, open_channel, split_addresses
@@ -62,6 +63,8 @@ class Upstream:
         self.on_disconnect: list[Callable[[], None]] = []
         #: Each adds what it has measured.
         self.telemetry_sources: list[Callable[[evidence_pb2.Evidence], None]] = []
+        #: Only the agent that serves a whole host has one.
+        self.host_reporter: HostReporter | None = None
         self._nics, self._telemetry_at = Nics(), 0.0
         #: To the controller that was tried last.
         self.channel: Any = None
@@ -227,6 +230,8 @@ class Upstream:
         request = agent_pb2.SessionRequest(agent=self._name, snapshot=True, sequence=1)
         with suppress(OSError):  # without them it is sent no probes
             request.addresses.extend(local_addresses())
+        if self.host_reporter:
+            request.host.CopyFrom(self.host_reporter.report())
         while True:
             self._fill(request)
             self._add_telemetry(request, loop.time())

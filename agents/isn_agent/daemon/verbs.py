@@ -22,7 +22,7 @@ from isn_agent.linux import processes
 from isn_agent.rdma import netlink
 from isn_agent.rdma.messages import FACT_WORDS, MAX_LINE_BYTES, Facts, unsigned
 from isn_agent.rdma.offers import Answer, Asker, Offers, Question
-from isn_agent.rdma.ports import family_of, source_port
+from isn_agent.rdma.ports import family_of, source_port, why_not_steerable
 from isn_agent.rdma.queue_pair import QueuePair
 from isn_agent.rdma.sampler import Sampler
 from isn_common.rate_limit import RateLimit
@@ -228,8 +228,8 @@ class Verbs:
             return "ISN_PATHS allows only pins"
         if facts.own_label:
             return "the program set its own flow label"
-        if not family_of(facts.driver).follows_label:
-            return f"NICs with the driver {facts.driver} are not known to follow the flow label"
+        if reason := why_not_steerable(facts.driver):
+            return reason
         if len(process.questions) >= _MAX_QUESTIONS:
             return f"its process has {_MAX_QUESTIONS} others waiting"
         return self._why_not_believed(process, facts)

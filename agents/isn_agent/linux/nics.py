@@ -5,18 +5,19 @@ import fcntl
 import re
 import socket
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from struct import pack, unpack_from
 
 from isn.v1 import evidence_pb2
 from isn_agent.linux.interfaces import local_addresses
+from isn_agent.linux.rdma_ports import gids_of
 
 _READ_SECONDS = 2.0
-#: After this many unused entries, the rest of a GID table is taken to be unused too.
-_UNUSED_GIDS = 16
 _SIOCETHTOOL, _GSTRINGS, _GSTATS, _GSSET_INFO = 0x8946, 0x1B, 0x1D, 0x37
+_GET_SETTINGS = 1
+_UNKNOWN_SPEEDS = (0xFFFF, 0xFFFFFFFF)
 _STATISTICS, _NAME_BYTES = 1, 32
 #: The kernel writes as many as the driver has by then, whatever the size of the buffer.
 _SPARE_ENTRIES = 1 << 15
@@ -41,6 +42,20 @@ def ethtool(interface: str, request: bytes, answer_bytes: int = 0) -> bytes:
             sock, _SIOCETHTOOL, pack("16sP16x", interface.encode(), buffer.buffer_info()[0])
         )
     return buffer.tobytes()
+
+
+def ask_driver(interface: str, command: int) -> bytes:
+    """Return its answer, which is zeros if it has none."""
+    with suppress(OSError):
+        return ethtool(interface, pack("I", command), 256)
+    return bytes(256)
+
+
+def speed_bps(interface: str) -> float:
+    """Return 0 if the driver does not say."""
+    low, high = unpack_from("12xH14xH", ask_driver(interface, _GET_SETTINGS))
+    megabits: int = high << 16 | low
+    return 0 if megabits in _UNKNOWN_SPEEDS else megabits * 1e6
 
 
 def statistics(interface: str) -> dict[str, int]:
@@ -74,22 +89,11 @@ def pauses(found: dict[str, int]) -> dict[str, int]:
 def roce_files(interface: str, devices: Path = Path("/sys/class/infiniband")) -> dict[str, Path]:
     """Return the file of each RoCE counter, for the RDMA port that an interface belongs to."""
     for port in devices.glob("*/ports/*"):
-        if interface in _interfaces_of(port):
+        if any(gid.interface == interface for gid in gids_of(port)):
             folder = port / "hw_counters"
             files = ((field, folder / name) for field, names in _ROCE.items() for name in names)
             return {field: file for field, file in files if file.exists()}
     return {}
-
-
-def _interfaces_of(port: Path) -> Iterator[str]:
-    """Read a port's GID table, which has up to 1,024 entries and is filled from the start."""
-    index = unused = 0
-    while unused < _UNUSED_GIDS:
-        try:
-            yield (port / f"gid_attrs/ndevs/{index}").read_text().strip()
-        except OSError:  # an unused entry cannot be read
-            unused += 1
-        index += 1
 
 
 class _Nic:

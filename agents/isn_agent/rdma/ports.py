@@ -30,6 +30,12 @@ def family_of(driver: str) -> Family:
     return Family(False, 0)
 
 
+def why_not_steerable(driver: str) -> str:
+    if family_of(driver).follows_label:
+        return ""
+    return f"NICs with the driver {driver} are not known to follow the flow label"
+
+
 def source_port(label: int, number: int, peer_number: int) -> int:
     """Return the port that Linux derives. With no label, it makes one from the two numbers."""
     if not label:

@@ -7,6 +7,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from isn_agent.linux.rdma_ports import devices_folder
+
 LIBRARY = Path(__file__).with_name("shim") / "libisn_verbs.so"
 #: The shim looks for this beside itself.
 SOCKET_NAME = "agent.sock"
@@ -19,8 +21,7 @@ class NoShimError(Exception):
 
 
 def host_has_roce() -> bool:
-    sysfs = Path(os.environ.get("SYSFS_PATH") or "/sys")  # as libibverbs does
-    for file in sysfs.glob("class/infiniband/*/ports/*/link_layer"):
+    for file in devices_folder().glob("*/ports/*/link_layer"):
         with suppress(OSError):
             if file.read_text().strip() == "Ethernet":
                 return True

@@ -146,8 +146,8 @@ def findings(
 def describe(pairs: Pairs, found: Contention) -> str:
     link = found.links[0]
     text = (
-        f"link {pairs.link_name(link)} ({rate(pairs.graph.capacity_bps[link])}) is shared by "
-        f"{pairs.describe(found.pairs, 4)} that send at the same time"
+        f"link {pairs.fabric.link_name(link)} ({rate(pairs.graph.capacity_bps[link])}) is "
+        f"shared by {pairs.describe(found.pairs, 4)} that send at the same time"
     )
     if not found.roomy:
         return f"{text}, and is full, like the links beside it"

@@ -17,6 +17,7 @@ from isn_controller.diagnosis.roce.loads import peak_of
 from isn_controller.diagnosis.roce.pairs import LOAD_SECONDS, NEVER, QueuePair
 from isn_controller.diagnosis.roce.stalls import STALL_SECONDS, in_flight
 from isn_controller.diagnosis.roce.survey import Survey
+from isn_controller.diagnosis.routers import describe_errors
 from isn_controller.errors import counted, some
 
 #: A switch that counts this much more of a link than queue pairs send sees other traffic.
@@ -39,7 +40,7 @@ def explain(job: Job, survey: Survey | None, earlier: list[Fault]) -> Explanatio
     contended = collisions.contentions(pairs, job.loads, {link // 2 for link in unused})
     strangers = _strangers(job)
     judge = _judge(job, survey, contended, strangers)
-    faults = judge.faults()
+    faults = _with_errors(job, judge.faults())
     troubles = _near(job, [*pairs.troubles, *_unused(job, unused)])
     causes, notes = list[Finding](), list[Finding]()
     for finding, stalls in stops.findings(job, [*faults, *earlier], judge.alive(), troubles):
@@ -138,12 +139,31 @@ def _judge(
     return Judge(survey.tests if survey else [], lambda link: job.pairs.graph.head[link], usage)
 
 
+def _with_errors(job: Job, faults: list[Fault]) -> list[Fault]:
+    """A router's count of errors names one link, where probes may leave several."""
+    cables = {link // 2 for link in job.links}
+    counted_faults = {
+        rising.link // 2: Fault(
+            Kind.LOSSY, [rising.link], describe_errors(job.pairs.fabric, rising)
+        )
+        for rising in reversed(job.pairs.rising_errors)
+        if rising.link // 2 in cables
+    }
+    others = [
+        fault
+        for fault in faults
+        if fault.kind is not Kind.LOSSY
+        or not any(link // 2 in counted_faults for link in fault.links)
+    ]
+    return [*others, *reversed(counted_faults.values())]
+
+
 def _unused(job: Job, links: set[int]) -> Iterator[Trouble]:
     known = {trouble.link // 2 for trouble in job.pairs.troubles}
     for cable in sorted({link // 2 for link in links} - known):
         text = (
-            f"link {job.pairs.cable_name(2 * cable)} is not used by its router, so it or the next "
-            "link on the way is probably down"
+            f"link {job.pairs.fabric.cable_name(2 * cable)} is not used by its router, so it or "
+            "the next link on the way is probably down"
         )
         yield Trouble(2 * cable, text, stops.CHECK_CABLE, since=job.pairs.now)
 
@@ -204,7 +224,8 @@ def _foreign_traffic(job: Job, strangers: dict[int, set[str]]) -> Iterator[tuple
             rest_bps = (fill - job.loads.mean_fill(link, LOAD_SECONDS)) * capacity_bps
         if fill >= FULL and rest_bps >= _OTHER_TRAFFIC * capacity_bps:
             owner = f"may be job {some(jobs)}" if jobs else "is unmanaged traffic"
-            text = f"Link {job.pairs.link_name(link)} is full. {rate(rest_bps)} of that {owner}."
+            name = job.pairs.fabric.link_name(link)
+            text = f"Link {name} is full. {rate(rest_bps)} of that {owner}."
             finding = Finding(kind="bottleneck", text=text, jobs=jobs, unmanaged_bps=unmanaged_bps)
             finding.links.extend(job.pairs.fabric.path_names([link]))
             yield finding, True

@@ -124,6 +124,7 @@ class Pairs:
         self.fabric = controller.fabric
         self.graph = controller.network.cabled.graph
         self.troubles = list(link_troubles(controller))
+        self.rising_errors = controller.network.errors.rising(now)
         #: By link: what a switch has counted lately, or NaN; and what surely belongs to no job.
         self.counted_bps = controller.traffic.loads.mean_bps(LOAD_SECONDS, len(self.graph.head))
         self.counted_bps[np.isnan(controller.network.unmanaged.known_bps(now))] = np.nan
@@ -179,12 +180,6 @@ class Pairs:
         names = self.fabric.nic_names
         each = [f"{self.name(pair)} to {names[pair.header.dst]}" for pair in pairs]
         return f"{counted(len(pairs), 'queue pair')} ({some(each, most)})"
-
-    def link_name(self, link: int) -> str:
-        return f"{self.fabric.port_names[link]} -> {self.fabric.port_names[link ^ 1]}"
-
-    def cable_name(self, link: int) -> str:
-        return " - ".join(self.fabric.path_names([link & ~1, link | 1]))
 
     def _born_at(self, pair: QueuePair) -> float:
         if pair.last:

@@ -63,7 +63,7 @@ def findings(
 
 def describe_fault(job: Job, fault: Fault) -> str:
     words = {Kind.DEAD: "carries nothing", Kind.LOSSY: "loses packets", Kind.SLOW: "is slow"}
-    names = list(map(job.pairs.cable_name, fault.links))
+    names = list(map(job.pairs.fabric.cable_name, fault.links))
     subject = f"Link {names[0]}" if len(names) == 1 else f"One of the links {some(names)}"
     return f"{subject} {words[fault.kind]}: {fault.evidence}."
 
@@ -83,7 +83,7 @@ def _describe(job: Job, stalls: list[Stall]) -> str:
 def _by_paths(
     job: Job, links: list[int], stalls: list[Stall], alive: Collection[int]
 ) -> tuple[Finding, list[Stall]]:
-    names = list(map(job.pairs.cable_name, links))
+    names = list(map(job.pairs.fabric.cable_name, links))
     text = _describe(job, stalls)
     if len(links) == 1:
         text += f" The likely link is {names[0]}: no other fits the queue pairs' paths."

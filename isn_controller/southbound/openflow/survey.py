@@ -12,6 +12,7 @@ from os_ken.ofproto import ofproto_v1_3 as ofp
 
 from isn_common.lldp import Advert
 from isn_controller.southbound.neighbours import (
+    MAX_NEIGHBOURS,
     Neighbour,
     SeenPort,
     SeenSwitch,
@@ -21,7 +22,6 @@ from isn_controller.southbound.neighbours import (
 from isn_controller.southbound.openflow import frames, wire
 from isn_controller.southbound.openflow.adverts import MOST_PER_SECOND
 from isn_controller.southbound.openflow.app import Change, Event, ports_of
-from isn_controller.southbound.openflow.cabling import MAX_NEIGHBOURS
 from isn_controller.southbound.openflow.connection import Answer, Connection
 from isn_controller.southbound.openflow.driver import CONNECT_SECONDS
 from isn_controller.southbound.openflow.listener import Listener

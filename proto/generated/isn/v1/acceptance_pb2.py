@@ -16,7 +16,7 @@ _sym_db = _symbol_database.Default()
 from isn.v1 import operator_pb2 as isn_dot_v1_dot_operator__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17isn/v1/acceptance.proto\x12\x06isn.v1\x1a\x15isn/v1/operator.proto\"=\n\x0e\x43onductRequest\x12\r\n\x05\x66orce\x18\x01 \x01(\x08\x12\x1c\n\x05round\x18\x02 \x01(\x0b\x32\r.isn.v1.Round\"\xb2\x02\n\x0f\x43onductResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\x15\n\rtopology_name\x18\x02 \x01(\t\x12!\n\x08machines\x18\x03 \x03(\x0b\x32\x0f.isn.v1.Machine\x12)\n\x0cmeasurements\x18\x04 \x03(\x0b\x32\x13.isn.v1.Measurement\x12$\n\x0eout_of_service\x18\x05 \x03(\x0b\x32\x0c.isn.v1.Link\x12\x37\n\x08miswired\x18\x06 \x03(\x0b\x32%.isn.v1.ConductResponse.MiswiredEntry\x12\x18\n\x10\x63onfirmed_cables\x18\x07 \x01(\r\x1a/\n\rMiswiredEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xaa\x01\n\x07Machine\x12%\n\ninterfaces\x18\x01 \x03(\x0b\x32\x11.isn.v1.Interface\x12/\n\x08software\x18\x02 \x03(\x0b\x32\x1d.isn.v1.Machine.SoftwareEntry\x12\x16\n\x0e\x66rame_overhead\x18\x03 \x01(\r\x1a/\n\rSoftwareEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"|\n\tInterface\x12\n\n\x02ip\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03mtu\x18\x03 \x01(\r\x12\x11\n\tspeed_bps\x18\x04 \x01(\x01\x12\x0e\n\x06\x64river\x18\x05 \x01(\t\x12\x10\n\x08\x66irmware\x18\x06 \x01(\t\x12\x13\n\x0bsending_bps\x18\x07 \x01(\x01\"\x8d\x01\n\x05Round\x12 \n\x07traffic\x18\x01 \x01(\x0e\x32\x0f.isn.v1.Traffic\x12\x0f\n\x07seconds\x18\x02 \x01(\x01\x12\x0c\n\x04port\x18\x03 \x01(\r\x12\x0f\n\x07packets\x18\x04 \x01(\r\x12\r\n\x05sizes\x18\x05 \x03(\r\x12#\n\ttransfers\x18\x06 \x03(\x0b\x32\x10.isn.v1.Transfer\"\x99\x01\n\x08Transfer\x12\x0c\n\x04path\x18\x01 \x03(\t\x12\x13\n\x0bpayload_bps\x18\x02 \x01(\x01\x12\x0c\n\x04rank\x18\x03 \x01(\r\x12\r\n\x05ranks\x18\x04 \x01(\r\x12\x12\n\nring_bytes\x18\x05 \x01(\x01\x12\r\n\x05token\x18\x06 \x01(\x0c\x12\x0b\n\x03src\x18\x07 \x01(\t\x12\x0b\n\x03\x64st\x18\x08 \x01(\t\x12\x10\n\x08src_port\x18\t \x01(\r\"\xc6\x01\n\x0bMeasurement\x12\r\n\x05token\x18\x01 \x01(\x0c\x12\x10\n\x08unplaced\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x10\n\x08received\x18\x04 \x01(\r\x12\x0f\n\x07largest\x18\x05 \x01(\r\x12\x1a\n\x12round_trip_seconds\x18\x06 \x03(\x02\x12\x13\n\x0bpayload_bps\x18\x07 \x01(\x01\x12\x0b\n\x03mss\x18\x08 \x01(\r\x12\x15\n\rchecked_bytes\x18\t \x01(\x04\x12\x0f\n\x07\x63orrupt\x18\n \x01(\x08\"k\n\rAttendRequest\x12 \n\x07machine\x18\x01 \x01(\x0b\x32\x0f.isn.v1.Machine\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12)\n\x0cmeasurements\x18\x03 \x03(\x0b\x32\x13.isn.v1.Measurement\"J\n\x0e\x41ttendResponse\x12\x1a\n\x04step\x18\x01 \x01(\x0e\x32\x0c.isn.v1.Step\x12\x1c\n\x05round\x18\x02 \x01(\x0b\x32\r.isn.v1.Round*o\n\x07Traffic\x12\x17\n\x13TRAFFIC_UNSPECIFIED\x10\x00\x12\x15\n\x11TRAFFIC_DATAGRAMS\x10\x01\x12\x10\n\x0cTRAFFIC_ECHO\x10\x02\x12\x10\n\x0cTRAFFIC_BULK\x10\x03\x12\x10\n\x0cTRAFFIC_RING\x10\x04*N\n\x04Step\x12\x14\n\x10STEP_UNSPECIFIED\x10\x00\x12\x0f\n\x0bSTEP_LISTEN\x10\x01\x12\r\n\tSTEP_SEND\x10\x02\x12\x10\n\x0cSTEP_COLLECT\x10\x03\x32\x90\x01\n\x11\x41\x63\x63\x65ptanceService\x12>\n\x07\x43onduct\x12\x16.isn.v1.ConductRequest\x1a\x17.isn.v1.ConductResponse(\x01\x30\x01\x12;\n\x06\x41ttend\x12\x15.isn.v1.AttendRequest\x1a\x16.isn.v1.AttendResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17isn/v1/acceptance.proto\x12\x06isn.v1\x1a\x15isn/v1/operator.proto\"=\n\x0e\x43onductRequest\x12\r\n\x05\x66orce\x18\x01 \x01(\x08\x12\x1c\n\x05round\x18\x02 \x01(\x0b\x32\r.isn.v1.Round\"\xb2\x02\n\x0f\x43onductResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\x15\n\rtopology_name\x18\x02 \x01(\t\x12!\n\x08machines\x18\x03 \x03(\x0b\x32\x0f.isn.v1.Machine\x12)\n\x0cmeasurements\x18\x04 \x03(\x0b\x32\x13.isn.v1.Measurement\x12$\n\x0eout_of_service\x18\x05 \x03(\x0b\x32\x0c.isn.v1.Link\x12\x37\n\x08miswired\x18\x06 \x03(\x0b\x32%.isn.v1.ConductResponse.MiswiredEntry\x12\x18\n\x10\x63onfirmed_cables\x18\x07 \x01(\r\x1a/\n\rMiswiredEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xaa\x01\n\x07Machine\x12%\n\ninterfaces\x18\x01 \x03(\x0b\x32\x11.isn.v1.Interface\x12/\n\x08software\x18\x02 \x03(\x0b\x32\x1d.isn.v1.Machine.SoftwareEntry\x12\x16\n\x0e\x66rame_overhead\x18\x03 \x01(\r\x1a/\n\rSoftwareEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xa6\x01\n\tInterface\x12\n\n\x02ip\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03mtu\x18\x03 \x01(\r\x12\x11\n\tspeed_bps\x18\x04 \x01(\x01\x12\x0e\n\x06\x64river\x18\x05 \x01(\t\x12\x10\n\x08\x66irmware\x18\x06 \x01(\t\x12\x13\n\x0bsending_bps\x18\x07 \x01(\x01\x12\x13\n\x0brdma_device\x18\x08 \x01(\t\x12\x13\n\x0bwhy_no_rdma\x18\t \x01(\t\"\xa2\x01\n\x05Round\x12 \n\x07traffic\x18\x01 \x01(\x0e\x32\x0f.isn.v1.Traffic\x12\x0f\n\x07seconds\x18\x02 \x01(\x01\x12\x0c\n\x04port\x18\x03 \x01(\r\x12\x0f\n\x07packets\x18\x04 \x01(\r\x12\r\n\x05sizes\x18\x05 \x03(\r\x12#\n\ttransfers\x18\x06 \x03(\x0b\x32\x10.isn.v1.Transfer\x12\x13\n\x0bprobes_hops\x18\x07 \x01(\x08\"\xed\x01\n\x08Transfer\x12\x0c\n\x04path\x18\x01 \x03(\t\x12\x13\n\x0bpayload_bps\x18\x02 \x01(\x01\x12\x0c\n\x04rank\x18\x03 \x01(\r\x12\r\n\x05ranks\x18\x04 \x01(\r\x12\x12\n\nring_bytes\x18\x05 \x01(\x01\x12\r\n\x05token\x18\x06 \x01(\x0c\x12\x0b\n\x03src\x18\x07 \x01(\t\x12\x0b\n\x03\x64st\x18\x08 \x01(\t\x12\x10\n\x08src_port\x18\t \x01(\r\x12\x12\n\nflow_label\x18\n \x01(\r\x12\x16\n\x0e\x61\x63k_flow_label\x18\x0b \x01(\r\x12\x14\n\x0cmeeting_port\x18\x0c \x01(\r\x12\x10\n\x08path_bps\x18\r \x01(\x01\"\xe7\x01\n\x0bMeasurement\x12\r\n\x05token\x18\x01 \x01(\x0c\x12\x10\n\x08unplaced\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x10\n\x08received\x18\x04 \x01(\r\x12\x0f\n\x07largest\x18\x05 \x01(\r\x12\x1a\n\x12round_trip_seconds\x18\x06 \x03(\x02\x12\x13\n\x0bpayload_bps\x18\x07 \x01(\x01\x12\x0b\n\x03mss\x18\x08 \x01(\r\x12\x15\n\rchecked_bytes\x18\t \x01(\x04\x12\x0f\n\x07\x63orrupt\x18\n \x01(\x08\x12\x1f\n\x04hops\x18\x0b \x03(\x0b\x32\x11.isn.v1.HopProbes\"M\n\tHopProbes\x12\x0c\n\x04port\x18\x01 \x01(\t\x12\x0c\n\x04sent\x18\x02 \x01(\r\x12\x0c\n\x04lost\x18\x03 \x01(\r\x12\x16\n\x0equeued_seconds\x18\x04 \x01(\x01\"k\n\rAttendRequest\x12 \n\x07machine\x18\x01 \x01(\x0b\x32\x0f.isn.v1.Machine\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12)\n\x0cmeasurements\x18\x03 \x03(\x0b\x32\x13.isn.v1.Measurement\"J\n\x0e\x41ttendResponse\x12\x1a\n\x04step\x18\x01 \x01(\x0e\x32\x0c.isn.v1.Step\x12\x1c\n\x05round\x18\x02 \x01(\x0b\x32\r.isn.v1.Round*\x81\x01\n\x07Traffic\x12\x17\n\x13TRAFFIC_UNSPECIFIED\x10\x00\x12\x15\n\x11TRAFFIC_DATAGRAMS\x10\x01\x12\x10\n\x0cTRAFFIC_ECHO\x10\x02\x12\x10\n\x0cTRAFFIC_BULK\x10\x03\x12\x10\n\x0cTRAFFIC_RING\x10\x04\x12\x10\n\x0cTRAFFIC_RDMA\x10\x05*N\n\x04Step\x12\x14\n\x10STEP_UNSPECIFIED\x10\x00\x12\x0f\n\x0bSTEP_LISTEN\x10\x01\x12\r\n\tSTEP_SEND\x10\x02\x12\x10\n\x0cSTEP_COLLECT\x10\x03\x32\x90\x01\n\x11\x41\x63\x63\x65ptanceService\x12>\n\x07\x43onduct\x12\x16.isn.v1.ConductRequest\x1a\x17.isn.v1.ConductResponse(\x01\x30\x01\x12;\n\x06\x41ttend\x12\x15.isn.v1.AttendRequest\x1a\x16.isn.v1.AttendResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -27,10 +27,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CONDUCTRESPONSE_MISWIREDENTRY']._serialized_options = b'8\001'
   _globals['_MACHINE_SOFTWAREENTRY']._loaded_options = None
   _globals['_MACHINE_SOFTWAREENTRY']._serialized_options = b'8\001'
-  _globals['_TRAFFIC']._serialized_start=1415
-  _globals['_TRAFFIC']._serialized_end=1526
-  _globals['_STEP']._serialized_start=1528
-  _globals['_STEP']._serialized_end=1606
+  _globals['_TRAFFIC']._serialized_start=1676
+  _globals['_TRAFFIC']._serialized_end=1805
+  _globals['_STEP']._serialized_start=1807
+  _globals['_STEP']._serialized_end=1885
   _globals['_CONDUCTREQUEST']._serialized_start=58
   _globals['_CONDUCTREQUEST']._serialized_end=119
   _globals['_CONDUCTRESPONSE']._serialized_start=122
@@ -41,18 +41,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MACHINE']._serialized_end=601
   _globals['_MACHINE_SOFTWAREENTRY']._serialized_start=554
   _globals['_MACHINE_SOFTWAREENTRY']._serialized_end=601
-  _globals['_INTERFACE']._serialized_start=603
-  _globals['_INTERFACE']._serialized_end=727
-  _globals['_ROUND']._serialized_start=730
-  _globals['_ROUND']._serialized_end=871
-  _globals['_TRANSFER']._serialized_start=874
-  _globals['_TRANSFER']._serialized_end=1027
-  _globals['_MEASUREMENT']._serialized_start=1030
-  _globals['_MEASUREMENT']._serialized_end=1228
-  _globals['_ATTENDREQUEST']._serialized_start=1230
-  _globals['_ATTENDREQUEST']._serialized_end=1337
-  _globals['_ATTENDRESPONSE']._serialized_start=1339
-  _globals['_ATTENDRESPONSE']._serialized_end=1413
-  _globals['_ACCEPTANCESERVICE']._serialized_start=1609
-  _globals['_ACCEPTANCESERVICE']._serialized_end=1753
+  _globals['_INTERFACE']._serialized_start=604
+  _globals['_INTERFACE']._serialized_end=770
+  _globals['_ROUND']._serialized_start=773
+  _globals['_ROUND']._serialized_end=935
+  _globals['_TRANSFER']._serialized_start=938
+  _globals['_TRANSFER']._serialized_end=1175
+  _globals['_MEASUREMENT']._serialized_start=1178
+  _globals['_MEASUREMENT']._serialized_end=1409
+  _globals['_HOPPROBES']._serialized_start=1411
+  _globals['_HOPPROBES']._serialized_end=1488
+  _globals['_ATTENDREQUEST']._serialized_start=1490
+  _globals['_ATTENDREQUEST']._serialized_end=1597
+  _globals['_ATTENDRESPONSE']._serialized_start=1599
+  _globals['_ATTENDRESPONSE']._serialized_end=1673
+  _globals['_ACCEPTANCESERVICE']._serialized_start=1888
+  _globals['_ACCEPTANCESERVICE']._serialized_end=2032
 # @@protoc_insertion_point(module_scope)

@@ -15,6 +15,7 @@ class Traffic(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     TRAFFIC_ECHO: _ClassVar[Traffic]
     TRAFFIC_BULK: _ClassVar[Traffic]
     TRAFFIC_RING: _ClassVar[Traffic]
+    TRAFFIC_RDMA: _ClassVar[Traffic]
 
 class Step(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -27,6 +28,7 @@ TRAFFIC_DATAGRAMS: Traffic
 TRAFFIC_ECHO: Traffic
 TRAFFIC_BULK: Traffic
 TRAFFIC_RING: Traffic
+TRAFFIC_RDMA: Traffic
 STEP_UNSPECIFIED: Step
 STEP_LISTEN: Step
 STEP_SEND: Step
@@ -83,7 +85,7 @@ class Machine(_message.Message):
     def __init__(self, interfaces: _Optional[_Iterable[_Union[Interface, _Mapping]]] = ..., software: _Optional[_Mapping[str, str]] = ..., frame_overhead: _Optional[int] = ...) -> None: ...
 
 class Interface(_message.Message):
-    __slots__ = ("ip", "name", "mtu", "speed_bps", "driver", "firmware", "sending_bps")
+    __slots__ = ("ip", "name", "mtu", "speed_bps", "driver", "firmware", "sending_bps", "rdma_device", "why_no_rdma")
     IP_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     MTU_FIELD_NUMBER: _ClassVar[int]
@@ -91,6 +93,8 @@ class Interface(_message.Message):
     DRIVER_FIELD_NUMBER: _ClassVar[int]
     FIRMWARE_FIELD_NUMBER: _ClassVar[int]
     SENDING_BPS_FIELD_NUMBER: _ClassVar[int]
+    RDMA_DEVICE_FIELD_NUMBER: _ClassVar[int]
+    WHY_NO_RDMA_FIELD_NUMBER: _ClassVar[int]
     ip: str
     name: str
     mtu: int
@@ -98,26 +102,30 @@ class Interface(_message.Message):
     driver: str
     firmware: str
     sending_bps: float
-    def __init__(self, ip: _Optional[str] = ..., name: _Optional[str] = ..., mtu: _Optional[int] = ..., speed_bps: _Optional[float] = ..., driver: _Optional[str] = ..., firmware: _Optional[str] = ..., sending_bps: _Optional[float] = ...) -> None: ...
+    rdma_device: str
+    why_no_rdma: str
+    def __init__(self, ip: _Optional[str] = ..., name: _Optional[str] = ..., mtu: _Optional[int] = ..., speed_bps: _Optional[float] = ..., driver: _Optional[str] = ..., firmware: _Optional[str] = ..., sending_bps: _Optional[float] = ..., rdma_device: _Optional[str] = ..., why_no_rdma: _Optional[str] = ...) -> None: ...
 
 class Round(_message.Message):
-    __slots__ = ("traffic", "seconds", "port", "packets", "sizes", "transfers")
+    __slots__ = ("traffic", "seconds", "port", "packets", "sizes", "transfers", "probes_hops")
     TRAFFIC_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     PORT_FIELD_NUMBER: _ClassVar[int]
     PACKETS_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
     TRANSFERS_FIELD_NUMBER: _ClassVar[int]
+    PROBES_HOPS_FIELD_NUMBER: _ClassVar[int]
     traffic: Traffic
     seconds: float
     port: int
     packets: int
     sizes: _containers.RepeatedScalarFieldContainer[int]
     transfers: _containers.RepeatedCompositeFieldContainer[Transfer]
-    def __init__(self, traffic: _Optional[_Union[Traffic, str]] = ..., seconds: _Optional[float] = ..., port: _Optional[int] = ..., packets: _Optional[int] = ..., sizes: _Optional[_Iterable[int]] = ..., transfers: _Optional[_Iterable[_Union[Transfer, _Mapping]]] = ...) -> None: ...
+    probes_hops: bool
+    def __init__(self, traffic: _Optional[_Union[Traffic, str]] = ..., seconds: _Optional[float] = ..., port: _Optional[int] = ..., packets: _Optional[int] = ..., sizes: _Optional[_Iterable[int]] = ..., transfers: _Optional[_Iterable[_Union[Transfer, _Mapping]]] = ..., probes_hops: _Optional[bool] = ...) -> None: ...
 
 class Transfer(_message.Message):
-    __slots__ = ("path", "payload_bps", "rank", "ranks", "ring_bytes", "token", "src", "dst", "src_port")
+    __slots__ = ("path", "payload_bps", "rank", "ranks", "ring_bytes", "token", "src", "dst", "src_port", "flow_label", "ack_flow_label", "meeting_port", "path_bps")
     PATH_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_BPS_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
@@ -127,6 +135,10 @@ class Transfer(_message.Message):
     SRC_FIELD_NUMBER: _ClassVar[int]
     DST_FIELD_NUMBER: _ClassVar[int]
     SRC_PORT_FIELD_NUMBER: _ClassVar[int]
+    FLOW_LABEL_FIELD_NUMBER: _ClassVar[int]
+    ACK_FLOW_LABEL_FIELD_NUMBER: _ClassVar[int]
+    MEETING_PORT_FIELD_NUMBER: _ClassVar[int]
+    PATH_BPS_FIELD_NUMBER: _ClassVar[int]
     path: _containers.RepeatedScalarFieldContainer[str]
     payload_bps: float
     rank: int
@@ -136,10 +148,14 @@ class Transfer(_message.Message):
     src: str
     dst: str
     src_port: int
-    def __init__(self, path: _Optional[_Iterable[str]] = ..., payload_bps: _Optional[float] = ..., rank: _Optional[int] = ..., ranks: _Optional[int] = ..., ring_bytes: _Optional[float] = ..., token: _Optional[bytes] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., src_port: _Optional[int] = ...) -> None: ...
+    flow_label: int
+    ack_flow_label: int
+    meeting_port: int
+    path_bps: float
+    def __init__(self, path: _Optional[_Iterable[str]] = ..., payload_bps: _Optional[float] = ..., rank: _Optional[int] = ..., ranks: _Optional[int] = ..., ring_bytes: _Optional[float] = ..., token: _Optional[bytes] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., src_port: _Optional[int] = ..., flow_label: _Optional[int] = ..., ack_flow_label: _Optional[int] = ..., meeting_port: _Optional[int] = ..., path_bps: _Optional[float] = ...) -> None: ...
 
 class Measurement(_message.Message):
-    __slots__ = ("token", "unplaced", "error", "received", "largest", "round_trip_seconds", "payload_bps", "mss", "checked_bytes", "corrupt")
+    __slots__ = ("token", "unplaced", "error", "received", "largest", "round_trip_seconds", "payload_bps", "mss", "checked_bytes", "corrupt", "hops")
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     UNPLACED_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -150,6 +166,7 @@ class Measurement(_message.Message):
     MSS_FIELD_NUMBER: _ClassVar[int]
     CHECKED_BYTES_FIELD_NUMBER: _ClassVar[int]
     CORRUPT_FIELD_NUMBER: _ClassVar[int]
+    HOPS_FIELD_NUMBER: _ClassVar[int]
     token: bytes
     unplaced: str
     error: str
@@ -160,7 +177,20 @@ class Measurement(_message.Message):
     mss: int
     checked_bytes: int
     corrupt: bool
-    def __init__(self, token: _Optional[bytes] = ..., unplaced: _Optional[str] = ..., error: _Optional[str] = ..., received: _Optional[int] = ..., largest: _Optional[int] = ..., round_trip_seconds: _Optional[_Iterable[float]] = ..., payload_bps: _Optional[float] = ..., mss: _Optional[int] = ..., checked_bytes: _Optional[int] = ..., corrupt: _Optional[bool] = ...) -> None: ...
+    hops: _containers.RepeatedCompositeFieldContainer[HopProbes]
+    def __init__(self, token: _Optional[bytes] = ..., unplaced: _Optional[str] = ..., error: _Optional[str] = ..., received: _Optional[int] = ..., largest: _Optional[int] = ..., round_trip_seconds: _Optional[_Iterable[float]] = ..., payload_bps: _Optional[float] = ..., mss: _Optional[int] = ..., checked_bytes: _Optional[int] = ..., corrupt: _Optional[bool] = ..., hops: _Optional[_Iterable[_Union[HopProbes, _Mapping]]] = ...) -> None: ...
+
+class HopProbes(_message.Message):
+    __slots__ = ("port", "sent", "lost", "queued_seconds")
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    SENT_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    port: str
+    sent: int
+    lost: int
+    queued_seconds: float
+    def __init__(self, port: _Optional[str] = ..., sent: _Optional[int] = ..., lost: _Optional[int] = ..., queued_seconds: _Optional[float] = ...) -> None: ...
 
 class AttendRequest(_message.Message):
     __slots__ = ("machine", "error", "measurements")

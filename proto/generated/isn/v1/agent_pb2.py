@@ -13,11 +13,12 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from isn.v1 import cabling_pb2 as isn_dot_v1_dot_cabling__pb2
 from isn.v1 import evidence_pb2 as isn_dot_v1_dot_evidence__pb2
 from isn.v1 import flow_pb2 as isn_dot_v1_dot_flow__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12isn/v1/agent.proto\x12\x06isn.v1\x1a\x15isn/v1/evidence.proto\x1a\x11isn/v1/flow.proto\"\xa6\x03\n\x0eSessionRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x10\n\x08snapshot\x18\x03 \x01(\x08\x12\x11\n\twithdrawn\x18\x04 \x03(\t\x12\x1f\n\x07intents\x18\x05 \x03(\x0b\x32\x0e.isn.v1.Intent\x12\"\n\x08\x61\x63tivity\x18\x06 \x03(\x0b\x32\x10.isn.v1.Activity\x12\x11\n\taddresses\x18\x07 \x03(\t\x12*\n\rprobe_results\x18\x08 \x03(\x0b\x32\x13.isn.v1.ProbeResult\x12\"\n\x08\x65vidence\x18\t \x01(\x0b\x32\x10.isn.v1.Evidence\x12*\n\rport_requests\x18\n \x03(\x0b\x32\x13.isn.v1.PortRequest\x12\x43\n\x0ftraffic_classes\x18\x0b \x03(\x0b\x32*.isn.v1.SessionRequest.TrafficClassesEntry\x1a\x35\n\x13TrafficClassesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x8c\x02\n\x0fSessionResponse\x12\x14\n\x0c\x61\x63knowledged\x18\x01 \x01(\x04\x12\x15\n\rlease_seconds\x18\x02 \x01(\x01\x12\'\n\x0b\x61ssignments\x18\x03 \x03(\x0b\x32\x12.isn.v1.Assignment\x12%\n\nrejections\x18\x04 \x03(\x0b\x32\x11.isn.v1.Rejection\x12\x1d\n\x06probes\x18\x05 \x03(\x0b\x32\r.isn.v1.Probe\x12#\n\tlocations\x18\x06 \x03(\x0b\x32\x10.isn.v1.Location\x12\x10\n\x08summoned\x18\x07 \x01(\x08\x12&\n\x0bport_offers\x18\x08 \x03(\x0b\x32\x11.isn.v1.PortOffer\"\xa8\x01\n\x0bPortRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x0b\n\x03src\x18\x03 \x01(\t\x12\x0b\n\x03\x64st\x18\x04 \x01(\t\x12\r\n\x05\x63ount\x18\x05 \x01(\r\x12\x0c\n\x04site\x18\x06 \x01(\x04\x12\x0f\n\x07ordinal\x18\x07 \x01(\r\x12\x0e\n\x06number\x18\x08 \x01(\r\x12\x13\n\x0bpeer_number\x18\t \x01(\r\x12\x13\n\x0b\x61ge_seconds\x18\n \x01(\x01\"\x81\x01\n\tPortOffer\x12\x0f\n\x07request\x18\x01 \x01(\x04\x12\r\n\x05index\x18\x02 \x01(\r\x12\x10\n\x08src_port\x18\x03 \x01(\r\x12\x12\n\nflow_label\x18\x04 \x01(\r\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x0c\n\x04turn\x18\x06 \x01(\r\x12\x10\n\x08receives\x18\x07 \x01(\x08\"3\n\x08Location\x12\n\n\x02ip\x18\x01 \x01(\t\x12\x0c\n\x04rail\x18\x02 \x01(\r\x12\r\n\x05place\x18\x03 \x03(\r\"\xac\x01\n\x05Probe\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0b\n\x03src\x18\x02 \x01(\t\x12\x0b\n\x03\x64st\x18\x03 \x01(\t\x12\"\n\x08protocol\x18\x04 \x01(\x0e\x32\x10.isn.v1.Protocol\x12\x10\n\x08src_port\x18\x05 \x01(\r\x12\x10\n\x08\x64st_port\x18\x06 \x01(\r\x12\x0b\n\x03ttl\x18\x07 \x01(\r\x12\x11\n\tqp_number\x18\x08 \x01(\r\x12\x15\n\rtraffic_class\x18\t \x01(\r\"r\n\x0bProbeResult\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x06router\x18\x02 \x01(\tH\x00\x12\x0f\n\x05\x65rror\x18\x03 \x01(\tH\x00\x12\x14\n\nport_taken\x18\x04 \x01(\x08H\x00\x12\x13\n\x0brouter_port\x18\x05 \x01(\tB\t\n\x07outcome\"\'\n\tRejection\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t2N\n\x0c\x41gentService\x12>\n\x07Session\x12\x16.isn.v1.SessionRequest\x1a\x17.isn.v1.SessionResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12isn/v1/agent.proto\x12\x06isn.v1\x1a\x14isn/v1/cabling.proto\x1a\x15isn/v1/evidence.proto\x1a\x11isn/v1/flow.proto\"\xc8\x03\n\x0eSessionRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x10\n\x08snapshot\x18\x03 \x01(\x08\x12\x11\n\twithdrawn\x18\x04 \x03(\t\x12\x1f\n\x07intents\x18\x05 \x03(\x0b\x32\x0e.isn.v1.Intent\x12\"\n\x08\x61\x63tivity\x18\x06 \x03(\x0b\x32\x10.isn.v1.Activity\x12\x11\n\taddresses\x18\x07 \x03(\t\x12*\n\rprobe_results\x18\x08 \x03(\x0b\x32\x13.isn.v1.ProbeResult\x12\"\n\x08\x65vidence\x18\t \x01(\x0b\x32\x10.isn.v1.Evidence\x12*\n\rport_requests\x18\n \x03(\x0b\x32\x13.isn.v1.PortRequest\x12\x43\n\x0ftraffic_classes\x18\x0b \x03(\x0b\x32*.isn.v1.SessionRequest.TrafficClassesEntry\x12 \n\x04host\x18\x0c \x01(\x0b\x32\x12.isn.v1.HostReport\x1a\x35\n\x13TrafficClassesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x8c\x02\n\x0fSessionResponse\x12\x14\n\x0c\x61\x63knowledged\x18\x01 \x01(\x04\x12\x15\n\rlease_seconds\x18\x02 \x01(\x01\x12\'\n\x0b\x61ssignments\x18\x03 \x03(\x0b\x32\x12.isn.v1.Assignment\x12%\n\nrejections\x18\x04 \x03(\x0b\x32\x11.isn.v1.Rejection\x12\x1d\n\x06probes\x18\x05 \x03(\x0b\x32\r.isn.v1.Probe\x12#\n\tlocations\x18\x06 \x03(\x0b\x32\x10.isn.v1.Location\x12\x10\n\x08summoned\x18\x07 \x01(\x08\x12&\n\x0bport_offers\x18\x08 \x03(\x0b\x32\x11.isn.v1.PortOffer\"\xa8\x01\n\x0bPortRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x0b\n\x03src\x18\x03 \x01(\t\x12\x0b\n\x03\x64st\x18\x04 \x01(\t\x12\r\n\x05\x63ount\x18\x05 \x01(\r\x12\x0c\n\x04site\x18\x06 \x01(\x04\x12\x0f\n\x07ordinal\x18\x07 \x01(\r\x12\x0e\n\x06number\x18\x08 \x01(\r\x12\x13\n\x0bpeer_number\x18\t \x01(\r\x12\x13\n\x0b\x61ge_seconds\x18\n \x01(\x01\"\x81\x01\n\tPortOffer\x12\x0f\n\x07request\x18\x01 \x01(\x04\x12\r\n\x05index\x18\x02 \x01(\r\x12\x10\n\x08src_port\x18\x03 \x01(\r\x12\x12\n\nflow_label\x18\x04 \x01(\r\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x0c\n\x04turn\x18\x06 \x01(\r\x12\x10\n\x08receives\x18\x07 \x01(\x08\"3\n\x08Location\x12\n\n\x02ip\x18\x01 \x01(\t\x12\x0c\n\x04rail\x18\x02 \x01(\r\x12\r\n\x05place\x18\x03 \x03(\r\"\xac\x01\n\x05Probe\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0b\n\x03src\x18\x02 \x01(\t\x12\x0b\n\x03\x64st\x18\x03 \x01(\t\x12\"\n\x08protocol\x18\x04 \x01(\x0e\x32\x10.isn.v1.Protocol\x12\x10\n\x08src_port\x18\x05 \x01(\r\x12\x10\n\x08\x64st_port\x18\x06 \x01(\r\x12\x0b\n\x03ttl\x18\x07 \x01(\r\x12\x11\n\tqp_number\x18\x08 \x01(\r\x12\x15\n\rtraffic_class\x18\t \x01(\r\"r\n\x0bProbeResult\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x06router\x18\x02 \x01(\tH\x00\x12\x0f\n\x05\x65rror\x18\x03 \x01(\tH\x00\x12\x14\n\nport_taken\x18\x04 \x01(\x08H\x00\x12\x13\n\x0brouter_port\x18\x05 \x01(\tB\t\n\x07outcome\"\'\n\tRejection\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t2N\n\x0c\x41gentService\x12>\n\x07Session\x12\x16.isn.v1.SessionRequest\x1a\x17.isn.v1.SessionResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,24 +27,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SESSIONREQUEST_TRAFFICCLASSESENTRY']._loaded_options = None
   _globals['_SESSIONREQUEST_TRAFFICCLASSESENTRY']._serialized_options = b'8\001'
-  _globals['_SESSIONREQUEST']._serialized_start=73
-  _globals['_SESSIONREQUEST']._serialized_end=495
-  _globals['_SESSIONREQUEST_TRAFFICCLASSESENTRY']._serialized_start=442
-  _globals['_SESSIONREQUEST_TRAFFICCLASSESENTRY']._serialized_end=495
-  _globals['_SESSIONRESPONSE']._serialized_start=498
-  _globals['_SESSIONRESPONSE']._serialized_end=766
-  _globals['_PORTREQUEST']._serialized_start=769
-  _globals['_PORTREQUEST']._serialized_end=937
-  _globals['_PORTOFFER']._serialized_start=940
-  _globals['_PORTOFFER']._serialized_end=1069
-  _globals['_LOCATION']._serialized_start=1071
-  _globals['_LOCATION']._serialized_end=1122
-  _globals['_PROBE']._serialized_start=1125
-  _globals['_PROBE']._serialized_end=1297
-  _globals['_PROBERESULT']._serialized_start=1299
-  _globals['_PROBERESULT']._serialized_end=1413
-  _globals['_REJECTION']._serialized_start=1415
-  _globals['_REJECTION']._serialized_end=1454
-  _globals['_AGENTSERVICE']._serialized_start=1456
-  _globals['_AGENTSERVICE']._serialized_end=1534
+  _globals['_SESSIONREQUEST']._serialized_start=95
+  _globals['_SESSIONREQUEST']._serialized_end=551
+  _globals['_SESSIONREQUEST_TRAFFICCLASSESENTRY']._serialized_start=498
+  _globals['_SESSIONREQUEST_TRAFFICCLASSESENTRY']._serialized_end=551
+  _globals['_SESSIONRESPONSE']._serialized_start=554
+  _globals['_SESSIONRESPONSE']._serialized_end=822
+  _globals['_PORTREQUEST']._serialized_start=825
+  _globals['_PORTREQUEST']._serialized_end=993
+  _globals['_PORTOFFER']._serialized_start=996
+  _globals['_PORTOFFER']._serialized_end=1125
+  _globals['_LOCATION']._serialized_start=1127
+  _globals['_LOCATION']._serialized_end=1178
+  _globals['_PROBE']._serialized_start=1181
+  _globals['_PROBE']._serialized_end=1353
+  _globals['_PROBERESULT']._serialized_start=1355
+  _globals['_PROBERESULT']._serialized_end=1469
+  _globals['_REJECTION']._serialized_start=1471
+  _globals['_REJECTION']._serialized_end=1510
+  _globals['_AGENTSERVICE']._serialized_start=1512
+  _globals['_AGENTSERVICE']._serialized_end=1590
 # @@protoc_insertion_point(module_scope)

@@ -1,3 +1,4 @@
+from isn.v1 import cabling_pb2 as _cabling_pb2
 from isn.v1 import evidence_pb2 as _evidence_pb2
 from isn.v1 import flow_pb2 as _flow_pb2
 from google.protobuf.internal import containers as _containers
@@ -9,7 +10,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SessionRequest(_message.Message):
-    __slots__ = ("agent", "sequence", "snapshot", "withdrawn", "intents", "activity", "addresses", "probe_results", "evidence", "port_requests", "traffic_classes")
+    __slots__ = ("agent", "sequence", "snapshot", "withdrawn", "intents", "activity", "addresses", "probe_results", "evidence", "port_requests", "traffic_classes", "host")
     class TrafficClassesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -28,6 +29,7 @@ class SessionRequest(_message.Message):
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     PORT_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     TRAFFIC_CLASSES_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
     agent: str
     sequence: int
     snapshot: bool
@@ -39,7 +41,8 @@ class SessionRequest(_message.Message):
     evidence: _evidence_pb2.Evidence
     port_requests: _containers.RepeatedCompositeFieldContainer[PortRequest]
     traffic_classes: _containers.ScalarMap[str, int]
-    def __init__(self, agent: _Optional[str] = ..., sequence: _Optional[int] = ..., snapshot: _Optional[bool] = ..., withdrawn: _Optional[_Iterable[str]] = ..., intents: _Optional[_Iterable[_Union[_flow_pb2.Intent, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[_flow_pb2.Activity, _Mapping]]] = ..., addresses: _Optional[_Iterable[str]] = ..., probe_results: _Optional[_Iterable[_Union[ProbeResult, _Mapping]]] = ..., evidence: _Optional[_Union[_evidence_pb2.Evidence, _Mapping]] = ..., port_requests: _Optional[_Iterable[_Union[PortRequest, _Mapping]]] = ..., traffic_classes: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    host: _cabling_pb2.HostReport
+    def __init__(self, agent: _Optional[str] = ..., sequence: _Optional[int] = ..., snapshot: _Optional[bool] = ..., withdrawn: _Optional[_Iterable[str]] = ..., intents: _Optional[_Iterable[_Union[_flow_pb2.Intent, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[_flow_pb2.Activity, _Mapping]]] = ..., addresses: _Optional[_Iterable[str]] = ..., probe_results: _Optional[_Iterable[_Union[ProbeResult, _Mapping]]] = ..., evidence: _Optional[_Union[_evidence_pb2.Evidence, _Mapping]] = ..., port_requests: _Optional[_Iterable[_Union[PortRequest, _Mapping]]] = ..., traffic_classes: _Optional[_Mapping[str, int]] = ..., host: _Optional[_Union[_cabling_pb2.HostReport, _Mapping]] = ...) -> None: ...
 
 class SessionResponse(_message.Message):
     __slots__ = ("acknowledged", "lease_seconds", "assignments", "rejections", "probes", "locations", "summoned", "port_offers")

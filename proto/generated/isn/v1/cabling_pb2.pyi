@@ -79,3 +79,45 @@ class Neighbour(_message.Message):
     node_known: bool
     port_known: bool
     def __init__(self, chassis: _Optional[str] = ..., node: _Optional[str] = ..., port: _Optional[str] = ..., is_switch: _Optional[bool] = ..., dpid: _Optional[int] = ..., address: _Optional[str] = ..., own_address: _Optional[bool] = ..., node_known: _Optional[bool] = ..., port_known: _Optional[bool] = ...) -> None: ...
+
+class ListHostsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListHostsResponse(_message.Message):
+    __slots__ = ("hosts",)
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    hosts: _containers.RepeatedCompositeFieldContainer[HostReport]
+    def __init__(self, hosts: _Optional[_Iterable[_Union[HostReport, _Mapping]]] = ...) -> None: ...
+
+class HostReport(_message.Message):
+    __slots__ = ("name", "nics", "has_shim", "unix_seconds", "clock_ahead_seconds")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NICS_FIELD_NUMBER: _ClassVar[int]
+    HAS_SHIM_FIELD_NUMBER: _ClassVar[int]
+    UNIX_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_AHEAD_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    nics: _containers.RepeatedCompositeFieldContainer[HostNic]
+    has_shim: bool
+    unix_seconds: float
+    clock_ahead_seconds: float
+    def __init__(self, name: _Optional[str] = ..., nics: _Optional[_Iterable[_Union[HostNic, _Mapping]]] = ..., has_shim: _Optional[bool] = ..., unix_seconds: _Optional[float] = ..., clock_ahead_seconds: _Optional[float] = ...) -> None: ...
+
+class HostNic(_message.Message):
+    __slots__ = ("name", "mac", "addresses", "speed_bps", "rdma_device", "why_not_steerable", "has_ipv4_gid")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MAC_FIELD_NUMBER: _ClassVar[int]
+    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    SPEED_BPS_FIELD_NUMBER: _ClassVar[int]
+    RDMA_DEVICE_FIELD_NUMBER: _ClassVar[int]
+    WHY_NOT_STEERABLE_FIELD_NUMBER: _ClassVar[int]
+    HAS_IPV4_GID_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    mac: str
+    addresses: _containers.RepeatedScalarFieldContainer[str]
+    speed_bps: float
+    rdma_device: str
+    why_not_steerable: str
+    has_ipv4_gid: bool
+    def __init__(self, name: _Optional[str] = ..., mac: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., speed_bps: _Optional[float] = ..., rdma_device: _Optional[str] = ..., why_not_steerable: _Optional[str] = ..., has_ipv4_gid: _Optional[bool] = ...) -> None: ...

@@ -11,7 +11,7 @@ class GetStatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ("role", "topology", "switches", "programmed_switches", "forwarding_switches", "links", "links_in_service", "fullest_link", "fullest_link_share", "hosts", "hosts_with_agents", "agents", "jobs", "attention", "links_unknown", "switches_left_alone", "foreign_rules")
+    __slots__ = ("role", "topology", "switches", "programmed_switches", "forwarding_switches", "links", "links_in_service", "fullest_link", "fullest_link_share", "hosts", "hosts_with_agents", "agents", "jobs", "attention", "links_unknown", "switches_left_alone", "foreign_rules", "read_routers", "answering_routers")
     ROLE_FIELD_NUMBER: _ClassVar[int]
     TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
     SWITCHES_FIELD_NUMBER: _ClassVar[int]
@@ -29,6 +29,8 @@ class GetStatusResponse(_message.Message):
     LINKS_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     SWITCHES_LEFT_ALONE_FIELD_NUMBER: _ClassVar[int]
     FOREIGN_RULES_FIELD_NUMBER: _ClassVar[int]
+    READ_ROUTERS_FIELD_NUMBER: _ClassVar[int]
+    ANSWERING_ROUTERS_FIELD_NUMBER: _ClassVar[int]
     role: str
     topology: str
     switches: int
@@ -46,7 +48,9 @@ class GetStatusResponse(_message.Message):
     links_unknown: int
     switches_left_alone: int
     foreign_rules: int
-    def __init__(self, role: _Optional[str] = ..., topology: _Optional[str] = ..., switches: _Optional[int] = ..., programmed_switches: _Optional[int] = ..., forwarding_switches: _Optional[int] = ..., links: _Optional[int] = ..., links_in_service: _Optional[int] = ..., fullest_link: _Optional[str] = ..., fullest_link_share: _Optional[float] = ..., hosts: _Optional[int] = ..., hosts_with_agents: _Optional[int] = ..., agents: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[JobSummary, _Mapping]]] = ..., attention: _Optional[_Iterable[_Union[Concern, _Mapping]]] = ..., links_unknown: _Optional[int] = ..., switches_left_alone: _Optional[int] = ..., foreign_rules: _Optional[int] = ...) -> None: ...
+    read_routers: int
+    answering_routers: int
+    def __init__(self, role: _Optional[str] = ..., topology: _Optional[str] = ..., switches: _Optional[int] = ..., programmed_switches: _Optional[int] = ..., forwarding_switches: _Optional[int] = ..., links: _Optional[int] = ..., links_in_service: _Optional[int] = ..., fullest_link: _Optional[str] = ..., fullest_link_share: _Optional[float] = ..., hosts: _Optional[int] = ..., hosts_with_agents: _Optional[int] = ..., agents: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[JobSummary, _Mapping]]] = ..., attention: _Optional[_Iterable[_Union[Concern, _Mapping]]] = ..., links_unknown: _Optional[int] = ..., switches_left_alone: _Optional[int] = ..., foreign_rules: _Optional[int] = ..., read_routers: _Optional[int] = ..., answering_routers: _Optional[int] = ...) -> None: ...
 
 class JobSummary(_message.Message):
     __slots__ = ("name", "hosts", "flows", "busy", "paced", "confirmed", "planned", "fallen_back")
@@ -137,3 +141,27 @@ class Finding(_message.Message):
     unmanaged_bps: float
     queue_pairs: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, kind: _Optional[str] = ..., text: _Optional[str] = ..., advice: _Optional[str] = ..., cost: _Optional[float] = ..., links: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Iterable[int]] = ..., jobs: _Optional[_Iterable[str]] = ..., unmanaged_bps: _Optional[float] = ..., queue_pairs: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ListChecksRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListChecksResponse(_message.Message):
+    __slots__ = ("checks", "unix_seconds")
+    CHECKS_FIELD_NUMBER: _ClassVar[int]
+    UNIX_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    checks: _containers.RepeatedCompositeFieldContainer[Check]
+    unix_seconds: float
+    def __init__(self, checks: _Optional[_Iterable[_Union[Check, _Mapping]]] = ..., unix_seconds: _Optional[float] = ...) -> None: ...
+
+class Check(_message.Message):
+    __slots__ = ("name", "result", "text", "next_step")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    NEXT_STEP_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    result: str
+    text: str
+    next_step: str
+    def __init__(self, name: _Optional[str] = ..., result: _Optional[str] = ..., text: _Optional[str] = ..., next_step: _Optional[str] = ...) -> None: ...

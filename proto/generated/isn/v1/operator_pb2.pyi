@@ -143,18 +143,22 @@ class ListLinksResponse(_message.Message):
     def __init__(self, links: _Optional[_Iterable[_Union[Link, _Mapping]]] = ..., drained: _Optional[_Iterable[str]] = ..., all_disabled: _Optional[bool] = ..., disabled_jobs: _Optional[_Iterable[str]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Link(_message.Message):
-    __slots__ = ("endpoints", "state", "rate_bps", "measured_bps", "unmanaged_bps")
+    __slots__ = ("endpoints", "state", "rate_bps", "measured_bps", "unmanaged_bps", "errors_per_second", "discards_per_second")
     ENDPOINTS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     RATE_BPS_FIELD_NUMBER: _ClassVar[int]
     MEASURED_BPS_FIELD_NUMBER: _ClassVar[int]
     UNMANAGED_BPS_FIELD_NUMBER: _ClassVar[int]
+    ERRORS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    DISCARDS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     endpoints: _containers.RepeatedScalarFieldContainer[str]
     state: str
     rate_bps: float
     measured_bps: _containers.RepeatedScalarFieldContainer[float]
     unmanaged_bps: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, endpoints: _Optional[_Iterable[str]] = ..., state: _Optional[str] = ..., rate_bps: _Optional[float] = ..., measured_bps: _Optional[_Iterable[float]] = ..., unmanaged_bps: _Optional[_Iterable[float]] = ...) -> None: ...
+    errors_per_second: _containers.RepeatedScalarFieldContainer[float]
+    discards_per_second: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, endpoints: _Optional[_Iterable[str]] = ..., state: _Optional[str] = ..., rate_bps: _Optional[float] = ..., measured_bps: _Optional[_Iterable[float]] = ..., unmanaged_bps: _Optional[_Iterable[float]] = ..., errors_per_second: _Optional[_Iterable[float]] = ..., discards_per_second: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class SubmitRequest(_message.Message):
     __slots__ = ("intents",)

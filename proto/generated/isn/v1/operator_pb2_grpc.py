@@ -61,6 +61,16 @@ class OperatorServiceStub:
                 request_serializer=isn_dot_v1_dot_cabling__pb2.ListNeighboursRequest.SerializeToString,
                 response_deserializer=isn_dot_v1_dot_cabling__pb2.ListNeighboursResponse.FromString,
                 _registered_method=True)
+        self.ListHosts = channel.unary_unary(
+                '/isn.v1.OperatorService/ListHosts',
+                request_serializer=isn_dot_v1_dot_cabling__pb2.ListHostsRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_cabling__pb2.ListHostsResponse.FromString,
+                _registered_method=True)
+        self.ListChecks = channel.unary_unary(
+                '/isn.v1.OperatorService/ListChecks',
+                request_serializer=isn_dot_v1_dot_diagnosis__pb2.ListChecksRequest.SerializeToString,
+                response_deserializer=isn_dot_v1_dot_diagnosis__pb2.ListChecksResponse.FromString,
+                _registered_method=True)
         self.Submit = channel.unary_unary(
                 '/isn.v1.OperatorService/Submit',
                 request_serializer=isn_dot_v1_dot_operator__pb2.SubmitRequest.SerializeToString,
@@ -159,6 +169,20 @@ class OperatorServiceServicer:
 
     def ListNeighbours(self, request, context):
         """What each port is cabled to, by LLDP.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListHosts(self, request, context):
+        """What the hosts' agents say of their NICs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListChecks(self, request, context):
+        """What ISN needs of this fabric, and whether it has it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -270,6 +294,16 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     servicer.ListNeighbours,
                     request_deserializer=isn_dot_v1_dot_cabling__pb2.ListNeighboursRequest.FromString,
                     response_serializer=isn_dot_v1_dot_cabling__pb2.ListNeighboursResponse.SerializeToString,
+            ),
+            'ListHosts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListHosts,
+                    request_deserializer=isn_dot_v1_dot_cabling__pb2.ListHostsRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_cabling__pb2.ListHostsResponse.SerializeToString,
+            ),
+            'ListChecks': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListChecks,
+                    request_deserializer=isn_dot_v1_dot_diagnosis__pb2.ListChecksRequest.FromString,
+                    response_serializer=isn_dot_v1_dot_diagnosis__pb2.ListChecksResponse.SerializeToString,
             ),
             'Submit': grpc.unary_unary_rpc_method_handler(
                     servicer.Submit,
@@ -536,6 +570,60 @@ class OperatorService:
             '/isn.v1.OperatorService/ListNeighbours',
             isn_dot_v1_dot_cabling__pb2.ListNeighboursRequest.SerializeToString,
             isn_dot_v1_dot_cabling__pb2.ListNeighboursResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListHosts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/ListHosts',
+            isn_dot_v1_dot_cabling__pb2.ListHostsRequest.SerializeToString,
+            isn_dot_v1_dot_cabling__pb2.ListHostsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListChecks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/isn.v1.OperatorService/ListChecks',
+            isn_dot_v1_dot_diagnosis__pb2.ListChecksRequest.SerializeToString,
+            isn_dot_v1_dot_diagnosis__pb2.ListChecksResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,0 +1,1 @@
+"""Reading routers by SNMP. Nothing is ever written to them."""

@@ -148,6 +148,8 @@ class Loader:
     def _install(self, fabric: Fabric, controller: Controller, restored: Restored) -> None:
         self._store.note(dict.fromkeys(restored.obsolete))
         controller.start(time.monotonic())
+        if old := self._leadership.controller:
+            controller.learning.take_over(old.learning, time.monotonic())
         self._admin.take_over(controller, restored)
         self._leadership.install(fabric, controller)
         for note in self._admin.notes:

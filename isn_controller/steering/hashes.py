@@ -139,11 +139,13 @@ class SwitchHash:
         return fit.sift(hop.key(header, 0), self._hops.seen_as(hop.link), ports, not hop.backward)
 
     def unpredicted(self, hop: Hop, header: Header, ports: Ports) -> Ports:
-        """Return the source ports that its trusted fit says nothing of."""
+        """Return the source ports that its trusted fit says nothing of, or is not sure of."""
         fit = self._trusted_fit(hop.among)
         if self._computed or not fit:
             return ports[:0]
-        return fit.sift(hop.key(header, 0), NO_LINK, ports, True).unknown
+        key = hop.key(header, 0)
+        unknown = fit.sift(key, NO_LINK, ports, True).unknown
+        return unknown if len(unknown) else fit.unconfirmed_ports(key, ports)
 
     def learn(self, key: ProbeKey, link: int, now: float) -> bool:
         """Take an answer. Tell whether it shows that what was known is wrong."""

@@ -56,6 +56,12 @@ class Learning:
     def busy(self) -> bool:
         return self.probes.busy or bool(self._recalled)
 
+    def take_over(self, old: "Learning", now: float) -> None:
+        """Count what routers have just answered to the controller that this one replaces."""
+        used = zip(old._switches, old.probes.budget.used.tolist(), strict=True)
+        by_name = {switch.name: count for switch, count in used}
+        self.probes.budget.spend([by_name.get(each.name, 0) for each in self._switches], now)
+
     def hash_of(self, switch: int) -> SwitchHash:
         if switch not in self.hashes:
             self.hashes[switch] = SwitchHash(switch, self._switches[switch].hash, self.hops)
@@ -191,11 +197,13 @@ class Learning:
 
         def answered(_: ProbeKey, link: int | None, error: str, now: float) -> None:
             links.append(link)
-            is_steady = link is not None and link == links[0]
-            if is_steady and len(links) < _SAME_NUMBER_PROBES:
+            taken = [each for each in links if each is not None]
+            is_steady = len(set(taken)) <= 1
+            is_shown = len(taken) == _SAME_NUMBER_PROBES
+            if is_steady and not is_shown and len(links) < 3 * _SAME_NUMBER_PROBES:
                 self.watch(key, lambda: True, answered, learns=False)
                 return
-            own.steadiness(key.header).hashes_number = is_steady
+            own.steadiness(key.header).hashes_number = is_steady and is_shown
             log.warning("%s", own.trouble)
 
         self.watch(key, lambda: True, answered, learns=False)

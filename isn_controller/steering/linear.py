@@ -96,6 +96,8 @@ class LinearFit:
         self._link_of: dict[int, int] = {}
         self._terms: dict[int, _PortTerms] = {}
         self._pairs: OrderedDict[tuple[int, ...], _Pair] = OrderedDict()
+        #: Of an earlier fit, the links that no probe has taken since. Two may have changed places.
+        self._unconfirmed = set(links)
         self._tests = 0
         self._evidence_bits = 0.0
         for link in links:
@@ -130,13 +132,14 @@ class LinearFit:
 
     def is_checked(self, key: ProbeKey) -> bool:
         pair = self._pairs.get(_pair_of(key))
-        return pair is not None and pair.checks >= PAIR_CHECKS
+        return pair is not None and pair.checks >= PAIR_CHECKS and not self._is_unconfirmed(key)
 
     def probe_for(self, key: ProbeKey, is_pending: Callable[[ProbeKey], bool]) -> ProbeKey:
         """Return the probe to wait for: this one, unless others that are under way will do."""
         pair = self._pair(key)
         pair.asked = list(filter(is_pending, pair.asked))
-        if key in pair.asked or (pair.first and self.predict(key) is None):
+        is_unknown = pair.first and self.predict(key) is None
+        if key in pair.asked or is_unknown or self._is_unconfirmed(key):
             return key
         needed = PAIR_CHECKS - pair.checks if pair.first else 1
         if pair.asked and len(pair.asked) >= needed:
@@ -153,6 +156,7 @@ class LinearFit:
             return False
         if mask == pair.first or self._add(mask ^ pair.first):
             return False
+        self._unconfirmed.discard(link)
         pair.checks += 1
         self._tests += 1
         self._evidence_bits += math.log2(max(len(self._bit_of), 2))
@@ -175,6 +179,15 @@ class LinearFit:
                 return Sifted(hits, hits[:0])
         known = [terms.of_mask(rest ^ label) for label in self._link_of]
         return Sifted(ports[:0], ports[~np.isin(places, known)])
+
+    def unconfirmed_ports(self, key: ProbeKey, ports: Ports) -> Ports:
+        """Return source ports for each link that is yet to be confirmed."""
+        hits = [self.sift(key, link, ports, True).hits[:2] for link in self._unconfirmed]
+        seconds = (each[1:] for each in hits)  # in case the first has been asked already
+        return np.concatenate([ports[:0], *(each[:1] for each in hits), *seconds])
+
+    def _is_unconfirmed(self, key: ProbeKey) -> bool:
+        return bool(self._unconfirmed) and self.predict(key) in self._unconfirmed
 
     def _pair(self, key: ProbeKey) -> _Pair:
         pair = self._pairs.setdefault(_pair_of(key), _Pair())

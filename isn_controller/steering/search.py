@@ -127,6 +127,7 @@ class Search:
         self._has_compromised = False
         self._witnesses: Ports = np.zeros(0, np.uint16)
         self._turns: dict[int, int] = {}
+        self._own_turns: set[int] = set()
 
     @property
     def done(self) -> bool:
@@ -180,8 +181,14 @@ class Search:
     def witness(self, switch: int) -> ProbeKey | None:
         """Return the next probe by which a change in the switch's hash would show.
 
-        The port in use cannot be probed, so the first few candidates take turns.
+        A socket's port cannot be probed while it is in use, so the first few candidates take turns.
+        No socket holds a queue pair's, and that has every other turn.
         """
+        self._own_turns ^= {switch}
+        if switch in self._own_turns and self._learning.hops.traffic(self.header) >= 0:
+            hop = next((hop for hop in self.hops if hop.switch == switch), None)
+            return hop.key(self.header, self.port) if hop else None
+        unknown = None
         for _ in range(len(self._witnesses)):
             self._turns[switch] = self._turns.get(switch, 0) + 1
             port = int(self._witnesses[self._turns[switch] % len(self._witnesses)])
@@ -192,9 +199,11 @@ class Search:
                 link = self._hash(hop).known(key)
                 if link is not None and hop.switch == switch:
                     return key
+                if link is None and (hop.switch == switch or not unknown):
+                    unknown = key  # once it is answered, it may serve
                 if link != hop.link:
                     break
-        return None
+        return unknown
 
     def _hash(self, hop: Hop) -> SwitchHash:
         return self._learning.hash_of(hop.switch)

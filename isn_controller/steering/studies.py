@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from isn_controller.allocator.ports import Ports
 from isn_controller.routing.network import Network
 from isn_controller.routing.next_hops import Links
 from isn_controller.steering.candidates import candidates
+from isn_controller.steering.hashes import SwitchHash
 from isn_controller.steering.hops import Hop, ProbeKey
 from isn_controller.steering.learning import Learning
 from isn_controller.steering.probes import PORT_TAKEN
@@ -28,6 +31,7 @@ _PER_SECOND = 1000
 _AT_ONCE = 8
 _MOST_STUDIES = 32
 _REVIEW_SECONDS = 1.0
+_UPPER_PER_REVIEW = 64
 #: A study that could not finish is tried again after this.
 _RETRY_SECONDS = 60.0
 #: A linear fit takes about one probe for each next hop, and the rest of these.
@@ -53,6 +57,18 @@ class _Study:
         return self.hops[-1].switch
 
 
+class _State(NamedTuple):
+    """A study is out of date once any of these changes."""
+
+    members: Links
+    changed_at: float
+    is_known: bool
+
+    @classmethod
+    def of(cls, own: SwitchHash, members: Links) -> "_State":
+        return cls(members, own.changed_at, own.predicts(members) or own.is_not_linear(members))
+
+
 class Studies:
     def __init__(self, network: Network, learning: Learning) -> None:
         #: By router: why its last study came to nothing.
@@ -64,11 +80,15 @@ class Studies:
         self._is_router = [switch.dpid is None for switch in network.cabled.topology.switches]
         #: By leaf, and then by NIC: how many agents can send its probes.
         self._origins: dict[int, dict[int, int]] = {}
+        #: By leaf; and the cables that were out of service when one was found to have none.
         self._far_nic: dict[int, int | None] = {}
+        self._out: set[int] = set()
+        #: By router above the leaves: how it was last reached.
+        self._upper: dict[int, tuple[Header, list[Hop], Links]] = {}
         self._queued: deque[_Study] = deque()
         self._running: list[_Study] = []
         #: By router: what its last study was of, and when another may begin all the same.
-        self._studied: dict[int, tuple[tuple[Links, float], float]] = {}
+        self._studied: dict[int, tuple[_State, float]] = {}
         self._limit = RateLimit(_PER_SECOND, _AT_ONCE * _MOST_STUDIES)
         self._review_at = 0.0
 
@@ -92,8 +112,7 @@ class Studies:
             return
         if now >= self._review_at:
             self._review_at = now + _REVIEW_SECONDS
-            for leaf, nics in self._origins.items():
-                self._consider_leaf(leaf, nics, now)
+            self._review(now)
         while self._queued and len(self._running) < _MOST_STUDIES:
             self._running.append(self._queued.popleft())
         for study in list(self._running):
@@ -101,6 +120,17 @@ class Studies:
                 return
             if not study.under_way:
                 self._go_on(study, now)
+
+    def _review(self, now: float) -> None:
+        if self._out != self._network.health.out.keys():
+            self._out = set(self._network.health.out)
+            self._far_nic = {leaf: nic for leaf, nic in self._far_nic.items() if nic is not None}
+        for leaf, nics in self._origins.items():
+            self._consider_leaf(leaf, nics, now)
+        for switch in list(islice(self._upper, _UPPER_PER_REVIEW)):
+            header, hops, way = self._upper[switch] = self._upper.pop(switch)
+            if header.src in self._origins[hops[0].switch]:
+                self._consider(header, hops, way, now)
 
     def _consider_leaf(self, leaf: int, nics: Iterable[int], now: float) -> None:
         graph = self._network.fabric.graph
@@ -126,8 +156,10 @@ class Studies:
         among = self._hops.next_links(way, header.dst)
         if len(among) < 2 or not self._is_router[switch]:
             return
+        if hops:
+            self._upper[switch] = header, hops, way
         own = self._learning.hash_of(switch)
-        state = among, own.changed_at
+        state = _State.of(own, among)
         last_state, again_at = self._studied.get(switch, (None, 0.0))
         if own.why_unusable(header, now) or (state == last_state and now < again_at):
             return
@@ -204,10 +236,10 @@ class Studies:
         self._running.remove(study)
         hop = study.hops[-1]
         own = self._learning.hash_of(hop.switch)
-        is_known = own.predicts(hop.among) or own.is_not_linear(hop.among)
-        is_done = is_known and own.steadiness(study.header).is_proved
+        state = _State.of(own, hop.among)
+        is_done = state.is_known and own.steadiness(study.header).is_proved
         again_at = np.inf if is_done else now + _RETRY_SECONDS
-        self._studied[hop.switch] = (hop.among, own.changed_at), again_at
+        self._studied[hop.switch] = state, again_at
         self.failures.pop(hop.switch, None)
         if failure:
             self.failures[hop.switch] = failure

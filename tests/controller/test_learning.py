@@ -156,7 +156,7 @@ def test_a_fit_outlasts_a_restart_and_is_tested_again():
     bench.probed.clear()
     bench.attach_agents()
     bench.rest(3)
-    assert kinds(bench) == {Kind.LINEAR} and len(bench.probed) < cold / 2
+    assert kinds(bench) == {Kind.LINEAR} and len(bench.probed) < cold
 
 
 def test_a_stored_fit_of_a_router_that_has_changed_is_replaced():
@@ -169,6 +169,78 @@ def test_a_stored_fit_of_a_router_that_has_changed_is_replaced():
     bench.attach_agents()
     bench.rest(3)
     assert kinds(bench) == {Kind.LINEAR}
+
+
+@pytest.mark.parametrize("studied", [False, True])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_stored_fit_in_which_two_links_have_changed_places_is_not_relied_on(seed, studied):
+    bench = make({"leaves": 2, "spines": 64, "hosts_per_leaf": 2}, seed=seed)
+    stored = bench.stored()
+    order = bench.order
+    bench.order = lambda *group: [*order(*group)[1::-1], *order(*group)[2:]]
+    bench.start_controller(stored)
+    if studied:
+        bench.attach_agents()
+        bench.rest(3)
+    for pair in ("h1", "h3"), ("h2", "h4"), ("h3", "h1"), ("h4", "h2"):
+        assert bench.knows_paths(bench.take_offers(bench.ask(*pair, 16)))
+
+
+@pytest.mark.parametrize("port", [ROCE_PORT, 80])
+@pytest.mark.parametrize(("shape", "changed"), [(TWO_TIERS, "leaf"), (THREE_TIERS, "spine")])
+def test_flows_on_found_paths_are_checked_and_steered_again(shape, changed, port):
+    bench = make(shape, good_hash)
+    intents = bench.ring(random.Random(1).sample(range(32), 16), port=port)
+    bench.rest(15)
+    bench.hash = lambda name, packet: good_hash(name + "x" * name.startswith(changed), packet)
+    bench.rest(15)
+    assert len(bench.wire_paths(intents)) == len(intents)
+
+
+def test_a_new_controller_counts_the_probes_that_the_old_one_has_just_sent():
+    bench = make(SMALL | {"hosts_per_leaf": 64}, good_hash, studied=False)
+    bench.ring(random.Random(0).sample(range(128), 128))
+    bench.rest(0.4)
+    old = bench.controller.learning
+    bench.new_controller(bench.stored())
+    bench.controller.learning.take_over(old, bench.now)
+    bench.rest(2)
+    assert bench.controller.learning.probes.sent and 90 < bench.busiest_second() < 100
+
+
+def test_spines_are_studied_again_after_a_failure():
+    bench = make(THREE_TIERS, crc_by_tier, studied=False)
+    bench.silent = {name for name in bench.switches if name.startswith("core")}
+    bench.attach_agents()
+    bench.rest(10)
+    assert len(bench.controller.studies.failures) == 16
+    bench.silent = set()
+    bench.rest(65)
+    assert kinds(bench, "spine") == {Kind.LINEAR} and not bench.controller.studies.failures
+
+
+def test_a_leaf_is_studied_when_its_uplinks_return():
+    bench = make(SMALL, studied=False)
+    health = bench.controller.network.health
+    links = [bench.fabric.link_from[f"leaf1:{port}"] for port in (6, 7, 8)]
+    for is_up in (False, True):
+        for link in links:
+            health.port(link, is_up, bench.now)
+        bench.step()
+        bench.attach_agents()
+        bench.rest(4)
+    assert bench.controller.learning.hashes[0].kind is Kind.LINEAR
+
+
+def test_a_lost_probe_does_not_make_a_hash_of_the_number_look_like_spraying():
+    bench = make(SMALL, studied=False)
+    bench.hashes_number = True
+    answer = bench.answer
+    is_lost = iter([False, True])
+    bench.answer = lambda probe: (probe.key.qp_number and next(is_lost, False)) or answer(probe)
+    bench.attach_agents()
+    bench.rest(5)
+    assert kinds(bench) == {Kind.QUEUE_PAIR_NUMBER}
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,8 @@ async def run_round(
         return holds[-1]
 
     try:
+        if round_.HasField("traffic_class"):
+            controller.learning.hops.tested_class = round_.traffic_class
         paths = [hold(*way, protocol, port) for way in ways]
         # A queue pair's ACKs have a port of their own.
         acks = [
@@ -90,6 +92,7 @@ async def run_round(
                 transfer.ack_flow_label = acks[place].hold.is_held and flow_label(
                     acks[place].src_port
                 )
+                transfer.traffic_class = controller.learning.hops.traffic(path.header)
                 transfer.meeting_port = round_.port + len(parts[attendants[dst]])
                 transfer.path_bps = fabric.graph.capacity_bps[list(ways[place][1])].min()
             for attendant in {attendants[src], attendants[dst]}:
@@ -108,6 +111,7 @@ async def run_round(
         for task in probing:
             task.cancel()
         controller.test_paths.release()
+        controller.learning.hops.tested_class = None
         wake()
 
 
@@ -124,6 +128,7 @@ def _check(round_: pb.Round) -> None:
     check_range("traffic", round_.traffic, pb.TRAFFIC_DATAGRAMS, pb.TRAFFIC_RDMA)
     check_range("seconds", round_.seconds, 0.1, MAX_SECONDS)
     check_range("port", round_.port, 1024, 65535)
+    check_range("traffic_class", round_.traffic_class, 0, 255)
     check_range("packets", round_.packets, 1, MAX_PACKETS)
     check_range("the number of sizes", len(round_.sizes), 0, 16)
     most = _MOST_PROBED if round_.probes_hops else MAX_TRANSFERS

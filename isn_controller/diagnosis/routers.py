@@ -27,11 +27,15 @@ def router_faults(router: RouterStatus) -> Iterator[str]:
         yield f"{router.name} {router.failure}"
         return
     if router.missing_ports:
-        yield f"{router.name} lacks ports that the topology names: {some(router.missing_ports)}"
+        own = f"; its own have names like {router.some_port}" if router.some_port else ""
+        missing = some(router.missing_ports)
+        yield f"{router.name} lacks ports that the topology names: {missing}{own}"
     if router.slow_ports:
         yield f"{router.name} runs ports slower than the topology says: {some(router.slow_ports)}"
     if not router.has_counters:
         yield f"{router.name} gives no 64-bit counters, so what it sends is unknown"
+    if not router.has_lldp:
+        yield f"{router.name} gives no LLDP-MIB, so where its cables lead is unknown"
 
 
 def router_concerns(routers: list[RouterStatus]) -> Iterator[Concern]:

@@ -67,6 +67,8 @@ class RouterStatus(NamedTuple):
     failure: str
     missing_ports: list[str]
     #: Those that run slower than the topology says, each with its speed.
+    #: One of its own names for a port.
+    some_port: str
     slow_ports: list[str]
     #: Whether it gives 64-bit counters, and its LLDP tables.
     has_counters: bool

@@ -45,6 +45,8 @@ class Hops:
     def __init__(self, fabric: Fabric, forwarding: Forwarding, health: Health) -> None:
         #: By NIC: that of its latest queue pair, which its RoCE probes have too.
         self.traffic_class: dict[int, int] = {}
+        #: That of all NICs, while an acceptance test has chosen one.
+        self.tested_class: int | None = None
         self._fabric = fabric
         self._forwarding = forwarding
         self._health = health
@@ -81,7 +83,8 @@ class Hops:
     def traffic(self, header: Header) -> int:
         """Return a number for the kind of traffic: RoCE's traffic class, or else -1."""
         if header.dst_port == ROCE_PORT and header.protocol is Protocol.UDP:
-            return self.traffic_class.get(header.src, 0)
+            own = self.traffic_class.get(header.src, 0)
+            return own if self.tested_class is None else self.tested_class
         return -1
 
     def why_unseen(self, hop: Hop) -> str:

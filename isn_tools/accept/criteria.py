@@ -27,3 +27,5 @@ class Criteria:
     min_throughput: float
     #: Whether bulk traffic is RDMA. With None it is if all NICs can send that.
     rdma: bool | None = None
+    #: RDMA's. With None it is that of each NIC's last job.
+    traffic_class: int | None = None

@@ -171,6 +171,8 @@ class Traffic:
         round_ = pb.Round(traffic=traffic, transfers=transfers, seconds=seconds, sizes=sizes)
         round_.port, round_.packets = self._criteria.port, self._criteria.packets
         round_.probes_hops = probes_hops
+        if self._criteria.traffic_class is not None:
+            round_.traffic_class = self._criteria.traffic_class
         found = self._session.run(round_)
         self.checked_bytes += sum(each.checked_bytes for each in found)
         return found

@@ -43,6 +43,10 @@ def accept(
         bool | None,
         typer.Option(help="Test bandwidth by perftest. Default: if all NICs have RoCE."),
     ] = None,
+    traffic_class: Annotated[
+        int | None,
+        typer.Option(help="For RDMA, as NCCL_IB_TC. Default: that of the last job, or 0."),
+    ] = None,
     port: Annotated[int, typer.Option(help="Where agents listen during the test.")] = 19515,
     report: Annotated[Path | None, typer.Option(metavar="HTML", help="Write a report.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="XML", help="Write JUnit XML.")] = None,
@@ -57,7 +61,11 @@ def accept(
     check_range("--seconds", seconds, 0.2, 60)
     check_range("--packets", packets, 10, 100_000)
     check_range("--port", port, 1024, 65535)
-    for flag, value, low, high in (("--streams", streams, 1, 64), ("--mtu", mtu, 576, 65535)):
+    for flag, value, low, high in (
+        ("--streams", streams, 1, 64),
+        ("--mtu", mtu, 576, 65535),
+        ("--traffic-class", traffic_class, 0, 255),
+    ):
         if value is not None:
             check_range(flag, value, low, high)
     names = (hosts or "").replace(",", " ").split()
@@ -70,6 +78,7 @@ def accept(
         min_bandwidth=_read("--min-bandwidth", parse_share, min_bandwidth),
         min_throughput=_read("--min-throughput", parse_share, min_throughput),
         rdma=rdma,
+        traffic_class=traffic_class,
     )
     for path in filter(None, (report, junit)):
         check_writable(path)

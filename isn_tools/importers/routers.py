@@ -16,13 +16,15 @@ from isn_common.lldp import Advert
 from isn_controller.errors import InputError, some
 from isn_controller.southbound.neighbours import Neighbour, SeenPort, SeenSwitch, as_spelled
 from isn_controller.southbound.snmp.survey import SurveyedRouter
-from isn_controller.southbound.snmp.tables import find_ports
+from isn_controller.southbound.snmp.tables import Interface, find_ports
 from isn_controller.topology import schema
 from isn_controller.topology.model import Link, Port, Topology
 from isn_tools.importers.cabling import Choices
 from isn_tools.importers.discovery import discover, usable_node_name, usable_port_name
 
 _MANAGEMENT_PORT = re.compile(r"mgmt|management", re.IGNORECASE)
+#: SONiC and Cumulus Linux manage by such a port, and give the others other names.
+_LINUX_PORT = re.compile(r"eth\d+")
 _POINT_TO_POINT_BITS = (30, 31)
 
 
@@ -138,15 +140,9 @@ class RoutedFabric:
 
     def _switch(self, name: str, router: SurveyedRouter) -> SeenSwitch:
         ports = []
-        for index, interface in router.tables.interfaces.items():
-            addresses = router.identity.addresses.get(index, [])
-            is_for_management = _MANAGEMENT_PORT.search(interface.name) or any(
-                str(address.ip) == router.ip for address in addresses
-            )
-            if not interface.is_ethernet or is_for_management:
-                continue
+        for index, interface in _fabric_ports(router).items():
             port = Port(name, usable_port_name(interface.name))
-            for address in addresses:
+            for address in router.identity.addresses.get(index, []):
                 if address.network.prefixlen in _POINT_TO_POINT_BITS:
                     self._numbered[port] = address
             heard = self._neighbours(port, router, index) if interface.is_up else []
@@ -193,6 +189,19 @@ class RoutedFabric:
         index = indices.get(advert.port.casefold(), indices.get(advert.port_description.casefold()))
         port = interfaces[index].name if index in interfaces else as_spelled(advert).port
         return Neighbour(name, name, port, True, node_known=True, port_known=True)
+
+
+def _fabric_ports(router: SurveyedRouter) -> dict[int, Interface]:
+    """Return the Ethernet ports that are not for management."""
+    ports = {
+        index: port
+        for index, port in router.tables.interfaces.items()
+        if port.is_ethernet
+        and not _MANAGEMENT_PORT.search(port.name)
+        and all(str(each.ip) != router.ip for each in router.identity.addresses.get(index, []))
+    }
+    named = {index: port for index, port in ports.items() if not _LINUX_PORT.fullmatch(port.name)}
+    return named if len(ports) - len(named) <= 2 <= len(named) else ports
 
 
 def _port_indices(router: SurveyedRouter) -> dict[str, int]:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from isn_controller.diagnosis.routers import router_faults
 from isn_controller.errors import InputError
 from isn_controller.routing.network import Network
 from isn_controller.southbound.snmp import mib, polling
@@ -176,25 +177,67 @@ def test_a_silent_router_is_unknown_and_not_down_and_holds_up_no_other(site):
     assert site.state("leaf1:1") == "up" and site.bps("leaf1:4") == 0
 
 
-def test_what_a_router_said_before_it_fell_silent_gives_way_to_the_other_end(site):
-    site.routers["leaf1"].down.add("3")
+def test_what_a_router_said_before_it_fell_silent_is_forgotten(site):
+    site.routers["leaf1"].down |= {"1", "3"}
     site.wait(10)
     site.routers["leaf1"].is_silent = True
     site.wait(20)
     site.wait(2)
-    assert site.state("leaf1:3") == "up"
+    assert (site.state("leaf1:1"), site.state("leaf1:3")) == ("unknown", "up")
+
+
+@pytest.mark.parametrize("ending", ["", ".101"])
+def test_ports_that_were_missing_for_a_moment_are_soon_found_again(site, ending):
+    router = site.routers["leaf1"]
+    site.wait(15)
+    whole = router.values
+    router.values = {
+        oid: value
+        for oid, value in whole.items()
+        if not (oid.startswith(("1.3.6.1.2.1.2.", "1.3.6.1.2.1.31.")) and oid.endswith(ending))
+    }
+    site.wait(6)
+    assert site.state("leaf1:1") == "unknown"
+    router.values = whole
+    site.wait(30)
+    assert site.state("leaf1:1") == "up"
+
+
+def test_loads_go_on_when_the_busiest_link_is_cut(site):
+    router = site.routers["leaf1"]
+    router.set_rate(OUT, "3", RATE_BPS / 8)
+    router.set_rate(OUT, "4", RATE_BPS / 16)
+    site.wait(60)
+    router.down.add("3")
+    router.set_rate(OUT, "3", 0)
+    router.set_rate(OUT, "4", 1.5 * RATE_BPS / 8)
+    site.wait(9)
+    assert not site.bps("leaf1:3") > 0
+    assert site.bps("leaf1:4") == pytest.approx(1.5 * RATE_BPS, rel=0.001)
+
+
+def test_a_port_is_found_by_its_alias(site):
+    router = site.routers["leaf1"]
+    index = router.index["1"]
+    router.values |= {f"{mib.IF_NAME}.{index}": b"etp1", f"{mib.IF_ALIAS}.{index}": b"1"}
+    site.wait(10)
+    assert site.state("leaf1:1") == "up"
 
 
 def test_what_a_router_lacks_is_unknown_and_is_named(site):
     router = site.routers["leaf1"]
     router.links["other"] = router.links.pop("1")
-    router.hidden = OUT, mib.IF_HC_IN_OCTETS
+    router.hidden = OUT, mib.IF_HC_IN_OCTETS, "1.0.8802"
     router.restart()
     router.values[f"{mib.IF_HIGH_SPEED}.{router.index['3']}"] = 25_000
     site.wait(15)
-    status = site.status("leaf1")
-    assert (status.missing_ports, status.slow_ports) == (["1"], ["3 at 25Gbps"])
-    assert not status.has_counters and np.isnan(site.bps("leaf1:3"))
+    assert list(router_faults(site.status("leaf1"))) == [
+        "leaf1 lacks ports that the topology names: 1; its own have names like 4",
+        "leaf1 runs ports slower than the topology says: 3 at 25Gbps",
+        "leaf1 gives no 64-bit counters, so what it sends is unknown",
+        "leaf1 gives no LLDP-MIB, so where its cables lead is unknown",
+    ]
+    assert np.isnan(site.bps("leaf1:3"))
     assert (site.state("leaf1:1"), site.state("leaf1:2")) == ("unknown", "up")
 
 

@@ -54,9 +54,11 @@ def addresses(fabric):
     return [",".join(switch.management for switch in fabric.topology.switches)]
 
 
-@pytest.mark.parametrize("hosts_speak_lldp", [True, False])
-@pytest.mark.parametrize("is_numbered", [True, False])
-def test_discovery_gives_the_true_topology(tmp_path, hosts_speak_lldp, is_numbered):
+@pytest.mark.parametrize(
+    ("hosts_speak_lldp", "is_numbered", "is_sonic"),
+    [(True, True, True), (True, False, False), (False, True, False), (False, False, True)],
+)
+def test_discovery_gives_the_true_topology(tmp_path, hosts_speak_lldp, is_numbered, is_sonic):
     fabric = bgp_fabric(parallel=2, rails=2)
     if is_numbered:
         fabric = Fabric(addressing.numbered(fabric.topology))
@@ -64,6 +66,8 @@ def test_discovery_gives_the_true_topology(tmp_path, hosts_speak_lldp, is_number
         for router in routers.values():
             router.hosts_speak_lldp = hosts_speak_lldp
             router.rebuild()
+            if is_sonic:
+                router.be_like_sonic()
         found, notes = read_routers(addresses(fabric), [], snmp_routers.write_credentials(tmp_path))
     topology, more = RoutedFabric(found, reports(fabric)).topology(CHOICES)
     assert essence(topology) == essence(fabric.topology) and notes + more == []
@@ -97,6 +101,14 @@ def test_a_silent_router_is_named_and_left_out(tmp_path, monkeypatch):
         found, notes = read_routers(addresses(fabric), [], snmp_routers.write_credentials(tmp_path))
     assert len(found) == 5 and f"{routers['spine4'].switch.management} does not answer" in notes[0]
     assert "seen only from outside" in " ".join(RoutedFabric(found, []).topology(CHOICES)[1])
+
+
+@pytest.mark.parametrize("column", [mib.IF_TYPE, mib.IF_OPER_STATUS])
+def test_an_error_in_answer_is_not_taken_for_an_empty_table(tmp_path, column):
+    with snmp_routers.serving(bgp_fabric()) as (fabric, routers):
+        routers["leaf1"].failing = (column,)
+        found, notes = read_routers(addresses(fabric), [], snmp_routers.write_credentials(tmp_path))
+    assert len(found) == 5 and "gave only part of its table" in notes[0]
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from isn_controller.topology.fabric import Fabric
 COMMUNITY = "model-secret"
 COUNTER, GAUGE, TICKS, COUNTER_64, ADDRESS = 0x41, 0x42, 0x43, 0x46, 0x40
 _GET, _RESPONSE = 0xA0, 0xA2
+_GENERAL_ERROR = 5
 _NO_SUCH_INSTANCE, _END_OF_VIEW = b"\x81\x00", b"\x82\x00"
 _ERROR_COLUMNS = mib.IF_OUT_ERRORS, mib.IF_IN_ERRORS, mib.IF_OUT_DISCARDS, mib.IF_IN_DISCARDS
 _LOOPBACK_INDEX = 9000
@@ -55,6 +56,8 @@ class ModelRouter:
         self.is_silent, self.cache_seconds, self.answer_seconds = False, 0, 0
         self.down, self.hears, self.hidden, self.requests = set(), {}, (), 0
         self.hosts_speak_lldp = True
+        #: It answers genErr for these objects.
+        self.failing = ()
         self.restart(first_index)
 
     def restart(self, first_index=101):
@@ -81,6 +84,27 @@ class ModelRouter:
         for place, (name, link) in enumerate(self.links.items(), 1):
             values |= self._port(name, link) | self._neighbour(place, name, link)
         self.values = {oid: each for oid, each in values.items() if not oid.startswith(self.hidden)}
+        self.order = sorted(map(parts, self.values))
+
+    def be_like_sonic(self):
+        """It has only the newer table of addresses, and eth0 leads to the management switch."""
+        for oid in [each for each in self.values if each.startswith(mib.IP_ADDRESS_IF_INDEX)]:
+            address = oid.removeprefix(f"{mib.IP_ADDRESS_IF_INDEX}.")
+            index = self.values.pop(oid)
+            mask = self.values.pop(f"{mib.IP_ADDRESS_NET_MASK}.{address}").value
+            length = int.from_bytes(mask, "big").bit_count()
+            prefix = _oid_bytes(f"1.3.6.1.2.1.4.32.1.5.{index}.1.4.{address}.{length}")
+            self.values[f"{mib.NEW_ADDRESS_IF_INDEX}.{address}"] = index
+            self.values[f"{mib.NEW_ADDRESS_PREFIX}.{address}"] = Typed(*next(_fields(prefix)))
+        self.values |= {
+            f"{mib.IF_NAME}.10000": b"eth0",
+            f"{mib.IF_TYPE}.10000": mib.ETHERNET,
+            f"{mib.IF_OPER_STATUS}.10000": mib.UP,
+            f"{mib.LLDP_REMOTE_CHASSIS}.7.10000.1": b"oob",
+            f"{mib.LLDP_REMOTE_PORT}.7.10000.1": self.switch.name.encode(),
+            f"{mib.LLDP_REMOTE_NAME}.7.10000.1": b"oob1",
+            f"{mib.LLDP_REMOTE_CAPABILITIES}.7.10000.1": b"\x28",
+        }
         self.order = sorted(map(parts, self.values))
 
     def value(self, oid):
@@ -223,6 +247,9 @@ def answer(router, request):
         return None
     (_, number), _, (_, repetitions), (_, bindings) = _fields(body)
     oids = [_oid_text(binding) for _, binding in _fields(bindings)]
+    if oids[0].startswith(router.failing):
+        body = _tlv(2, number) + _encoded(_GENERAL_ERROR) + _encoded(1) + _tlv(0x30, bindings)
+        return _tlv(0x30, _tlv(2, version) + _tlv(4, community) + _tlv(_RESPONSE, body))
     pairs = [(oids[0], _END_OF_VIEW)]
     if kind != _GET:
         oids = router.following(parts(oids[0]), int.from_bytes(repetitions, "big"))

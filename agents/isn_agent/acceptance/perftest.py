@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,6 +56,14 @@ def why_not_usable(port: RdmaPort) -> str:
     if not preload.LIBRARY.exists():
         return "its host lacks the verbs shim"
     return why_not_steerable(port.driver)
+
+
+@cache
+def _source_option() -> str:
+    """Return this release's name for the option that makes the two ends meet by their NICs."""
+    usage = subprocess.run([PROGRAM, "--help"], capture_output=True, check=False).stdout
+    found = re.search(rb"--(bind_)?source_ip", usage)
+    return found[0].decode() if found else ""
 
 
 class _End:
@@ -170,7 +179,9 @@ class RdmaBench:
         command += [f"--duration={math.ceil(self._round.seconds) + 2 * _MARGIN_SECONDS}"]
         command += [f"--margin={_MARGIN_SECONDS}", "--cq-mod=1", "--CPU-freq", "--report_gbits"]
         command += ["--output=bandwidth", f"--tx-depth={128 if size == _MOST_BYTES else 32}"]
-        command += ["--qp-timeout=18"]
+        command += ["--qp-timeout=18", f"--tclass={transfer.traffic_class & 0xFF}"]
+        if option := _source_option():
+            command += [f"{option}={address}"]
         if transfer.payload_bps:
             command += [f"--rate_limit={transfer.payload_bps / 1e9:.9f}", "--rate_limit_type=SW"]
             command += ["--burst_size=4"]

@@ -14,6 +14,8 @@ _LONGEST_SECONDS = 60.0
 #: A busy counter has moved whenever it is looked at, unless the router keeps an old value.
 _BUSY_SHARE = 0.01
 _BUSY_BPS = 1e6
+#: Several are watched, since any one may stop.
+_WATCHED = 3
 #: A cache may be so old, which a wrapped counter's step must allow for.
 _OLDEST_CACHE_SECONDS = 70.0
 
@@ -44,8 +46,8 @@ class Octets:
     """Some of one router's 64-bit counters of bytes."""
 
     def __init__(self, capacity_bps: FloatArray) -> None:
-        #: Which counter is the busiest, if any is busy.
-        self.busiest: int | None = None
+        #: Which counters are the busiest of those that are busy.
+        self.busiest: list[int] = []
         self._capacity_bps = capacity_bps
         self._busy_bps = np.maximum(_BUSY_SHARE * capacity_bps, _BUSY_BPS)
         self._readings: deque[Reading] = deque()
@@ -60,16 +62,17 @@ class Octets:
             readings.append(new)
             return np.full(len(new.values), np.nan)
         last = readings[-1]
-        is_stale = self.busiest is not None and np.array_equal(new.values, last.values)
+        is_stale = self.busiest and np.array_equal(new.values, last.values)
         if is_stale and new.at[0] - last.at[0] < _OLDEST_CACHE_SECONDS:
             return None
         rates_bps = self._between(last, new)
         is_busy = rates_bps > self._busy_bps
-        was_idle = self.busiest is None
-        self.busiest = int(np.argmax(np.where(is_busy, rates_bps, 0))) if is_busy.any() else None
+        was_idle = not self.busiest
+        busy = np.flatnonzero(is_busy)
+        self.busiest = busy[np.argsort(-rates_bps[busy])[:_WATCHED]].tolist()
         if np.isnan(rates_bps[last.is_known & new.is_known]).any():
             readings.clear()
-        if was_idle and self.busiest is not None:  # nobody has timed these two
+        if was_idle and self.busiest:  # nobody has timed these two
             readings.clear()
             return np.minimum(rates_bps, self._capacity_bps)
         if readings and not (new.is_timed and last.is_timed):

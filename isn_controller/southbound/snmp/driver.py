@@ -49,6 +49,8 @@ class Router:
     #: Why it is not answering.
     failure: str = _NOT_ASKED
     missing_ports: list[str] = field(default_factory=list)
+    #: One of its own names for a port.
+    some_port: str = ""
     slow_ports: list[str] = field(default_factory=list)
     has_counters: bool = True
     has_lldp: bool = True
@@ -105,6 +107,7 @@ class SnmpDriver:
                 router.name,
                 router.failure,
                 router.missing_ports,
+                router.some_port,
                 router.slow_ports,
                 router.has_counters,
                 router.has_lldp,
@@ -112,7 +115,7 @@ class SnmpDriver:
             for router in self.routers.values()
         ]
 
-    def take_tables(self, router: Router, tables: Tables) -> bool:
+    def take_tables(self, router: Router, tables: Tables, now: float) -> bool:
         """Tell whether its ports now have other numbers."""
         by_name = find_ports(tables.interfaces)
         found = {link: by_name.get(self._port(link).casefold()) for link in router.cabled}
@@ -124,7 +127,10 @@ class SnmpDriver:
                 "%s lacks ports that the topology names: %s", router.name, some(missing_ports)
             )
         router.missing_ports = missing_ports
+        names = [port.name for port in tables.interfaces.values() if port.is_ethernet]
+        router.some_port = names[len(names) // 2] if names else ""
         self._network.is_unreported[missing] = True
+        self._forget_states(missing, now)
         router.has_lldp = bool(tables.port_ids or tables.adverts)
         is_renumbered = index_of != dict(zip(router.links.tolist(), router.indices, strict=True))
         if is_renumbered:
@@ -150,19 +156,16 @@ class SnmpDriver:
         router.failure = ""
         network = self._network
         network.heard_from(router.switch, now + self._fresh_seconds)
-        links = router.links.tolist()
-        for link in network.health.down_links.intersection((router.links ^ 1).tolist()):
-            far = self.routers.get(self._head[link ^ 1])
-            if far and far.failure and states[links.index(link ^ 1)] == mib.UP:
-                network.health.port(link, True, now)  # what that end last said is out of date
         if states == router.states:
             return False
         router.states = states
-        for link, index, state in zip(links, router.indices, states, strict=True):
+        for link, index, state in zip(router.links.tolist(), router.indices, states, strict=True):
             network.is_unreported[link] = is_unknown = (
                 state == mib.UNKNOWN or type(state) is not int
             )
             network.health.port(link, is_unknown or state == mib.UP, now)
+            if state != mib.UP:
+                network.unmanaged.uncount((link, link ^ 1))
             if state != mib.UP and (port := router.seen.get(index)):
                 router.seen[index] = port._replace(up=False, neighbours=[])
                 self.cabling.hear_from((router.switch, index), "", link, None)
@@ -177,14 +180,19 @@ class SnmpDriver:
             router.links, counts, seconds, now + 3 * self._fresh_seconds, now
         )
 
-    def lose(self, router: Router, cause: str) -> None:
+    def lose(self, router: Router, cause: str, now: float) -> None:
         if cause != router.failure:
             log.warning("%s %s; its links are unknown", router.name, cause)
         router.failure = cause
         router.states = []
         self._network.heard_from(router.switch, -np.inf)
+        self._forget_states(router.cabled, now)
         self._forget_counters(router)
         self._take_neighbours(router, Tables({}, {}, {}, {}), {})
+
+    def _forget_states(self, links: list[int], now: float) -> None:
+        for link in self._network.health.down_links.intersection(links):
+            self._network.health.port(link, True, now)
 
     def _forget_counters(self, router: Router) -> None:
         self._network.unmanaged.uncount(router.counted_links.tolist())

@@ -17,6 +17,7 @@ IF_NAME = f"{_IF_X}.1"
 IF_HC_IN_OCTETS = f"{_IF_X}.6"
 IF_HC_OUT_OCTETS = f"{_IF_X}.10"
 IF_HIGH_SPEED = f"{_IF_X}.15"
+IF_ALIAS = f"{_IF_X}.18"
 ETHERNET = 6
 #: Of ifOperStatus. Any other value is a kind of down.
 UP = 1
@@ -24,6 +25,9 @@ UNKNOWN = 4
 
 IP_ADDRESS_IF_INDEX = "1.3.6.1.2.1.4.20.1.2"
 IP_ADDRESS_NET_MASK = "1.3.6.1.2.1.4.20.1.3"
+#: The IPv4 rows of the newer table of addresses, which is the only one that SONiC has.
+NEW_ADDRESS_IF_INDEX = "1.3.6.1.2.1.4.34.1.3.1.4"
+NEW_ADDRESS_PREFIX = "1.3.6.1.2.1.4.34.1.5.1.4"
 ARP_ADDRESS = "1.3.6.1.2.1.4.22.1.2"
 BGP_IDENTIFIER = "1.3.6.1.2.1.15.4.0"
 

@@ -1,8 +1,8 @@
 """Reading the routers, each at its own moment, so that a slow one holds up no other.
 
 Many routers answer from a copy of their counters, which they refresh every few seconds. A rate from
-two such readings can be wrong by a third. So while traffic flows, the busiest counter is watched
-until it moves, and all are read then. The time between two refreshes says when to look next.
+two such readings can be wrong by a third. So while traffic flows, the busiest counters are watched
+until one moves, and all are read then. The time between two refreshes says when to look next.
 """
 
 import asyncio
@@ -94,10 +94,12 @@ class _Session:
             try:
                 await self._follow_ports()
             except RouterError as error:
-                self._driver.lose(self._router, str(error))
+                self._driver.lose(self._router, str(error), self._now())
             except Exception:
                 log.exception("cannot read %s", self._router.name)
-                self._driver.lose(self._router, "gave an SNMP answer that ISN failed on")
+                self._driver.lose(
+                    self._router, "gave an SNMP answer that ISN failed on", self._now()
+                )
             finally:
                 self._stop_counting()
             self._driver.cabling.update(self._now())
@@ -121,10 +123,12 @@ class _Session:
                 self._counting.result()
             if is_fresh := rounds_left <= 0:
                 (lldp_changed_at,) = await self._client.get([mib.LLDP_LAST_CHANGE])
-                if driver.take_tables(router, await read_tables(self._client)):
+                if driver.take_tables(router, await read_tables(self._client), self._now()):
                     self._stop_counting()
-                is_whole = lldp_changed_at is not None and all(
-                    port.neighbours for port in router.seen.values() if port.up
+                is_whole = (
+                    lldp_changed_at is not None
+                    and not router.missing_ports
+                    and all(port.neighbours for port in router.seen.values() if port.up)
                 )
                 rounds_left = _QUIET_TABLE_ROUNDS if is_whole else _TABLE_ROUNDS
             oids = [
@@ -158,8 +162,8 @@ class _Session:
         was_aimed = False
         for round_ in count():
             began = self._now()
-            was_idle = octets.busiest is None
-            at = None if octets.busiest is None else await self._await_refresh(oids[octets.busiest])
+            was_idle = not octets.busiest
+            at = None if was_idle else await self._await_refresh([oids[i] for i in octets.busiest])
             waited = self._now() - began
             reading = await self._read(oids, is_timed=was_idle or at is not None)
             is_cached = at is not None and waited > 1.5 * self._step
@@ -177,19 +181,19 @@ class _Session:
             if at and refreshed_at and was_aimed:
                 next_at = 2 * at - refreshed_at - _LEAD_STEPS * self._step
             refreshed_at = at
-            if not was_idle or octets.busiest is None:
+            if not was_idle or not octets.busiest:
                 await asyncio.sleep(max(next_at - self._now(), self._interval / 4))
 
-    async def _await_refresh(self, oid: str) -> float | None:
-        """Return when the counter moved, or None if it cannot be watched until it does."""
-        first = await self._client.get([oid])
+    async def _await_refresh(self, oids: list[str]) -> float | None:
+        """Return when a counter moved, or None if they cannot be watched until one does."""
+        first = await self._client.get(oids)
         began = looked_at = self._now()
         while looked_at < began + _WATCH_SECONDS:
             is_late = looked_at > began + 2 * _LEAD_STEPS * self._step
             if is_late and not self._watches.take(looked_at):
                 return None
             await asyncio.sleep(self._step)
-            if await self._client.get([oid]) != first:
+            if await self._client.get(oids) != first:
                 return (looked_at + self._now()) / 2
             looked_at = self._now()
         return None

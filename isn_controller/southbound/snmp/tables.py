@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from isn_common import lldp
 from isn_controller.southbound.snmp import mib
-from isn_controller.southbound.snmp.client import SnmpClient
+from isn_controller.southbound.snmp.client import RouterError, SnmpClient
 
 _IPV4 = 1
 #: ifSpeed is in bit/s, and stops at 2 to the 32. ifHighSpeed is in Mbit/s.
@@ -22,6 +22,8 @@ _SOME_TTL = 120
 class Interface(NamedTuple):
     name: str
     description: str
+    #: Where SONiC shows a port as `etp1`, this may be `Ethernet0`.
+    alias: str
     is_ethernet: bool
     is_up: bool
     #: 0 if the router does not say.
@@ -64,8 +66,9 @@ def _dotted(parts: tuple[int, ...]) -> str:
 
 
 def find_ports(interfaces: dict[int, Interface]) -> dict[str, int]:
-    """Return the ifIndex that each name, or failing that description, stands for, in lower case."""
-    found = {each.description.casefold(): index for index, each in interfaces.items()}
+    """Return each ifIndex by its name, or else description or alias, in lower case."""
+    found = {each.alias.casefold(): index for index, each in interfaces.items()}
+    found |= {each.description.casefold(): index for index, each in interfaces.items()}
     found |= {each.name.casefold(): index for index, each in interfaces.items()}
     found.pop("", None)
     return found
@@ -94,9 +97,14 @@ async def read_tables(client: SnmpClient) -> Tables:
 async def read_identity(client: SnmpClient) -> Identity:
     oids = mib.SYS_NAME, mib.LLDP_CHASSIS_SUBTYPE, mib.LLDP_CHASSIS, mib.BGP_IDENTIFIER
     name, subtype, chassis, identifier = await client.get(oids)
-    masks = await client.walk(mib.IP_ADDRESS_NET_MASK)
+    if indices := await client.walk(mib.IP_ADDRESS_IF_INDEX):
+        masks = await client.walk(mib.IP_ADDRESS_NET_MASK)
+    else:
+        indices = await client.walk(mib.NEW_ADDRESS_IF_INDEX)
+        prefixes = await client.walk(mib.NEW_ADDRESS_PREFIX)  # an OID that ends in the length
+        masks = {row: str(prefix).rpartition(".")[2] for row, prefix in prefixes.items()}
     addresses = defaultdict(list)
-    for row, index in (await client.walk(mib.IP_ADDRESS_IF_INDEX)).items():
+    for row, index in indices.items():
         with suppress(ValueError):
             addresses[number(index)].append(IPv4Interface(f"{_dotted(row)}/{masks.get(row)}"))
     return Identity(
@@ -110,6 +118,10 @@ async def read_identity(client: SnmpClient) -> Identity:
 async def _read_interfaces(client: SnmpClient) -> dict[int, Interface]:
     columns = mib.IF_NAME, mib.IF_DESCR, mib.IF_TYPE, mib.IF_OPER_STATUS, mib.IF_HIGH_SPEED
     names, descriptions, types, states, megabits = [await client.walk(each) for each in columns]
+    # An error in answer, as when a subagent is slow, looks like the end of a table.
+    if not types or not descriptions.keys() <= types.keys() <= states.keys():
+        raise RouterError("gave only part of its table of interfaces")
+    aliases = await client.walk(mib.IF_ALIAS)
     slow = [row for row in types if number(megabits.get(row)) < _MOST_EXACT_MBPS]
     speeds = {row: 1e6 * number(each) for row, each in megabits.items()}
     exact = await client.get([f"{mib.IF_SPEED}.{row[0]}" for row in slow])
@@ -118,6 +130,7 @@ async def _read_interfaces(client: SnmpClient) -> dict[int, Interface]:
         row[0]: Interface(
             text(names.get(row)) or text(descriptions.get(row)),
             text(descriptions.get(row)),
+            text(aliases.get(row)),
             kind == mib.ETHERNET,
             states.get(row) == mib.UP,
             speeds.get(row, 0),

@@ -107,7 +107,7 @@ class Interface(_message.Message):
     def __init__(self, ip: _Optional[str] = ..., name: _Optional[str] = ..., mtu: _Optional[int] = ..., speed_bps: _Optional[float] = ..., driver: _Optional[str] = ..., firmware: _Optional[str] = ..., sending_bps: _Optional[float] = ..., rdma_device: _Optional[str] = ..., why_no_rdma: _Optional[str] = ...) -> None: ...
 
 class Round(_message.Message):
-    __slots__ = ("traffic", "seconds", "port", "packets", "sizes", "transfers", "probes_hops")
+    __slots__ = ("traffic", "seconds", "port", "packets", "sizes", "transfers", "probes_hops", "traffic_class")
     TRAFFIC_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     PORT_FIELD_NUMBER: _ClassVar[int]
@@ -115,6 +115,7 @@ class Round(_message.Message):
     SIZES_FIELD_NUMBER: _ClassVar[int]
     TRANSFERS_FIELD_NUMBER: _ClassVar[int]
     PROBES_HOPS_FIELD_NUMBER: _ClassVar[int]
+    TRAFFIC_CLASS_FIELD_NUMBER: _ClassVar[int]
     traffic: Traffic
     seconds: float
     port: int
@@ -122,10 +123,11 @@ class Round(_message.Message):
     sizes: _containers.RepeatedScalarFieldContainer[int]
     transfers: _containers.RepeatedCompositeFieldContainer[Transfer]
     probes_hops: bool
-    def __init__(self, traffic: _Optional[_Union[Traffic, str]] = ..., seconds: _Optional[float] = ..., port: _Optional[int] = ..., packets: _Optional[int] = ..., sizes: _Optional[_Iterable[int]] = ..., transfers: _Optional[_Iterable[_Union[Transfer, _Mapping]]] = ..., probes_hops: _Optional[bool] = ...) -> None: ...
+    traffic_class: int
+    def __init__(self, traffic: _Optional[_Union[Traffic, str]] = ..., seconds: _Optional[float] = ..., port: _Optional[int] = ..., packets: _Optional[int] = ..., sizes: _Optional[_Iterable[int]] = ..., transfers: _Optional[_Iterable[_Union[Transfer, _Mapping]]] = ..., probes_hops: _Optional[bool] = ..., traffic_class: _Optional[int] = ...) -> None: ...
 
 class Transfer(_message.Message):
-    __slots__ = ("path", "payload_bps", "rank", "ranks", "ring_bytes", "token", "src", "dst", "src_port", "flow_label", "ack_flow_label", "meeting_port", "path_bps")
+    __slots__ = ("path", "payload_bps", "rank", "ranks", "ring_bytes", "token", "src", "dst", "src_port", "flow_label", "ack_flow_label", "meeting_port", "path_bps", "traffic_class")
     PATH_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_BPS_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
@@ -139,6 +141,7 @@ class Transfer(_message.Message):
     ACK_FLOW_LABEL_FIELD_NUMBER: _ClassVar[int]
     MEETING_PORT_FIELD_NUMBER: _ClassVar[int]
     PATH_BPS_FIELD_NUMBER: _ClassVar[int]
+    TRAFFIC_CLASS_FIELD_NUMBER: _ClassVar[int]
     path: _containers.RepeatedScalarFieldContainer[str]
     payload_bps: float
     rank: int
@@ -152,7 +155,8 @@ class Transfer(_message.Message):
     ack_flow_label: int
     meeting_port: int
     path_bps: float
-    def __init__(self, path: _Optional[_Iterable[str]] = ..., payload_bps: _Optional[float] = ..., rank: _Optional[int] = ..., ranks: _Optional[int] = ..., ring_bytes: _Optional[float] = ..., token: _Optional[bytes] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., src_port: _Optional[int] = ..., flow_label: _Optional[int] = ..., ack_flow_label: _Optional[int] = ..., meeting_port: _Optional[int] = ..., path_bps: _Optional[float] = ...) -> None: ...
+    traffic_class: int
+    def __init__(self, path: _Optional[_Iterable[str]] = ..., payload_bps: _Optional[float] = ..., rank: _Optional[int] = ..., ranks: _Optional[int] = ..., ring_bytes: _Optional[float] = ..., token: _Optional[bytes] = ..., src: _Optional[str] = ..., dst: _Optional[str] = ..., src_port: _Optional[int] = ..., flow_label: _Optional[int] = ..., ack_flow_label: _Optional[int] = ..., meeting_port: _Optional[int] = ..., path_bps: _Optional[float] = ..., traffic_class: _Optional[int] = ...) -> None: ...
 
 class Measurement(_message.Message):
     __slots__ = ("token", "unplaced", "error", "received", "largest", "round_trip_seconds", "payload_bps", "mss", "checked_bytes", "corrupt", "hops")

@@ -1,5 +1,6 @@
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -44,6 +45,10 @@ def pytest_runtest_setup(item):
     cannot_run = pytest.fail if os.environ.get("CI") else pytest.skip
     if item.get_closest_marker("root") and os.geteuid():
         cannot_run("this test needs root")
+    if (marker := item.get_closest_marker("sysctl")) and not Path(
+        "/proc/sys", *marker.args
+    ).exists():
+        cannot_run(f"this kernel lacks {marker.args[0]}")
     if item.get_closest_marker("lab"):
         try:
             check_machine()

@@ -36,6 +36,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.switch }} is not connected, or has not taken its routes."
+      - alert: ISNRouterSilent
+        expr: max without (instance) (isn_router_answering) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.switch }} does not answer SNMP, so its links are unknown."
+      - alert: ISNLinkErrors
+        expr: max without (instance) (avg_over_time(isn_link_errors_per_second[5m])) > 0.1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The link {{ $labels.port }} - {{ $labels.peer }} damages packets."
       - alert: ISNLinkOutOfService
         # By any cause but a drain, so that a link that goes from one to another still counts.
         expr: max without (instance, state) (isn_link_out_of_service{state!="drained"})

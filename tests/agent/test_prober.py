@@ -1,4 +1,7 @@
 import asyncio
+import socket
+
+import pytest
 
 from isn.v1 import agent_pb2, flow_pb2
 from isn_agent.daemon import prober
@@ -31,3 +34,18 @@ def test_a_burst_waits_its_turn_and_a_flood_never_passes_800_in_half_a_second(mo
     assert all(later - at > 0.499 for at, later in zip(sent_at, sent_at[800:], strict=False))
     assert len(sent_at) + len(results) == 8000
     assert results and all("beyond the agent's limits" in result.error for result in results)
+
+
+def test_a_roce_probe_has_a_transport_header_and_its_traffic_class():
+    async def send(probe):
+        prober.Prober(pytest.fail).send(probe)
+
+    with socket.socket(type=socket.SOCK_DGRAM) as sock:
+        sock.bind(("127.0.0.3", 0))
+        sock.setsockopt(socket.SOL_IP, socket.IP_RECVTOS, 1)
+        sock.settimeout(5)
+        ends = {"src": "127.0.0.2", "dst": "127.0.0.3", "dst_port": sock.getsockname()[1]}
+        fields = {"qp_number": 0x123456, "traffic_class": 106}
+        asyncio.run(send(agent_pb2.Probe(ttl=1, protocol=flow_pb2.PROTOCOL_UDP, **ends, **fields)))
+        packet, ((_, _, tos),), _, _ = sock.recvmsg(100, 100)
+    assert packet == bytes.fromhex("0a00ffff 00123456 00000000") + bytes(20) and tos == b"\x6a"

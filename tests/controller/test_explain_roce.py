@@ -5,6 +5,7 @@ tests/lab/test_roce_explain.py and benchmarks/blame.py have NCCL on real ones.
 
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from isn_controller.flows import ended
@@ -127,6 +128,17 @@ def test_a_loss_that_only_makes_the_job_pause_is_found(make):
     bench.loss[link] = 0.02
     bench.wait(4)
     assert blamed(bench, bench.explained()) == {link // 2}
+
+
+@pytest.mark.parametrize("is_crossed", [True, False])
+def test_rising_errors_name_a_link_of_the_job_though_no_probe_is_lost(make, is_crossed):
+    bench = make()
+    connection = bench.connect_over("h1", "h5")
+    bench.wait(6)
+    link = bench.links_of(connection.sender)[1] if is_crossed else bench.fabric.link_from["leaf1:4"]
+    counts = np.array([[40.0], [0], [0], [0]])
+    bench.controller.network.errors.count(np.array([link]), counts, 8, bench.now + 60, bench.now)
+    assert blamed(bench, bench.explained()) == ({link // 2} if is_crossed else set())
 
 
 def test_a_queue_that_unmeasured_senders_explain_is_no_slow_link(make):

@@ -18,6 +18,7 @@ SHAPES = {
     "two-hosts": "leaves: 2, spines: 4, hosts_per_leaf: 1",
     "four-hosts": "leaves: 2, spines: 2, hosts_per_leaf: 2",
     "two-cores": "pods: 2, leaves: 1, spines: 2, cores: 2, hosts_per_leaf: 2",
+    "parallel": "leaves: 2, spines: 2, parallel: 2, hosts_per_leaf: 1",
     "two-uplinks": "leaves: 2, spines: 2, hosts_per_leaf: 3",
 }
 

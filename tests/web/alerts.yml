@@ -58,3 +58,21 @@ tests:
         exp_alerts:
           - exp_labels: {fabric: "on", switch: l1, severity: critical}
             exp_annotations: {summary: "l1 is not connected, or has not taken its routes."}
+  - name: A silent router and a link with errors are named, and their healthy neighbours are not.
+    interval: 1m
+    input_series:
+      - {series: 'isn_router_answering{instance="a",switch="l1"}', values: 0x10}
+      - {series: 'isn_router_answering{instance="a",switch="l2"}', values: 1x10}
+      - {series: 'isn_link_errors_per_second{instance="a",port="l:5",peer="s:1"}', values: 3x10}
+      - {series: 'isn_link_errors_per_second{instance="a",port="l:6",peer="s:2"}', values: 0x10}
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: ISNRouterSilent
+        exp_alerts:
+          - exp_labels: {switch: l1, severity: warning}
+            exp_annotations: {summary: "l1 does not answer SNMP, so its links are unknown."}
+      - eval_time: 8m
+        alertname: ISNLinkErrors
+        exp_alerts:
+          - exp_labels: {port: "l:5", peer: "s:1", severity: warning}
+            exp_annotations: {summary: "The link l:5 - s:1 damages packets."}

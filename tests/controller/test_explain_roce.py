@@ -141,6 +141,20 @@ def test_rising_errors_name_a_link_of_the_job_though_no_probe_is_lost(make, is_c
     assert blamed(bench, bench.explained()) == ({link // 2} if is_crossed else set())
 
 
+@pytest.mark.parametrize("is_beside_a_failure", [True, False])
+def test_a_queue_where_queue_pairs_crowd_beside_a_failure_is_no_slow_link(
+    make, is_beside_a_failure
+):
+    bench = make()
+    link = bench.links_of(share_a_link(bench)[0].sender)[1]
+    bench.speed[link] = 0.7
+    if is_beside_a_failure:
+        uplinks = {bench.fabric.link_from[f"leaf1:{port}"] for port in (5, 6)} - {link}
+        bench.controller.network.health.port(uplinks.pop(), False, bench.now)
+    bench.wait(15)
+    assert (link // 2 in blamed(bench, bench.explained())) != is_beside_a_failure
+
+
 def test_a_queue_that_unmeasured_senders_explain_is_no_slow_link(make):
     bench = make()
     _, other = share_a_link(bench, {}, {"job": "other"})

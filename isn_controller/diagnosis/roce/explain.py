@@ -39,9 +39,9 @@ def explain(job: Job, survey: Survey | None, earlier: list[Fault]) -> Explanatio
     unused = survey.unused if survey else set()
     contended = collisions.contentions(pairs, job.loads, {link // 2 for link in unused})
     strangers = _strangers(job)
-    judge = _judge(job, survey, contended, strangers)
-    faults = _with_errors(job, judge.faults())
     troubles = _near(job, [*pairs.troubles, *_unused(job, unused)])
+    judge = _judge(job, survey, contended, strangers, troubles)
+    faults = _with_errors(job, judge.faults())
     causes, notes = list[Finding](), list[Finding]()
     for finding, stalls in stops.findings(job, [*faults, *earlier], judge.alive(), troubles):
         is_past = job.last_sent_at > max(stall.since for stall in stalls) + _RECOVERED_SECONDS
@@ -114,7 +114,11 @@ def _judge(
     survey: Survey | None,
     contended: list[collisions.Contention],
     strangers: dict[int, set[str]],
+    troubles: list[Trouble],
 ) -> Judge:
+    cut = job.pairs.graph.cut
+    narrowed_cuts = {cut[each.link ^ way] for each in troubles for way in (0, 1)} - {-1}
+
     def fill(link: int) -> float:
         known = job.loads.mean_fill(link, LOAD_SECONDS)
         if not np.isnan(counted_fill := _counted_fill(job, link)):
@@ -126,6 +130,8 @@ def _judge(
             return 1.0
         if not job.loads.can_overfill(link):
             return 0.0
+        if cut[link] in narrowed_cuts:  # queue pairs crowd onto it, and their rates swing
+            return 1.0
         return max(fill(link), peak_of(job.loads.fill(link)))
 
     crowded = {link for each in contended for link in each.links}

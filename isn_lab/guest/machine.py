@@ -33,9 +33,8 @@ from isn_lab.testbed.sandbox import RUN_DIR
 GID_INDEX = 1
 _TUNSETIFF, _TAP_WITHOUT_HEADER = 0x400454CA, 0x1002
 _QUEUE_PACKETS = 4000
-#: The least that NumPy runs on, whose OpenBLAS takes this CPU for an Opteron and uses 3DNow!.
-#: Wider vectors are slower to emulate.
-_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand,+3dnow,+3dnowext"
+#: The least that NumPy runs on. Wider vectors are slower to emulate.
+_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"
 _MEMORY = "3G"
 _SCRIPT, _SETUP = RUN_DIR / "guest.sh", RUN_DIR / "guest.json"
 #: Most of these shorten the boot. `tsc=reliable` keeps the one clock that is quick to read.
@@ -129,6 +128,8 @@ class Guest:
             "ISN_LAB_GID_INDEX": str(GID_INDEX),
             "ISN_LAB_INTERFACE": interface(nic),
             "TMPDIR": filesystem.TEMPORARY,
+            # Left to itself, NumPy's OpenBLAS picks instructions that the emulated CPU lacks.
+            "OPENBLAS_CORETYPE": "Nehalem",
         }
 
     def _open_tap(self, guests_name: str, name: str) -> None:

@@ -22,7 +22,8 @@ def test_they_are_said_to_look_alike_until_routers_name_their_ports(tmp_path):
             assert "answers from one address for its 2 links" in assignments["25000"]["reason"]
         for router in ("leaf1", "leaf2", "spine1", "spine2"):
             lab.output(router, "sh", "-c", f"echo 1 >/proc/sys/{NAMES_PORTS}")
-        assert isn(lab, "reload").returncode == 0
+        lab.kill_controller()
+        lab.start_controller()
         eventually(lambda: checks()["hash"]["result"] == "works")
         assert "parallel links" not in checks()
         check_steering(lab)

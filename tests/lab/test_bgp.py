@@ -90,13 +90,12 @@ def test_v2c_works_too_and_a_wrong_password_is_said_and_not_shown(lab):
     assert done.returncode == 1 and "password" in done.stderr and "mistyped" not in done.stderr
 
 
-def test_acceptance_names_a_slow_link_by_rdma(lab):
+def test_acceptance_fills_each_link_by_rdma(lab):
+    """benchmarks/bgp.py also plants faults, which takes minutes."""
     planting.recovered(lab)
     quick = "--seconds=1", "--packets=100", "--max-latency=2s", "--min-throughput=5%"
-    with planting.slow(lab, "spine3:2", share=0.3):
-        done = isn(lab, "accept", "--hosts=h1,h2,h5,h6", "--min-bandwidth=60%", *quick, "--json")
+    options = "--hosts=h1,h2,h5,h6", "--min-bandwidth=60%", "--traffic-class=106"
+    done = isn(lab, "accept", *options, *quick, "--json")
     result = json.loads(done.stdout)
-    assert "RDMA writes" in result["scope"], done.stderr
-    assert [(each["check"], each["links"]) for each in result["faults"]] == [
-        ("pair bandwidth", [["leaf2:7", "spine3:2"]])
-    ]
+    assert "RDMA writes" in result["scope"] and result["faults"] == [], done.stderr
+    assert len({pair["path"][1] for pair in result["pairs"]}) == 8

@@ -13,7 +13,7 @@ from tests.support.clients import PAIRS, Operator
 from tests.support.processes import BIN, ORDINARY_USER, daemon, run
 
 READS = {"GetStatus", "Explain", "ListAgents", "ListFlows", "ListSwitches", "ListNics"}
-READS |= {"ListLinks", "ListNeighbours"}
+READS |= {"ListLinks", "ListNeighbours", "ListHosts", "ListChecks"}
 METHODS = operator_pb2.DESCRIPTOR.services_by_name["OperatorService"].methods_by_name
 ORDERS = {name for name in METHODS if name not in READS} | {"Conduct"}
 #: Makes every call of the API with an empty request, and prints those that are denied.

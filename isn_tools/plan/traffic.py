@@ -33,6 +33,8 @@ class Traffic:
     notes: list[str] = field(default_factory=list)
     #: The sender is stock NCCL: it neither tells its ports nor takes a rate.
     closed_library: bool = False
+    #: Queue pairs a connection, if a log states that.
+    queue_pairs: int = 0
 
     def assume_roce(self) -> None:
         """Take the flows that name no protocol for RoCE, unless they name another port."""

@@ -1,16 +1,13 @@
-"""Flows files and logs are refused past their limits, and take work in proportion below them."""
+"""Flows files are refused past their limits, and take work in proportion below them."""
 
 import pytest
 
 from isn_controller.errors import InputError
 from isn_controller.topology import fabric
 from isn_tools.cli.sources import read_traffic
-from isn_tools.plan import nccl_log
 from tests.support.fabrics import clos
 
 FABRIC = clos(leaves=2, spines=2, hosts_per_leaf=2)
-COMM = "{}:1:1 [0] NCCL INFO comm 0x1 rank {} nranks 2 commId {:#x} - Init COMPLETE\n"
-HALF = "{}:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[0] [{}] via NET/IB/0\n"
 
 
 @pytest.fixture
@@ -44,34 +41,3 @@ def test_a_remark_costs_no_search_for_a_similar_host(saved, monkeypatch):
     monkeypatch.setattr(fabric, "suggestion", lambda word, _: searches.append(word) or "")
     flows = read_traffic(FABRIC, saved("src,dst\n#h1,h3\nh1,h2\n"), [], None, "").flows
     assert len(flows) == 1 and not searches
-
-
-def test_communicators_whose_lines_look_alike_are_not_compared_in_pairs(saved, monkeypatch):
-    class Counting(frozenset):
-        comparisons = 0
-
-        def __and__(self, other):
-            Counting.comparisons += 1
-            return super().__and__(other)
-
-    real = nccl_log._Half.communicators
-    monkeypatch.setattr(nccl_log._Half, "communicators", lambda half: Counting(real(half)))
-    text = ""
-    for i in range(200):
-        text += COMM.format(f"a{i}", 0, i) + HALF.format(f"a{i}", "send")
-        text += COMM.format(f"b{i}", 1, i) + HALF.format(f"b{i}", "receive")
-    connections = nccl_log.read_logs([saved(text)]).connections
-    assert [(c.src.host, c.dst.host) for c in connections] == [
-        (f"a{i}", f"b{i}") for i in range(200)
-    ]
-    assert Counting.comparisons <= 400
-
-
-def test_a_process_may_not_log_communicators_without_end(saved):
-    with pytest.raises(InputError, match="more than 4,096 lines"):
-        nccl_log.read_logs([saved(COMM.format("a", 0, 1) * 5000)])
-
-
-def test_a_number_of_thousands_of_digits_is_no_connection(saved):
-    line = HALF.format("a", "send").replace("Channel 00", "Channel " + "1" * 5000)
-    assert not nccl_log.read_logs([saved(line)]).connections

@@ -7,7 +7,8 @@ import numpy as np
 
 from isn_controller.allocator.graph import NO_SWITCH, UNLIMITED, UNPROGRAMMED, Graph, build_graph
 from isn_controller.errors import InputError, some, suggestion
-from isn_controller.topology.model import Port, Switch, Topology
+from isn_controller.topology.model import Port, Role, Switch, Topology
+from isn_controller.topology.roles import Roles, infer_roles
 
 
 def _rule_room(switch: Switch) -> int:
@@ -42,6 +43,23 @@ class Fabric:
         for i, nic in enumerate(self.nics):
             by_host.setdefault(nic.node, []).append(i)
         return by_host
+
+    @cached_property
+    def _roles(self) -> Roles:
+        return infer_roles(self.topology, self.graph)
+
+    @property
+    def roles(self) -> list[Role]:
+        """By NIC: its role, stated or inferred."""
+        return self._roles.roles
+
+    def gpu_nics(self, host: str) -> list[tuple[int, ...]]:
+        """Return the NICs of each of a host's GPUs. GPUs may share a NIC, or have several."""
+        return self._roles.gpu_nics[host]
+
+    def role_notes(self) -> list[str]:
+        """Return a sentence for each thing that `roles` and `gpu_nics` had to infer."""
+        return list(self._roles.notes)
 
     @cached_property
     def port_names(self) -> list[str]:

@@ -104,7 +104,7 @@ def _topology(parsed: TopologyFile, name: str) -> Topology:
     hosts = tuple(
         Host(
             host.name,
-            tuple(Nic(nic.name, nic.ip, nic.rdma) for nic in host.nics),
+            tuple(Nic(nic.name, nic.ip, nic.rdma, nic.role) for nic in host.nics),
             ({} if host.gpus is None else {"gpus": host.gpus}) | (host.model_extra or {}),
         )
         for host in parsed.hosts

@@ -1,9 +1,12 @@
 """What a topology file states: switches, hosts and the cables between them."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from isn_controller.allocator.crc import Crc
+
+#: What a NIC is for. Only a `gpu` one carries a training job's traffic.
+Role = Literal["gpu", "frontend", "storage", "management"]
 
 
 class Port(NamedTuple):
@@ -36,6 +39,8 @@ class Nic(NamedTuple):
     ip: str
     #: Its RDMA device, such as mlx5_0.
     rdma: str | None = None
+    #: As the file states it. `Fabric.roles` infers the rest.
+    role: Role | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from isn_controller.allocator.graph import MAX_TIERS
 from isn_controller.errors import InputError, suggestion
 from isn_controller.topology.clos import Clos, GpuCount, Rate, RuleCount
 from isn_controller.topology.hashing import HashEntry
-from isn_controller.topology.model import Port
+from isn_controller.topology.model import Port, Role
 
 VERSION = 1
 _NODE = re.compile(r"\w[\w.\-]{0,252}")
@@ -70,6 +70,11 @@ def _dpid(value: Any) -> int:
     raise InputError(f"dpid {value!r} must be a 64-bit number, like 101 or 0x65")
 
 
+def _role(value: Any) -> Any:
+    """`Front-end` is `frontend`."""
+    return re.sub(r"[-_ ]", "", value.lower()) if isinstance(value, str) else value
+
+
 Name = Annotated[str, AfterValidator(node_name)]
 Address = Annotated[str, AfterValidator(address)]
 
@@ -92,6 +97,7 @@ class NicEntry(_Entry):
     name: Annotated[str, AfterValidator(port_name)]
     ip: Address
     rdma: Annotated[str, AfterValidator(port_name)] | None = None
+    role: Annotated[Role, BeforeValidator(_role)] | None = None
 
 
 class HostEntry(_Entry):

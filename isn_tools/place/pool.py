@@ -22,7 +22,9 @@ class Pool:
         if not hosts:
             raise InputError(f"{fabric.topology.name} has no hosts")
         self.names = [host.name for host in hosts]
-        self.inventory = list(map(inventory_of, hosts))
+        self.inventory = [
+            inventory_of(host)._replace(gpus=len(fabric.gpu_nics(host.name))) for host in hosts
+        ]
         gpus, site, vendor, _, speed, memory, watts, idle = zip(*self.inventory, strict=True)
         self.gpus, self.site, self.vendor = np.array(gpus), np.array(site), np.array(vendor)
         self.speed, self.memory_bytes, self.watts = map(np.array, (speed, memory, watts))
@@ -33,9 +35,13 @@ class Pool:
         self.nic_bps = np.append(graph.capacity_bps, 0)[graph.nic_link]
         self.leaf = np.where(cabled, np.append(graph.head, -1)[graph.nic_link], -1)
         self.host_of = np.repeat(np.arange(len(hosts)), [len(host.nics) for host in hosts])
-        self.host_bps = np.bincount(self.host_of, self.nic_bps, len(hosts))
+        for_gpus = [role == "gpu" for role in fabric.roles]
+        self.host_bps = np.bincount(self.host_of, self.nic_bps * for_gpus, len(hosts))
         live, leaf = (self.nic_bps > 0).tolist(), self.leaf.tolist()
-        own = [[n for n in fabric.host_nics[name] if leaf[n] >= 0] for name in self.names]
+        own = [
+            [nic for nic in fabric.host_nics[name] if for_gpus[nic] and leaf[nic] >= 0]
+            for name in self.names
+        ]
         self.rails = np.array(list(map(len, own)))
         #: By host and rail. A live NIC stands in for one that is dead or missing.
         self.nics = np.zeros((len(hosts), max(self.rails.max(), 1)), np.int32)

@@ -16,6 +16,8 @@ _LINE = re.compile(
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T_](\d\d:\d\d:\d\d)(?:[.,](\d{1,9}))?")
 #: By ncclDataType_t: integers of 8, 32 and 64 bits, floats of 16, 32 and 64, bfloat16, two of 8.
 _ELEMENT_BYTES = dict(enumerate((1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1)))
+#: The fields of a call's line, and its time.
+TimedCall = tuple[tuple[str, ...], float]
 
 
 class Comm(NamedTuple):
@@ -26,7 +28,10 @@ class Comm(NamedTuple):
     size: int
     #: What all of a communicator's ranks have in common, as far as the log tells.
     identity: str
-    thread: str
+    #: The identity is a `commId`, which no other communicator has.
+    has_id: bool
+    gpu: str
+    bus: str
 
 
 class Call(NamedTuple):

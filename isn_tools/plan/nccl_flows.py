@@ -1,162 +1,194 @@
-"""Matching an NCCL log's hosts and NICs to the topology's."""
+"""The flows of an NCCL log, and an account of each connection that is left out or inferred."""
 
-import re
-from collections import Counter, defaultdict
+from collections import Counter
+from itertools import cycle, islice
 from pathlib import Path
 
-from isn_controller.errors import InputError, some
-from isn_controller.textfile import read_text
+from isn_controller.errors import InputError, counted, some
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.headers import ROCE_PORT, Protocol
-from isn_controller.topology.lines import split_lines
-from isn_tools.plan.nccl_log import End, NcclLog, read_logs
+from isn_tools.plan.nccl_join import Connection
+from isn_tools.plan.nccl_log import NcclLog, read_logs
+from isn_tools.plan.nccl_nics import Devices, Matcher, read_maps
 from isn_tools.plan.traffic import Demand, Traffic
 
 USES = ("rings", "trees", "p2p")
+_LEFT_OUT = {
+    "earlier": "of earlier runs or ended communicators (the last run in the order of the files "
+    "counts)",
+    "lost": "whose other host the logs do not show (all ranks' logs would, from NCCL 2.16 on)",
+    "use": "not chosen by --nccl-use",
+    "infiniband": "on InfiniBand, which ISN cannot steer",
+    "loop": "from a NIC to itself",
+}
+_INFERRED = {
+    "one_sided": "Connections that only one end logged: {}. The other end's NIC is guessed: "
+    "its own on that channel, or else the one of the same number.",
+    "use": "Connections whose kind no line states: {}. It is inferred from the order of the "
+    "rings and of the lines.",
+    "borrowed": "Connections of processes whose device list is missing: {}. They are taken to "
+    "have the devices that the other processes list.",
+    "fused": "Connections on fused devices that no line names: {}. Each device is guessed to be "
+    "two neighbouring ports; log with NCCL_DEBUG_SUBSYS=INIT,ENV,NET to be sure.",
+    "place": "Connections on devices that the topology does not name: {}. NCCL's device n is "
+    "taken to be a host's n-th GPU NIC; change that with --map.",
+    "roce": "RDMA connections whose link layer no line states: {}. They are taken to be RoCE.",
+    "inside": "Connections within one host: {}. If hosts share a name, map each by its address, "
+    "or like --map NAME/PID=HOST.",
+    "split": "Connections on merged or bonded NICs: {}. Each is split evenly, into a flow a port.",
+}
 
 
 def read_nccl(paths: list[Path], fabric: Fabric, maps: list[str], uses: list[str]) -> Traffic:
     if unknown := set(uses) - set(USES):
         raise InputError(f"--nccl-use takes {', '.join(USES)}, not {min(unknown)!r}")
-    log, name = read_logs(paths), some([str(path) for path in paths])
-    if log.lost and not log.connections:
-        raise InputError(
-            f"{name}: no `[send]` line can be joined to its receiver; give all ranks' logs"
-        )
-    connections = [connection for connection in log.connections if connection.use in uses]
-    if log.connections and not connections:
-        raise InputError(
-            f"{name}: no connection was made for {' or '.join(uses)}; change --nccl-use"
-        )
-    if not connections:
-        raise InputError(
-            f"{name}: no `[send] via NET` lines; run the job on two or "
-            "more hosts with NCCL_DEBUG=INFO, and keep INIT in any NCCL_DEBUG_SUBSYS"
-        )
+    matcher = Matcher(fabric, read_maps(maps))
+    log = read_logs(paths, is_host=matcher.is_host)
+    devices = Devices(log.processes)
+    alike = Counter(log.connections)
+    ends = dict.fromkeys(end for connection in alike for end in connection[:2])
+    ports = {end: devices.ports(end) for end in ends}
+    layers = {end: {port.link_layer for port in ports[end]} for end in ends}
+    left_out = Counter(earlier=log.earlier, lost=log.lost)
+    chosen = {}
+    for connection, count in alike.items():
+        if connection.use not in uses:
+            left_out["use"] += count
+        elif "IB" in layers[connection.src] or "IB" in layers[connection.dst]:
+            left_out["infiniband"] += count
+        else:
+            chosen[connection] = count
+    nics = matcher.match({end: ports[end] for connection in chosen for end in connection[:2]})
+
     traffic = Traffic(closed_library=True)
-    ends = sorted({end for connection in connections for end in connection[:2]})
-    nics = _Matcher(log, fabric, _read_maps(maps)).match(ends, traffic.notes)
-    for src, dst, use in connections:
-        flow = Demand(nics[src], nics[dst], "nccl", use, protocol_stated="Socket" in src.plugin)
-        if "IB" in src.plugin:
-            flow = flow._replace(protocol=Protocol.UDP, dst_port=ROCE_PORT, protocol_stated=True)
-        if flow.src != flow.dst:
+    inferred: Counter[str] = Counter()
+    kinds: Counter[str] = Counter()
+    for connection, count in chosen.items():
+        src, dst = connection[:2]
+        if nics[src] == nics[dst]:
+            left_out["loop"] += count
+            continue
+        roce = "RoCE" in layers[src] or "RoCE" in layers[dst]
+        rdma = roce or "IB" in src.plugin or "RDMA" in src.plugin
+        flows = _flows(connection, nics[src], nics[dst], rdma)
+        for flow in flows * count:
             traffic.add(flow)
+        kinds[connection.use] += count
+        doubts = {
+            "one_sided": connection.one_sided,
+            "use": connection.use_inferred,
+            "borrowed": src in devices.borrowed or dst in devices.borrowed,
+            "fused": src in devices.fused or dst in devices.fused,
+            "place": src in matcher.by_place or dst in matcher.by_place,
+            "roce": rdma and not roce,
+            "inside": fabric.nics[nics[src][0]].node == fabric.nics[nics[dst][0]].node,
+            "split": len(flows) > 1,
+        }
+        for doubt, holds in doubts.items():
+            if holds:
+                inferred[doubt] += count
     if not traffic.flows:
-        raise InputError(f"{name}: every connection starts and ends at the same NIC; check --map")
-    if len(counts := Counter(connection.use for connection in connections)) > 1:
-        listed = ", ".join(f"{count} for {use}" for use, count in counts.items())
+        raise InputError(f"{some([str(path) for path in paths])}: {_why_none(log, left_out, uses)}")
+
+    traffic.notes += _account(kinds, +left_out, uses)
+    traffic.notes += [_INFERRED[doubt].format(f"{n:,}") for doubt, n in inferred.items()]
+    traffic.notes += _gaps(log)
+    if matcher.unused:
+        unused = some(sorted(matcher.unused))
+        traffic.notes.append(f"These --map entries match nothing in the log: {unused}.")
+    stated = Counter(each.queue_pairs for each in log.processes if each.queue_pairs)
+    if stated:
+        traffic.queue_pairs = stated.most_common(1)[0][0]
+    if len(stated) > 1:
         traffic.notes.append(
-            f"The log's connections ({listed}) are all taken as busy, though a collective uses "
-            "one kind at a time; choose with --nccl-use."
-        )
-    if set(uses) != set(USES):
-        traffic.notes.append(
-            "NCCL logs a connection once, so one that rings and trees share counts under the "
-            "kind that came first."
-        )
-    if log.guessed:
-        traffic.notes.append(f"The receiving NIC of {log.guessed} connections had to be guessed.")
-    if log.lost:
-        traffic.notes.append(
-            f"{log.lost} connections were left out, because the logs do not show which host "
-            "received them. Logs of all ranks, from a release that prints commId, would."
+            "The processes state different numbers of queue pairs. The most common, "
+            f"{traffic.queue_pairs}, is taken for all."
         )
     return traffic
 
 
-def _read_maps(maps: list[str]) -> dict[str, str]:
-    mapping: dict[str, str] = {}
-    for entry in maps:
-        path = Path(entry)
-        lines = entry.split(",") if "=" in entry else split_lines(path, read_text(path))
-        for number, line in enumerate(lines, 1):
-            words = re.split(r"[\s=,;]+", line.partition("#")[0].strip())
-            place = "--map" if "=" in entry else f"{entry}:{number}"
-            if any(words) and (len(words) != 2 or not all(words)):
-                raise InputError(f"{place}: cannot use {line!r:.80}; write it like node-a=h1")
-            if any(words) and mapping.setdefault(words[0], words[1]) != words[1]:
-                raise InputError(f"{place}: {words[0]} is mapped twice")
-    return mapping
+def _flows(connection: Connection, srcs: list[int], dsts: list[int], rdma: bool) -> list[Demand]:
+    """NCCL deals a connection's queue pairs out to the ports of both ends, in turn."""
+    parts = max(len(srcs), len(dsts))
+    protocol, port = (Protocol.UDP, ROCE_PORT) if rdma else (Protocol.TCP, 0)
+    return [
+        Demand(
+            src,
+            dst,
+            "nccl",
+            connection.use,
+            weight=1 / parts,
+            protocol=protocol,
+            dst_port=port,
+            protocol_stated=rdma or "Socket" in connection.src.plugin,
+        )
+        for src, dst in islice(zip(cycle(srcs), cycle(dsts)), parts)
+        if src != dst
+    ]
 
 
-class _Matcher:
-    def __init__(self, log: NcclLog, fabric: Fabric, mapping: dict[str, str]) -> None:
-        self._log, self._fabric, self._mapping = log, fabric, mapping
-        self._by_address = {address: nic for nic, address in enumerate(fabric.addresses)}
-        self._by_short_name = defaultdict(list)
-        for host in fabric.host_nics:
-            self._by_short_name[host.casefold().partition(".")[0]].append(host)
+def _why_none(log: NcclLog, left_out: Counter[str], uses: list[str]) -> str:
+    if left_out["infiniband"]:
+        return (
+            f"the job runs on InfiniBand ({counted(left_out['infiniband'], 'connection')}), not "
+            "RoCE; its subnet manager chooses the paths, and ISN cannot steer them"
+        )
+    if left_out["loop"]:
+        process = log.connections[0].src.process
+        return (
+            "every connection starts and ends at the same NIC; check --map. If hosts share a "
+            f"name, map each by address or process, like --map {process.name}/{process.pid}=HOST"
+        )
+    if left_out["use"]:
+        return f"no connection was made for {' or '.join(uses)}; change --nccl-use"
+    if log.lost:
+        return "no `[send]` line can be joined to its receiver; give all ranks' logs"
+    if log.torn:
+        return (
+            "no `[send]` or `[receive]` line is whole; each must read like `host:pid:thread [0] "
+            "NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/IB/0`"
+        )
+    return (
+        "no `[send] via NET` lines in the last run; run the job on two or more hosts with "
+        "NCCL_DEBUG=INFO, and keep INIT in any NCCL_DEBUG_SUBSYS"
+    )
 
-    def match(self, ends: list[End], notes: list[str]) -> dict[End, int]:
-        """Return each end's NIC: by mapping, address or name, and failing those by its number."""
-        fabric, nics, by_number = self._fabric, {}, 0
-        hosts, devices = dict[str, None](), list[str]()
-        unused = set(self._mapping)
-        for end in ends:
-            name, address = self._log.devices.get(end, ("", ""))
-            keys = (f"{end.host}:{end.device}", f"{end.host}:{name}", str(end.device), name)
-            unused -= {end.host, *keys}
-            target = next((self._mapping[key] for key in keys if key in self._mapping), None)
-            if target and ":" in target:
-                nics[end] = self._mapped(target)
-            elif not target and (nic := self._at(address, end.host)) is not None:
-                nics[end] = nic
-            elif not (host := self._host(end.host)):
-                hosts[end.host] = None
-            elif target:
-                nics[end] = self._mapped(f"{host}:{target}")
-            elif named := [nic for nic in fabric.host_nics[host] if fabric.nics[nic].name == name]:
-                nics[end] = named[0]
-            elif end.device < len(fabric.host_nics[host]):
-                nics[end] = fabric.host_nics[host][end.device]
-                by_number += len(fabric.host_nics[host]) > 1
-            else:
-                devices.append(f"{end.host}:{end.device}" + f" ({name})" * bool(name))
-        self._refuse(list(hosts), devices)
-        if unused:
-            notes.append(f"These --map entries match nothing in the log: {some(sorted(unused))}.")
-        if by_number:
-            notes.append(
-                "NCCL's device n is taken to be a host's n-th NIC; change that with --map."
-            )
-        return nics
 
-    def _at(self, address: str, logged_host: str) -> int | None:
-        """Return the NIC with this address, unless the host's name says that it is another's."""
-        nic = self._by_address.get(address)
-        agrees = nic is not None and self._host(logged_host) in (None, self._fabric.nics[nic].node)
-        return nic if agrees else None
+def _account(kinds: Counter[str], left_out: Counter[str], uses: list[str]) -> list[str]:
+    notes = []
+    if left_out:
+        causes = "; ".join(f"{count:,} {_LEFT_OUT[cause]}" for cause, count in left_out.items())
+        notes.append(
+            f"Of the log's {kinds.total() + left_out.total():,} connections, the plan has "
+            f"{kinds.total():,}. Left out: {causes}."
+        )
+    if len(kinds) > 1:
+        listed = ", ".join(f"{count:,} for {use}" for use, count in kinds.items())
+        notes.append(
+            f"The log's connections ({listed}) are all taken as busy, though a collective uses "
+            "one kind at a time; choose with --nccl-use."
+        )
+    if set(uses) != set(USES):
+        notes.append(
+            "NCCL logs a connection once, so one that rings and trees share counts under the "
+            "kind that came first."
+        )
+    return notes
 
-    def _mapped(self, target: str) -> int:
-        try:
-            return self._fabric.nic(target)
-        except InputError as error:
-            raise InputError(f"--map: {error}") from None
 
-    def _host(self, logged: str) -> str | None:
-        fabric = self._fabric
-        if (name := self._mapping.get(logged, logged)) in fabric.host_nics:
-            return name
-        if len(alike := self._by_short_name[name.casefold().partition(".")[0]]) == 1:
-            return str(alike[0])
-        if logged in self._mapping:
-            return fabric.nics[self._mapped(name)].node
-        nic = self._by_address.get(self._log.addresses.get(logged, logged))
-        return None if nic is None else fabric.nics[nic].node
-
-    def _refuse(self, hosts: list[str], devices: list[str]) -> None:
-        topology, problems = self._fabric.topology, []
-        if hosts:
-            problems.append(
-                f"{topology.name} lacks these hosts of the log: {some(hosts, 20)}; say which they "
-                f"are, like --map {hosts[0]}={topology.hosts[0].name}, or give a file of such pairs"
-            )
-        if devices:
-            problems.append(
-                f"{topology.name} has too few NICs for these devices of the log: "
-                f"{some(devices, 20)}; add them, or map them like "
-                f"--map {devices[0].split()[0]}={topology.hosts[0].nics[0].name}"
-            )
-        if problems:
-            raise InputError("\n".join(problems))
+def _gaps(log: NcclLog) -> list[str]:
+    """Say where the logs may hide connections."""
+    gaps = []
+    if log.torn:
+        gaps.append(f"{counted(log.torn, 'line')} of connections (torn, or of CollNet)")
+    if log.repeats:
+        gaps.append(f"{counted(log.repeats, 'line')} that Ray left out (set RAY_DEDUP_LOGS=0)")
+    comms = (comm for process in log.processes for comm in process.comms)
+    largest = max(comms, key=lambda comm: comm.size, default=None)
+    if largest and (absent := largest.size - len(log.hosts[largest.identity])):
+        gaps.append(f"the `Init` lines of {absent:,} of {largest.size:,} ranks")
+    if not gaps:
+        return []
+    return [
+        f"Missing from the logs: {'; '.join(gaps)}. A connection needs one end's line to count."
+    ]

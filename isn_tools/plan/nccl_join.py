@@ -38,8 +38,7 @@ class Join:
         self._ranks: dict[tuple[str | int, ...], dict[Process, None]] = defaultdict(dict)
         #: By communicator, channel and rank: the next ranks in the ring.
         self._next: dict[tuple[str, int, int], set[int]] = defaultdict(set)
-        #: By process, rank and channel: a NIC that it uses.
-        self._on_channel: dict[tuple[Process, int, int], End] = {}
+        self._used: dict[Process, set[tuple[int, tuple[str, ...], int]]] = {}
         replaced = {identity for process in processes for identity in process.replaced}
         alike: dict[Link, list[Half]] = defaultdict(list)
         for process in processes:
@@ -69,7 +68,6 @@ class Join:
             if asked not in known:
                 known[asked] = _communicators(half, rank, highest)
             half.comms = known[asked]
-            self._on_channel.setdefault((process, rank, half.link.channel), half.end)
             if not half.comms:
                 self._ranks[rank, gpu][process] = None
 
@@ -97,9 +95,7 @@ class Join:
             peers = [peer for peer in peers if (process, peer) not in joined] or peers
             # A process that has the same line in several communicators has it once for each peer.
             if len(peers) in (1, left[process, half.sends]):
-                rank = half.link.dst if half.sends else half.link.src
-                guess = self._on_channel.get((peers[0], rank, half.link.channel))
-                self._connect(half, None, guess or half.end._replace(process=peers[0]))
+                self._connect(half, None, self._far_end(half, peers[0]))
                 joined.add((process, peers[0]))
             else:
                 lost[half.sends] += 1
@@ -116,6 +112,18 @@ class Join:
             return []
         peers = {peer: None for each in holders for peer in each}
         return [peer for peer in peers if peer.host != half.end.host]
+
+    def _far_end(self, half: Half, peer: Process) -> End:
+        """Guess the peer's device: the same number, unless it uses another on this channel."""
+        if peer not in self._used:
+            self._used[peer] = {(h.link.channel, h.comms, h.end.device) for h in peer.halves}
+        devices = [
+            device
+            for channel, comms, device in self._used[peer]
+            if channel == half.link.channel and (not comms or set(comms) & set(half.comms))
+        ]
+        same = half.end.device in devices or not devices
+        return End(peer, half.end.plugin, half.end.device if same else min(devices))
 
     def _connect(self, half: Half, other: Half | None, guess: End | None = None) -> None:
         if other and other.sends:

@@ -8,15 +8,16 @@
         ...
 
 The caller says what its header looks like. That finds the separator too, and passes over titles
-and `sep=` lines. What the cells mean is left to the caller.
+and `sep=` lines. If a header is optional, the caller finds the first record in that way, looks
+`above` it, and has the table `headed` anew. `isn_tools.cells` reads numbers and dates.
 """
 
 import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 from isn_controller.errors import InputError, counted, shortened
@@ -50,6 +51,19 @@ class Table:
     def error(self, line: int, cause: object) -> InputError:
         return InputError(f"{self.path}:{line}: {shortened(cause)}")
 
+    def above(self) -> list[tuple[int, list[str]]]:
+        """Return the rows above the header, with their lines."""
+        found = []
+        line = 1
+        for read, cells in split_rows(self.lines[: self.header_line - 1], self.separator):
+            found.append((line, cells))
+            line = read + 1
+        return found
+
+    def headed(self, line: int, header: list[str]) -> "Table":
+        """Return the table that begins at a line, under this header."""
+        return replace(self, header=header, header_line=line, first_line=line)
+
     def rows(self, skip: RowTest = is_remark, pad: bool = True) -> Iterator[tuple[int, list[str]]]:
         """Yield each row's line and its stripped cells, one for each column of the header.
 
@@ -73,7 +87,7 @@ class Table:
         """Yield every row that is not empty, whatever its width."""
         line = self.first_line
         try:
-            for read, cells in _split(islice(self.lines, line - 1, None), self.separator, True):
+            for read, cells in split_rows(islice(self.lines, line - 1, None), self.separator, True):
                 if any(cells):
                     yield line, cells
                 line = self.first_line + read
@@ -94,17 +108,13 @@ def find_table(
     path: Path, lines: list[str], is_header: RowTest, separators: str = SEPARATORS
 ) -> Table | None:
     """Return the table under the first row that passes the test with one of the separators."""
-    for start in range(min(len(lines), HEADER_WITHIN_LINES)):
-        following = lines[start : start + 10]  # a quoted title may hold line breaks
-        for separator in separators:
-            beginnings = (line[:_RECOGNISED_CHARACTERS] for line in following)
-            _, cells = next(_split(beginnings, separator))
-            if len(cells) > 1 and is_header(cells):
-                try:
-                    read, header = next(_split(following, separator))
-                except csv.Error as error:
-                    raise InputError(f"{path}:{start + 1}: {error}") from None
-                return Table(path, lines, separator, header, start + 1, start + 1 + read)
+    beginnings = [line[:_RECOGNISED_CHARACTERS] for line in lines[:HEADER_WITHIN_LINES]]
+    for separator, start in product(separators, range(len(beginnings))):
+        # A quoted title may hold line breaks.
+        read, cells = next(split_rows(beginnings[start : start + 10], separator))
+        if len(cells) > 1 and is_header(cells):
+            _, header = next(split_rows(lines[start : start + read], separator), (read, cells))
+            return Table(path, lines, separator, header, start + 1, start + 1 + read)
     return None
 
 
@@ -115,10 +125,13 @@ def column_name(title: str) -> str:
     return re.sub(r"[\s._-]+", "_", words.casefold())
 
 
-def _split(
+def split_rows(
     lines: Iterable[str], separator: str, strict: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row's cells, after the count of lines read so far."""
+    """Yield each row's cells, after the count of lines read so far.
+
+    Without `strict`, this is for a first look: it bears stray quotes, and stops at a huge cell.
+    """
     if separator == " ":
         for read, line in enumerate(lines, 1):
             yield read, _SPACES.split(line.strip())
@@ -127,5 +140,9 @@ def _split(
     padding = re.compile(rf'" +(?=[{separator}]|$)')
     tidy = (padding.sub('"', line) + "\n" if '"' in line else line + "\n" for line in lines)
     reader = csv.reader(tidy, delimiter=separator, skipinitialspace=True, strict=strict)
-    for cells in reader:
-        yield reader.line_num, [cell.strip() for cell in cells]
+    try:
+        for cells in reader:
+            yield reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error:
+        if strict:
+            raise

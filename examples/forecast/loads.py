@@ -4,18 +4,11 @@ import math
 import re
 from collections.abc import Sequence
 
-from table import Table, is_missing
+from table import Table, read_every_way
+
+from isn_tools.cells import DECIMALS, is_missing, number_with
 
 MAX_LOAD = 1e15
-#: For each decimal mark, itself and the marks that may group thousands.
-DECIMALS = {"point": (".", ",'\u2019 \xa0\u202f"), "comma": (",", ".'\u2019 \xa0\u202f")}
-_NUMBER = {
-    name: re.compile(
-        rf"[+-]?(([1-9]\d?\d?([{groups}]\d\d\d)+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?"
-    )
-    for name, (mark, groups) in DECIMALS.items()
-}
-_PLAIN = {name: str.maketrans(mark, ".", groups) for name, (mark, groups) in DECIMALS.items()}
 
 
 def load_columns(table: Table, wanted: Sequence[str], times: list[int]) -> list[int]:
@@ -51,32 +44,21 @@ def read_loads(
 ) -> list[float]:
     """Return each row's sum, or NaN where a part is missing. All cells share a decimal mark."""
     cells = [table.rows[row][at] for row in rows for at in columns]
-    readings: dict[str, list[float]] = {}
-    failures: dict[str, int] = {}
-    for mark in [decimal] if decimal else DECIMALS:
-        reading: list[float] = []
-        for cell in cells:
-            if (number := _number(cell, mark)) is None:
-                failures[mark] = len(reading)
-                break
-            reading.append(number)
-        else:
-            readings[mark] = reading
+    readings = read_every_way(cells, [decimal] if decimal else DECIMALS, _number)
+    (mark, values), *others = readings.items()
 
     def fault(index: int, cause: str) -> Exception:
         row, column = divmod(index, len(columns))
         name = table.names[columns[column]]
         return table.error(rows[row], f"{cells[index]!r} in {name!r} {cause}")
 
-    if not readings:
-        mark, index = max(failures.items(), key=lambda failure: failure[1])
-        raise fault(index, f"is not a load with a decimal {mark}; correct it, or leave it empty")
-    values, *others = readings.values()
+    if len(values) < len(cells):
+        cause = f"is not a load with a decimal {mark}; correct it, or leave it empty"
+        raise fault(len(values), cause)
     # Between commas, a point in every load is a decimal point.
-    if others and not (
-        table.separator == "," and all("." in cell or is_missing(cell) for cell in cells)
-    ):
-        for index, (point, comma) in enumerate(zip(values, others[0], strict=True)):
+    all_points = all("." in cell or is_missing(cell) for cell in cells)
+    if others and not (all_points and table.source.separator == ","):
+        for index, (point, comma) in enumerate(zip(values, others[0][1], strict=True)):
             if abs(point - comma) > 0:
                 raise fault(
                     index,
@@ -88,8 +70,5 @@ def read_loads(
 def _number(cell: str, mark: str) -> float | None:
     if is_missing(cell):
         return math.nan
-    cell = cell.replace("\u2212", "-")
-    if not _NUMBER[mark].fullmatch(cell):
-        return None
-    number = float(cell.translate(_PLAIN[mark]))
-    return number if abs(number) <= MAX_LOAD else None
+    number = number_with(cell, mark)
+    return number if number is not None and abs(number) <= MAX_LOAD else None

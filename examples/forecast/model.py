@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from scoring import HISTORY_DAYS
 from series import HOUR_S, Floats, Indices, Series
-from times import DAY_S
+
+from isn_tools.cells import DAY_S
 
 WIDTH = 384
 _RECENT_HOURS = np.array([0, 1, 2, 4, 6, 9, 12, 16, 20])

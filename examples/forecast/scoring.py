@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 from series import Floats, Indices, Series
-from table import InputError
+
+from isn_controller.errors import InputError
 
 HISTORY_DAYS = 14
 MIN_DAYS = 42

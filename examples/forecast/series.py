@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 from loads import load_columns, read_loads
 from numpy.typing import NDArray
-from table import Table, read_table
-from times import DAY_S, is_date, read_times, time_columns
+from table import Table
+from times import is_date, read_times, time_columns
+
+from isn_tools.cells import DAY_S
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -66,7 +68,7 @@ def read_series(
     decimal: str | None = None,
 ) -> Series:
     """Return a file's loads, or raise `InputError`. The arguments are the command's options."""
-    table = read_table(path, is_date)
+    table = Table(path, is_date)
     when = time_columns(table, time)
     what = load_columns(table, load, when)
     times = read_times(table, when, dates)

@@ -14,14 +14,15 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from loads import DECIMALS
 from model import Features
 from report import Report, as_document, as_text, evaluate
 from scoring import split_by_time
 from series import generate, read_series
-from table import InputError
-from times import ORDERS
 from training import fit
+
+from isn_controller.errors import InputError
+from isn_controller.textfile import check_writable
+from isn_tools.cells import DATE_ORDERS, DECIMALS
 
 MAX_STEPS = 20_000
 
@@ -46,7 +47,9 @@ def parse_options() -> argparse.Namespace:
         metavar="COLUMN",
         help="a name, or a pattern such as 'zone*'; repeat it to sum more",
     )
-    option("--dates", choices=ORDERS, help="how to read 01/02/2024, where the file leaves it open")
+    option(
+        "--dates", choices=DATE_ORDERS, help="how to read 01/02/2024, where the file leaves it open"
+    )
     option("--decimal", choices=DECIMALS, help="how to read 1,234, where the file leaves it open")
     option("--steps", type=int, default=400, help="optimiser steps (default: %(default)s)")
     option("--backend", default="synccl", help="of torch.distributed (default: %(default)s)")
@@ -101,6 +104,7 @@ def main(options: argparse.Namespace) -> None:
     join_group(options.backend)
     rank, ranks = dist.get_rank(), dist.get_world_size()
     if rank == 0:
+        check_writable(options.plot, [options.csv] if options.csv else [])
         for note in series.notes:
             print(f"{series.name}: {note}", file=sys.stderr)
     checkpoints = fit(series, features, split.training, options.steps)

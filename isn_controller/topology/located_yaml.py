@@ -23,6 +23,8 @@ _ALIASED_FOR_EACH_WRITTEN = 50
 #: Long text counts as several values.
 _CHARACTERS_A_VALUE = 64
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+#: An entry cannot do without these, so there the word `null` is a name.
+_NAME_KEYS = ("name", "node", "interface")
 
 
 class Mapping(dict[str, Any]):
@@ -34,7 +36,9 @@ class Mapping(dict[str, Any]):
 
 
 class Items(list[Any]):
-    __slots__ = ("line", "lines")
+    __slots__ = ("is_mapping", "line", "lines")
+    #: While it is built, a mapping is a list of keys and values in turn.
+    is_mapping: bool
     line: int
     lines: list[int]
 
@@ -84,7 +88,9 @@ def _build(data: bytes, path: Path, fold_keys: bool, most_values: int) -> Any:
         kind = type(event)
         value: Any
         if kind is yaml.ScalarEvent:
-            value = None if event.value in _NULLS and not event.style else event.value
+            value = event.value
+            if value in _NULLS and not event.style and not _is_name(value, top, len(stack)):
+                value = None
             size = 1 + len(event.value) // _CHARACTERS_A_VALUE
             count += size
             if event.anchor:
@@ -96,6 +102,7 @@ def _build(data: bytes, path: Path, fold_keys: bool, most_values: int) -> Any:
             _check_depth(deepest, path, line)
             top = Items()
             top.line, top.lines = line, []
+            top.is_mapping = kind is yaml.MappingStartEvent
             continue
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             value = _pair_up(top, path, fold_keys) if kind is yaml.MappingEndEvent else top
@@ -123,6 +130,15 @@ def _build(data: bytes, path: Path, fold_keys: bool, most_values: int) -> Any:
         if not stack and len(documents) > 1:
             raise InputError(f"{path}:{line}: a second document starts here; keep one")
     return documents[0] if documents else None
+
+
+def _is_name(word: str, parent: Items, depth: int) -> bool:
+    """Whether a `null` is a key or an entry's name. The document's own name is optional."""
+    if not word.isalpha() or depth == 0 or not parent.is_mapping:
+        return False
+    if len(parent) % 2 == 0:
+        return True
+    return depth > 1 and isinstance(parent[-1], str) and parent[-1].lower() in _NAME_KEYS
 
 
 def _check_depth(depth: int, path: Path, line: int) -> None:

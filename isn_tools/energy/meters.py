@@ -9,8 +9,7 @@ import numpy as np
 
 from isn_controller.allocator.graph import FloatArray
 from isn_controller.errors import InputError, counted, some
-from isn_tools.energy.power_cells import Clock
-from isn_tools.energy.power_log import Series, device_name, read_log
+from isn_tools.energy.power_log import Clock, Series, device_name, read_log
 from isn_tools.energy.recording import Rank, Run
 
 #: A pause of this many usual intervals is a gap, and nothing is assumed about it.

@@ -1,40 +1,41 @@
 """Reading power logs: the CSV of `nvidia-smi --query-gpu`, or plain times and watts."""
 
-import csv
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from enum import Enum
+from functools import lru_cache
 from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from dateutil.parser import isoparse
 
 from isn_controller.allocator.graph import FloatArray
 from isn_controller.errors import InputError, counted
 from isn_controller.textfile import read_text
-from isn_controller.topology.lines import split_lines
-from isn_tools.energy import power_cells as cells
-from isn_tools.energy.power_cells import COLUMNS, Clock
+from isn_controller.topology.units import MAX_WATTS, seconds_in, split_unit, watts_in
+from isn_tools.cells import is_missing, number_with, read_number, read_stamp
+from isn_tools.energy.power_columns import find_log, is_header, is_stamp, powers_by_device, roles
+from isn_tools.tables import Table, is_remark, read_lines, split_rows
 
 MAX_LINES = 2_000_000
 MAX_SENSORS = 16_384
 _LONGEST_LINE = 10_000
-_SEPARATORS, _HEADER_WITHIN_LINES = ";\t|, ", 100
 #: What nvidia-smi prints among its rows when a device fails.
-_COMPLAINT = re.compile(r"Unable to determine|Failed to initialize|No devices were found")
+_COMPLAINTS = ("Unable to determine", "Failed to initialize", "No devices were found")
 #: The most that nvidia-smi takes from one device to the next.
 _BURST_SECONDS = 0.05
-#: A column's place, name and unit.
-_Column = tuple[int, str, str]
-#: Its host, index, UUID and bus, as far as the log gives them.
-_Sensor = tuple[str, str, str, str]
-_Roles = dict[str, list[_Column]]
-#: A column for one device of several, like gpu0_watts.
-_NUMBERED = re.compile(r"gpu_?(\d{1,4})(?:_(\w+))?")
 #: The seconds to which a stamp may have been cut.
 _TICKS = (60, 1, 0.1, 0.01, 0.001)
+
+
+class Clock(Enum):
+    UNIX = "Unix time"
+    #: A stamp with no zone, read as if it were in UTC.
+    LOCAL = "local time"
+    RELATIVE = "seconds from the start"
 
 
 @dataclass
@@ -53,123 +54,134 @@ class Series:
     instant: bool
 
 
+class _Samples(NamedTuple):
+    """One sensor's times and watts, in the log's order."""
+
+    kind: str
+    clock: Clock
+    pairs: list[tuple[float, float]]
+    #: The names of the columns that they came from.
+    columns: set[str]
+
+
 def read_log(path: Path, titles: str | None, notes: list[str]) -> list[Series]:
     """`titles` names the columns, with commas, in place of the log's own header."""
     text = read_text(path)
-    lines = split_lines(path, text.replace("\0", "").replace("\xa0", " "), MAX_LINES, _LONGEST_LINE)
-    first, separator, header = _layout(path, lines, titles, notes)
-    roles, end = _roles(header), len(lines)
-    devices = _devices(path, roles, notes)
-    if end - first > 1 and not text.endswith(("\n", "\r")) and _is_cut(lines[-2:], separator):
+    lines = read_lines(path, text, MAX_LINES, _LONGEST_LINE)
+    table = find_log(path, lines, titles, notes)
+    if len(lines) > table.first_line and not text.endswith(("\n", "\r")) and _is_cut(table):
         notes.append(f"The last line of {path.name} looks cut short, and is left out.")
-        end -= 1
-    samples: dict[_Sensor, list[tuple[float, float]]] = {}
-    kinds: dict[_Sensor, str] = {}
-    clocks, used, absent, number = set(), set(), 0, first
-    try:
-        for number in range(first + 1, end + 1):
-            row = _split(line := lines[number - 1], separator)
-            if not any(row) or line.lstrip().startswith("#") or _is_header(row):
-                continue
-            if _COMPLAINT.match(line):
-                absent += 1
-                continue
-            if len(row) < len(header) or any(row[len(header) :]):
-                raise InputError(f"{counted(len(row), 'cell')} under {len(header)} columns")
-            own = {role: row[places[0][0]] for role, places in roles.items()}
-            powers = _readings(row, devices)
-            if not powers or cells.is_absent(own["time"]):
-                absent += 1
-                continue
-            if len(powers) < len(devices):
-                absent += 1
-            stamp = own["time"]
-            if ":" in stamp and "date" in own and not cells.is_stamp(stamp):
-                stamp = f"{own['date']} {stamp}"
-            time, clock = cells.moment(stamp, roles["time"][0][2])
-            clocks.add(clock)
-            if len(clocks) > 1:
-                raise InputError(f"{stamp!r} is in {clock.value}, unlike the rows above it")
-            host, index, uuid, bus = (own.get(r, "") for r in ("host", "index", "uuid", "bus"))
-            for numbered, (place, name, unit) in powers:
-                used.add(name)
-                key = (host, numbered or index, uuid, bus)
-                if key not in kinds:
-                    if len(kinds) == MAX_SENSORS:
-                        raise InputError(f"more than {MAX_SENSORS:,} sensors, the limit for a file")
-                    kinds[key] = " ".join(own.get("kind", "").split())
-                value = cells.watts(row[place], unit, separator == ",")
-                samples.setdefault(key, []).append((time, value))
-    except InputError as error:
-        raise InputError(f"{path}:{number}: {error}") from None
-    if not samples:
-        cause = "every power is missing or [N/A]" if absent else "it has no rows"
-        raise InputError(f"{path}: no samples, since {cause}")
-    if absent:
-        notes.append(f"{path.name}: left out {counted(absent, 'row')} with no reading.")
+        lines.pop()
+    sensors = _read_samples(table, notes)
+
+    # nvidia-smi numbers a host's devices in the order of their buses.
     buses: dict[str, dict[str, int]] = {}
-    for host, bus in sorted((key[0], key[3]) for key in samples):
-        own_buses = buses.setdefault(host, {})
-        own_buses.setdefault(bus, len(own_buses))
+    for host, bus in sorted((host, bus) for host, _, _, bus in sensors):
+        own = buses.setdefault(host, {})
+        own.setdefault(bus, len(own))
     found = []
-    for key, pairs in sorted(samples.items()):
-        host, index, uuid, bus = key
-        if bus and not index:  # nvidia-smi numbers devices in the order of their buses
+    for (host, index, uuid, bus), samples in sorted(sensors.items()):
+        if bus and not index:
             index = str(buses[host][bus])
         if not (index or uuid):
-            _check_one_sensor(path, np.sort(np.array(pairs)[:, 0]))
-        times, watts = _in_order(path, pairs, notes)
+            _check_one_sensor(path, np.sort(np.array(samples.pairs)[:, 0]))
+        times, watts = _in_order(path, samples.pairs, notes)
         device = tuple(name for name in map(device_name, (index, uuid)) if name)
-        instant = used == {"power_draw_instant"}
-        found.append(Series(path, host, device, kinds[key], clock, times, watts, instant))
+        instant = samples.columns == {"power_draw_instant"}
+        found.append(Series(path, host, device, samples.kind, samples.clock, times, watts, instant))
     return found
 
 
-def _numbered(column: _Column) -> tuple[int, str] | None:
-    """Return the device and the kind of reading, for titles like `gpu0_power` and `GPU 0 [W]`."""
-    _, name, unit = column
-    match = _NUMBERED.fullmatch(name)
-    if match and (match[2] in COLUMNS["watts"] or (not match[2] and cells.is_power(unit))):
-        return int(match[1]), match[2] or "watts"
-    return None
+def _read_samples(table: Table, notes: list[str]) -> dict[tuple[str, ...], _Samples]:
+    """Return the samples by host, index, UUID and bus, as far as the log gives these."""
+    columns = {role: own[0] for role, own in roles(table.header).items()}
+    devices = powers_by_device(table, notes)
+    english_marks = ".," if table.separator == "," else "."
+    sensors: dict[tuple[str, ...], _Samples] = {}
+    first_clock = None
+    absent = sum(line.startswith(_COMPLAINTS) for line in table.lines)
+
+    def is_no_sample(cells: list[str]) -> bool:
+        return is_remark(cells) or " ".join(cells).startswith(_COMPLAINTS) or is_header(cells)
+
+    for line, cells in table.rows(skip=is_no_sample, pad=False):
+        row = {role: cells[column.place] for role, column in columns.items()}
+        powers = {}
+        for device, choices in devices.items():
+            for column in choices:
+                if device not in powers and not is_missing(cells[column.place]):
+                    powers[device] = column
+        if not powers or is_missing(row["time"]):
+            absent += 1
+            continue
+        if len(powers) < len(devices):
+            absent += 1
+        try:
+            time, clock = _moment(row["time"], row.get("date"), columns["time"].unit)
+            first_clock = first_clock or clock
+            if clock is not first_clock:
+                raise InputError(f"{row['time']!r} is in {clock.value}, unlike the rows above it")
+            for device, column in powers.items():
+                index = device or row.get("index", "")
+                key = (row.get("host", ""), index, row.get("uuid", ""), row.get("bus", ""))
+                if key not in sensors:
+                    sensors[key] = _Samples(" ".join(row.get("kind", "").split()), clock, [], set())
+                watts = _watts(cells[column.place], column.unit, english_marks)
+                sensors[key].pairs.append((time, watts))
+                sensors[key].columns.add(column.name)
+            if len(sensors) > MAX_SENSORS:
+                raise InputError(f"more than {MAX_SENSORS:,} sensors, the limit for a file")
+        except InputError as error:
+            raise table.error(line, error) from None
+    if not sensors:
+        cause = "every power is missing or [N/A]" if absent else "it has no rows"
+        raise InputError(f"{table.path}: no samples, since {cause}")
+    if absent:
+        notes.append(f"{table.path.name}: left out {counted(absent, 'row')} with no reading.")
+    return sensors
 
 
-def _devices(path: Path, roles: _Roles, notes: list[str]) -> dict[str, list[_Column]]:
-    """Return the power columns by device index. That is empty where a row is of one sensor."""
-    powers = roles["watts"]
-    names = [name for _, name, _ in powers]
-    if len(set(names)) == len(names) and not _numbered(powers[0]):
-        return {"": powers}
-    if roles.keys() & {"index", "uuid", "bus"}:
-        raise InputError(f"{path}: a row is of one device, and has several powers; keep one")
-    devices: dict[str, list[_Column]] = {}
-    turns = Counter[str]()
-    for place, name, unit in powers:
-        if numbered := _numbered((place, name, unit)):
-            index, name = numbered
-        else:
-            index = turns[name]
-            turns[name] += 1
-        own = devices.setdefault(str(index), [])
-        if any(name == other for _, other, _ in own):
-            raise InputError(f"{path}: two columns are the {name} of device {index}; keep one")
-        own.append((place, name, unit))
-    if turns:
-        notes.append(
-            f"The power columns of {path.name} are taken as devices 0 to {len(devices) - 1}."
+@lru_cache(1 << 17)
+def _watts(cell: str, column_unit: str, english_marks: str) -> float:
+    digits, unit = split_unit(cell)
+    number = read_number(digits, english_marks)
+    scale = watts_in(unit or column_unit or "W")
+    if number is None or scale is None or not 0 <= number * scale <= MAX_WATTS:
+        cause = f" in {column_unit}" if column_unit and not watts_in(column_unit) else ""
+        raise InputError(f"{cell!r:.60}{cause} is not a power; write it like 312.5 W")
+    return number * scale
+
+
+def _moment(cell: str, date: str | None, column_unit: str) -> tuple[float, Clock]:
+    in_utc = column_unit.upper() == "UTC"
+    if date and ":" in cell and not is_stamp(cell):
+        cell = f"{date} {cell}"
+    if ":" in cell and (stamp := read_stamp(cell)) and stamp.has_clock:
+        if stamp.zone or in_utc:
+            return stamp.seconds - _utc_offset(stamp.zone), Clock.UNIX
+        return stamp.seconds, Clock.LOCAL
+    digits, unit = split_unit(cell)
+    number = number_with(digits, "comma") if "." not in digits else None
+    if number is None:
+        number = read_number(digits, ".,")
+    scale = seconds_in(unit or ("" if in_utc else column_unit) or "s")
+    if number is None or scale is None or not -1e8 < number * scale < 1e19:
+        raise InputError(
+            f"{cell!r:.60} is not a time; write it like 2026/01/31 14:05:09.250, or in seconds"
         )
-    return devices
+    seconds = number * scale
+    while seconds > 1e11:  # Unix time in milli-, micro- or nanoseconds
+        seconds /= 1000
+    return seconds, Clock.UNIX if seconds > 1e8 else Clock.RELATIVE
 
 
-def _readings(row: list[str], devices: dict[str, list[_Column]]) -> list[tuple[str, _Column]]:
-    """Return for each device the best of its columns that has a reading in this row."""
-    found = []
-    for index, columns in devices.items():
-        for column in columns:
-            if not cells.is_absent(row[column[0]]):
-                found.append((index, column))
-                break
-    return found
+@lru_cache(16)
+def _utc_offset(zone: str) -> float:
+    offset = re.sub(r"(?i)^(z|utc|gmt)\s*", "", zone) or "Z"
+    try:
+        return -isoparse(f"1970-01-01T00:00{offset}").timestamp()
+    except ValueError:
+        raise InputError(f"{zone!r} is not an offset from UTC; write it like +01:00") from None
 
 
 def _in_order(
@@ -200,123 +212,12 @@ def device_name(text: str) -> str:
     return re.sub(r"^(gpu|cuda)[-:_ ]?|\.0+$", "", text.strip().lower())
 
 
-def _split(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        return re.split(r"(?<!/\d\d)(?<!-\d\d)\s+(?![kKm]?W\b|\[)", line.strip())
-    row = line.split(separator)
-    if '"' in line:
-        row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    return [cell.strip() for cell in row]
-
-
-def _roles(header: Iterable[str]) -> _Roles:
-    """Return for each role its columns, the best first: their places, names and units."""
-    named = [(place, *cells.column(title)) for place, title in enumerate(header)]
-    roles = {
-        role: [column for name in names for column in named if column[1] == name]
-        for role, names in COLUMNS.items()
-    }
-    if not roles["watts"]:
-        roles["watts"] = [column for column in named if _numbered(column)]
-    if not roles["time"]:
-        roles["time"], roles["date"] = roles["date"], []
-    return {role: columns for role, columns in roles.items() if columns}
-
-
-def _is_header(row: list[str]) -> bool:
-    return not any(cell[:1].isdigit() for cell in row) and {"time", "watts"} <= set(_roles(row))
-
-
-def _is_data(row: list[str]) -> bool:
-    timed = any(map(cells.is_stamp, row)) or cells.unit_of(row[0]) == ""
-    numbers = sum(cells.unit_of(c) is not None or c.startswith("[") for c in row)
-    return timed and numbers + any(map(cells.is_stamp, row)) > 1
-
-
-def _tables(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
-    for number, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
-        for separator in _SEPARATORS:
-            if len(row := _split(line, separator)) > 1:
-                yield number, separator, row
-
-
-def _layout(
-    path: Path, lines: list[str], titles: str | None, notes: list[str]
-) -> tuple[int, str, list[str]]:
-    """Return how many lines stand above the rows, the separator, and the columns' titles."""
-    if titles and not _is_header(titles.split(",")):
-        raise InputError("--columns must name a time and a power, like timestamp,index,power.draw")
-    named = [table for table in _tables(lines) if _is_header(table[2])]
-    data = next((table for table in _tables(lines) if _is_data(table[2])), None)
-    if named and not titles:
-        above = [table for table in named if not data or table[0] < data[0]] or named
-        number, separator, header = max(above, key=lambda table: (table[1] != " ", table[0]))
-        powers = _roles(header)["watts"]
-        if len({name for _, name, _ in powers}) < len(powers):
-            raise InputError(
-                f"{path}:{number + 1}: two columns are {powers[0][1]}; keep one, or if each is "
-                "a device's, name them like gpu0_watts"
-            )
-        return (min(number + 1, data[0]) if data else number + 1), separator, header
-    cure = "name its columns, like --columns timestamp,index,name,power.draw"
-    if not data:
-        raise InputError(
-            f"{path}: found no times with watts; log them with: nvidia-smi "
-            "--query-gpu=timestamp,index,name,power.draw --format=csv -lms 100"
-        )
-    number, separator, row = data
-    if titles:
-        return number, separator, titles.split(",")
-    if number and len(over := _split(lines[number - 1], separator)) == len(row):
-        raise InputError(
-            f"{path}:{number}: {', '.join(over)!r:.200} lacks a time or a power; {cure}"
-        )
-    rows = [r for line in lines[number:][:1000] if len(r := _split(line, separator)) == len(row)]
-    if not (guess := _guess(list(zip(*rows[: max(1, len(rows) - 1)], strict=True)))):
-        raise InputError(f"{path}:{number + 1}: no header, and its cells do not tell; {cure}")
-    notes.append(f"{path.name} has no header; its columns are taken as {','.join(guess)}.")
-    return number, separator, guess
-
-
-def _guess(columns: list[tuple[str, ...]]) -> list[str] | None:
-    """Return titles for a log without any, if its cells leave no doubt."""
-    first = [next((c for c in column if not cells.is_absent(c)), "") for column in columns]
-    titles, units = ["-"] * len(columns), list(map(cells.unit_of, first))
-    titles[time := next((i for i, cell in enumerate(first) if cells.is_stamp(cell)), 0)] = "time"
-    bare = [i for i, unit in enumerate(units) if unit == "" and i != time]
-    powers = [i for i, unit in enumerate(units) if cells.is_power(unit)]
-    powers = powers or (bare if len(columns) == 2 else [i for i in bare if "." in first[i]])
-    if len(powers) != 1:
-        return None
-    titles[powers[0]] = "watts"
-    whole = [i for i in bare if i != powers[0]]
-    if len(whole) > 1 or not all(_is_index(columns[i]) for i in whole):
-        return None
-    for i, cell in enumerate(first):
-        if i in whole:
-            titles[i] = "index"
-        elif cell.startswith("GPU-"):
-            titles[i] = "uuid"
-        elif re.fullmatch(r"[\dA-F]{4,8}:[\dA-F]{2}:[\dA-F]{2}\.\d", cell, re.I):
-            titles[i] = "pci.bus_id"
-        elif re.match(r"NVIDIA|Tesla|GeForce|Quadro|AMD|Intel|[A-Z]{1,2}\d{2,3}", cell):
-            titles[i] = "name"
-    return titles if max(Counter(t for t in titles if t != "-").values()) == 1 else None
-
-
-def _is_index(column: tuple[str, ...]) -> bool:
-    """Whether small whole numbers take equal turns, as those of devices do."""
-    counts = Counter(column)
-    small = all(cell.isdecimal() and len(cell) < 3 and int(cell) < 32 for cell in counts)
-    return small and min(counts.values()) >= 0.7 * max(counts.values()) - 1
-
-
-def _is_cut(last_two: list[str], separator: str) -> bool:
+def _is_cut(table: Table) -> bool:
     """Whether a logger was killed within its last line: that lacks a cell, a unit or decimals."""
-    before, last = (_split(line, separator) for line in last_two)
+    before, last = (next(split_rows([line], table.separator))[1] for line in table.lines[-2:])
     if len(last) != len(before):
         return len(last) < len(before)
-    if cells.is_absent(before[-1]) or cells.is_absent(last[-1]):
+    if not last or is_missing(before[-1]) or is_missing(last[-1]):
         return False
     shapes = [re.sub(r"\d", "0", row[-1].lstrip("0123456789")) for row in (before, last)]
     return shapes[0] != shapes[1] and shapes[0].startswith(shapes[1])

@@ -1,183 +1,151 @@
 """Flows from a CSV file, as people and spreadsheets write it."""
 
-import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Callable
 from difflib import get_close_matches
 from functools import cache, partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from isn_controller.defaults import MAX_STRIPES
-from isn_controller.errors import InputError, check_name, check_range, shortened
+from isn_controller.errors import InputError, check_name, check_range
 from isn_controller.flows.intents import MAX_SIZE_BYTES, WEIGHT_RANGE
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.headers import Protocol
-from isn_controller.topology.lines import split_lines
 from isn_controller.topology.units import MAX_CHARACTERS, parse_rate, split_size, split_unit
+from isn_tools.cells import read_number
 from isn_tools.plan.traffic import Demand, Traffic
+from isn_tools.tables import Table, column_name, find_table, is_remark, read_lines
 
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN_LINES = 100
-_HEADER_CHARACTERS = 10_000
 _ALIASES = {
     "source": "src",
     "destination": "dst",
     "dest": "dst",
     "size": "bytes",
+    "size_bytes": "bytes",
     "proto": "protocol",
+    "sport": "src_port",
+    "source_port": "src_port",
+    "dport": "dst_port",
+    "destination_port": "dst_port",
 }
-_ALIASES |= {"size_bytes": "bytes", "sport": "src_port", "dport": "dst_port"}
-_ALIASES |= {"source_port": "src_port", "destination_port": "dst_port"}
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+#: The columns that `Demand` has another name for.
+_FIELDS = {"bytes": "size_bytes", "demand": "demand_bps", "stripes": "max_stripes"}
+_Readers = dict[str, Callable[[str], Any]]
 
 
 def read_csv(path: Path, text: str, fabric: Fabric) -> Traffic:
-    split_lines(path, text)  # for its limits; a quoted cell may hold a line break
-    lines = io.StringIO(text, newline="")
-    header_line, separator, header = _find_header(path, lines)
-    traffic, readers = Traffic(), _cell_readers(fabric, separator)
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        columns = _columns(header, readers, traffic.notes)
-        for row in rows:
-            cells = [cell.strip() for cell in row]
-            if any(cells) and row != header and not _is_remark(cells, columns, readers, fabric):
-                traffic.add(_demand(cells, columns, readers))
-    except (InputError, csv.Error) as error:
-        raise InputError(f"{path}:{header_line + rows.line_num}: {shortened(error)}") from None
+    table = find_table(path, read_lines(path, text), _is_header)
+    if not table:
+        raise InputError(
+            f"{path}:1: found no header with the columns src and dst, like: src,dst,bytes"
+        )
+    traffic = Traffic()
+    readers = _cell_readers(fabric, table.separator)
+    columns = _columns(table, readers, traffic.notes)
+
+    def is_no_flow(cells: list[str]) -> bool:
+        """A remark is passed over, unless it is a whole flow as well."""
+        if not is_remark(cells):
+            return False
+        row = dict(zip(columns, cells, strict=False))
+        return not all(fabric.knows_host(row.get(end, "")) for end in ("src", "dst"))
+
+    for line, cells in table.rows(skip=is_no_flow):
+        try:
+            traffic.add(_demand(cells, columns, readers))
+        except InputError as error:
+            if is_remark(cells):
+                continue
+            raise table.error(line, error) from None
+        if is_remark(cells):
+            cause = f"{cells[0]!r} could begin a remark or a flow; drop the '#' or the row"
+            raise table.error(line, cause)
     if not traffic.flows:
-        raise InputError(f"{path}:{header_line}: the header has no flows below it")
+        raise table.error(table.header_line, "the header has no flows below it")
     return traffic
 
 
 def has_header(text: str) -> bool:
     """Whether this is a flows file."""
-    try:
-        _find_header(
-            Path(), io.StringIO(text[: _HEADER_WITHIN_LINES * _HEADER_CHARACTERS], newline="")
-        )
-    except InputError:
-        return False
-    return True
+    return bool(find_table(Path(), read_lines(Path(), text[:100_000]), _is_header))
 
 
-def _column_name(title: str) -> str:
-    name = re.sub(
-        r"[\s\-.]+", "_", re.sub(r"(?<=[a-z])(?=Port)", "_", title.strip("# \t\xa0")).lower()
-    )
+def _name(title: str) -> str:
+    name = column_name(title)
     return _ALIASES.get(name, name)
 
 
-def _find_header(path: Path, lines: io.StringIO) -> tuple[int, str, list[str]]:
-    """Return the first line that names `src` and `dst`, whatever title stands above it."""
-    for number, line in enumerate(islice(lines, _HEADER_WITHIN_LINES), 1):
-        for separator in _SEPARATORS:
-            header = next(
-                csv.reader(
-                    [line[:_HEADER_CHARACTERS].replace("\0", "")],
-                    delimiter=separator,
-                    skipinitialspace=True,
-                )
-            )
-            if {"src", "dst"} <= set(map(_column_name, header)):
-                return number, separator, header
-    raise InputError(f"{path}:1: found no header with the columns src and dst, like: src,dst,bytes")
+def _is_header(cells: list[str]) -> bool:
+    return {"src", "dst"} <= set(map(_name, cells))
 
 
-def _columns(header: list[str], known: dict[str, Any], notes: list[str]) -> list[str]:
-    columns = list(map(_column_name, header))
+def _columns(table: Table, known: _Readers, notes: list[str]) -> list[str]:
+    """Return the columns' names. One that looks like a misspelt known one is refused."""
+    columns = list(map(_name, table.header))
     counts = Counter(columns)
     absent = [column for column in known if column not in counts]
-    for title, name in zip(header, columns, strict=True):
+    for title, name in zip(table.header, columns, strict=True):
         if name in known and counts[name] > 1:
-            raise InputError(f"there are two {name} columns; keep one")
-        if name and name not in known:
-            alike = [column for column in absent if column in re.findall("[a-z]+", name)]
-            if close := get_close_matches(name, absent, 1, 0.8) or [
-                c for c in alike if c in ("bytes", "weight", "demand")
-            ]:
-                raise InputError(
-                    f"unknown column {title!r}; call it {close[0]}, or something unlike it"
-                )
-            notes.append(f"The column {title.strip()!r} was ignored.")
+            raise table.error(table.header_line, f"there are two {name} columns; keep one")
+        if name in known or not name:
+            continue
+        quantities = {"bytes", "weight", "demand"}.intersection(absent, re.findall("[a-z]+", name))
+        if close := get_close_matches(name, absent, 1, 0.8) or sorted(quantities):
+            cause = f"unknown column {title!r}; call it {close[0]}, or something unlike it"
+            raise table.error(table.header_line, cause)
+        notes.append(f"The column {title!r} was ignored.")
     return columns
 
 
-def _is_remark(
-    cells: list[str], columns: list[str], readers: dict[str, Callable[[str], Any]], fabric: Fabric
-) -> bool:
-    if not cells[0].startswith("#"):
-        return False
-    ends = (cell for name, cell in zip(columns, cells, strict=False) if name in ("src", "dst"))
-    if not all(map(fabric.knows_host, ends)):
-        return True
-    try:
-        _demand(cells, columns, readers)
-    except InputError:
-        return True
-    raise InputError(f"{cells[0]!r} could begin a remark or a flow; drop the '#' or the row")
-
-
-def _demand(
-    cells: list[str], columns: list[str], readers: dict[str, Callable[[str], Any]]
-) -> Demand:
-    if any(cells[len(columns) :]):
-        raise InputError(
-            f"{len(cells)} cells under {len(columns)} columns; quote any separator in a cell"
-        )
-    found = {
-        n: readers[n](cell)
-        for n, cell in zip(columns, cells, strict=False)
-        if cell and n in readers
-    }
-    if "src" not in found or "dst" not in found:
-        raise InputError(f"{'dst' if 'src' in found else 'src'} is empty")
-    if found["src"] == found["dst"]:
+def _demand(cells: list[str], columns: list[str], readers: _Readers) -> Demand:
+    fields = {}
+    for column, cell in zip(columns, cells, strict=True):
+        if cell and column in readers:
+            fields[_FIELDS.get(column, column)] = readers[column](cell)
+    for end in ("src", "dst"):
+        if end not in fields:
+            raise InputError(f"{end} is empty")
+    if fields["src"] == fields["dst"]:
         raise InputError("src and dst are the same NIC")
-    job = found.get("job", "default")
-    return Demand(
-        found["src"],
-        found["dst"],
-        job,
-        found.get("collective", job),
-        found.get("bytes", 0.0),
-        found.get("weight", 1.0),
-        found.get("demand", 0.0),
-        found.get("protocol", Protocol.TCP),
-        found.get("src_port", 0),
-        found.get("dst_port", 0),
-        found.get("stripes", 0),
-        "protocol" in found,
-    )
+    fields.setdefault("job", "default")
+    fields.setdefault("collective", fields["job"])
+    return Demand(**fields, protocol_stated="protocol" in fields)
 
 
-def _cell_readers(fabric: Fabric, separator: str) -> dict[str, Callable[[str], Any]]:
-    plain = partial(_plain_number, separator=separator)
+def _cell_readers(fabric: Fabric, separator: str) -> _Readers:
+    # Commas between cells show that the author writes decimal points; semicolons, perhaps not.
+    english_marks = {",": ".,", ";": ""}.get(separator, ".")
 
     def name(column: str, text: str) -> str:
-        check_name(column, text := " ".join(text.split()))
+        text = " ".join(text.split())
+        check_name(column, text)
         return text
 
     def number(column: str, low: float, high: float, text: str, scale: float = 1.0) -> float:
-        if not _NUMBER.fullmatch(digits := plain(text)):
+        if len(text) > MAX_CHARACTERS:
+            raise InputError(
+                f"{text[:20]!r}… is longer than the {MAX_CHARACTERS} characters of a number"
+            )
+        value = read_number(text, english_marks)
+        if value is None:
             raise InputError(f"{column} {text!r} is not a number")
-        check_range(column, value := float(digits) * scale, low, high)
-        return value
+        check_range(column, value * scale, low, high)
+        return value * scale
 
     def whole(column: str, low: int, high: int, text: str) -> int:
-        if not (value := number(column, low, high, text)).is_integer():
+        value = number(column, low, high, text)
+        if not value.is_integer():
             raise InputError(f"{column} {text} is not a whole number")
         return int(value)
 
     def demand(text: str) -> float:
         digits, unit = split_unit(text)
-        return parse_rate(plain(digits) + unit)
+        value = read_number(digits, english_marks)
+        return parse_rate(text if value is None else f"{value:.15g}{unit}")
 
-    readers: dict[str, Callable[[str], Any]] = {
+    readers: _Readers = {
         "src": fabric.nic,
         "dst": fabric.nic,
         "job": partial(name, "job"),
@@ -198,23 +166,3 @@ def _protocol(text: str) -> Protocol:
         if text.upper() in (protocol.name, str(protocol.value)):
             return protocol
     raise InputError(f"protocol {text!r} is neither tcp nor udp")
-
-
-def _plain_number(text: str, separator: str) -> str:
-    """Return a number without its thousands separators, and with a decimal point."""
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(
-            f"{text[:20]!r}… is longer than the {MAX_CHARACTERS} characters of a number"
-        )
-    text = re.sub(r"(?<=\d)[\s'_\u2019](?=\d{3})", "", text).replace("\u2212", "-")
-    if lone := re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", text):
-        # Only a comma-separated file shows that its author writes decimal points.
-        if separator == ";" or (lone[1] == "," and separator != ","):
-            raise InputError(
-                f"{text} could be a thousand times more or less; write it without {lone[1]!r}"
-            )
-        return text.replace(",", "")
-    for thousands, point in (",.", ".,"):
-        if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{point}]\d*)?", text):
-            return text.replace(thousands, "").replace(",", ".")
-    return text.replace(",", ".")

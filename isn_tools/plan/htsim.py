@@ -9,7 +9,9 @@ from isn_controller.topology.lines import split_lines
 from isn_tools.plan.traffic import Demand, Traffic
 
 _START = re.compile(r"(?:\s*#.*\n)*\s*nodes[ \t]+\d+\s", re.IGNORECASE)
-_CONNECTION = re.compile(r"(\d{1,9})\s*->\s*(\d{1,9})((?:\s+\w+\s+[\w.+-]+)*)")
+_CONNECTION = re.compile(r"(\d{1,9})\s*->\s*(\d{1,9})((?: [\w.+-]+)*)")
+#: A key and its number, or a flag such as `msg`, which has none.
+_FIELD = re.compile(r" ([a-z_]\w*)(?: ([-+.\d]\S*))?")
 
 
 def is_matrix(text: str) -> bool:
@@ -17,8 +19,13 @@ def is_matrix(text: str) -> bool:
 
 
 def read_matrix(path: Path, text: str, fabric: Fabric) -> Traffic:
-    traffic, counts, nics = Traffic(), {}, list[int]()
-    starts, triggered, local = set(), 0, 0
+    traffic = Traffic()
+    counts: dict[str, int] = {}
+    nics: list[int] = []
+    #: Where in the flows each connection is that carries messages, by its ends and its id.
+    reused: dict[tuple[int, int, str], int] = {}
+    starts = set()
+    found = triggered = local = 0
     for number, line in enumerate(split_lines(path, text.lower(), longest=10_000), 1):
         try:
             match line.partition("#")[0].split():
@@ -28,23 +35,33 @@ def read_matrix(path: Path, text: str, fabric: Fabric) -> Traffic:
                     if word in counts:
                         raise InputError(f"{word} is given twice; keep one matrix in a file")
                     counts[word] = int(count)
-                    nics = _nodes(fabric, int(count), traffic.notes) if word == "nodes" else nics
+                    if word == "nodes":
+                        nics = _nodes(fabric, int(count), traffic.notes)
                 case [] | ["trigger" | "failure", *_]:
                     pass
                 case words:
                     src, dst, fields = _connection(" ".join(words), len(nics))
+                    found += 1
                     starts.add(fields.get("start"))
                     triggered += "trigger" in fields
-                    local += src == dst
-                    if src != dst:
-                        size = float(fields.get("size", 0))
-                        traffic.add(Demand(nics[src], nics[dst], path.stem, path.stem, size))
+                    if src == dst:
+                        local += 1
+                        continue
+                    place = len(traffic.flows)
+                    if "msg" in fields and "id" in fields:
+                        place = reused.setdefault((src, dst, fields["id"]), place)
+                    if place == len(traffic.flows):
+                        traffic.add(Demand(nics[src], nics[dst], path.stem, path.stem))
+                    flow = traffic.flows[place]
+                    size = flow.size_bytes + float(fields.get("size", 0))
+                    traffic.flows[place] = flow._replace(size_bytes=size)
         except InputError as error:
             raise InputError(f"{path}:{number}: {error}") from None
-    found = len(traffic.flows) + local
     if counts.get("connections", found) != found or not traffic.flows:
         stated = counts.get("connections", "no")
         raise InputError(f"{path}: it announces {stated} connections, and has {found}")
+    if found > len(traffic.flows) + local:
+        traffic.notes.append("Messages with the same ends and id were added up as one connection.")
     if triggered or len(starts) > 1:
         traffic.notes.append("Start times and triggers in the matrix were ignored.")
     if counts.get("failures"):
@@ -57,14 +74,17 @@ def read_matrix(path: Path, text: str, fabric: Fabric) -> Traffic:
 
 
 def _connection(line: str, nodes: int) -> tuple[int, int, dict[str, str]]:
-    if not (match := _CONNECTION.fullmatch(line)):
+    match = _CONNECTION.fullmatch(line)
+    if not match or _FIELD.sub("", match[3]):
         raise InputError(f"{line[:60]!r} is not a connection, like: 0->5 start 0 size 2000000")
-    src, dst, words = int(match[1]), int(match[2]), match[3].split()
+    src, dst = int(match[1]), int(match[2])
     if max(src, dst) >= nodes:
         raise InputError(f"node {max(src, dst)} is not among the {nodes} that the file announces")
-    fields = dict(zip(words[::2], words[1::2], strict=True))
+    fields = dict(_FIELD.findall(match[3]))
     if not re.fullmatch(r"\d{1,18}", size := fields.get("size", "0")):
-        raise InputError(f"size {size!r:.60} is not a number of bytes")
+        raise InputError(
+            f"size {size!r:.60} is not a number of bytes" if size else "size has no number"
+        )
     return src, dst, fields
 
 

@@ -127,6 +127,18 @@ def test_a_column_for_each_gpu_is_a_sensor_for_each(edges, fit, header, options)
     assert joules == pytest.approx([2200, 6600], rel=0.01)
 
 
+@pytest.mark.parametrize("devices", [[""], ["0, ", "1, "]])
+@pytest.mark.parametrize("degrees", [28, 40])
+def test_without_a_header_the_only_cell_in_watts_is_the_power(edges, fit, devices, degrees):
+    rows = [
+        f"{stamp(time)}, {device}90 %, {degrees + number % 4}, 1980, 300.50 W\n"
+        for number, (time, _) in enumerate(readings(edges))
+        for device in devices
+    ]
+    joules = [sensor["joules"]["value"] for sensor in fit("".join(rows))["sensors"]]
+    assert joules == pytest.approx([300.5 * 22] * len(devices))
+
+
 def test_short_pauses_of_a_fast_logger_are_no_gaps(edges, fit):
     pauses = np.random.default_rng(0).choice([0.004, 0.03], 4000, p=[0.9, 0.1])
     rows = [f"{stamp(time)},300\n" for time in pauses.cumsum()]
@@ -178,6 +190,10 @@ FORMS = {
         " W\n", " W, 700.00 W\n"
     ),
     "zones": lambda text: re.sub(r"(\d{4})/(..)/(..) (\S+),", r"\1-\2-\3T\4+08:00,", text),
+    "a named zone": lambda text: re.sub(r"(\.\d{3}),", r"\1 GMT+08,", text),
+    "a date column": lambda text: re.sub(r"(/\d\d) ", r"\1, ", "date, " + text),
+    "its command above it": lambda text: "nvidia-smi --query-gpu=x,timestamp,power.draw,y\n" + text,
+    "a complaint": lambda text: text.replace("W\n", "W\nUnable to determine the handle\n", 3),
     "buses": lambda text: re.sub(r", ([01]), ", r", 00000000:\1B:00.0, ", text).replace(
         "index", "pci.bus_id"
     ),

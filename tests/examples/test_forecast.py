@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch.distributed as dist
 
+from isn_controller.errors import InputError
 from tests.support.processes import ROOT, free_port, run, started
 
 FOLDER = ROOT / "examples" / "forecast"
@@ -18,7 +20,7 @@ sys.path.append(str(FOLDER))
 from model import Features  # noqa: E402
 from scoring import near_zero, score, split_by_time  # noqa: E402
 from series import generate, read_series  # noqa: E402
-from table import MAX_BYTES, InputError  # noqa: E402
+from table import MAX_BYTES  # noqa: E402
 
 BACKEND = "synccl"
 START = datetime(2024, 1, 11)
@@ -141,8 +143,8 @@ def test_gaps_are_filled_from_the_past(read):
         ([*CLEAN[:5], "2024-02-30 00:00,1", *CLEAN[5:]], "6: '2024-02-30 00:00' is not a date"),
         (rows("{t};1,250"), "1: '1,250' .* could be 1250 or 1.25; give --decimal"),
         ([*CLEAN, "2024-01-14 00:00,1e999"], "73: '1e999' .* is not a load"),
-        ([*CLEAN, "2024-01-14 00:00,1,5"], "73: 3 values for 2 columns"),
-        ([*CLEAN[:5], '2024-01-14 00:00,"1', *CLEAN[5:]], "6: a quote runs to the end"),
+        ([*CLEAN, "2024-01-14 00:00,1,5"], "73: 3 cells under 2 columns"),
+        ([*CLEAN[:5], '2024-01-14 00:00,"1', *CLEAN[5:]], "6: .* a quote that is not closed"),
         ([*CLEAN, "2024-01-14 00:20,1"], "73: this time is not a multiple of 60 minutes"),
         ([*CLEAN, "2042-01-14 00:00,1"], "73: 100% of the samples are missing.* from line 72"),
         ([*CLEAN, *rows("{t},1")], "74: line 2 has the same time and another load"),
@@ -157,13 +159,13 @@ def test_a_fault_is_named_with_its_line(read, lines, message):
 def test_a_file_must_be_small_and_utf_8(tmp_path):
     path = tmp_path / "load.csv"
     path.write_bytes("time,load\n°C".encode("latin-1"))
-    with pytest.raises(InputError, match=":2: not UTF-8 text; save it as CSV UTF-8"):
+    with pytest.raises(InputError, match=":2: not UTF-8 text; save it as UTF-8"):
         read_series(path)
     path.write_bytes(b"\n" * 500_001)
     with pytest.raises(InputError, match="more than 500,000 lines"):
         read_series(path)
     os.truncate(path, MAX_BYTES + 1)
-    with pytest.raises(InputError, match="larger than 32 MiB"):
+    with pytest.raises(InputError, match="larger than the limit of 32 MiB"):
         read_series(path)
 
 
@@ -208,8 +210,27 @@ def test_a_bad_file_ends_the_command_with_one_line(tmp_path, monkeypatch, capsys
     monkeypatch.setattr(sys, "argv", ["train.py", "absent.csv"])
     with pytest.raises(SystemExit, match="2"):
         runpy.run_path(str(FOLDER / "train.py"), run_name="__main__")
-    message = "absent.csv: No such file or directory; give the path of a CSV file\n"
+    message = "absent.csv: No such file or directory\n"
     assert capsys.readouterr() == ("", message)
+
+
+def test_utf_16_reads_the_same(tmp_path):
+    path = tmp_path / "load.csv"
+    path.write_text("\n".join(SAVED["German"]), encoding="utf-16")
+    assert read_series(path).load.tolist() == LOADS
+
+
+def test_the_plot_never_replaces_the_loads(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    text = "\n".join(rows(loads=LOADS * 20))
+    Path("load.csv").write_text(text)
+    Path("plot.svg").symlink_to("load.csv")
+    monkeypatch.setattr(sys, "argv", ["train.py", "load.csv", "--plot", "plot.svg"])
+    with pytest.raises(SystemExit, match="2"):
+        runpy.run_path(str(FOLDER / "train.py"), run_name="__main__")
+    dist.destroy_process_group()
+    assert "it is the input load.csv" in capsys.readouterr().err
+    assert Path("load.csv").read_text() == text
 
 
 @pytest.mark.slow

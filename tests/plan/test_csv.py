@@ -60,7 +60,7 @@ def test_other_ways_of_writing_it_mean_the_same(text):
         (CLEAN.replace("10.0.2.1", ""), ":3: src is empty"),
         (CLEAN.replace("10.0.2.1", "h2:eth0"), ":3: src and dst are the same NIC"),
         (CLEAN.replace("2000000", "-1"), ":2: bytes -1 is negative"),
-        (CLEAN.replace("2000000", "NaN"), ":2: bytes is NaN"),
+        (CLEAN.replace("2000000", "NaN"), ":2: bytes 'NaN' is not a number"),
         (CLEAN.replace("2000000", "2Gb"), ":2: size 2Gb could be bits or bytes"),
         (CLEAN.replace("2000000", "2,000,000"), ":2: 10 cells under 8 columns"),
         (
@@ -72,7 +72,7 @@ def test_other_ways_of_writing_it_mean_the_same(text):
         (CLEAN.replace("weight", "wieght"), ":1: unknown column 'wieght'; call it weight"),
         (CLEAN.replace("bytes", "bytes (GB)"), ":1: unknown column 'bytes (GB)'"),
         (CLEAN.replace("job", "dst"), ":1: there are two dst columns"),
-        (CLEAN.replace(",a,", ',"a,'), ":3: unexpected end of data"),
+        (CLEAN.replace(",a,", ',"a,'), ":2: unexpected end of data; look for a quote"),
         ("job,src,dst\n#1,h1:eth0,h2:eth0\n", ":2: '#1' could begin a remark or a flow"),
         ("h1,h2\n", ":1: found no header"),
         ("src,dst\n", ":1: the header has no flows"),

@@ -26,7 +26,8 @@ def load_columns(table: Table, wanted: Sequence[str], times: list[int]) -> list[
             for at, name in enumerate(table.names)
             if re.search("(?i)load|demand|consumption|power", name)
         ]
-        if len(columns) > 1:
+        empty = set(named) - set(table.holding(bool))
+        if len(columns) > 1 or empty:
             columns = [at for at in named if at in columns]
         if len(columns) > 1 and re.search("(?i)total|forecast|factor", table.listing(columns)):
             raise table.error(

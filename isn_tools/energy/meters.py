@@ -190,6 +190,8 @@ def _no_overlap(series: Series, times: FloatArray, ranks: list[Rank]) -> str:
         f"{series.file}: no sample lies within the run. The log goes from "
         f"{text(times[0], times[-1])}, and the run from {text(began, ended)} ({zone})"
     )
+    if series.clock is Clock.RELATIVE and 40_000 < series.times[0] < series.times[-1] < 70_000:
+        return message + ". If its times are a spreadsheet's day numbers, format them as dates"
     hours = round((began + ended - times[0] - times[-1]) / 3600) / 2
     if (
         0 < abs(hours) <= 26

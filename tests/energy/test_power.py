@@ -267,6 +267,7 @@ def test_a_log_from_another_zone_is_refused_with_the_shift_that_cures_it(edges, 
             lambda text: text.replace(" W\n", " " * 20_000 + "W\n", 1),
             "csv:2: longer than the limit",
         ),
+        (lambda text: "time,watts\n46095.54,300\n46095.55,300\n", "spreadsheet's day numbers"),
         (lambda text: "", "found no times with watts"),
     ],
 )

@@ -133,6 +133,7 @@ def test_gaps_are_filled_from_the_past(read):
     [
         ([], "1: no row has a date and a load"),
         (["t,a,b", *rows("{t},1,2")], "1: cannot tell .* 't', 'a', 'b' with --load"),
+        (["t,temperature,load", *rows("{t},1,")], "1: cannot tell which column is the load"),
         (["t,load,load forecast", *rows("{t},1,2")], "1: .* may not be parts of one load"),
         (["t,temperature,load", *rows("{t},1,2 kW")], "2: '2 kW' in 'load' is not a load"),
         (rows("{t:%d/%m/%Y %H:%M},1")[:24], "1: .* give --dates day-first or --dates month-first"),

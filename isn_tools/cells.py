@@ -3,7 +3,6 @@
 import re
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import NamedTuple
 
 from dateutil import parser
 
@@ -30,14 +29,6 @@ _COMPACT = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)[T ]?(\d\d)(\d\d)(\d\d)?(Z?)
 _MISSING = re.compile(r"\[.*\]|#?n/?a|nan|null|none|err!|-*|\?|\\n|not supported|unknown error")
 
 
-class Stamp(NamedTuple):
-    #: Since 1970, on the writer's clock.
-    seconds: float
-    has_clock: bool
-    #: As written, like `+01:00` or `UTC`. It is not applied.
-    zone: str
-
-
 def is_missing(cell: str) -> bool:
     return bool(_MISSING.fullmatch(cell.lower()))
 
@@ -52,11 +43,7 @@ def number_with(cell: str, decimal: str) -> float | None:
 
 
 def read_number(cell: str, english_marks: str) -> float | None:
-    """Return a number with either decimal mark.
-
-    `1.200` and `1,200` have two meanings. They are refused, unless the caller knows that their mark
-    is used as in English.
-    """
+    """Read either decimal mark. `1.200` and `1,200` need theirs to be among the `english_marks`."""
     point = number_with(cell, "point")
     comma = number_with(cell, "comma")
     if point is None:
@@ -67,36 +54,35 @@ def read_number(cell: str, english_marks: str) -> float | None:
     raise InputError(f"{cell} could be a thousand times more or less; write it without {mark!r}")
 
 
-def read_stamp(cell: str, order: str | None = None) -> Stamp | None:
-    """Return a date, with its time of day if it has one. `01/02/2024` needs an `order`.
+def read_stamp(cell: str, order: str | None = None) -> tuple[float, str | None] | None:
+    """Return a date's seconds since 1970 on its writer's clock, and its zone as it was written.
 
-    dateutil is too slow to see each of two million rows. So it sees each date once, and the time of
-    day is added to that.
+    The zone is None if there is no time of day. `01/02/2024` needs an `order`.
     """
-    if len(cell) > MAX_CHARACTERS:
-        return None
     if compact := _COMPACT.fullmatch(cell):
         cell = "{} {}:{}:{}{}".format(*compact.groups("00"))
-    clock = CLOCK.search(cell)
+    clock = CLOCK.search(cell) if len(cell) <= MAX_CHARACTERS else None
     midnight = _midnight(cell[: clock.start()] if clock else cell, order)
     if midnight is None:
         return None
     if not clock:
-        return Stamp(midnight, False, "")
+        return midnight, None
     hours, minutes, seconds, half, zone = clock.groups("")
     hour = int(hours)
     if half and hour <= 12:
         hour = hour % 12 + (12 if half in "pP" else 0)
     time = hour * 3600 + int(minutes or 0) * 60 + float(seconds.replace(",", ".") or 0)
-    return Stamp(midnight + time, True, zone) if time <= DAY_S else None
+    return (midnight + time, zone) if time <= DAY_S else None
 
 
 @lru_cache(1 << 14)
 def _midnight(date: str, order: str | None) -> float | None:
-    """dateutil takes most numbers for dates, fills in missing parts, and swaps a day and a month
-    that do not fit. Each of these would be a silent misreading, so each is refused here.
+    """dateutil is too slow for two million rows, so it sees each date once, without its time.
+
+    It takes most numbers for dates, fills in missing parts, and swaps a day and a month that do not
+    fit. Each of these would be a silent misreading, so each is refused here.
     """
-    date = " ".join(re.findall(r"\d+[a-z]*|[a-z]+", date.lower()))
+    date = " ".join(re.findall(r"\d+[a-z]*|[a-z]+", date[:MAX_CHARACTERS].lower()))
     year_last = re.search(r"\b(\d\d?) \d\d? (\d\d|\d{4})t?\b", date)
     if not year_last and not re.search(r"^\d{4} \d\d? \d|^(19|20)\d{6}t?$|[a-z]{3}", date):
         return None

@@ -1,24 +1,17 @@
 """Tables as people, loggers and spreadsheets save them.
 
-    def is_header(cells):
-        return {"src", "dst"} <= set(map(column_name, cells))
-
-    table = find_table(path, read_lines(path, read_text(path)), is_header)
-    for line, cells in table.rows():
-        ...
-
-The caller says what its header looks like. That finds the separator too, and passes over titles
-and `sep=` lines. If a header is optional, the caller finds the first record in that way, looks
-`above` it, and has the table `headed` anew. `isn_tools.cells` reads numbers and dates.
+The caller tells `find_table` what its header looks like. That finds the separator too, and passes
+over titles and `sep=` lines. Where a header is optional, the caller finds the first record in that
+way, and puts a header of its own in the `Table`. `isn_tools.cells` reads numbers and dates.
 """
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice, product
 from pathlib import Path
+from typing import NamedTuple
 
 from isn_controller.errors import InputError, counted, shortened
 from isn_controller.topology.lines import MAX_LINE_CHARACTERS, MAX_LINES, split_lines
@@ -26,71 +19,57 @@ from isn_controller.topology.lines import MAX_LINE_CHARACTERS, MAX_LINES, split_
 #: In the order tried. Commas come last, since they may be decimal marks.
 SEPARATORS = ";\t|,"
 HEADER_WITHIN_LINES = 200
-#: So much of a row is enough to recognise it.
-_RECOGNISED_CHARACTERS = 10_000
 #: Between spaces, a date keeps its time of day, and a number or a title its unit.
 _SPACES = re.compile(r"(?<!/\d\d)(?<!-\d\d)\s+(?![kKm]?W\b|\[)")
 
 RowTest = Callable[[list[str]], bool]
+Rows = Iterator[tuple[int, list[str]]]
 
 
 def is_remark(cells: list[str]) -> bool:
     return cells[0].startswith("#")
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     path: Path
     lines: list[str]
     separator: str
     header: list[str]
     header_line: int
-    #: The line at which the rows begin.
-    first_line: int
 
     def error(self, line: int, cause: object) -> InputError:
         return InputError(f"{self.path}:{line}: {shortened(cause)}")
 
-    def above(self) -> list[tuple[int, list[str]]]:
-        """Return the rows above the header, with their lines."""
-        found = []
-        line = 1
-        for read, cells in split_rows(self.lines[: self.header_line - 1], self.separator):
-            found.append((line, cells))
-            line = read + 1
-        return found
-
-    def headed(self, line: int, header: list[str]) -> "Table":
-        """Return the table that begins at a line, under this header."""
-        return replace(self, header=header, header_line=line, first_line=line)
-
-    def rows(self, skip: RowTest = is_remark, pad: bool = True) -> Iterator[tuple[int, list[str]]]:
-        """Yield each row's line and its stripped cells, one for each column of the header.
-
-        Empty rows, repeated headers and the rows that pass `skip` are left out. Without `pad`,
-        a row that ends early is an error.
-        """
+    def rows(self, skip: RowTest = is_remark, pad: bool = True) -> Rows:
+        """Yield each row's line and its cells, one for each column, but for headers and `skip`."""
         width = len(self.header)
-        for line, cells in self.raw_rows():
+        for line, cells in self.raw_rows(self.header_line, len(self.lines), strict=True):
             if cells == self.header or skip(cells):
                 continue
-            if len(cells) != width:
+            if len(cells) == width:
+                yield line, cells
+            elif any(cells[width:]) or (len(cells) < width and not pad):
                 cause = f"{counted(len(cells), 'cell')} under {width} columns"
-                if any(cells[width:]):
-                    raise self.error(line, f"{cause}; quote any {self.separator!r} in a cell")
-                if len(cells) < width and not pad:
-                    raise self.error(line, f"{cause}; complete the row, or remove it")
-                cells = cells[:width] + [""] * (width - len(cells))
-            yield line, cells
+                raise self.error(line, f"{cause}; mend the row, and quote any separator in a cell")
+            else:
+                yield line, cells[:width] + [""] * (width - len(cells))
 
-    def raw_rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Yield every row that is not empty, whatever its width."""
-        line = self.first_line
+    def raw_rows(self, first: int, last: int, strict: bool = False) -> Rows:
+        """Yield the stripped cells of these lines, but for empty rows. `strict` checks quotes."""
+        lines: Iterator[str] = islice(self.lines, first - 1, last)
+        separator = self.separator
+        if separator == " ":
+            lines = (_SPACES.sub("\t", text.strip()) for text in lines)
+            separator = "\t"
+        padding = re.compile(rf'" +(?=[{separator}]|$)')  # A strict reader would refuse it.
+        lines = (padding.sub('"', text) + "\n" if '"' in text else text + "\n" for text in lines)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+        line = first
         try:
-            for read, cells in split_rows(islice(self.lines, line - 1, None), self.separator, True):
-                if any(cells):
+            for row in reader:
+                if any(cells := [cell.strip() for cell in row]):
                     yield line, cells
-                line = self.first_line + read
+                line = first + reader.line_num
         except csv.Error as error:
             raise self.error(line, f"{error}; look for a quote that is not closed") from None
 
@@ -107,14 +86,15 @@ def read_lines(
 def find_table(
     path: Path, lines: list[str], is_header: RowTest, separators: str = SEPARATORS
 ) -> Table | None:
-    """Return the table under the first row that passes the test with one of the separators."""
-    beginnings = [line[:_RECOGNISED_CHARACTERS] for line in lines[:HEADER_WITHIN_LINES]]
-    for separator, start in product(separators, range(len(beginnings))):
-        # A quoted title may hold line breaks.
-        read, cells = next(split_rows(beginnings[start : start + 10], separator))
+    """Return the table under the first row whose beginning passes the test, with any separator."""
+    beginnings = [line[:10_000] for line in lines[:HEADER_WITHIN_LINES]]
+    for separator, first in product(separators, range(1, len(beginnings) + 1)):
+        table = Table(path, beginnings, separator, [], first)
+        last = first + 9  # A quoted title may hold line breaks.
+        line, cells = next(table.raw_rows(first, last), (first, []))
         if len(cells) > 1 and is_header(cells):
-            _, header = next(split_rows(lines[start : start + read], separator), (read, cells))
-            return Table(path, lines, separator, header, start + 1, start + 1 + read)
+            _, header = next(table._replace(lines=lines).raw_rows(line, last))
+            return Table(path, lines, separator, header, line)
     return None
 
 
@@ -123,26 +103,3 @@ def column_name(title: str) -> str:
     """Return a title in one spelling: `Src Port`, `srcPort` and `# src.port` are `src_port`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", title.strip("# \t"))
     return re.sub(r"[\s._-]+", "_", words.casefold())
-
-
-def split_rows(
-    lines: Iterable[str], separator: str, strict: bool = False
-) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row's cells, after the count of lines read so far.
-
-    Without `strict`, this is for a first look: it bears stray quotes, and stops at a huge cell.
-    """
-    if separator == " ":
-        for read, line in enumerate(lines, 1):
-            yield read, _SPACES.split(line.strip())
-        return
-    # A strict reader notices a lost quote, but would also refuse spaces after a closing one.
-    padding = re.compile(rf'" +(?=[{separator}]|$)')
-    tidy = (padding.sub('"', line) + "\n" if '"' in line else line + "\n" for line in lines)
-    reader = csv.reader(tidy, delimiter=separator, skipinitialspace=True, strict=strict)
-    try:
-        for cells in reader:
-            yield reader.line_num, [cell.strip() for cell in cells]
-    except csv.Error:
-        if strict:
-            raise

@@ -21,12 +21,12 @@ MIDNIGHT = 1_704_931_200  # 11 January 2024
     ],
 )
 def test_a_plain_date_needs_no_order(cell, order):
-    assert read_stamp(cell, order).seconds == read_stamp(cell).seconds == MIDNIGHT + 47_100
+    assert read_stamp(cell, order)[0] == read_stamp(cell)[0] == MIDNIGHT + 47_100
 
 
 def test_a_day_and_a_month_are_never_swapped_to_fit():
-    assert read_stamp("11/01/2024", "day-first").seconds == MIDNIGHT
-    assert read_stamp("Thu 1/11/24", "month-first").seconds == MIDNIGHT
+    assert read_stamp("11/01/2024", "day-first")[0] == MIDNIGHT
+    assert read_stamp("Thu 1/11/24", "month-first")[0] == MIDNIGHT
     assert read_stamp("13/01/2024", "month-first") is None
     assert read_stamp("01/13/2024", "day-first") is None
     assert read_stamp("11/01/2024") is None

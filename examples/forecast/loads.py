@@ -4,11 +4,14 @@ import math
 import re
 from collections.abc import Sequence
 
-from table import Table, read_every_way
+from table import Table, read_alike
 
 from isn_tools.cells import DECIMALS, is_missing, number_with
 
 MAX_LOAD = 1e15
+#: "512 kW" counts, so that it is refused and not passed over for another column.
+_NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[^-/:]*(?:[eE]-\d+)?$")
+_LOAD_NAME = re.compile("(?i)load|demand|consumption|power")
 
 
 def load_columns(table: Table, wanted: Sequence[str], times: list[int]) -> list[int]:
@@ -16,27 +19,17 @@ def load_columns(table: Table, wanted: Sequence[str], times: list[int]) -> list[
     if wanted:
         columns = sorted({at for name in wanted for at in table.find(name)} - set(times))
     else:
-        # "512 kW" counts, so that it is refused and not passed over for another column.
-        numeric = table.holding(
-            lambda cell: re.match(r"[-+\u2212]?[.,]?\d[^-/:]*(?:[eE]-\d+)?$", cell)
-        )
-        columns = [at for at in numeric if at not in times]
-        named = [
-            at
-            for at, name in enumerate(table.names)
-            if re.search("(?i)load|demand|consumption|power", name)
-        ]
+        columns = [at for at in table.holding(_NUMERIC.match) if at not in times]
+        named = [at for at, name in enumerate(table.names) if _LOAD_NAME.search(name)]
         empty = set(named) - set(table.holding(bool))
         if len(columns) > 1 or empty:
             columns = [at for at in named if at in columns]
         if len(columns) > 1 and re.search("(?i)total|forecast|factor", table.listing(columns)):
-            raise table.error(
-                None, f"{table.listing(columns)} may not be parts of one load; choose with --load"
-            )
+            cause = f"{table.listing(columns)} may not be parts of one load"
+            raise table.error(None, f"{cause}; choose with --load")
     if not columns:
-        raise table.error(
-            None, f"cannot tell which column is the load; choose from {table.listing()} with --load"
-        )
+        cure = f"choose from {table.listing()} with --load"
+        raise table.error(None, f"cannot tell which column is the load; {cure}")
     return columns
 
 
@@ -45,8 +38,7 @@ def read_loads(
 ) -> list[float]:
     """Return each row's sum, or NaN where a part is missing. All cells share a decimal mark."""
     cells = [table.rows[row][at] for row in rows for at in columns]
-    readings = read_every_way(cells, [decimal] if decimal else DECIMALS, _number)
-    (mark, values), *others = readings.items()
+    mark, values, doubt = read_alike(cells, [decimal] if decimal else DECIMALS, _number)
 
     def fault(index: int, cause: str) -> Exception:
         row, column = divmod(index, len(columns))
@@ -58,13 +50,10 @@ def read_loads(
         raise fault(len(values), cause)
     # Between commas, a point in every load is a decimal point.
     all_points = all("." in cell or is_missing(cell) for cell in cells)
-    if others and not (all_points and table.source.separator == ","):
-        for index, (point, comma) in enumerate(zip(values, others[0][1], strict=True)):
-            if abs(point - comma) > 0:
-                raise fault(
-                    index,
-                    f"could be {point:g} or {comma:g}; give --decimal point or --decimal comma",
-                )
+    if doubt is not None and not (all_points and table.source.separator == ","):
+        point, comma = (_number(cells[doubt], mark) for mark in DECIMALS)
+        cure = "give --decimal point or --decimal comma"
+        raise fault(doubt, f"could be {point:g} or {comma:g}; {cure}")
     return [sum(values[at : at + len(columns)]) for at in range(0, len(values), len(columns))]
 
 

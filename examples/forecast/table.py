@@ -32,11 +32,11 @@ class Table:
                 f"{path}:1: no row has a date and a load; write rows such as 2024-01-31 18:00,512.5"
                 " (in a spreadsheet, format the times as dates before saving)"
             )
-        self.source = records.headed(records.header_line, [""] * len(records.header))
-        for line, cells in records.above():
-            fullest = max(2, _filled(self.source.header))
-            if _filled(cells) >= fullest and not any(map(is_date, cells)):
-                self.source = records.headed(line, cells)
+        self.source = records._replace(header=[""] * len(records.header))
+        for line, cells in records.raw_rows(1, records.header_line - 1):
+            fullest = max(2, sum(map(bool, self.source.header)))
+            if sum(map(bool, cells)) >= fullest and not any(map(is_date, cells)):
+                self.source = records._replace(header=cells, header_line=line)
         titles = enumerate(self.source.header, 1)
         self.names = [" ".join(title.split()) or f"column {number}" for number, title in titles]
         rows = dict(self.source.rows())
@@ -55,7 +55,8 @@ class Table:
 
     def find(self, wanted: str) -> list[int]:
         """Return the column of this name, or else those that match it as a pattern."""
-        names, key = [_fold(name) for name in self.names], _fold(wanted)
+        names = [_fold(name) for name in self.names]
+        key = _fold(wanted)
         found = [at for at, name in enumerate(names) if name == key]
         if len(found) > 1:
             raise self.error(None, f"{len(found)} columns are named {wanted!r}; rename one")
@@ -67,33 +68,29 @@ class Table:
     def holding(self, test: Callable[[str], object]) -> list[int]:
         """Return the columns in which most values pass a test."""
         sample = self.rows[:: len(self.rows) // SAMPLE_ROWS + 1]
-        columns = (
-            [cell for cell in cells if not is_missing(cell)] for cells in zip(*sample, strict=True)
-        )
-        return [
-            at
-            for at, cells in enumerate(columns)
-            if 2 * sum(bool(test(cell)) for cell in cells) > len(cells)
-        ]
+        found = []
+        for at, column in enumerate(zip(*sample, strict=True)):
+            passed = [bool(test(cell)) for cell in column if not is_missing(cell)]
+            if 2 * sum(passed) > len(passed):
+                found.append(at)
+        return found
 
 
-def read_every_way(
+def read_alike(
     cells: list[str], ways: Iterable[str], read: Callable[[str, str], float | None]
-) -> dict[str, list[float]]:
-    """Return the values of the ways that read furthest. A way stops at a cell it cannot read."""
+) -> tuple[str, list[float], int | None]:
+    """Return the way that reads furthest, its values, and where one as good first differs."""
     readings: dict[str, list[float]] = {way: [] for way in ways}
     for way, values in readings.items():
         for cell in cells:
-            value = read(cell, way)
-            if value is None:
+            if (value := read(cell, way)) is None:
                 break
             values.append(value)
-    furthest = max(map(len, readings.values()))
-    return {way: values for way, values in readings.items() if len(values) == furthest}
-
-
-def _filled(cells: list[str]) -> int:
-    return sum(map(bool, cells))
+    best, *others = sorted(readings, key=lambda way: -len(readings[way]))
+    values = readings[best]
+    rivals = [readings[way] for way in others if len(readings[way]) == len(values)]
+    doubts = (at for rival in rivals for at, one in enumerate(values) if abs(one - rival[at]) > 0)
+    return best, values, next(doubts, None)
 
 
 def _fold(name: str) -> str:

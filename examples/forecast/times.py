@@ -6,7 +6,7 @@ Load follows the clock on the wall, so an offset from UTC is dropped and not app
 import re
 from collections.abc import Sequence
 
-from table import Table, read_every_way
+from table import Table, read_alike
 
 from isn_tools.cells import CLOCK, DATE_ORDERS, read_stamp
 
@@ -26,11 +26,8 @@ def time_columns(table: Table, wanted: Sequence[str]) -> list[int]:
     dates = table.holding(is_date)
     columns = sorted(columns, key=lambda at: at not in dates) or dates[:1]
     if not columns or columns[0] not in dates:
-        raise table.error(
-            None,
-            f"no dates in {table.listing(columns)}; write them as 2024-01-31 18:00, "
-            "and name their column with --time",
-        )
+        cure = "write them as 2024-01-31 18:00, and name their column with --time"
+        raise table.error(None, f"no dates in {table.listing(columns)}; {cure}")
     if len(columns) == 1 and columns[0] not in table.holding(_has_clock):
         hours = [at for at, name in enumerate(table.names) if re.match(r"(?i)(hour|hr)\b", name)]
         columns += (table.holding(CLOCK.match) or hours)[:1]
@@ -42,9 +39,8 @@ def read_times(table: Table, columns: list[int], order: str | None) -> dict[int,
     stamps = [_joined(*(row[at] for at in columns)) for row in table.rows]
     first = next((row for row, stamp in enumerate(stamps) if is_date(stamp)), 0)
     last = next((row for row in reversed(range(len(stamps))) if is_date(stamps[row])), first)
-    readings = read_every_way(stamps[first : last + 1], [order] if order else DATE_ORDERS, _seconds)
-    (way, times), *others = readings.items()
-
+    ways = [order] if order else DATE_ORDERS
+    way, times, doubt = read_alike(stamps[first : last + 1], ways, _seconds)
     if (row := first + len(times)) <= last:
         if not is_date(stamps[row]):
             cause = "is not a date and time; write it as 2024-01-31 18:00, or remove the row"
@@ -53,14 +49,9 @@ def read_times(table: Table, columns: list[int], order: str | None) -> dict[int,
         else:
             cause = f"is not {way}, as the dates above it are; write all in one order"
         raise table.error(row, f"{stamps[row]!r} {cause}")
-    for _, other in others:
-        for row, (one, another) in enumerate(zip(times, other, strict=True), first):
-            if one != another:
-                raise table.error(
-                    row,
-                    f"{stamps[row]!r} could be day-first or month-first, and no other date settles "
-                    "it; give --dates day-first or --dates month-first",
-                )
+    if doubt is not None:
+        cause = "could be day-first or month-first; give --dates day-first or --dates month-first"
+        raise table.error(first + doubt, f"{stamps[first + doubt]!r} {cause}")
     return dict(enumerate(map(int, times), first))
 
 
@@ -75,11 +66,11 @@ def _joined(date: str, clock: str | None = None) -> str:
 
 def _has_clock(cell: str) -> bool:
     stamps = (read_stamp(cell, order) for order in DATE_ORDERS)
-    return bool(_UNIX.fullmatch(cell)) or any(stamp and stamp.has_clock for stamp in stamps)
+    return bool(_UNIX.fullmatch(cell)) or any(stamp and stamp[1] is not None for stamp in stamps)
 
 
 def _seconds(cell: str, order: str) -> float | None:
     if unix := _UNIX.fullmatch(cell):
         return int(unix[1])
     stamp = read_stamp(cell, order)
-    return stamp.seconds if stamp else None
+    return stamp[0] if stamp else None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from isn_controller.errors import InputError
 from isn_controller.topology.units import MAX_CHARACTERS, split_unit, watts_in
 from isn_tools.cells import DECIMALS, is_missing, number_with, read_stamp
-from isn_tools.tables import SEPARATORS, Table, column_name, find_table, split_rows
+from isn_tools.tables import SEPARATORS, Table, column_name, find_table
 
 #: The names of each role's columns, the best first.
 _NAMES = {
@@ -70,26 +70,18 @@ def _column(place: int, title: str) -> Column:
     return Column(place, name, unit, "")
 
 
-def powers_by_device(table: Table, notes: list[str]) -> dict[str, list[Column]]:
+def powers_by_device(table: Table) -> dict[str, list[Column]]:
     """Return the power columns by device index. That is empty where a row is of one sensor."""
     found = roles(table.header)
-    powers = found["watts"]
-    if not powers[0].device and len({column.name for column in powers}) == len(powers):
-        return {"": powers}
-    if found.keys() & {"index", "uuid", "bus"}:
-        raise InputError(f"{table.path}: a row is of one device, and has several powers; keep one")
     devices: dict[str, list[Column]] = {}
-    turns = Counter[str]()
-    for column in powers:
-        own = devices.setdefault(column.device or str(turns[column.name]), [])
-        turns[column.name] += 1
+    for column in found["watts"]:
+        own = devices.setdefault(column.device, [])
         if any(column.name == other.name for other in own):
-            cause = f"two columns are the {column.name} of device {column.device}; keep one"
-            raise table.error(table.header_line, cause)
+            cure = "keep one, or if each is a device's, name them like gpu0_watts"
+            raise table.error(table.header_line, f"two columns are {column.name}; {cure}")
         own.append(column)
-    if not powers[0].device:
-        last = len(devices) - 1
-        notes.append(f"The power columns of {table.path.name} are taken as devices 0 to {last}.")
+    if any(devices) and found.keys() & {"index", "uuid", "bus"}:
+        raise InputError(f"{table.path}: a row is of one device, and has several powers; keep one")
     return devices
 
 
@@ -97,9 +89,9 @@ def is_header(cells: list[str]) -> bool:
     return not any(cell[:1].isdigit() for cell in cells) and {"time", "watts"} <= set(roles(cells))
 
 
-def is_stamp(cell: str) -> bool:
+def _is_stamp(cell: str) -> bool:
     stamp = read_stamp(cell)
-    return stamp is not None and stamp.has_clock
+    return stamp is not None and stamp[1] is not None
 
 
 def _unit_of(cell: str) -> str | None:
@@ -112,53 +104,53 @@ def _is_sample(cells: list[str]) -> bool:
     numbers = sum(_unit_of(cell) is not None or cell.startswith("[") for cell in cells)
     if numbers > 1 and _unit_of(cells[0]) == "":
         return True
-    return numbers > 0 and any(map(is_stamp, cells))
+    return numbers > 0 and any(map(_is_stamp, cells))
 
 
 def find_log(path: Path, lines: list[str], titles: str | None, notes: list[str]) -> Table:
     """Return the log's table, with a header that names a time and a power."""
-    if titles and not is_header(titles.split(",")):
+    named = None if titles else find_table(path, lines, is_header, SEPARATORS + " ")
+    table = find_table(path, lines, _is_sample, named.separator if named else SEPARATORS + " ")
+    if not table:
+        if named:
+            return named
+        command = "nvidia-smi --query-gpu=timestamp,index,name,power.draw --format=csv -lms 100"
+        raise InputError(f"{path}: found no times with watts; log them with: {command}")
+    if titles:
+        return table._replace(header=_stated_titles(titles.split(","), notes))
+    first = table.header_line
+    if named:  # The header may be the last of several, or that of a log appended later.
+        above = [row for row in table.raw_rows(1, first - 1) if is_header(row[1])]
+        line, header = above[-1] if above else (first, named.header)
+        return table._replace(header=header, header_line=line)
+    for line, cells in table.raw_rows(max(first - 1, 1), first - 1):
+        if len(cells) == len(table.header):
+            raise table.error(line, f"{', '.join(cells)!r:.200} lacks a time or a power; {_CURE}")
+    rows = [row for _, row in table.raw_rows(first, first + 999) if len(row) == len(table.header)]
+    guess = _guess_titles(list(zip(*rows[:-1] or rows, strict=True)))  # The last may be cut.
+    if not guess:
+        raise table.error(first, f"no header, and its cells do not tell; {_CURE}")
+    notes.append(f"{path.name} has no header; its columns are taken as {','.join(guess)}.")
+    return table._replace(header=guess)
+
+
+def _stated_titles(titles: list[str], notes: list[str]) -> list[str]:
+    """Powers of the same name are those of devices 0, 1 and so on."""
+    if not is_header(titles):
         raise InputError("--columns must name a time and a power, like timestamp,index,power.draw")
-    separators = SEPARATORS + " "
-    named = None if titles else find_table(path, lines, is_header, separators)
-    samples = find_table(path, lines, _is_sample, named.separator if named else separators)
-    if named:
-        if samples:  # The header may be the last of several, or that of a log appended later.
-            above = [row for row in samples.above() if is_header(row[1])]
-            line, header = above[-1] if above else (samples.header_line, named.header)
-            named = samples.headed(line, header)
-        powers = roles(named.header)["watts"]
-        if not powers[0].device and len({column.name for column in powers}) < len(powers):
-            cure = "keep one, or if each is a device's, name them like gpu0_watts"
-            raise named.error(named.header_line, f"two columns are {powers[0].name}; {cure}")
-        return named
-    if not samples:
-        raise InputError(
-            f"{path}: found no times with watts; log them with: nvidia-smi "
-            "--query-gpu=timestamp,index,name,power.draw --format=csv -lms 100"
-        )
-    header = titles.split(",") if titles else _guess_header(samples, notes)
-    return samples.headed(samples.header_line, header)
-
-
-def _guess_header(samples: Table, notes: list[str]) -> list[str]:
-    width = len(samples.header)
-    for line, cells in samples.above()[-1:]:
-        if line == samples.header_line - 1 and len(cells) == width:
-            raise samples.error(line, f"{', '.join(cells)!r:.200} lacks a time or a power; {_CURE}")
-    following = samples.lines[samples.header_line - 1 :][:1000]
-    rows = [cells for _, cells in split_rows(following, samples.separator) if len(cells) == width]
-    titles = _guess_titles(list(zip(*rows[:-1] or rows, strict=True)))  # the last may be cut
-    if not titles:
-        raise samples.error(samples.header_line, f"no header, and its cells do not tell; {_CURE}")
-    notes.append(f"{samples.path.name} has no header; its columns are taken as {','.join(titles)}.")
+    powers = [column for column in roles(titles)["watts"] if not column.device]
+    if len({column.name for column in powers}) < len(powers):
+        for at, (place, name, unit, _) in enumerate(powers):
+            device = sum(other.name == name for other in powers[:at])
+            titles[place] = f"gpu{device}_{name} [{unit or 'W'}]"
+        notes.append(f"The power logs' columns are taken as {','.join(titles)}.")
     return titles
 
 
 def _guess_titles(columns: list[tuple[str, ...]]) -> list[str] | None:
     """Return titles for a log without any, if its cells leave no doubt."""
     first = [next((cell for cell in column if not is_missing(cell)), "") for column in columns]
-    time = next((at for at, cell in enumerate(first) if is_stamp(cell)), 0)
+    time = next((at for at, cell in enumerate(first) if _is_stamp(cell)), 0)
     units = {at: _unit_of(cell) for at, cell in enumerate(first) if at != time}
     bare = [at for at, unit in units.items() if unit == ""]
     powers = [at for at, unit in units.items() if unit and watts_in(unit)]
@@ -167,8 +159,11 @@ def _guess_titles(columns: list[tuple[str, ...]]) -> list[str] | None:
     else:
         powers = [at for at in bare if "." in first[at] or len(columns) == 2]
         indices = [at for at in bare if at not in powers]
-    if len(powers) != 1 or not all(_takes_turns(columns[at]) for at in indices):
+    if len(powers) != 1 or not all(_could_be_indices(columns[at]) for at in indices):
         return None
+    for turns in (Counter(columns[at]).values() for at in indices):
+        if min(turns) < 0.7 * max(turns) - 1:  # Devices take equal turns.
+            return None
     titles = {time: "time", powers[0]: "watts"} | dict.fromkeys(indices, "index")
     for title, look in _LOOKS.items():
         titles |= {at: title for at, cell in enumerate(first) if re.match(look, cell)}
@@ -179,12 +174,5 @@ def _guess_titles(columns: list[tuple[str, ...]]) -> list[str] | None:
 
 def _could_be_indices(column: tuple[str, ...]) -> bool:
     """Devices count from 0, so their indices begin below any temperature."""
-    cells = [cell for cell in column if not is_missing(cell)]
-    if not all(cell.isdecimal() and len(cell) < 3 for cell in cells):
-        return False
-    return min(map(int, cells)) < 16 and max(map(int, cells)) < 32
-
-
-def _takes_turns(column: tuple[str, ...]) -> bool:
-    counts = Counter(column).values()
-    return _could_be_indices(column) and min(counts) >= 0.7 * max(counts) - 1
+    indices = [int(cell) if re.fullmatch(r"\d\d?", cell) else 99 for cell in column]
+    return min(indices) < 16 and max(indices) < 32

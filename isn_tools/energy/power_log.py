@@ -1,13 +1,14 @@
 """Reading power logs: the CSV of `nvidia-smi --query-gpu`, or plain times and watts."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
 from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from dateutil.parser import isoparse
@@ -16,9 +17,9 @@ from isn_controller.allocator.graph import FloatArray
 from isn_controller.errors import InputError, counted
 from isn_controller.textfile import read_text
 from isn_controller.topology.units import MAX_WATTS, seconds_in, split_unit, watts_in
-from isn_tools.cells import is_missing, number_with, read_number, read_stamp
-from isn_tools.energy.power_columns import find_log, is_header, is_stamp, powers_by_device, roles
-from isn_tools.tables import Table, is_remark, read_lines, split_rows
+from isn_tools.cells import is_missing, read_number, read_stamp
+from isn_tools.energy.power_columns import Column, find_log, is_header, powers_by_device, roles
+from isn_tools.tables import Table, is_remark, read_lines
 
 MAX_LINES = 2_000_000
 MAX_SENSORS = 16_384
@@ -27,6 +28,8 @@ _LONGEST_LINE = 10_000
 _COMPLAINTS = ("Unable to determine", "Failed to initialize", "No devices were found")
 #: The most that nvidia-smi takes from one device to the next.
 _BURST_SECONDS = 0.05
+#: Its host, index, bus and UUID, as far as the log gives them.
+_Sensor = tuple[str, str, str, str]
 #: The seconds to which a stamp may have been cut.
 _TICKS = (60, 1, 0.1, 0.01, 0.001)
 
@@ -54,91 +57,72 @@ class Series:
     instant: bool
 
 
-class _Samples(NamedTuple):
-    """One sensor's times and watts, in the log's order."""
-
-    kind: str
-    clock: Clock
-    pairs: list[tuple[float, float]]
-    #: The names of the columns that they came from.
-    columns: set[str]
-
-
 def read_log(path: Path, titles: str | None, notes: list[str]) -> list[Series]:
     """`titles` names the columns, with commas, in place of the log's own header."""
     text = read_text(path)
-    lines = read_lines(path, text, MAX_LINES, _LONGEST_LINE)
-    table = find_log(path, lines, titles, notes)
-    if len(lines) > table.first_line and not text.endswith(("\n", "\r")) and _is_cut(table):
+    table = find_log(path, read_lines(path, text, MAX_LINES, _LONGEST_LINE), titles, notes)
+    if not text.endswith(("\n", "\r")) and _is_cut(table):
         notes.append(f"The last line of {path.name} looks cut short, and is left out.")
-        lines.pop()
-    sensors = _read_samples(table, notes)
+        table.lines.pop()
+    samples: dict[_Sensor, list[tuple[float, float]]] = {}
+    kinds: dict[_Sensor, str] = {}
+    clocks, used = set(), set()
+    english_marks = ".," if table.separator == "," else "."
+    time_unit = roles(table.header)["time"][0].unit
+    for line, row, power in _readings(table, notes):
+        sensor = (row["host"], power.device or row["index"], row["bus"], row["uuid"])
+        try:
+            time, clock = _moment(row["time"], row["date"], time_unit)
+            watts = _watts(row["watts"], power.unit, english_marks)
+        except InputError as error:
+            raise table.error(line, error) from None
+        clocks.add(clock)
+        if len(clocks) > 1:
+            raise table.error(line, f"{row['time']!r} is in {clock.value}, unlike the rows above")
+        if sensor not in kinds:
+            kinds[sensor] = " ".join(row["kind"].split())
+        if len(kinds) > MAX_SENSORS:
+            raise table.error(line, f"more than {MAX_SENSORS:,} sensors, the limit for a file")
+        used.add(power.name)
+        samples.setdefault(sensor, []).append((time, watts))
+    if not samples:
+        raise InputError(f"{path}: no samples; it has no rows, or every power is missing or [N/A]")
 
-    # nvidia-smi numbers a host's devices in the order of their buses.
-    buses: dict[str, dict[str, int]] = {}
-    for host, bus in sorted((host, bus) for host, _, _, bus in sensors):
-        own = buses.setdefault(host, {})
-        own.setdefault(bus, len(own))
     found = []
-    for (host, index, uuid, bus), samples in sorted(sensors.items()):
-        if bus and not index:
-            index = str(buses[host][bus])
+    instant = used == {"power_draw_instant"}
+    buses: dict[str, dict[str, int]] = defaultdict(dict)
+    for sensor, pairs in sorted(samples.items()):
+        host, index, bus, uuid = sensor
+        if bus and not index:  # nvidia-smi numbers a host's devices in the order of their buses.
+            index = str(buses[host].setdefault(bus, len(buses[host])))
         if not (index or uuid):
-            _check_one_sensor(path, np.sort(np.array(samples.pairs)[:, 0]))
-        times, watts = _in_order(path, samples.pairs, notes)
+            _check_one_sensor(path, np.sort(np.array(pairs)[:, 0]))
+        times, powers = _in_order(path, pairs, notes)
         device = tuple(name for name in map(device_name, (index, uuid)) if name)
-        instant = samples.columns == {"power_draw_instant"}
-        found.append(Series(path, host, device, samples.kind, samples.clock, times, watts, instant))
+        found.append(Series(path, host, device, kinds[sensor], clock, times, powers, instant))
     return found
 
 
-def _read_samples(table: Table, notes: list[str]) -> dict[tuple[str, ...], _Samples]:
-    """Return the samples by host, index, UUID and bus, as far as the log gives these."""
-    columns = {role: own[0] for role, own in roles(table.header).items()}
-    devices = powers_by_device(table, notes)
-    english_marks = ".," if table.separator == "," else "."
-    sensors: dict[tuple[str, ...], _Samples] = {}
-    first_clock = None
-    absent = sum(line.startswith(_COMPLAINTS) for line in table.lines)
-
-    def is_no_sample(cells: list[str]) -> bool:
-        return is_remark(cells) or " ".join(cells).startswith(_COMPLAINTS) or is_header(cells)
-
-    for line, cells in table.rows(skip=is_no_sample, pad=False):
-        row = {role: cells[column.place] for role, column in columns.items()}
-        powers = {}
-        for device, choices in devices.items():
-            for column in choices:
-                if device not in powers and not is_missing(cells[column.place]):
-                    powers[device] = column
-        if not powers or is_missing(row["time"]):
-            absent += 1
-            continue
-        if len(powers) < len(devices):
-            absent += 1
-        try:
-            time, clock = _moment(row["time"], row.get("date"), columns["time"].unit)
-            first_clock = first_clock or clock
-            if clock is not first_clock:
-                raise InputError(f"{row['time']!r} is in {clock.value}, unlike the rows above it")
-            for device, column in powers.items():
-                index = device or row.get("index", "")
-                key = (row.get("host", ""), index, row.get("uuid", ""), row.get("bus", ""))
-                if key not in sensors:
-                    sensors[key] = _Samples(" ".join(row.get("kind", "").split()), clock, [], set())
-                watts = _watts(cells[column.place], column.unit, english_marks)
-                sensors[key].pairs.append((time, watts))
-                sensors[key].columns.add(column.name)
-            if len(sensors) > MAX_SENSORS:
-                raise InputError(f"more than {MAX_SENSORS:,} sensors, the limit for a file")
-        except InputError as error:
-            raise table.error(line, error) from None
-    if not sensors:
-        cause = "every power is missing or [N/A]" if absent else "it has no rows"
-        raise InputError(f"{table.path}: no samples, since {cause}")
+def _readings(table: Table, notes: list[str]) -> Iterator[tuple[int, dict[str, str], Column]]:
+    """Yield each reading's line, its cells by role, and the best column that has its power."""
+    places = {role: columns[0].place for role, columns in roles(table.header).items()}
+    devices = powers_by_device(table)
+    absent = {line for line, text in enumerate(table.lines, 1) if text.startswith(_COMPLAINTS)}
+    for line in absent:
+        table.lines[line - 1] = ""
+    row = defaultdict[str, str](str)
+    for line, cells in table.rows(skip=lambda row: is_remark(row) or is_header(row), pad=False):
+        for role, place in places.items():
+            row[role] = cells[place]
+        for columns in devices.values():
+            present = [column for column in columns if not is_missing(cells[column.place])]
+            if present and not is_missing(row["time"]):
+                row["watts"] = cells[present[0].place]
+                yield line, row, present[0]
+            else:
+                absent.add(line)
     if absent:
-        notes.append(f"{table.path.name}: left out {counted(absent, 'row')} with no reading.")
-    return sensors
+        notes.append(f"{table.path.name}: left out {counted(len(absent), 'row')} with no reading.")
 
 
 @lru_cache(1 << 17)
@@ -152,23 +136,17 @@ def _watts(cell: str, column_unit: str, english_marks: str) -> float:
     return number * scale
 
 
-def _moment(cell: str, date: str | None, column_unit: str) -> tuple[float, Clock]:
+def _moment(cell: str, date: str, column_unit: str) -> tuple[float, Clock]:
     in_utc = column_unit.upper() == "UTC"
-    if date and ":" in cell and not is_stamp(cell):
-        cell = f"{date} {cell}"
-    if ":" in cell and (stamp := read_stamp(cell)) and stamp.has_clock:
-        if stamp.zone or in_utc:
-            return stamp.seconds - _utc_offset(stamp.zone), Clock.UNIX
-        return stamp.seconds, Clock.LOCAL
+    if ":" in cell and (stamp := read_stamp(cell) or read_stamp(f"{date} {cell}")):
+        seconds, zone = stamp
+        return seconds - _utc_offset(zone or ""), Clock.UNIX if zone or in_utc else Clock.LOCAL
     digits, unit = split_unit(cell)
-    number = number_with(digits, "comma") if "." not in digits else None
-    if number is None:
-        number = read_number(digits, ".,")
+    number = read_number(re.sub(r"^(\d+),(\d+)$", r"\1.\2", digits), ".,")  # 1,250 s is 1.25 s.
     scale = seconds_in(unit or ("" if in_utc else column_unit) or "s")
     if number is None or scale is None or not -1e8 < number * scale < 1e19:
-        raise InputError(
-            f"{cell!r:.60} is not a time; write it like 2026/01/31 14:05:09.250, or in seconds"
-        )
+        cure = "write it like 2026/01/31 14:05:09.250, or in seconds"
+        raise InputError(f"{cell!r:.60} is not a time; {cure}")
     seconds = number * scale
     while seconds > 1e11:  # Unix time in milli-, micro- or nanoseconds
         seconds /= 1000
@@ -214,10 +192,14 @@ def device_name(text: str) -> str:
 
 def _is_cut(table: Table) -> bool:
     """Whether a logger was killed within its last line: that lacks a cell, a unit or decimals."""
-    before, last = (next(split_rows([line], table.separator))[1] for line in table.lines[-2:])
+    end = len(table.lines)
+    rows = [cells for _, cells in table.raw_rows(max(end - 1, table.header_line), end)]
+    if len(rows) < 2 or rows[0] == table.header:
+        return False
+    before, last = rows
     if len(last) != len(before):
         return len(last) < len(before)
-    if not last or is_missing(before[-1]) or is_missing(last[-1]):
+    if is_missing(before[-1]) or is_missing(last[-1]):
         return False
     shapes = [re.sub(r"\d", "0", row[-1].lstrip("0123456789")) for row in (before, last)]
     return shapes[0] != shapes[1] and shapes[0].startswith(shapes[1])

@@ -10,7 +10,7 @@ from isn_controller.errors import InputError, some, suggestion
 from isn_controller.topology.inventory import Inventory
 from isn_controller.topology.units import parse_power
 from isn_tools.energy.figures import PHASES, Basis, Figure
-from isn_tools.energy.fitting import SIGMAS, Fit, fit_powers, shift_option
+from isn_tools.energy.fitting import MIN_SAMPLES, SIGMAS, Fit, fit_powers, shift_option
 from isn_tools.energy.meters import Meter
 from isn_tools.energy.recording import Run
 
@@ -83,6 +83,13 @@ def _stated_for(name: str, stated: Stated) -> FloatArray:
     return watts
 
 
+def _is_whole_but_sparse(meters: list[Meter]) -> bool:
+    """Whether the sensors cover the run, with too few samples for a fit."""
+    if sum(len(meter.times) for meter in meters) >= MIN_SAMPLES:
+        return False
+    return all(meter.logged()[1] > 0.9 * (meter.span[1] - meter.span[0]) for meter in meters)
+
+
 def assign_powers(
     run: Run,
     meters: list[Meter],
@@ -110,6 +117,13 @@ def assign_powers(
             known = some(sorted({name or "unnamed" for name in names.values()}))
             raise InputError(f"--watts names the kind {wanted!r:.60}, and the run's are {known}")
     step_seconds = float(run.seconds.sum(axis=1).mean()) / run.steps
+    if by_kind and not stated and all(map(_is_whole_but_sparse, by_kind.values())):
+        totals = some([f"{meter.name} used {meter.logged()[0]:,.0f} J" for meter in meters])
+        notes.append(
+            f"A fit needs {MIN_SAMPLES} samples within the run, so the log gives only totals "
+            f"(measured): {totals}. For the phases, sample more often, or state --watts."
+        )
+        by_kind = {}
     fits = {
         name: fit_powers(name, own, fixed, window, step_seconds)
         for name, own in by_kind.items()
@@ -122,11 +136,12 @@ def assign_powers(
         watts = np.where(np.isnan(watts) & (listed > 0), listed, watts)
         kind = kinds.setdefault((name, watts.tobytes()), Kind(name, [], watts, fits.get(name)))
         kind.members.append(place)
-    if not stated and not meters and any(np.isnan(kind.watts).any() for kind in kinds.values()):
-        notes.append(
-            "For joules, give --power LOG, --watts, or a --topology whose hosts have `power` and "
-            "`idle_power`."
-        )
+    if not stated and not by_kind and any(np.isnan(kind.watts).any() for kind in kinds.values()):
+        if not meters:
+            notes.append(
+                "For joules, give --power LOG, --watts, or a --topology whose hosts have `power` "
+                "and `idle_power`."
+            )
         return []
     for kind in kinds.values():
         if lacking := [PHASES[phase] for phase in np.flatnonzero(np.isnan(kind.watts))]:

@@ -13,22 +13,19 @@ from isn_controller.errors import InputError, check_name, check_range
 from isn_controller.flows.intents import MAX_SIZE_BYTES, WEIGHT_RANGE
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.headers import Protocol
-from isn_controller.topology.units import MAX_CHARACTERS, parse_rate, split_size, split_unit
+from isn_controller.topology.units import parse_rate, split_size, split_unit
 from isn_tools.cells import read_number
 from isn_tools.plan.traffic import Demand, Traffic
 from isn_tools.tables import Table, column_name, find_table, is_remark, read_lines
 
+#: Other titles that a column goes by.
 _ALIASES = {
-    "source": "src",
-    "destination": "dst",
-    "dest": "dst",
-    "size": "bytes",
-    "size_bytes": "bytes",
-    "proto": "protocol",
-    "sport": "src_port",
-    "source_port": "src_port",
-    "dport": "dst_port",
-    "destination_port": "dst_port",
+    "src": ("source",),
+    "dst": ("destination", "dest"),
+    "bytes": ("size", "size_bytes"),
+    "protocol": ("proto",),
+    "src_port": ("sport", "source_port"),
+    "dst_port": ("dport", "destination_port"),
 }
 #: The columns that `Demand` has another name for.
 _FIELDS = {"bytes": "size_bytes", "demand": "demand_bps", "stripes": "max_stripes"}
@@ -38,21 +35,19 @@ _Readers = dict[str, Callable[[str], Any]]
 def read_csv(path: Path, text: str, fabric: Fabric) -> Traffic:
     table = find_table(path, read_lines(path, text), _is_header)
     if not table:
-        raise InputError(
-            f"{path}:1: found no header with the columns src and dst, like: src,dst,bytes"
-        )
+        raise InputError(f"{path}:1: found no header with src and dst, like: src,dst,bytes")
     traffic = Traffic()
     readers = _cell_readers(fabric, table.separator)
     columns = _columns(table, readers, traffic.notes)
 
-    def is_no_flow(cells: list[str]) -> bool:
-        """A remark is passed over, unless it is a whole flow as well."""
+    def is_plain_remark(cells: list[str]) -> bool:
+        """A remark that names two hosts could be a flow of a job like `#1`."""
         if not is_remark(cells):
             return False
         row = dict(zip(columns, cells, strict=False))
         return not all(fabric.knows_host(row.get(end, "")) for end in ("src", "dst"))
 
-    for line, cells in table.rows(skip=is_no_flow):
+    for line, cells in table.rows(skip=is_plain_remark):
         try:
             traffic.add(_demand(cells, columns, readers))
         except InputError as error:
@@ -74,7 +69,7 @@ def has_header(text: str) -> bool:
 
 def _name(title: str) -> str:
     name = column_name(title)
-    return _ALIASES.get(name, name)
+    return next((column for column, others in _ALIASES.items() if name in others), name)
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -124,13 +119,9 @@ def _cell_readers(fabric: Fabric, separator: str) -> _Readers:
         return text
 
     def number(column: str, low: float, high: float, text: str, scale: float = 1.0) -> float:
-        if len(text) > MAX_CHARACTERS:
-            raise InputError(
-                f"{text[:20]!r}… is longer than the {MAX_CHARACTERS} characters of a number"
-            )
         value = read_number(text, english_marks)
         if value is None:
-            raise InputError(f"{column} {text!r} is not a number")
+            raise InputError(f"{column} {text!r:.60} is not a number")
         check_range(column, value * scale, low, high)
         return value * scale
 

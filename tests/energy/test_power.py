@@ -139,6 +139,12 @@ def test_without_a_header_the_only_cell_in_watts_is_the_power(edges, fit, device
     assert joules == pytest.approx([300.5 * 22] * len(devices))
 
 
+def test_a_log_too_sparse_to_fit_still_gives_its_total(edges, fit):
+    found = fit("time,watts\n" + "".join(f"{stamp(time)},300\n" for time in range(1, 22, 5)))
+    assert found["sensors"][0]["joules"]["value"] == pytest.approx(300 * 22)
+    assert found["kinds"] == [] and "node1 used 6,600 J" in " ".join(found["notes"])
+
+
 def test_short_pauses_of_a_fast_logger_are_no_gaps(edges, fit):
     pauses = np.random.default_rng(0).choice([0.004, 0.03], 4000, p=[0.9, 0.1])
     rows = [f"{stamp(time)},300\n" for time in pauses.cumsum()]

@@ -20,6 +20,8 @@ from isn_tools.plan.nccl_calls import MAX_CALLS, TimedCall, call_fields, time_in
 _BLOCK_BYTES = 1 << 20
 #: NCCL cuts its messages at about 2,000 characters. What follows is another program's output.
 _MESSAGE_CHARACTERS = 4000
+#: A name with more lines than this is not the end of another's, torn at the same place each time.
+_TORN_LINES = 3
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _WANTED = re.compile(
     r"Channel \d+(?:/\d+ ?:(?!.{,40} via [^N])| ?:)|Ring |Connected [aNb]|Bootstrap ?:|NCCL_IB_QPS"
@@ -76,26 +78,42 @@ class Records:
     def drain(self, is_host: Callable[[str], bool]) -> Iterator[tuple[Writer, str | TimedCall]]:
         """Yield the records in order, with other output taken off the hosts' names."""
         hosts = self._true_hosts(is_host)
-        writers = {writer: writer._replace(host=hosts[writer[:2]]) for writer in self._lines}
+        writers = {
+            writer: writer._replace(host=host)
+            for writer in self._lines
+            if (host := hosts[writer[:2]]) is not None
+        }
         while self._records:
             writer, message = self._records.popleft()
-            yield writers[writer], message
+            if known := writers.get(writer):
+                yield known, message
 
-    def _true_hosts(self, is_host: Callable[[str], bool]) -> dict[tuple[str, str], str]:
-        """A word that ends in the host of the same pid is that host, unless it is one itself."""
-        lines: Counter[tuple[str, str]] = Counter()
+    def _true_hosts(self, is_host: Callable[[str], bool]) -> dict[tuple[str, str], str | None]:
+        """Return the host of each word and pid. It is None if the word could be several."""
+        lines: dict[str, Counter[str]] = defaultdict(Counter)
         for writer, count in self._lines.items():
-            lines[writer[:2]] += count
-        hosts: dict[tuple[str, str], str] = {}
-        for word, pid in sorted(lines, key=lambda each: len(each[0])):
-            endings = [word[i:] for i in range(1, len(word))]
-            found = [each for each in endings if hosts.get((each, pid)) == each]
-            if lines[word, pid] == 1:
-                found += filter(is_host, endings)
-            host = found[0] if found else word
-            both_started = self._once[word, pid] & self._once[host, pid]
-            likelier = is_host(host) or lines[host, pid] > lines[word, pid]
-            hosts[word, pid] = host if likelier and not both_started and not is_host(word) else word
+            lines[writer.pid][writer.host] += count
+        hosts: dict[tuple[str, str], str | None] = {}
+        for pid, counts in lines.items():
+            whole: set[str] = set()
+            for word in sorted(counts, key=lambda word: (not is_host(word), -counts[word])):
+                endings = [word[i:] for i in range(1, len(word))]
+                # Other output may be stuck to a name, or may have torn off its start.
+                found = [each for each in endings if each in whole][:1]
+                if not found and counts[word] <= _TORN_LINES and not is_host(word):
+                    found = [host for host in whole if host.endswith(word)]
+                found = [
+                    host
+                    for host in found
+                    if (is_host(host) or counts[host] > counts[word])
+                    and not self._once[host, pid] & self._once[word, pid]
+                ]
+                if not found and counts[word] == 1:
+                    found = list(filter(is_host, endings))[:1]
+                if is_host(word) or not found:
+                    whole.add(word)
+                    found = [word]
+                hosts[word, pid] = found[0] if len(found) == 1 else None
         return hosts
 
 

@@ -323,6 +323,15 @@ def test_other_output_may_stick_to_any_line(nccl, junk, line):
     assert sorted(pairs(traffic)) == both_ways("eth0") and "Missing" not in notes(traffic)
 
 
+@pytest.mark.parametrize(("cut", "unreadable"), [(2, False), (5, True), (6, True)])
+def test_other_output_may_tear_a_hosts_name(nccl, cut, unreadable):
+    lines = ring(["gpu1n0", "gpu3n0"])
+    lines[2] = "7it/s] " + lines[2][cut:]
+    traffic = nccl(lines, maps=["gpu1n0=h1,gpu3n0=h3"])
+    assert sorted(pairs(traffic)) == both_ways("eth0")
+    assert ("1 line of connections (torn" in notes(traffic)) == unreadable
+
+
 @pytest.mark.parametrize("order", [["Channel 00/01 :    0   1   2   3"], []])
 def test_old_releases_rings_are_told_from_their_trees(nccl, order):
     links = [(0, 1), (1, 2), (2, 3), (3, 0), (0, 2), (2, 0), (2, 1), (3, 2)]

@@ -18,16 +18,20 @@ from isn_controller.topology.model import Host, Role, Topology
 
 #: With more ports than this, a host is taken to have two for each GPU, if their names agree.
 _USUAL_GPUS = 8
+#: Of all the GPUs of a host.
+_USUAL_PORTS = (4, 8, 16)
 
 
 def _words(words: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![a-z])({words})(?![a-z])", re.IGNORECASE)
 
 
+#: As a word, and not as two hexadecimal digits.
+_FE = r"(?<![\d:])fe(?!:|\d+[a-f])"
 _ROLE_WORDS: dict[Role, re.Pattern[str]] = {
     "management": _words("mgmt|mgt|management|oob|bmc|ipmi|idrac|ilo"),
     "storage": _words("(storage|stor)(leaf|sw|tor)?|nas|nfs|lustre|weka|ceph"),
-    "frontend": _words("(front|frontend|fe)(leaf|sw|tor)?|inband|login|bastion|headnode"),
+    "frontend": _words(f"(front|frontend|{_FE})(leaf|sw|tor)?|inband|login|bastion|headnode"),
 }
 _GPU_WORD = _words("rail|gpu|backend")
 _BOND_OR_ONBOARD = re.compile(r"(bond|team|eno)\d")
@@ -61,7 +65,7 @@ _Finding = tuple[list[_Nic], Role, str]
 @lru_cache(4096)
 def role_in_name(name: str) -> Role | None:
     """Return the role that the name of a NIC, switch or host speaks of, if not that of GPUs."""
-    if _GPU_WORD.search(name):
+    if _GPU_WORD.search(name) and not _ROLE_WORDS["frontend"].search(name):
         return None
     return next((role for role, words in _ROLE_WORDS.items() if words.search(name)), None)
 
@@ -161,7 +165,7 @@ class _Rules:
                     alike[self._shape[nic.network]].append(nic)
             best = max(alike.values(), key=_strength, default=[])
             closed = [nic for nic in best if nic.network not in self._with_own_hosts]
-            if closed and len(best) not in (4, 8, 16):
+            if closed and len(best) not in _USUAL_PORTS:
                 best = closed
             main.update(nic.network for nic in best)
         return set(self._shape) - main
@@ -197,11 +201,9 @@ class _Rules:
             loose = [nic for nic in left if nic.name not in self._cabled_names]
             yield loose, "frontend", "having no cable on any host"
         yield self._slower(left, count), "frontend", "being slower than the host's other NICs"
-        unnamed = [nic for nic in left if not _GPU_WORD.search(nic.name)]
-        if len(unnamed) == len(left):
-            unnamed = [nic for nic in left if _BOND_OR_ONBOARD.match(nic.name)]
-        if 2 * len(unnamed) <= len(left):
-            yield unnamed, "frontend", "being named unlike the host's other NICs"
+        odd = _odd_names(tuple(nic.name for nic in left))
+        unlike = [nic for nic in left if nic.name in odd]
+        yield unlike, "frontend", "being named unlike the host's other NICs"
 
     def _slower(self, nics: list[_Nic], count: int) -> list[_Nic]:
         rates = {nic: self._usual_bps[nic.name, count] for nic in nics if nic.switch}
@@ -212,9 +214,23 @@ class _Rules:
         return [nic for nic in slower if 4 * rates[nic] <= fastest]
 
 
+@lru_cache(256)
+def _odd_names(names: tuple[str, ...]) -> set[str]:
+    """Return the few names that stand out among a host's NICs."""
+    odd = {name for name in names if not _GPU_WORD.search(name)}
+    if len(odd) == len(names):
+        odd = set(filter(_BOND_OR_ONBOARD.match, names))
+    if not 0 < len(odd) < len(names) and len(names) not in _USUAL_PORTS:
+        patterns = [re.sub(r"\d+", "", name) for name in names]
+        usual = mode(patterns)
+        if patterns.count(usual) in _USUAL_PORTS:
+            odd = {name for name, pattern in zip(names, patterns, strict=True) if pattern != usual}
+    return odd if 2 * len(odd) <= len(names) else set()
+
+
 def _named_role(nic: _Nic) -> Role | None:
     if _GPU_WORD.search(nic.name):
-        return None
+        return role_in_name(nic.name)
     return role_in_name(nic.name) or role_in_name(nic.switch)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from isn_controller.allocator.graph import MAX_TIERS, NO_SWITCH
+from isn_controller.allocator.graph import MAX_TIERS, NO_SWITCH, IntArray
 from isn_controller.errors import InputError, some
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.inventory import inventory_of
@@ -21,6 +21,9 @@ class Summary:
     #: The worst ratio of a leaf's or pod's NIC rates to its uplinks'; None without uplinks.
     oversubscription: float | None
     warnings: list[str]
+    gpus: int
+    #: What was inferred about NICs' roles.
+    notes: list[str]
 
 
 def summarise(fabric: Fabric) -> Summary:
@@ -34,12 +37,21 @@ def summarise(fabric: Fabric) -> Summary:
         links_down=sum(link.down for link in topology.links),
         oversubscription=_oversubscription(fabric),
         warnings=fabric_warnings(fabric),
+        gpus=sum(len(fabric.gpu_nics(host.name)) for host in topology.hosts),
+        notes=fabric.role_notes(),
     )
+
+
+def _gpu_links(fabric: Fabric) -> IntArray:
+    """A front-end network is apart from the GPUs', and oversubscribed, by design."""
+    links = fabric.graph.nic_link
+    for_gpus = np.array([role == "gpu" for role in fabric.roles], np.bool_)
+    return links[(links >= 0) & for_gpus]
 
 
 def _oversubscription(fabric: Fabric) -> float | None:
     graph, ratios = fabric.graph, []
-    nic_links, lower = graph.nic_link[graph.nic_link >= 0], graph.tail[graph.uplinks]
+    nic_links, lower = _gpu_links(fabric), graph.tail[graph.uplinks]
     for tier in range(1, graph.tiers):
         pod, at = graph.pod[tier], graph.tier[lower] == tier
         below = np.bincount(pod[graph.head[nic_links]], graph.capacity_bps[nic_links], len(pod))
@@ -63,7 +75,7 @@ def fabric_warnings(fabric: Fabric) -> list[str]:
             f"links that do not join neighbouring tiers carry nothing: {some(flat)}; "
             "if a switch's tier was inferred wrongly, state its `tier`"
         )
-    leaves = np.unique(graph.head[graph.nic_link[graph.nic_link >= 0]])
+    leaves = np.unique(graph.head[_gpu_links(fabric)])
     _, first = np.unique(graph.pod[-1, leaves], return_index=True)
     if len(first) > 1:
         names = some([switches[leaf].name for leaf in leaves[first]])

@@ -1,15 +1,14 @@
 """`isn topology import`."""
 
+import gc
 import re
 from enum import Enum
 from ipaddress import IPv4Network
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from isn_controller.errors import InputError
-from isn_controller.textfile import read_text
+from isn_controller.errors import InputError, some
 from isn_controller.topology.units import parse_rate
 from isn_tools.cli.console import warn
 from isn_tools.cli.terminal import err
@@ -21,19 +20,22 @@ if TYPE_CHECKING:
 SubnetOption = Annotated[str, typer.Option(help="Where missing addresses come from.")]
 HostsOption = Annotated[str | None, typer.Option(metavar="REGEX", help="The nodes that are hosts.")]
 IgnoreOption = Annotated[str | None, typer.Option(metavar="REGEX", help="The nodes to leave out.")]
+_NO_HOSTS = (
+    "the files show no host, and other commands need some; import the hosts' cables with these "
+    "files, or name the hosts with --hosts"
+)
 
 
 class Format(str, Enum):
+    TABLE = "table"
+    CONFIG_DB = "config-db"
+    SONIC_LLDP = "sonic-lldp"
+    LLDPCTL = "lldpctl"
+    IP = "ip"
+    SLURM = "slurm"
     CONTAINERLAB = "containerlab"
     PTM = "ptm"
     NS3 = "ns3"
-
-
-_SIGNS = {
-    Format.CONTAINERLAB: r"^topology\s*:",
-    Format.PTM: r"(?i:^[ \t]*(strict\s+)?(di)?graph\b)",
-    Format.NS3: r"\A(\s*#.*\n)*\s*\d+[ \t]+\d+[ \t]+\d+",
-}
 
 
 def _pattern(flag: str, text: str | None) -> re.Pattern[str] | None:
@@ -49,7 +51,7 @@ def read_choices(
     uplink_rate: str | None,
     hosts: str | None,
     ignore: str | None,
-    dpids: bool,
+    dpids: bool | None,
 ) -> "Choices":
     from isn_tools.importers.cabling import Choices
 
@@ -69,7 +71,7 @@ def print_topology(topology: "Topology", notes: list[str], label: str) -> None:
     from isn_controller.topology.file import dump_topology
     from isn_controller.topology.summary import fabric_warnings
 
-    warnings = fabric_warnings(Fabric(topology))
+    warnings = fabric_warnings(Fabric(topology)) if topology.hosts else [_NO_HOSTS]
     comments = "".join(f"# {label.title()}: {' '.join(note.split())}\n" for note in notes)
     print(comments + dump_topology(topology), end="")
     for note in notes:
@@ -79,7 +81,10 @@ def print_topology(topology: "Topology", notes: list[str], label: str) -> None:
 
 
 def import_topology(
-    file: Path,
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE...", help="NODE=FILE says whose LLDP or addresses it holds."),
+    ],
     kind: Annotated[
         Format | None, typer.Option("--format", help="If the content does not show it.")
     ] = None,
@@ -92,23 +97,20 @@ def import_topology(
     subnet: SubnetOption = "10.0.0.0/8",
     hosts: HostsOption = None,
     ignore: IgnoreOption = None,
+    gpus: Annotated[
+        int | None,
+        typer.Option(min=1, max=4096, help="In each GPU host. Default: one for each GPU NIC."),
+    ] = None,
     dpids: Annotated[
-        bool, typer.Option(help="Number the switches, so that ISN may program them.")
-    ] = True,
+        bool | None,
+        typer.Option(help="Number all switches or none. Default: those that are not routers."),
+    ] = None,
 ) -> None:
-    """Print the topology of a containerlab, Cumulus PTM or ns-3 (HPCC, SimAI, ASTRA-sim) file."""
-    from isn_tools.importers import containerlab, ns3, ptm
-    from isn_tools.importers.cabling import complete
+    """Print one topology from cabling tables, LLDP, SONiC, Slurm, containerlab, PTM or ns-3."""
+    gc.disable()  # it would only rescan the millions of values in a large topology
+    from isn_tools.importers.assembly import assemble
+    from isn_tools.importers.formats import read_files
 
     choices = read_choices(subnet, rate, uplink_rate, hosts, ignore, dpids)
-    if kind is None:
-        start = read_text(file)[:100_000]
-        kind = next((k for k, sign in _SIGNS.items() if re.search(sign, start, re.MULTILINE)), None)
-    if kind is None:
-        raise InputError(
-            f"{file}:1: not a containerlab, PTM or ns-3 topology; if it is one, give --format"
-        )
-    read = {Format.CONTAINERLAB: containerlab.read, Format.PTM: ptm.read, Format.NS3: ns3.read}[
-        kind
-    ]
-    print_topology(*complete(file, read(file), choices), "assumed")
+    facts = read_files(files, kind.value if kind else None)
+    print_topology(*assemble(some(files, 3), facts, choices, gpus), "assumed")

@@ -70,6 +70,8 @@ def _describe(source: str, summary: "Summary") -> None:
         f"oversubscribed {ratio:.3g}:1" if ratio and ratio > 1 + 1e-9 else "not oversubscribed",
     ]
     out.print(f"{source} is valid: {', '.join(parts)}", soft_wrap=True)
+    for note in summary.notes:
+        out.print(note, soft_wrap=True)
     for warning in summary.warnings:
         warn(warning)
 

@@ -1,47 +1,38 @@
-"""What other tools' files say about a fabric, and filling in what they leave out."""
+"""Cables between named ports, and a topology with the rates and addresses that they lack."""
 
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from ipaddress import IPv4Network
-from pathlib import Path
+from ipaddress import IPv4Address, IPv4Network
 from typing import Any, NamedTuple
 
 from isn_controller.errors import InputError, shortened, some
-from isn_controller.topology.clos import MAX_LINKS
 from isn_controller.topology.model import Host, Link, Nic, Port, Switch, Topology
 from isn_controller.topology.schema import node_name, port_name
 from isn_controller.topology.units import format_rate
 
 DEFAULT_RATE_BPS = 100e9
-SWITCH_NAME = re.compile(
-    r"leaf|spine|core|agg|border|exit|router|switch|(\b|_)(tor|sw)(\b|[\d_])", re.IGNORECASE
-)
 
 
 class Cable(NamedTuple):
     a: Port
     b: Port
-    line: int
+    #: Where it is stated. The line is 0 if it is not known.
+    source: str
+    line: int = 0
     rate_bps: float | None = None
+    down: bool = False
 
 
 @dataclass
 class Cabling:
-    cables: list[Cable] = field(default_factory=list)
-    #: The nodes that are hosts, as far as the file shows.
-    hosts: set[str] = field(default_factory=set)
+    cables: list[Cable]
+    hosts: set[str]
+    addresses: dict[Port, str]
+    guessed_hosts: bool
+    notes: list[str]
     #: The nodes that are no part of the fabric, such as management switches.
     ignored: set[str] = field(default_factory=set)
-    addresses: dict[Port, str] = field(default_factory=dict)
-    inventory: dict[str, Any] = field(default_factory=dict)
-    guessed_hosts: bool = True
-    notes: list[str] = field(default_factory=list)
-
-    def add(self, cable: Cable) -> None:
-        if len(self.cables) == MAX_LINKS:
-            raise InputError(f"more than {MAX_LINKS:,} links, which is the limit")
-        self.cables.append(cable)
 
 
 @dataclass(frozen=True)
@@ -53,90 +44,86 @@ class Choices:
     uplink_rate_bps: float | None = None
     hosts: re.Pattern[str] | None = None
     ignore: re.Pattern[str] | None = None
-    dpids: bool = True
+    #: Whether all switches get a dpid, or none. Otherwise routers get none.
+    dpids: bool | None = None
 
 
-def complete(path: Path, cabling: Cabling, choices: Choices) -> tuple[Topology, list[str]]:
+def complete(name: str, cabling: Cabling, choices: Choices) -> tuple[Topology, list[str]]:
     """Return the topology, and a note for each thing that had to be assumed."""
     notes = list(cabling.notes)
     named = dict.fromkeys(port.node for cable in cabling.cables for port in cable[:2])
-    ignored = [
-        n for n in named if n in cabling.ignored or (choices.ignore and choices.ignore.fullmatch(n))
-    ]
-    is_host = {
-        n: bool(choices.hosts.fullmatch(n)) if choices.hosts else n in cabling.hosts for n in named
-    }
-    cables = _usable(path, cabling.cables, set(ignored), is_host, notes)
-    nodes = sorted({port.node for cable in cables for port in cable[:2]}, key=_natural)
-    hosts, switches = [n for n in nodes if is_host[n]], [n for n in nodes if not is_host[n]]
-    if not hosts:
-        raise InputError(
-            f"{path}: found no host with a link to a switch; name the hosts with --hosts REGEX"
-        )
+    ignore = choices.ignore
+    ignored = [n for n in named if n in cabling.ignored or (ignore and ignore.fullmatch(n))]
+    all_hosts = set(filter(choices.hosts.fullmatch, named)) if choices.hosts else cabling.hosts
+    cables = _usable(cabling.cables, set(ignored), all_hosts, notes)
+    nodes = sorted({port.node for cable in cables for port in cable[:2]}, key=natural)
+    hosts = [node for node in nodes if node in all_hosts]
+    switches = [node for node in nodes if node not in all_hosts]
     if ignored:
         notes.append(f"left out as no part of the fabric: {some(ignored)} (--ignore)")
-    if cabling.guessed_hosts and not choices.hosts:
+    if cabling.guessed_hosts and hosts and not choices.hosts:
         notes.append(f"taken to be hosts: {some(hosts)}; and switches: {some(switches)} (--hosts)")
-
-    links, assumed = [], Counter[tuple[bool, float]]()
-    for a, b, _, stated_bps in cables:
-        to_host = is_host[a.node] or is_host[b.node]
-        given_bps = choices.rate_bps if to_host else choices.uplink_rate_bps
-        rate_bps = given_bps or stated_bps or choices.rate_bps or DEFAULT_RATE_BPS
-        assumed.update([(to_host, rate_bps)] * (not given_bps and not stated_bps))
-        links.append(Link(a, b, rate_bps))
-    for (to_host, rate_bps), count in assumed.items():
-        kind, flag = ("host", "--rate") if to_host else ("switch-to-switch", "--uplink-rate")
-        notes.append(
-            f"{count} {kind} links have no rate, and are taken as {format_rate(rate_bps)} ({flag})"
-        )
-
-    nics = _address(cables, is_host, cabling.addresses, choices.subnet, notes)
-    if choices.dpids:
-        notes.append("dpids are numbered from 1; edit them to match the switches' own (--no-dpids)")
-    topology = Topology(
-        path.stem,
-        tuple(Switch(name, i if choices.dpids else None) for i, name in enumerate(switches, 1)),
-        tuple(Host(name, tuple(nics[name]), cabling.inventory) for name in hosts),
-        tuple(links),
-    )
-    return topology, notes
+    links = _links(cables, all_hosts, choices, notes)
+    nics = _nics(cables, all_hosts, cabling.addresses, choices.subnet, notes)
+    with_nics = tuple(Host(host, tuple(nics[host])) for host in hosts)
+    return Topology(name, tuple(map(Switch, switches)), with_nics, links), notes
 
 
-def _natural(name: str) -> list[Any]:
+def natural(name: str) -> list[Any]:
+    """Return a key that sorts eth2 before eth10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def _usable(
-    path: Path, cables: list[Cable], ignored: set[str], is_host: dict[str, bool], notes: list[str]
+    cables: list[Cable], ignored: set[str], hosts: set[str], notes: list[str]
 ) -> list[Cable]:
-    kept, used, direct = [], dict[Port, Cable](), []
+    kept = []
+    direct = []
+    used: dict[Port, Cable] = {}
     for cable in cables:
-        if ignored & {cable.a.node, cable.b.node}:
+        if cable.a.node in ignored or cable.b.node in ignored:
             continue
         try:
             a, b = (Port(node_name(port.node), port_name(port.name)) for port in cable[:2])
             if (other := used.get(a) or used.get(b)) and {other.a, other.b} != {a, b}:
-                raise InputError(
-                    f"port {a if a in used else b} is already used on line {other.line}"
-                )
+                where = f"on line {other.line}" if other.line else f"for {other.a}–{other.b}"
+                raise InputError(f"port {a if a in used else b} is already used {where}")
         except InputError as error:
-            raise InputError(f"{path}:{cable.line}: {shortened(error)}") from None
-        used[a] = used[b] = cable._replace(a=a, b=b)
-        if a.node == b.node or (is_host[cable.a.node] and is_host[cable.b.node]):
+            place = f"{cable.source}:{cable.line}" if cable.line else cable.source
+            raise InputError(f"{place}: {shortened(error)}") from None
+        used[a] = used[b] = Cable(a, b, *cable[2:])
+        if a.node == b.node or (a.node in hosts and b.node in hosts):
             direct.append(f"{a}–{b}")
         elif not other:  # otherwise it is the same cable, listed from its other end
             kept.append(used[a])
     if direct:
-        notes.append(
-            f"links between hosts, or from a node to itself, were left out: {some(direct)}"
-        )
+        what = "links between hosts, or from a node to itself"
+        notes.append(f"{what}, were left out: {some(direct)}")
     return kept
 
 
-def _address(
+def _links(
+    cables: list[Cable], hosts: set[str], choices: Choices, notes: list[str]
+) -> tuple[Link, ...]:
+    default_bps = choices.rate_bps or DEFAULT_RATE_BPS
+    links = []
+    assumed = Counter[bool]()
+    for cable in cables:
+        to_host = cable.a.node in hosts or cable.b.node in hosts
+        rate_bps = (choices.rate_bps if to_host else choices.uplink_rate_bps) or cable.rate_bps
+        if not rate_bps:
+            assumed[to_host] += 1
+        links.append(Link(cable.a, cable.b, rate_bps or default_bps, cable.down))
+    for to_host, count in assumed.items():
+        kind, flag = ("host", "--rate") if to_host else ("switch-to-switch", "--uplink-rate")
+        rate = format_rate(default_bps)
+        notes.append(f"{count} {kind} links have no rate, and are taken as {rate} ({flag})")
+    return tuple(links)
+
+
+def _nics(
     cables: list[Cable],
-    is_host: dict[str, bool],
+    hosts: set[str],
     known: dict[Port, str],
     subnet: IPv4Network,
     notes: list[str],
@@ -144,24 +131,27 @@ def _address(
     """Return each host's NICs. A leaf's get neighbouring addresses, so that its routes merge."""
     by_leaf = defaultdict(list)
     for a, b, *_ in cables:
-        if is_host[a.node] or is_host[b.node]:
-            nic, far = (a, b) if is_host[a.node] else (b, a)
+        if a.node in hosts or b.node in hosts:
+            nic, far = (a, b) if a.node in hosts else (b, a)
             by_leaf[far.node].append(nic)
-    block = 1 << (max(map(len, by_leaf.values())) + len(known) + 1).bit_length()
+    block = 1 << (max(map(len, by_leaf.values()), default=0) + 1).bit_length()
+    first = 0
     if (len(by_leaf) + 1) * max(block, 256) <= subnet.num_addresses:
-        block, first = max(block, 256), 1
-    elif len(by_leaf) * block <= subnet.num_addresses:
-        first = 0
-    else:
-        raise InputError(
-            f"--subnet {subnet} is too small for {len(by_leaf)} leaves of {block} addresses"
-        )
-    nics, taken, made = defaultdict(list), set(known.values()), 0
-    for number, leaf in enumerate(sorted(by_leaf, key=_natural), first):
-        free = (ip for i in range(1, block) if (ip := str(subnet[number * block + i])) not in taken)
+        block = max(block, 256)
+        first = 1
+    nics = defaultdict(list)
+    taken = set(known.values())
+    made = 0
+    for number, leaf in enumerate(sorted(by_leaf, key=natural), first):
+        onwards = range(int(subnet[0]) + number * block + 1, int(subnet[-1]))
+        free = (ip for each in onwards if (ip := str(IPv4Address(each))) not in taken)
         for port in by_leaf[leaf]:
-            nics[port.node].append(Nic(port.name, known.get(port) or next(free)))
+            if not (ip := known.get(port) or next(free, "")):
+                need = f"{len(by_leaf)} leaves of {block} addresses"
+                raise InputError(f"--subnet {subnet} is too small for {need}")
+            taken.add(ip)
+            nics[port.node].append(Nic(port.name, ip))
             made += port not in known
     if made:
         notes.append(f"{made} NICs have no address, and got one from {subnet} (--subnet)")
-    return {host: sorted(own, key=lambda nic: _natural(nic.name)) for host, own in nics.items()}
+    return {host: sorted(own, key=lambda nic: natural(nic.name)) for host, own in nics.items()}

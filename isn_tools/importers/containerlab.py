@@ -1,78 +1,74 @@
 """containerlab's `.clab.yml` files."""
 
 import re
-from pathlib import Path
 from typing import Any
 
-from isn_controller.errors import InputError, shortened
+from isn_controller.errors import InputError
 from isn_controller.topology import located_yaml
-from isn_controller.topology.model import Port
-from isn_controller.topology.schema import address
-from isn_tools.importers.cabling import SWITCH_NAME, Cable, Cabling
+from isn_tools.importers.cabling import Cable
+from isn_tools.importers.facts import Facts, Source, listed, under
 
-_ROUTER_IMAGE = re.compile(r"frr|bird|sonic|cumulus|openvswitch|vyos", re.IGNORECASE)
+#: Containers of these kinds may be anything, so their wiring decides.
+_GENERAL_KINDS = ("linux", "ext-container", "generic_vm", "k8s-kind", "host")
+_ROUTER_IMAGE = re.compile(r"frr|bird|sonic|cumulus|vyos")
 _LONGEST_IMAGE = 512
 _OUTSIDE = ("host", "mgmt-net", "macvlan")
 
 
-def _under(value: Any, *keys: Any) -> dict[str, Any]:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) and isinstance(key, str) else None
-    return value if isinstance(value, dict) else {}
-
-
-def _setting(key: str, layers: tuple[dict[str, Any], ...]) -> str:
-    """Return a node's kind or image from the first layer that gives it."""
-    value = next((layer[key] for layer in layers if key in layer), "")
-    return value[:_LONGEST_IMAGE] if isinstance(value, str) else ""
-
-
-def read(path: Path) -> Cabling:
-    document = located_yaml.load(path, fold_keys=False)
-    topology, cabling = _under(document, "topology"), Cabling()
-    nodes, links = _under(topology, "nodes"), topology.get("links")
+def read(source: Source, facts: Facts) -> None:
+    topology = under(located_yaml.load(source.path, fold_keys=False), "topology")
+    nodes = topology.get("nodes")
+    links = topology.get("links")
     if not isinstance(nodes, located_yaml.Mapping) or not isinstance(links, located_yaml.Items):
-        raise InputError(f"{path}:1: a containerlab file needs topology.nodes and topology.links")
+        raise source.error(1, "a containerlab file needs topology.nodes and topology.links")
     for name in nodes.lines:
-        own = _under(nodes, name)
-        layers = (own, _under(topology, "groups", own.get("group")), _under(topology, "defaults"))
+        own = under(nodes, name)
+        layers = [own, under(topology, "groups", own.get("group")), under(topology, "defaults")]
         kind = _setting("kind", layers) or "linux"
-        image = _setting("image", (*layers, _under(topology, "kinds", kind)))
-        is_router = _ROUTER_IMAGE.search(image) or SWITCH_NAME.search(name)
-        if kind.lower() in ("linux", "ext-container", "generic_vm") and not is_router:
-            cabling.hosts.add(name)
-    known = {*nodes.lines, *_OUTSIDE}
-    outside = 0
+        image = _setting("image", [*layers, under(topology, "kinds", kind)])
+        if kind == "ovs-bridge" or "openvswitch" in image:
+            facts.bridges.add(facts.node(name))
+            facts.kinds[facts.node(name)] = "switch"
+        elif kind not in _GENERAL_KINDS or _ROUTER_IMAGE.search(image):
+            facts.kinds[facts.node(name)] = "switch"
     for link, line in zip(links, links.lines, strict=True):
         try:
-            ends = _ends(link, cabling)
-            if unknown := [end.node for end in ends if end.node not in known]:
-                raise InputError(f"unknown node {unknown[0]!r}")
-            if ends and all(end.node in nodes.lines for end in ends):
-                cabling.add(Cable(ends[0], ends[1], line))
-            else:
-                outside += 1
+            ends = _ends(under(link))
+            for node, _, _ in ends:
+                if node not in nodes.lines and node not in _OUTSIDE:
+                    raise InputError(f"unknown node {node!r}")
+            if not ends or any(node not in nodes.lines for node, _, _ in ends):
+                facts.note("left out, as they lead out of the lab", f"line {line}")
+                continue
+            a, b = (facts.port(node, name) for node, name, _ in ends)
+            facts.add(Cable(a, b, str(source.path), line))
+            for port, (_, _, address) in zip((a, b), ends, strict=True):
+                if address:
+                    facts.set_address(port, str(address))
         except InputError as error:
-            raise InputError(f"{path}:{line}: {shortened(error)}") from None
-    if outside:
-        cabling.notes.append(f"{outside} links that lead out of the lab were left out")
-    return cabling
+            raise source.error(line, error) from None
 
 
-def _ends(link: Any, cabling: Cabling) -> list[Port]:
-    """Return a link's two ports, or none if it has one end only, and note their addresses."""
-    link = _under(link)
+def _setting(key: str, layers: list[dict[str, Any]]) -> str:
+    """Return a node's kind or image from the first layer that gives it."""
+    value = next((layer[key] for layer in layers if key in layer), "")
+    return value[:_LONGEST_IMAGE].lower() if isinstance(value, str) else ""
+
+
+def _ends(link: dict[str, Any]) -> list[tuple[str, str, Any]]:
+    """Return the node, port and address of a link's two ends, or none if it has one end only."""
     if "endpoint" in link:
         return []
-    entries, ends = link.get("endpoints"), []
+    entries = link.get("endpoints")
     if not isinstance(entries, list) or len(entries) != 2:
         raise InputError("a link needs two endpoints")
-    brief = link["ipv4"] if isinstance(link.get("ipv4"), list) else []
-    for entry, stated in zip(entries, [*brief, None, None], strict=False):
+    ends = []
+    for entry, address in zip(entries, [*listed(link.get("ipv4")), None, None], strict=False):
         if isinstance(entry, dict):
-            stated, entry = entry.get("ipv4"), f"{entry.get('node')}:{entry.get('interface', '')}"
+            address = entry.get("ipv4")
+            entry = f"{entry.get('node')!s:.300}:{entry.get('interface', '')!s:.300}"
         node, _, port = str(entry).partition(":")
-        ends.append(Port(node.strip(), port.strip()))
-        if stated:
-            cabling.addresses[ends[-1]] = address(str(stated))
+        if not port.strip():
+            raise InputError(f'endpoint {entry!r:.60} needs a port, like "leaf1:e1-1"')
+        ends.append((node.strip(), port, address))
     return ends

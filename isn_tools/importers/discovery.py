@@ -2,16 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from isn_controller.errors import InputError, UnavailableError, some
 from isn_controller.southbound.neighbours import Neighbour, SeenPort, SeenSwitch
 from isn_controller.topology import schema
 from isn_controller.topology.model import Port, Topology
 from isn_tools.importers.cabling import Cable, Cabling, Choices, complete
+from isn_tools.importers.names import usable_node_name, usable_port_name
 
 _NO_HOST = (
     "no host announced itself; run `isn-agent serve` as root, or lldpd, on the hosts, or name "
@@ -49,7 +48,11 @@ def discover(switches: list[SeenSwitch], choices: Choices) -> tuple[Topology, li
         guessed_hosts=not all(n.node_known or _is_ours(n) for n in neighbours),
         notes=notes,
     )
-    topology, notes = complete(Path("discovered"), cabling, replace(choices, dpids=False))
+    topology, notes = complete("discovered", cabling, choices)
+    if not topology.hosts:
+        raise InputError(
+            "discovered: found no host with a link to a switch; name the hosts with --hosts REGEX"
+        )
     dpids = {names[n.chassis]: n.dpid for n in neighbours if n.dpid is not None}
     dpids |= {name: dpid for dpid, name in by_dpid.items()}
     if foreign := [s.name for s in topology.switches if s.name not in own]:
@@ -64,21 +67,6 @@ def _is_ours(neighbour: Neighbour) -> bool:
 
 def _sureness(neighbour: Neighbour) -> tuple[bool, ...]:
     return neighbour.port_known, neighbour.node_known, _is_ours(neighbour), bool(neighbour.address)
-
-
-def _usable(text: str, also: str, most: int, check: Callable[[str], str]) -> str:
-    """Return a name that a topology file can hold."""
-    with suppress(InputError):
-        return check(text)
-    return re.sub(rf"[^\w{also}]+", "_", text, flags=re.ASCII).lstrip("./:-")[:most] or "_"
-
-
-def usable_port_name(text: str) -> str:
-    return _usable(text, r"./:\-", 60, schema.port_name)
-
-
-def usable_node_name(text: str) -> str:
-    return _usable(text, r".\-", 200, schema.node_name)[:200]
 
 
 def _switch_names(switches: list[SeenSwitch]) -> list[str]:
@@ -145,7 +133,8 @@ def _cables(
             doubtful.append(f"{near} (hears {end})")
             continue
         rate_bps = min(filter(None, (rates[near], rates.get(end))), default=None)
-        cables.append(Cable(*((end, near) if end.node in hosts else (near, end)), 0, rate_bps))
+        a, b = (end, near) if end.node in hosts else (near, end)
+        cables.append(Cable(a, b, "discovered", rate_bps=rate_bps))
     if doubtful:
         notes.append(f"left out, since other ports contradict them: {some(doubtful, 12)}")
     return cables

@@ -4,16 +4,15 @@ After a header come the switches' ids, and then `a b rate delay error` for each 
 `nodes switches links`, or SimAI's `nodes gpus_per_server nvswitches switches links gpu_type`.
 """
 
-from collections import Counter
-from pathlib import Path
+from collections import defaultdict
 
 from isn_controller.errors import InputError
-from isn_controller.textfile import read_text
 from isn_controller.topology.clos import MAX_LINKS
 from isn_controller.topology.lines import split_lines
 from isn_controller.topology.model import Port
 from isn_controller.topology.units import parse_rate
-from isn_tools.importers.cabling import Cable, Cabling
+from isn_tools.importers.cabling import Cable
+from isn_tools.importers.facts import Facts, Source
 
 
 def _number(word: str) -> int:
@@ -22,71 +21,59 @@ def _number(word: str) -> int:
     return int(word)
 
 
-def read(path: Path) -> Cabling:
-    lines = enumerate(split_lines(path, read_text(path)), 1)
+def read(source: Source, facts: Facts) -> None:
+    lines = enumerate(split_lines(source.path, source.text), 1)
     rows = ((number, words) for number, line in lines if (words := line.partition("#")[0].split()))
-    cabling, line = Cabling(guessed_hosts=False), 1
+    line, header = next(rows, (1, []))
+    found: list[tuple[int, int, int, float]] = []
     try:
-        line, header = next(rows, (1, []))
-        if len(header) == 3:
-            (nodes, switches, links), per_host, nvswitches = map(_number, header), 1, 0
-        elif len(header) >= 6:
-            nodes, per_host, nvswitches, switches, links = map(_number, header[:5])
-            cabling.inventory = {"gpus": per_host}
-            cabling.notes.append(
-                f"each {per_host} GPUs are one host, and NVSwitch links were left out"
-            )
-        else:
+        if len(header) != 3 and len(header) < 6:
             raise InputError("the header must give the numbers of nodes, switches and links")
-        if max(links, nvswitches + switches) > MAX_LINKS:
+        counts = header[:5] if len(header) > 3 else [header[0], "1", "0", *header[1:]]
+        nodes, per_host, nvswitches, switches, links = map(_number, counts)
+        announced = nvswitches + switches
+        if max(links, announced) > MAX_LINKS:
             raise InputError(f"more than {MAX_LINKS:,} links or switches, which is the limit")
         ids: list[int] = []
-        while len(ids) < nvswitches + switches and (row := next(rows, None)):
-            line = row[0]
-            ids += map(_number, row[1])
-        if len(set(ids)) != nvswitches + switches or not per_host:
-            raise InputError(
-                f"the header announces {nvswitches + switches} switches, and {len(set(ids))} follow"
-            )
-        inside, fabric, ports, found = (
-            set(ids[:nvswitches]),
-            set(ids[nvswitches:]),
-            Counter[str](),
-            0,
-        )
-
-        def port(node: int) -> Port:
-            name = f"s{node}" if node in fabric else f"h{node // per_host}"
-            ports[name] += 1
-            cabling.hosts.update([name] * (node not in fabric))
-            return Port(name, str(ports[name]) if node in fabric else f"eth{ports[name] - 1}")
-
+        while len(ids) < announced and (row := next(rows, None)):
+            line, words = row
+            ids += map(_number, words)
+        if len(set(ids)) != announced or not per_host:
+            raise InputError(f"the header announces {announced} switches; {len(set(ids))} follow")
         for line, words in rows:
-            if found >= links and not words[0].isdecimal():
-                break  # HPCC's samples end with an explanation
+            if len(found) == links:  # HPCC's samples end with an explanation
+                if words[0].isdecimal():
+                    facts.note("links past the header's count were left out, as ns-3 does")
+                break
             if len(words) < 3:
                 raise InputError("a link needs two nodes and a rate, like: 0 320 100Gbps 1us 0")
-            a, b, rate_bps, found = (
-                _number(words[0]),
-                _number(words[1]),
-                parse_rate(words[2]),
-                found + 1,
-            )
+            a, b = map(_number, words[:2])
             if max(a, b) >= nodes:
-                raise InputError(
-                    f"node {max(a, b)} is not among the {nodes} that the header announces"
-                )
-            if found <= links and not inside & {a, b}:
-                cabling.add(Cable(port(a), port(b), line, rate_bps))
-        if found < links:
-            raise InputError(f"the header announces {links} links, and the file ends after {found}")
+                raise InputError(f"node {max(a, b)} is not among the {nodes} in the header")
+            found.append((a, b, line, parse_rate(words[2])))
+        if len(found) < links:
+            raise InputError(f"the header announces {links} links; the file has {len(found)}")
     except InputError as error:
-        raise InputError(f"{path}:{line}: {error}") from None
-    if found > links:
-        cabling.notes.append(
-            f"{found - links} links past the header's count were left out, as ns-3 does"
-        )
-    cabling.notes.append(
-        "nodes are named by their ids, like h0 and s320, and ports in order of their links"
-    )
-    return cabling
+        raise source.error(line, error) from None
+
+    inside = set(ids[:nvswitches])
+    fabric = set(ids[nvswitches:])
+    found = [link for link in found if inside.isdisjoint(link[:2])]
+    ends = [node for link in found for node in link[:2]]
+    ports: dict[int, Port] = {}
+    used: dict[str, int] = defaultdict(int)
+    for end in sorted(range(len(ends)), key=ends.__getitem__):  # a GPU's ports are neighbours
+        is_switch = ends[end] in fabric
+        name = f"s{ends[end]}" if is_switch else f"h{ends[end] // per_host}"
+        ports[end] = Port(name, str(used[name] + 1) if is_switch else f"eth{used[name]}")
+        used[name] += 1
+        facts.kinds[name] = "switch" if is_switch else "host"
+        if is_switch:
+            facts.bridges.add(name)
+        elif len(header) > 3:
+            facts.gpus[name] = per_host
+    for i, (_, _, line, rate_bps) in enumerate(found):
+        facts.add(Cable(ports[2 * i], ports[2 * i + 1], str(source.path), line, rate_bps))
+    if len(header) > 3:
+        facts.note(f"each {per_host} GPUs are one host, and NVSwitch links were left out")
+    facts.note("nodes are named by their ids, like h0 and s320, and ports in order of their links")

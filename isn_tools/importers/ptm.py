@@ -1,70 +1,60 @@
-"""Cumulus PTM's `topology.dot`: a Graphviz graph whose edges join `node:port` pairs."""
+"""Cumulus PTM's `topology.dot`: a graph whose edges join `node:port` pairs. Graphviz parses it."""
 
+import os
 import re
-from collections.abc import Iterator
-from itertools import pairwise
-from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
 
 from isn_controller.errors import InputError
-from isn_controller.textfile import read_text
-from isn_controller.topology.lines import split_lines
-from isn_controller.topology.model import Port
-from isn_tools.importers.cabling import SWITCH_NAME, Cable, Cabling
+from isn_tools.importers.cabling import Cable
+from isn_tools.importers.facts import Facts, Source
 
-_ID = r'(?:"(?:[^"\\\n]|\\.)*"|\w(?:[\w./]|-(?![->]))*)'
-_NODE = rf"{_ID}(?:\s*:\s*{_ID})?"
-_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*"?)|//.*|#.*|/\*(?s:.*?)(?:\*/|\Z)')
-_SKIPPED = re.compile(
-    rf"[\s;,{{}}]+|(?:strict\s+)?(?:di|sub)?graph\b\s*(?:{_ID}\s*)?\{{|{_ID}\s*=\s*{_ID}",
-    re.IGNORECASE,
-)
-_STATEMENT = re.compile(rf'({_NODE}(?:\s*-[->]\s*{_NODE})*)(?:\s*\[((?:"[^"]*"|[^\]"])*)\])?')
-_FUNCTION = re.compile(r'\bfunction\s*=\s*"?([\w-]+)')
-_SWITCH_PORT = re.compile(r"swp|Ethernet")
+_HOSTS = ("host", "server")
+#: Graphviz would keep only one of a strict graph's parallel cables.
+_STRICT = re.compile(r"^[ \t]*strict\b", re.IGNORECASE | re.MULTILINE)
+#: Such an edge stands for all pairs, which could be millions.
+_FROM_GROUP = re.compile(r"\}\s*-[->]")
 
 
-def read(path: Path) -> Cabling:
-    cabling, functions = Cabling(), {}
-    for line, nodes, attributes in _statements(path):
-        if len(nodes) == 1 and (function := _FUNCTION.search(attributes)):
-            functions[nodes[0].node] = function[1]
-        for a, b in pairwise(nodes):
-            if not a.name or not b.name:
-                raise InputError(
-                    f'{path}:{line}: an edge needs ports, like "leaf1":"swp1" -- "h1":"eth1"'
-                )
-            try:
-                cabling.add(Cable(a, b, line))
-            except InputError as error:
-                raise InputError(f"{path}:{line}: {error}") from None
-    ports = [port for cable in cabling.cables for port in cable[:2]]
-    switches = {p.node for p in ports if _SWITCH_PORT.match(p.name) or SWITCH_NAME.search(p.node)}
-    for node in {port.node for port in ports}:
-        role = functions.get(node, "switch" if node in switches else "host")
-        if role.startswith(("oob", "fake", "internet")) or node.startswith("oob-"):
-            cabling.ignored.add(node)
-        elif role in ("host", "server"):
-            cabling.hosts.add(node)
-    return cabling
+def read(source: Source, facts: Facts) -> None:
+    graph = _parse(source)
+    for node in graph.nodes_iter():
+        function = (node.attr.get("function") or "").lower()
+        if function.startswith(("oob", "fake", "internet")) or node.startswith("oob-"):
+            facts.ignored.add(facts.node(str(node)))
+        elif function:
+            facts.kinds[facts.node(str(node))] = "host" if function in _HOSTS else "switch"
+    for edge in graph.edges_iter():
+        ports = []
+        for end, key in zip(edge, ("tailport", "headport"), strict=True):
+            node, _, port = str(end).partition(":")  # "leaf1:swp1" is one name to Graphviz
+            if not (port := edge.attr.get(key) or port):
+                cure = 'an edge needs ports, like "leaf1":"swp1" -- "h1":"eth1"'
+                raise InputError(f"{source.path}: {edge[0]:.60} -- {edge[1]:.60}: {cure}")
+            ports.append(facts.port(node, port))
+        facts.add(Cable(ports[0], ports[1], str(source.path)))
 
 
-def _statements(path: Path) -> Iterator[tuple[int, list[Port], str]]:
-    """Yield the line, the nodes and the attributes of each node or edge statement."""
-    text = "\n".join(split_lines(path, read_text(path)))
-    text = _COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), text)
-    position, line = 0, 1
-    while position < len(text):
-        if not (match := _SKIPPED.match(text, position)):
-            if not (match := _STATEMENT.match(text, position)):
-                rest = text[position : position + 40].splitlines()[0]
-                raise InputError(f"{path}:{line}: cannot read this as Graphviz: {rest!r}")
-            names = (
-                ":".join(i.strip('" ') for i in re.findall(_ID, n))
-                for n in re.findall(_NODE, match[1])
-            )
-            yield (
-                line,
-                [Port(*map(str.strip, name.partition(":")[::2])) for name in names],
-                match[2] or "",
-            )
-        position, line = match.end(), line + match[0].count("\n")
+def _parse(source: Source) -> Any:
+    from pygraphviz import AGraph, DotError
+
+    if found := _FROM_GROUP.search(source.text):
+        line = source.text.count("\n", 0, found.start()) + 1
+        raise source.error(line, "an edge starts at a group; write one for each cable")
+    standard_error = os.dup(2)
+    with TemporaryFile() as complaints:  # Graphviz tells its errors to standard error alone
+        os.dup2(complaints.fileno(), 2)
+        try:
+            graph = AGraph().from_string(_STRICT.sub("", source.text, count=1))
+        except DotError:
+            graph = None
+        finally:
+            os.dup2(standard_error, 2)
+            os.close(standard_error)
+        complaints.seek(0)
+        cause = " ".join(complaints.readline(200).decode(errors="replace").split()[1:])
+    if graph is None or cause or any(node.startswith("-") for node in graph.nodes_iter()):
+        line = int(found[1]) if (found := re.search(r"line (\d+)", cause)) else 1
+        cause = cause or "no graph, or a name with a hyphen"
+        raise source.error(line, f'cannot read this as Graphviz: {cause}; quote names: "leaf-1"')
+    return graph

@@ -20,7 +20,8 @@ from isn_controller.southbound.snmp.tables import Interface, find_ports
 from isn_controller.topology import schema
 from isn_controller.topology.model import Link, Port, Topology
 from isn_tools.importers.cabling import Choices
-from isn_tools.importers.discovery import discover, usable_node_name, usable_port_name
+from isn_tools.importers.discovery import discover
+from isn_tools.importers.names import usable_node_name, usable_port_name
 
 _MANAGEMENT_PORT = re.compile(r"mgmt|management", re.IGNORECASE)
 #: SONiC and Cumulus Linux manage by such a port, and give the others other names.

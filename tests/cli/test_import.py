@@ -78,6 +78,25 @@ def test_ptm(convert):
     ]
 
 
+def test_a_strict_graph_keeps_its_parallel_cables(convert):
+    text = 'strict graph { h:eth1 -- a:swp1; a:swp2 -- b:swp1; "a:swp3" -- "b:swp2" }'
+    assert len(convert(text)[0].links) == 3
+
+
+def test_only_switches_that_are_not_routers_get_a_dpid(convert):
+    text = CLAB.replace("image: frrouting/frr", "kind: ovs-bridge")
+    assert [switch.dpid for switch in convert(text)[0].switches] == [None, 2]
+    assert [switch.dpid for switch in convert(text, "--dpids")[0].switches] == [1, 2]
+
+
+def test_switches_alone_are_printed_with_a_warning(tmp_path):
+    (tmp_path / "in").write_text("from,to\nleaf1:swp1,spine1:swp1\n")
+    done = run("isn", "topology", "import", tmp_path / "in")
+    assert done.returncode == 0
+    assert '["leaf1:swp1", "spine1:swp1"]' in done.stdout
+    assert "the files show no host" in done.stderr
+
+
 def test_ns3(convert):
     assert cables(convert(HPCC)[0]) == ["h0:eth0 s2:1 25", "h1:eth0 s2:2 25", "s2:3 s3:1 400"]
     topology, _ = convert(SIMAI)
@@ -94,15 +113,17 @@ def test_ns3(convert):
     ("text", "message"),
     [
         (CLAB.replace("alpha:eth1", "gamma:eth1"), "in:11: unknown node 'gamma'"),
-        (PTM.replace("a:swp2", "a:swp1"), "in:6: port a:swp1 is already used on line 6"),
-        (PTM.replace("a:swp2", "a"), "in:6: an edge needs ports"),
-        (PTM.replace("# management", "<<"), "in:7: cannot read this as Graphviz"),
+        (PTM.replace("a:swp2", "a:swp1"), "in: port a:swp1 is already used for srv1:eth1–a:swp1"),
+        (PTM.replace("a:swp2", "a"), "in: srv2 -- a: an edge needs ports"),
+        (PTM.replace("# management", "]"), "in:7: cannot read this as Graphviz"),
+        (PTM.replace("srv2:", "srv-2:"), 'quote names: "leaf-1"'),
+        ("graph { {a b} -- {c d} }", "in:1: an edge starts at a group"),
         (
             HPCC.replace("2 3 400Gbps 1us 0\n\nFirst line: counts\n", ""),
             "in:4: the header announces 3 links",
         ),
         (HPCC.replace("1 2 25", "9 2 25"), "in:4: node 9 is not among the 4"),
-        ("hello", "in:1: not a containerlab, PTM or ns-3 topology"),
+        ("hello", "in:1: not a format that can be imported"),
     ],
 )
 def test_a_bad_file_gets_line_and_cause(convert, text, message):

@@ -51,11 +51,13 @@ def _gpu_links(fabric: Fabric) -> IntArray:
 
 def _oversubscription(fabric: Fabric) -> float | None:
     graph, ratios = fabric.graph, []
-    nic_links, lower = _gpu_links(fabric), graph.tail[graph.uplinks]
+    nic_links, lower = graph.nic_link[graph.nic_link >= 0], graph.tail[graph.uplinks]
+    gpu_leaves = graph.head[_gpu_links(fabric)]
     for tier in range(1, graph.tiers):
         pod, at = graph.pod[tier], graph.tier[lower] == tier
         below = np.bincount(pod[graph.head[nic_links]], graph.capacity_bps[nic_links], len(pod))
         above = np.bincount(pod[lower[at]], graph.capacity_bps[graph.uplinks[at]], len(pod))
+        below[np.bincount(pod[gpu_leaves], minlength=len(pod)) == 0] = 0
         if np.count_nonzero(below) > 1:  # otherwise nothing needs to climb further
             ratios += (below[above > 0] / above[above > 0]).tolist()
     return max(ratios, default=None)

@@ -9,7 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from statistics import mode
+from statistics import median_low, mode
 from typing import NamedTuple
 
 from isn_controller.allocator.graph import Graph
@@ -145,6 +145,7 @@ class _Rules:
                 rates[nic.name, len(nics)].append(nic.rate_bps)
                 if len(ports) > 1:
                     shapes[nic.network].append((ports[nic.network], nic.rate_bps))
+        self._usual_nics = median_low([len(nics) for nics in hosts] or [0])
         self._cabled_names = {name for name, _ in rates}
         #: By a NIC's name, and the number of NICs in its host.
         self._usual_bps = {key: mode(found) for key, found in rates.items()}
@@ -155,20 +156,29 @@ class _Rules:
 
     def _find_side_networks(self, hosts: list[list[_Nic]]) -> set[int]:
         """Return the networks that hosts have beside their GPUs'. Rails may be networks too."""
-        main: set[int] = set()
-        for nics in hosts:
-            if len({nic.network for nic in nics if nic.switch}) < 2:
-                continue
-            alike = defaultdict(list)
-            for nic in nics:
-                if nic.switch and (nic.stated or _named_role(nic) or "gpu") == "gpu":
-                    alike[self._shape[nic.network]].append(nic)
-            best = max(alike.values(), key=_strength, default=[])
-            closed = [nic for nic in best if nic.network not in self._with_own_hosts]
-            if closed and len(best) not in _USUAL_PORTS:
-                best = closed
-            main.update(nic.network for nic in best)
-        return set(self._shape) - main
+        votes_bps = dict.fromkeys(self._shape, 0.0)
+        networks = [{nic.network for nic in nics if nic.switch} for nics in hosts]
+        for nics, own in zip(hosts, networks, strict=True):
+            if len(own) > 1:
+                best = self._likeliest(nics)
+                chosen = {nic.network for nic in best}
+                weight_bps = sum(nic.rate_bps for nic in best)
+                for network in own:
+                    votes_bps[network] += weight_bps if network in chosen else -weight_bps
+        main = {network for network, vote in votes_bps.items() if vote > 0}
+        # One host between two clusters makes neither a front end.
+        on_several = [len(own) > 1 for own in networks if own & main]
+        return votes_bps.keys() - main if 2 * sum(on_several) >= len(on_several) else set()
+
+    def _likeliest(self, nics: list[_Nic]) -> list[_Nic]:
+        """Return the NICs on the networks where a host has the most bandwidth."""
+        alike = defaultdict(list)
+        for nic in nics:
+            if nic.switch and (nic.stated or _named_role(nic) or "gpu") == "gpu":
+                alike[self._shape[nic.network]].append(nic)
+        best = max(alike.values(), key=_strength, default=[])
+        closed = [nic for nic in best if nic.network not in self._with_own_hosts]
+        return closed if closed and len(best) not in _USUAL_PORTS else best
 
     def apply(self, host: Host, nics: list[_Nic]) -> Iterator[_Finding]:
         gpus = host.inventory.get("gpus")
@@ -195,6 +205,8 @@ class _Rules:
         yield aside, "frontend", "being on another network than the GPUs"
         if self._most_on_leaves:
             yield [nic for nic in left if nic.tier > 1], "frontend", "being cabled above the leaves"
+        if self._usual_nics >= _USUAL_GPUS and count <= 2:
+            yield list(left), "frontend", "being in a host with far fewer NICs than most"
         if len(left) < 2:
             return
         if any(nic.switch for nic in left):

@@ -1,12 +1,14 @@
 """A topology from the facts of all imported files."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from ipaddress import IPv4Interface
+from statistics import mode
 
 from isn_controller.errors import InputError, counted, some
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.model import Port, Topology
+from isn_controller.topology.units import format_rate
 from isn_tools.importers.cabling import Cable, Cabling, Choices, complete, natural
 from isn_tools.importers.facts import Facts
 from isn_tools.importers.kinds import infer_kinds
@@ -32,6 +34,8 @@ def assemble(
     for node in sorted(facts.kinds.keys() - nodes - ignored, key=natural):
         facts.note("left out, since no file gives their cables", node)
 
+    if not choices.rate_bps:
+        cables = _with_usual_rates(cables, hosts, choices, facts)
     addresses = _addresses(wanted, hosts, facts)
     guessed = not nodes - ignored <= facts.kinds.keys()
     cabling = Cabling(cables, hosts, addresses, guessed, facts.notes(), ignored)
@@ -43,6 +47,26 @@ def assemble(
         notes.append(f"marked as down, since a file says that they are not in use: {some(down)}")
     topology = _with_switches(topology, facts, addresses, choices.dpids, notes)
     return _with_gpus(topology, facts, gpus, notes), notes
+
+
+def _with_usual_rates(
+    cables: list[Cable], hosts: set[str], choices: Choices, facts: Facts
+) -> list[Cable]:
+    """A cable with no rate is like most others of its kind: to a host, or between switches."""
+    to_host = [cable.a.node in hosts or cable.b.node in hosts for cable in cables]
+    stated = defaultdict(list)
+    for cable, kind in zip(cables, to_host, strict=True):
+        if cable.rate_bps and (kind or not choices.uplink_rate_bps):
+            stated[kind].append(cable.rate_bps)
+    usual_bps = {kind: mode(rates) for kind, rates in stated.items()}
+    filled = []
+    for cable, kind in zip(cables, to_host, strict=True):
+        if not cable.rate_bps and kind in usual_bps:
+            cable = cable._replace(rate_bps=usual_bps[kind])
+            what = f"links with no rate, taken as {format_rate(usual_bps[kind])} like most others"
+            facts.note(what, f"{cable.a}–{cable.b}")
+        filled.append(cable)
+    return filled
 
 
 def _addresses(cables: list[Cable], hosts: set[str], facts: Facts) -> dict[Port, str]:
@@ -147,9 +171,9 @@ def _with_gpus(topology: Topology, facts: Facts, gpus: int | None, notes: list[s
             host = replace(host, nics=tuple(nic._replace(role=next(roles)) for nic in host.nics))
         hosts[i] = host
         counts[count, len(own)] += 1
-    shapes = [
-        f"{counted(number, 'host')} with {counted(count, 'GPU')} on {counted(ports, 'port')}"
-        for (count, ports), number in counts.most_common()
-    ]
+    shapes = []
+    for (count, ports), number in counts.most_common():
+        has = f"{counted(count, 'GPU')} on {counted(ports, 'port')}" if count else "no GPU"
+        shapes.append(f"{counted(number, 'host')} with {has}")
     notes.append(f"{some(shapes)} (--gpus)")
     return replace(topology, hosts=tuple(hosts))

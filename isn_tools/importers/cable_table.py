@@ -125,7 +125,7 @@ class _Rows:
     def _rate_bps(self, text: str) -> float | None:
         if not text:
             return None
-        if not re.fullmatch(r"[0-9]{1,15}(\.[0-9]{1,2})?", text):
+        if not re.fullmatch(r"[0-9]{1,15}(\.[0-9]{1,2}|(\.[0-9]+)?[eE]\+?[0-9]{1,2})?", text):
             return _parse_rate(text)
         unit = self._unit
         if not unit and float(text) in _USUAL_GBPS:

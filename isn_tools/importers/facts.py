@@ -2,7 +2,9 @@
 
 import json
 import re
+import unicodedata
 from collections import defaultdict
+from functools import lru_cache
 from ipaddress import IPv4Interface
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -96,7 +98,7 @@ class Facts:
         """Letter case is passed over, and so is a domain that only one of two files gives."""
         if known := self._nodes.get(text):
             return known
-        name = usable_node_name(text)
+        name = usable_node_name(_joined(text))
         if name != text.strip():
             self.note("renamed, to fit a topology file", f"{text!r:.60} to {name}")
         fold = name.casefold()
@@ -112,7 +114,7 @@ class Facts:
         return self._nodes[text]
 
     def port(self, node: str, name: str) -> Port:
-        return Port(self.node(node), usable_port_name(name))
+        return Port(self.node(node), _port_name(name))
 
     def owner(self, source: Source) -> str:
         """Return the node of a file that does not name it: the file's name, or its folder's."""
@@ -144,6 +146,16 @@ class Facts:
             self.addresses[port] = IPv4Interface(text.strip())
         except ValueError:
             raise InputError(f"{text!r:.60} is not an address like 10.0.0.1/31") from None
+
+
+def _joined(text: str) -> str:
+    """`Gig-E 1` is `Gig-E_1`, in any alphabet."""
+    return "_".join(unicodedata.normalize("NFC", text).split())
+
+
+@lru_cache(1 << 12)
+def _port_name(text: str) -> str:
+    return usable_port_name(_joined(text))
 
 
 def under(value: Any, *keys: Any) -> dict[str, Any]:

@@ -36,11 +36,12 @@ _SIGNS = {
     "ip": r'\A\s*\[[\s{},]*"(ifindex|ifname|addr_info)"',
     "config-db": r'\A\s*\{(?s:.*)"(DEVICE_METADATA|DEVICE_NEIGHBOR|PORT)"\s*:',
     "containerlab": r"^topology[ \t]*:",
-    "ptm": r"(?i)^[ \t]*(strict[ \t]+)?(di)?graph\b[^\n,;]{0,200}(\{|\r?$)",
+    "ptm": r"(?i)^[ \t]*(strict[ \t]+)?(di)?graph\b[^\n,;]{0,200}(\{|$)",
     "sonic-lldp": r"(?i)^[ \t]*LocalPort[ \t]+RemoteDevice\s",
     "slurm": r"(?i)^[ \t]*(Switch|Block)Name[ \t]*=",
-    "ns3": r"\A(\s*#.*\n)*\s*\d+[ \t]+\d+[ \t]+\d+",
+    "ns3": r"\A([ \t]*(#.*)?\n)*[ \t]*\d+[ \t]+\d+[ \t]+\d+",
 }
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 #: How pdsh and clush start each line.
 _LABEL = re.compile(r"([\w.-]{1,253}):(?: |$)")
 
@@ -64,7 +65,8 @@ def _sources(argument: str) -> Iterator[Source]:
     if not file or "/" in node or Path(argument).exists():
         node, file = "", argument
     path = Path(file)
-    text = read_text(path)
+    text = _COLOUR.sub("", read_text(path)).replace("\xa0", " ")
+    text = re.sub(r"\r\n?", "\n", text)
     by_node: dict[str, list[str]] = defaultdict(list)
     for line in filter(str.strip, text.splitlines() if _LABEL.match(text) else []):
         if not (label := _LABEL.match(line)):

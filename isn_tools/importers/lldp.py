@@ -19,8 +19,8 @@ class _Neighbour(NamedTuple):
     name: str
     port_id: str
     port_description: str
-    #: Those that are enabled, by SONiC's letters: B for bridge, R for router and S for station.
-    capabilities: str
+    #: Whether it says that it bridges or routes. A switch with lldpd may not.
+    forwards: bool
 
 
 def read_lldpctl(source: Source, facts: Facts) -> None:
@@ -36,14 +36,14 @@ def read_lldpctl(source: Source, facts: Facts) -> None:
                 name = next(iter(chassis))
                 chassis = under(chassis, name)
             offered = map(under, listed(chassis.get("capability")))
-            enabled = [c for c in offered if c.get("enabled") in (True, "on")]
+            enabled = [each.get("type") for each in offered if each.get("enabled")]
             port = _first(under(entry).get("port"))
             neighbour = _Neighbour(
                 local_port,
                 name or _text(chassis.get("id")),
                 _text(port.get("id")),
                 _text(port.get("descr")),
-                "".join(_text(c.get("type"))[:1] for c in enabled if c.get("type") != "Repeater"),
+                "Bridge" in enabled or "Router" in enabled,
             )
             _add(source, 0, node, neighbour, facts)
 
@@ -79,7 +79,8 @@ def read_sonic_table(source: Source, facts: Facts) -> None:
             cells = _cells(line, starts)
             if not cells[2]:
                 raise source.error(number, "expected a port, its neighbour and that one's port")
-            neighbour = _Neighbour(cells[0], cells[1], cells[2], cells[4], cells[3])
+            forwards = "B" in cells[3] or "R" in cells[3]
+            neighbour = _Neighbour(cells[0], cells[1], cells[2], cells[4], forwards)
             _add(source, number, node, neighbour, facts)
 
 
@@ -100,10 +101,8 @@ def _add(source: Source, line: int, node: str, neighbour: _Neighbour, facts: Fac
         facts.note("left out, since their neighbours give no name", near)
         return
     far = far or facts.port(neighbour.name, _port_name(neighbour))
-    if {"B", "R"} & set(neighbour.capabilities):
+    if neighbour.forwards:
         facts.forwarding.add(far.node)
-    elif "S" in neighbour.capabilities:
-        facts.kinds.setdefault(far.node, "host")
     facts.add(Cable(near, far, str(source.path), line), heard=True)
 
 

@@ -24,6 +24,8 @@ def read(source: Source, facts: Facts) -> None:
     left = MAX_HOSTS
     for line, settings in _entries(source):
         if not (written := settings.get("switchname") or settings.get("blockname")):
+            if "nodes" in settings or "switches" in settings:
+                raise source.error(line, "SwitchName is missing")
             continue
         name = facts.node(written)
         if name in lines:

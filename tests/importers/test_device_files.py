@@ -29,7 +29,7 @@ def config_db(name, **tables):
 
 
 PORT = {"id": {"type": "ifname", "value": "swp3"}}
-CHASSIS = {"id": {"type": "mac", "value": MAC}, "capability": {"type": "Bridge", "enabled": True}}
+CHASSIS = {"id": {"type": "mac", "value": MAC}, "capability": {"type": "Station", "enabled": True}}
 JSON0 = {
     "name": "ens1",
     "chassis": [{"id": [CHASSIS["id"]], "name": [{"value": "l1"}]}],
@@ -82,6 +82,13 @@ def test_a_cable_that_both_ends_know_by_aliases_is_one(imported, leaf_descriptio
     )
     spine = lldp_table(("Ethernet0", "l1", "etp2", "BR", "to l1"), prompt="a@s1:~$ show lldp table")
     assert imported(leaf + spine).cables == {"l1:Ethernet8 s1:Ethernet0"}
+
+
+def test_a_table_copied_from_a_terminal(imported):
+    text = lldp_table(("Ethernet0", "n1", "ens1", "", ""), prompt="\x1b[32ma@l1\x1b[0m:~$ lldpshow")
+    assert imported(text.replace(" ", "\xa0").replace("\n", "\r")).cables == {
+        "l1:Ethernet0 n1:ens1"
+    }
 
 
 def test_a_table_lldp_and_addresses_make_one_topology(imported):

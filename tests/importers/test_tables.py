@@ -67,6 +67,16 @@ def test_a_netbox_site_has_more_than_data_cables(imported):
     assert "follows them): l1:swp5" in found.notes
 
 
+def test_an_empty_rate_is_like_the_others(imported):
+    found = imported("from,to,speed\nn1:rail0,l1:swp1,4E+05\nn1:rail1,l1:swp2,\n")
+    assert [link.rate_bps for link in found.topology.links] == [400e9, 400e9]
+
+
+def test_names_with_spaces_stay_apart_in_any_alphabet(imported):
+    found = imported("from,to\n北 一:rail0,l1:swp1\n南 一:rail0,l1:swp2\n")
+    assert found.hosts == ["北_一", "南_一"]
+
+
 def test_a_fabric_that_is_all_planned_is_up(imported):
     found = imported("from,to,status\nn1:rail0,l1:swp1,Planned\n")
     assert not found.topology.links[0].down

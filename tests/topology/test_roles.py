@@ -62,6 +62,21 @@ def test_hosts_on_the_front_end_alone_have_no_gpus():
     assert (gpus(found), gpus(found, "x")) == ("e1", "")
 
 
+def test_a_server_on_two_side_networks_makes_neither_the_gpus():
+    found = fabric("e0/a/200 e1/b/100 e2/c e3/c", others={"x": "e0/a/200 e1/b/100"})
+    assert (gpus(found), gpus(found, "x")) == ("e2 e3", "")
+
+
+def test_a_host_between_two_clusters_takes_no_gpus_away():
+    found = fabric("e0/a", others={"x": "e0/b/100", "y": "e0/a e1/b/100"})
+    assert (gpus(found), gpus(found, "x")) == ("e0", "e0")
+
+
+def test_a_small_host_among_hosts_of_eight_rails_has_no_gpus():
+    found = fabric(" ".join(f"e{rail}/a" for rail in range(8)), others={"x": "e0/a"})
+    assert (len(found.gpu_nics("h0")), gpus(found, "x")) == (8, "")
+
+
 @pytest.mark.parametrize(
     ("count", "expected"), [(0, ""), (1, "e0+e1"), (2, "e0 e1"), (4, "e0 e0 e1 e1")]
 )

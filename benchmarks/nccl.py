@@ -1,6 +1,6 @@
 """NCCL's transport on Soft-RoCE: ISN against ECMP and an ideal switch, as ratios in one run.
 
-Needs root and an idle machine. All parts on both fabrics take about 40 minutes.
+Needs root and an idle machine. All parts on both fabrics take about an hour.
 """
 
 import argparse
@@ -20,10 +20,10 @@ from isn_lab.results.summary import by_mode, cpu_warnings
 from isn_lab.testbed.services import AGENT_PID_FILE
 from tests.lab import planting
 from tests.support.live_lab import live_lab
-from tests.support.processes import BIN, eventually
+from tests.support.processes import BIN, eventually, run_json
 from tests.support.roce_lab import nccl_job
 
-PARTS = ("ring", "alltoall", "mixed", "two-jobs", "cut", "kills")
+PARTS = ("ring", "alltoall", "mixed", "two-jobs", "cut", "kills", "predicted")
 FABRICS = ("routed", "ovs")
 
 
@@ -122,6 +122,21 @@ def with_kills(fabric: str, targets: Targets) -> None:
             targets.check(title, sum(map(bool, turns)), ">=", 3)
 
 
+def beside_prediction(fabric: str, seeds: int, targets: Targets) -> None:
+    """Hold `isn plan`'s medians for the ring against the lab's."""
+    modes = "ecmp,ecmp4,ecmp16,isn"
+    runs = measure(f"--nics roce --fabric {fabric} --modes {modes} --seconds 3", seeds=seeds)
+    ring = "dp=8:1GB,hosts=h[1,5,2,6,3,7,4,8]"
+    plan = run_json("isn", "plan", "--topology", "leaf-spine-8", "--layout", ring, "--seeds", 1001)
+    (job,) = plan["jobs"]
+    for mode, own in by_mode(runs).items():
+        share = job["ideal_seconds"]["median"] / job[f"{mode}_seconds"]["median"]
+        measured = median(run.line_rate_share for run in own)
+        print(f"       {mode}: {share:.1%} of the link predicted, and {measured:.1%} measured")
+        error = abs(share / measured - 1)
+        targets.check(f"nccl-ring on {fabric}, {mode}: the prediction's error", error, "<=", 0.1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark nccl", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
@@ -136,6 +151,9 @@ def main() -> None:
         for fabric in [arguments.fabric] if arguments.fabric else FABRICS:
             if part == "cut":
                 after_a_cut(fabric, arguments.seeds, targets)
+                continue
+            if part == "predicted":
+                beside_prediction(fabric, arguments.seeds, targets)
                 continue
             if part == "kills":
                 with_kills(fabric, targets)

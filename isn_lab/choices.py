@@ -87,6 +87,7 @@ class Mode(NamedTuple):
 
 MODES = {
     "ecmp": Mode("plain hashing", ("none",)),
+    "ecmp4": Mode("hashing, 4 connections a pair", ("none",), 4),
     "ecmp16": Mode("hashing, 16 connections a pair", ("none",), 16),
     "lb": Mode("planned paths", ("paths",)),
     "cc": Mode("planned rates", ("rates",)),
@@ -96,6 +97,7 @@ MODES = {
 #: ISN does not pace RoCE, so `isn` is what `lb` is, and there is no `cc`.
 ROCE_MODES = {
     "ecmp": MODES["ecmp"],
+    "ecmp4": Mode("hashing, 4 queue pairs a connection", ("none",), 4),
     "ecmp16": Mode("hashing, 16 queue pairs a connection", ("none",), 16),
     "lb": MODES["lb"],
     "isn": MODES["lb"],

@@ -161,7 +161,7 @@ def run(
         Workload | None, typer.Option(case_sensitive=False, show_default="allreduce, or nccl-ring")
     ] = None,
     modes: Annotated[
-        str, typer.Option(help="Of ecmp,ecmp16,lb,cc,isn,ideal.")
+        str, typer.Option(help="Of ecmp,ecmp4,ecmp16,lb,cc,isn,ideal.")
     ] = "ecmp,ecmp16,isn,ideal",
     seeds: SeedsOption = 3,
     seconds: Annotated[float, duration_option("About how long a run lasts at full speed.")] = 4,
@@ -320,7 +320,7 @@ def job(
     workload: Annotated[
         Workload, typer.Option(case_sensitive=False, metavar="nccl-…")
     ] = Workload.NCCL_RING,
-    mode: Annotated[str, typer.Option(help="One of ecmp, ecmp16, isn.")] = "isn",
+    mode: Annotated[str, typer.Option(help="One of ecmp, ecmp4, ecmp16, isn.")] = "isn",
     ring: Annotated[Ring, typer.Option(metavar="crossing|leaf")] = Ring.CROSSING,
     seed: Annotated[int, typer.Option(help="Varies when the ranks of nccl-mixed start.")] = 0,
     turns: Annotated[
@@ -335,7 +335,7 @@ def job(
     _check_nics(workload, Nics.ROCE)
     first, *others = parse_modes(mode, Nics.ROCE)
     if others or first == "ideal":
-        raise InputError(f"--mode is {mode!r}; choose one of ecmp, ecmp16, isn")
+        raise InputError(f"--mode is {mode!r}; choose one of ecmp, ecmp4, ecmp16, isn")
     jobs = live.jobs_in(folder, workload, ring, first)
     fetch_nccl(_note)
     with jobs:

@@ -4,7 +4,7 @@ Where there are too many links to show, a cell stands for several and takes the 
 busiest, or of one with a fault, so that neither can hide.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,11 @@ from isn_controller.topology.fabric import Fabric
 
 _ROWS, _BAND_HEIGHT, _CAPTION = 32, 120, 22
 _LEAST_CELL_WIDTH, _LEAST_CELL_HEIGHT = 6, 5
+#: The room for ports' names; labels on each axis; and their most characters.
+_LEFT = 72
+_TICKS = 4
+_NAME_LENGTH = 15
+_PORT_LENGTH = 11
 #: Outranks any load.
 _LOUDEST = 1e9
 
@@ -30,15 +35,21 @@ class Cell(NamedTuple):
 
 
 class Caption(NamedTuple):
+    x: float
     y: float
     text: str
+    #: As SVG's `text-anchor`.
+    anchor: str = "middle"
 
 
 def heat_map(
     fabric: Fabric, load: FloatArray, faults: Mapping[int, Fault], width: int
 ) -> tuple[list[Cell], list[Caption], IntArray, int]:
-    """Return the cells, the bands' captions, each link's cell, and the height."""
-    graph, cells, captions, y = fabric.graph, list[Cell](), [], 0
+    """Return the cells, the bands' captions and axes, each link's cell, and the height."""
+    graph = fabric.graph
+    names = fabric.port_names
+    cells: list[Cell] = []
+    captions: list[Caption] = []
     shapes = np.full(len(load), -1, np.int32)
     urgency = np.nan_to_num(load, nan=-1)
     for link, fault in faults.items():
@@ -47,31 +58,59 @@ def heat_map(
     for tier in range(1, graph.tiers):
         links = graph.uplinks[graph.tier[graph.tail[graph.uplinks]] == tier]
         bands.append(("leaves' uplinks" if tier == 1 else f"tier {tier}'s uplinks", links))
+    y = 0
     for name, links in reversed(bands):
         if not len(links):
             continue
         links = links[np.argsort(graph.tail[links], kind="stable")]
-        first, last = (fabric.ports[link].node for link in links[[0, -1]])
-        caption = (
-            f"{len(links):,} {name}, by switch from {first} to {last}; a cell shows its busiest"
-        )
-        captions.append(Caption(y + _CAPTION / 2, caption))
-        cell, columns, rows = _grid(graph.tail[links], width // _LEAST_CELL_WIDTH)
+        cell, columns, rows = _grid(graph.tail[links], (width - _LEFT) // _LEAST_CELL_WIDTH)
+        height = max(_BAND_HEIGHT, rows * _LEAST_CELL_HEIGHT)
+        size = round((width - _LEFT) / columns, 2), round(height / rows, 2)
+        title = f"{len(links):,} {name}: switches across, their ports down"
+        if len(links) > columns * rows:
+            title += "; a cell shows its busiest"
+        captions.append(Caption((width + _LEFT) / 2, y + _CAPTION / 2, title))
+        y += _CAPTION
+        captions += _axes(fabric, links, cell // rows, cell % rows, size, y)
         links = np.where(urgency[links ^ 1] > urgency[links], links ^ 1, links)
         order = np.lexsort((-urgency[links], cell))
         numbers, worst = np.unique(cell[order], return_index=True)
         shapes[links] = shapes[links ^ 1] = len(cells) + np.searchsorted(numbers, cell)
-        height, shown = max(_BAND_HEIGHT, rows * _LEAST_CELL_HEIGHT), links[order][worst]
-        size, names = (round(width / columns, 2), round(height / rows, 2)), fabric.port_names
-        for number, link, part in zip(
-            *(a.tolist() for a in (numbers, shown, load[shown])), strict=True
-        ):
+        for number, link in zip(numbers.tolist(), links[order][worst].tolist(), strict=True):
+            part = float(load[link])
             text, colour = faults.get(link) or (describe_load(part), load_colour(part))
-            x, top = number // rows * size[0], y + _CAPTION + number % rows * size[1]
+            left = round(_LEFT + number // rows * size[0], 2)
+            top = round(y + number % rows * size[1], 2)
             label = f"{names[link]} → {names[link ^ 1]}: {text}"
-            cells.append(Cell(round(x, 2), round(top, 2), *size, colour, label, len(cells)))
-        y += _CAPTION + height
+            cells.append(Cell(left, top, *size, colour, label, len(cells)))
+        y += height + _CAPTION
     return cells, captions, shapes, y
+
+
+def _axes(
+    fabric: Fabric,
+    links: IntArray,
+    column: IntArray,
+    row: IntArray,
+    size: tuple[float, float],
+    top: float,
+) -> Iterator[Caption]:
+    """Name a few columns by their first switch, and a few rows by their first port."""
+    columns = int(column.max()) + 1
+    rows = int(row.max()) + 1
+    for at in np.unique(np.linspace(0, columns - 1, _TICKS).round()).tolist():
+        name = fabric.ports[links[np.argmax(column == at)]].node
+        side, anchor = {columns - 1: (1, "end"), 0: (0, "start")}.get(at, (0.5, "middle"))
+        x = round(_LEFT + (at + side) * size[0], 2)
+        yield Caption(x, top + rows * size[1] + _CAPTION / 2, _short(name, _NAME_LENGTH), anchor)
+    for at in np.unique(np.linspace(0, rows - 1, _TICKS).round()).tolist():
+        name = fabric.ports[links[np.argmax(row == at)]].name
+        yield Caption(_LEFT - 4, top + (at + 0.5) * size[1], _short(name, _PORT_LENGTH), "end")
+
+
+def _short(name: str, length: int) -> str:
+    """Names differ most at their ends."""
+    return name if len(name) <= length else f"…{name[1 - length :]}"
 
 
 def _grid(tails: IntArray, most_columns: int) -> tuple[IntArray, int, int]:

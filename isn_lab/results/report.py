@@ -17,7 +17,7 @@ from isn_lab.results.run import Run
 
 def write_report(path: Path, experiment: Experiment, runs: list[Run]) -> None:
     fabric, modes = Fabric(experiment.topology), summary.by_mode(runs)
-    order = [mode for mode in ("ecmp", "isn", "ecmp16", "lb", "cc") if mode in modes]
+    order = [mode for mode in ("ecmp", "isn", "ecmp4", "ecmp16", "lb", "cc") if mode in modes]
     figures = []
     for mode in order:
         run = sorted(modes[mode], key=lambda run: run.busbw_bps)[len(modes[mode]) // 2]

@@ -74,7 +74,7 @@ def table(runs: list[Run]) -> list[list[str]]:
 def verdict(runs: list[Run]) -> str:
     """Return how ISN compares with the baselines that were run, in a sentence."""
     speed = {mode: median(run.busbw_bps for run in group) for mode, group in by_mode(runs).items()}
-    baselines = [mode for mode in ("ecmp", "ecmp16") if speed.get(mode) and "isn" in speed]
+    baselines = [mode for mode in ("ecmp", "ecmp4", "ecmp16") if speed.get(mode) and "isn" in speed]
     ratios = [f"{speed['isn'] / speed[mode]:.2f}× the speed of {mode}" for mode in baselines]
     return f"ISN ran at {' and '.join(ratios)}." if ratios else ""
 

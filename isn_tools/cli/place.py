@@ -32,6 +32,12 @@ def place(
     topology: TopologyOption,
     gpus: Annotated[int | None, typer.Option(help="How many accelerators the job needs.")] = None,
     profile: Annotated[Path | None, typer.Option(help="What it sends; see `isn profile`.")] = None,
+    layout: Annotated[
+        str | None, typer.Option(help="In place of both: its sizes, like tp=8,dp=16:2GB,pp=4.")
+    ] = None,
+    pxn: Annotated[
+        bool, typer.Option("--pxn", help="Keep its all-to-all on the rails, as PXN does.")
+    ] = False,
     hosts: Annotated[
         str | None, typer.Option(help="Only order these, given as a Slurm node list.")
     ] = None,
@@ -53,8 +59,10 @@ def place(
     as_json: JsonOption = False,
 ) -> None:
     """Advise which hosts a job should have, and in what order."""
-    if gpus is None and hosts is None:
-        raise InputError("give --gpus, or --hosts to order those that a scheduler granted")
+    if gpus is None and hosts is None and layout is None:
+        raise InputError("give --gpus or --layout, or --hosts to order those that were granted")
+    if layout is not None and profile:
+        raise InputError("give --layout or --profile, not both")
     if gpus is not None and gpus < 1:
         raise InputError(f"--gpus must be at least 1, not {gpus}")
     if form and as_json:
@@ -64,16 +72,28 @@ def place(
     from isn_controller.topology.inventory import parse_memory
     from isn_controller.warmup import compile_allocator, is_compiled
     from isn_tools.place import advice, hostlists
+    from isn_tools.place.layouts import LayoutJob
     from isn_tools.place.pool import Pool
     from isn_tools.place.reasons import describe
     from isn_tools.place.request import Request
     from isn_tools.place.running import from_controller, from_file
+    from isn_tools.plan.layout import parse_layout
     from isn_tools.profile.file import load_profile
 
     pool, notes = Pool(Fabric(load_topology(topology))), list[str]()
-    job = load_profile(profile) if profile else _usual_profile(pool, notes)
-    if not job.compute_seconds:
-        notes.append("The profile gives no compute time, so only communication is weighed.")
+    job: Profile | LayoutJob
+    if layout is not None:
+        sizes = parse_layout(layout)
+        if gpus not in (None, sizes.ranks):
+            raise InputError(f"--layout has {sizes.ranks:,} ranks, and --gpus is {gpus:,}")
+        if sizes.hosts:
+            raise InputError("--layout takes no hosts here; give those to be ordered as --hosts")
+        gpus = sizes.ranks
+        job = LayoutJob(pool, sizes, pxn)
+        if job.unsized:
+            notes.append(f"A rank is taken to send 1 GB a step in {', '.join(job.unsized)}.")
+    else:
+        job = load_profile(profile) if profile else _usual_profile(pool, notes)
     granted = pool.named(hostlists.expand(hosts or ""))
     if hosts is not None and not granted:
         raise InputError("--hosts is empty")
@@ -96,6 +116,8 @@ def place(
         options, model = advice.order(pool, granted, request, job, others)
     else:
         options, model = advice.place(pool, request, job, others, prefer)
+    if not model.profile.compute_seconds:
+        notes.append("The job has no compute time, so only communication is weighed.")
     best = describe(options[0], model, None)
     rest = [describe(option, model, options[0]) for option in options[1:]]
     if prefer is Aim.ENERGY and best["step_joules"] is None:

@@ -1,7 +1,6 @@
 """`isn plan`."""
 
 import gc
-from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +17,7 @@ from isn_tools.cli.console import (
     TopologyOption,
     print_json,
 )
+from isn_tools.cli.durations import duration_option
 from isn_tools.cli.sources import (
     ALL_USES,
     FlowsOption,
@@ -32,8 +32,8 @@ from isn_tools.cli.terminal import err, out
 if TYPE_CHECKING:
     from isn_tools.plan.summary import Summary
 
-#: Flows times seeds: by default, and at most.
-_USUAL_EFFORT, _MOST_EFFORT = 350_000, 20_000_000
+#: NCCL's own limit.
+_MOST_QUEUE_PAIRS = 128
 
 
 class PinBy(str, Enum):
@@ -47,17 +47,32 @@ def plan(
     flows: FlowsOption = None,
     nccl_log: NcclLogOption = None,
     layout: Annotated[
-        str | None, typer.Option(help="Parallel sizes, like dp=16,pp=4,ep=8.")
+        list[str] | None, typer.Option(help="A job's sizes, like dp=16,pp=4,ep=8; may be repeated.")
     ] = None,
+    qps: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=_MOST_QUEUE_PAIRS, help="Queue pairs a connection. Default: the log's, or 1."
+        ),
+    ] = None,
+    compute: Annotated[
+        float | None, duration_option("The part of a step that does not wait for the network.")
+    ] = None,
+    down: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LINK", help="Take a node:port or a switch as down; may be repeated."),
+    ] = None,
+    pxn: Annotated[
+        bool, typer.Option("--pxn", help="Keep layouts' all-to-alls on their rails, as PXN does.")
+    ] = False,
     maps: MapOption = None,
     nccl_use: NcclUseOption = ALL_USES,
     size: Annotated[
         str, typer.Option("--bytes", help="What a flow of unknown size sends.")
     ] = "1GB",
     pin_by: Annotated[
-        PinBy | None,
-        typer.Option(help="What a pin can tell apart. Default: pair for NCCL, else connection."),
-    ] = None,
+        PinBy, typer.Option(help="With pair, count only what `isn submit` does with no agents.")
+    ] = PinBy.CONNECTION,
     stripes: Annotated[
         int, typer.Option(min=1, max=MAX_STRIPES, help="The most connections a flow may use.")
     ] = 1,
@@ -80,63 +95,60 @@ def plan(
     from isn_controller.topology.file import load_topology
     from isn_controller.topology.strategy import load_planner
     from isn_controller.warmup import compile_allocator, is_compiled
-    from isn_tools.plan import findings
-    from isn_tools.plan.layout import read_layout
-    from isn_tools.plan.prediction import Simulator
-    from isn_tools.plan.solution import Options, Solution
+    from isn_tools.plan import findings, what_if
+    from isn_tools.plan.comparison import compare
+    from isn_tools.plan.headline import headline
+    from isn_tools.plan.layout_flows import read_layouts
+    from isn_tools.plan.solution import Options
     from isn_tools.plan.summary import summarise
 
-    if [flows, nccl_log, layout].count(None) != 2 or (more_logs and not nccl_log):
+    if [flows, nccl_log, layout].count(None) != 2:
         raise InputError("give the flows by one of --flows FILE, --nccl-log LOG… or --layout SIZES")
+    logs = [*nccl_log, *(more_logs or ())] if nccl_log else []
+    if more_logs and not (nccl_log or down):
+        raise InputError(f"cannot use {str(more_logs[0])!r:.80}; give each option its own value")
+    if more_logs and down and not nccl_log:
+        down = [*down, *map(str, more_logs)]
+    if pxn and not layout:
+        raise InputError("--pxn is for --layout; logs and files already give each flow's NICs")
     check_range("--headroom", headroom, 0, 0.9)
     default_bytes = parse_size(size)
     if report:
-        check_writable(report)
+        strategy_file = strategy.rpartition(".py")[0] + ".py" if strategy else ""
+        check_writable(report, [topology, flows or "", strategy_file, *logs, *(maps or ())])
     network = load_topology(topology)
     if max_rules is not None:
-        network = replace(
-            network, switches=tuple(s._replace(max_rules=max_rules) for s in network.switches)
-        )
-    fabric = Fabric(network)
-    if layout is not None:
-        traffic = read_layout(layout, fabric, default_bytes)
+        network = what_if.with_rule_room(network, max_rules)
+    fabric = Fabric(what_if.with_down(network, down) if down else network)
+    if layout:
+        traffic = read_layouts(layout, fabric, pxn)
     else:
-        logs = [*(nccl_log or ()), *(more_logs or ())]
         traffic = read_traffic(fabric, flows, logs, maps, nccl_use)
-    seeds = seeds or max(3, min(100, _USUAL_EFFORT // len(traffic.flows)))
-    if seeds * len(traffic.flows) > _MOST_EFFORT:
-        raise InputError(
-            f"--seeds may be up to {_MOST_EFFORT // len(traffic.flows)} for this many flows"
-        )
+    if qps or nccl_log or pin_by is PinBy.PAIR:
+        traffic.assume_roce()
+    if compute:
+        for job in {flow.job for flow in traffic.flows}:
+            traffic.compute_seconds.setdefault(job, compute)
     planner = load_planner(fabric, strategy)
 
     if not is_compiled():
         err.print("Compiling the allocator. This takes half a minute, once.")
     compile_allocator()
-    by_pair = pin_by is PinBy.PAIR or (pin_by is None and traffic.closed_library)
-    options = Options(headroom, default_bytes, stripes, by_pair)
-    solution = Solution(fabric, traffic, options, planner)
-    ecmp, isn = Simulator(solution).compare(seeds)
-    found = findings.findings(solution, ecmp, isn)
-    if as_json:
-        print_json({"flows": findings.flow_rows(solution), **found})
-    else:
-        _print_summary(summarise(solution, found))
-    if report:
-        from isn_controller.drawing.drawing import draw
-        from isn_controller.drawing.page import write_page
+    queue_pairs = qps or traffic.queue_pairs
+    options = Options(headroom, default_bytes, stripes, pin_by is PinBy.PAIR, queue_pairs or 1)
+    turns = compare(fabric, traffic, options, planner, seeds)
+    found = findings.findings(turns)
+    found = headline(found, are_queue_pairs_assumed=not queue_pairs) | found
+    summary = summarise(traffic, turns, found)
+    if report:  # first, since a closed pipe ends the command
+        from isn_tools.plan.report import write_report
 
-        drawings = {
-            "ECMP": draw(fabric, ecmp.typical.offered),
-            "ISN": draw(fabric, isn.typical.offered),
-        }
-        write_page(
-            report,
-            "isn_tools.plan",
-            "plan.html",
-            summary=summarise(solution, found),
-            drawings=drawings,
-        )
+        write_report(report, turns, summary)
+    if as_json:
+        print_json({"flows": findings.flow_rows(turns), **found})
+    else:
+        _print_summary(summary)
+    if report:
         err.print(f"Report: {report.resolve()}", soft_wrap=True)
 
 
@@ -145,7 +157,9 @@ def _print_summary(summary: "Summary") -> None:
     from rich.table import Table
 
     out.print(summary.title, style="bold")
-    out.print(summary.verdict)
+    for caveat in summary.caveats:
+        out.print(caveat, style="yellow")
+    out.print("", *summary.headline, sep="\n")
     for section in summary.sections:
         table = Table(box=None, header_style="dim")
         for title in section.header:
@@ -154,6 +168,8 @@ def _print_summary(summary: "Summary") -> None:
             table.add_row(*row)
         out.print(f"\n{section.title}", style="bold")
         out.print(table)
+        if section.note:
+            out.print(Padding(section.note, (0, 1), expand=False), style="dim")
     out.print("\nAssumptions", style="bold")
     for note in summary.assumptions:
         out.print(Padding(note, (0, 1), expand=False))

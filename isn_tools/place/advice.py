@@ -10,6 +10,7 @@ from isn_controller.errors import InputError, counted, some
 from isn_tools.place.aims import Aim
 from isn_tools.place.candidates import candidates
 from isn_tools.place.jobs import Running
+from isn_tools.place.layouts import LayoutJob
 from isn_tools.place.pool import Pool
 from isn_tools.place.prediction import Model, Prediction
 from isn_tools.place.request import Request, eligible, unfit
@@ -55,7 +56,7 @@ class Advice(NamedTuple):
 def place(
     pool: Pool,
     request: Request,
-    profile: Profile,
+    profile: Profile | LayoutJob,
     running: Sequence[Running],
     aim: Aim = Aim.BALANCE,
 ) -> Advice:
@@ -67,7 +68,11 @@ def place(
 
 
 def order(
-    pool: Pool, hosts: Sequence[int], request: Request, profile: Profile, running: Sequence[Running]
+    pool: Pool,
+    hosts: Sequence[int],
+    request: Request,
+    profile: Profile | LayoutJob,
+    running: Sequence[Running],
 ) -> Advice:
     """Rank hosts that are already granted. A running job that is just these is the job itself."""
     for words, ruled_out in unfit(pool, request).items():

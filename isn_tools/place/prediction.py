@@ -5,7 +5,7 @@ leaf or pod with the new job's are planned beside it, which keeps a prediction c
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from isn_controller.allocator.paths import plan_paths
 from isn_controller.allocator.rates import fair_rates
 from isn_controller.allocator.routes import Routes
 from isn_tools.place.jobs import Flows, Running, flows_of, joined, offered_bps
+from isn_tools.place.layouts import LayoutJob
 from isn_tools.place.pool import Pool
 from isn_tools.profile.profile import Part, Pattern, Profile
 
@@ -51,8 +52,11 @@ class Prediction(NamedTuple):
 
 
 class Model:
-    def __init__(self, pool: Pool, profile: Profile, running: Sequence[Running]) -> None:
-        self.pool, self.profile, self._running = pool, profile, running
+    def __init__(self, pool: Pool, job: Profile | LayoutJob, running: Sequence[Running]) -> None:
+        self.pool = pool
+        self.profile = profile = job.profile if isinstance(job, LayoutJob) else job
+        self._turns = job.turns if isinstance(job, LayoutJob) else self._turns_of_profile
+        self._running = running
         #: The work of all predictions so far, in flows planned or their like.
         self.effort = 0
         known = pool.speed[pool.speed > 0]
@@ -110,19 +114,22 @@ class Model:
     def predict(self, hosts: Sequence[int]) -> Prediction:
         total = mean = longest = harm = 0.0
         bottleneck, slowed = -1, dict[str, float]()
-        for part in self.profile.parts if len(hosts) > 1 else ():
-            flows = flows_of(self.pool, hosts, part.pattern)
+        for flows, sent_bytes in self._turns(hosts) if len(hosts) > 1 else ():
             rate_bps, limit, lost = self._rates(flows, slowed)
             if not rate_bps.all():
                 return Prediction(0.0, math.inf, math.inf, -1, {}, 0.0)
             harm = max(harm, USUAL_SHARE * (lost + self._risk(hosts, flows, rate_bps)))
-            seconds = self.bytes_of(part, len(hosts)) * flows.part * 8 / PAYLOAD_SHARE / rate_bps
+            seconds = sent_bytes * flows.part * 8 / PAYLOAD_SHARE / rate_bps
             total, mean = total + seconds.max(), mean + seconds.mean()
             link = int(limit[seconds.argmax()])
             if self.pool.fabric.graph.cut[link] >= 0 and seconds.max() > longest:
                 bottleneck, longest = link, seconds.max()
         compute = float(self.compute_seconds[list(hosts)].max())
         return Prediction(compute, float(total), float(mean), bottleneck, slowed, harm)
+
+    def _turns_of_profile(self, hosts: Sequence[int]) -> Iterator[tuple[Flows, float]]:
+        for part in self.profile.parts:
+            yield flows_of(self.pool, hosts, part.pattern), self.bytes_of(part, len(hosts))
 
     def _risk(self, hosts: Sequence[int], flows: Flows, rate_bps: FloatArray) -> float:
         """Return what later jobs stand to lose where this one shares a leaf's or pod's uplinks.

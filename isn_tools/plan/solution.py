@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from isn_controller.allocator.allocate import Allocation, PathPlanner, allocate, routes_of
+from isn_controller.allocator.allocate import Allocation, Flows, PathPlanner, allocate, routes_of
 from isn_controller.allocator.concentration import WHY_NOT_CONCENTRATED
 from isn_controller.allocator.graph import (
     NO_LINK,
@@ -21,11 +21,11 @@ from isn_controller.allocator.graph import (
 from isn_controller.allocator.paths import path_weights
 from isn_controller.allocator.rates import fair_rates
 from isn_controller.allocator.routes import Routes
-from isn_controller.flows.intents import PROTOCOL, SRC_PORT, Columns, objects
+from isn_controller.flows.intents import DST_PORT, PROTOCOL, SRC_PORT, Columns, objects
 from isn_controller.flows.rates import limit_bps
 from isn_controller.flows.table import FlowTable
 from isn_controller.topology.fabric import Fabric
-from isn_controller.topology.headers import Header
+from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
 from isn_tools.plan.traffic import Demand, Traffic
 
 
@@ -36,10 +36,15 @@ class Options:
     max_stripes: int
     #: Source ports are not known to ISN, so all connections of a NIC pair take one pin.
     by_pair: bool
+    #: Of each RoCE connection.
+    queue_pairs: int = 1
 
 
 class Solution:
-    """Arrays are by flow, in input order; `aggregate` maps them to the allocation's rows."""
+    """Arrays are by flow, in input order; `aggregate` maps them to the allocation's rows.
+
+    A flow that is steered as several queue pairs has a row for each, from that one on.
+    """
 
     def __init__(
         self, fabric: Fabric, traffic: Traffic, options: Options, planner: PathPlanner
@@ -57,6 +62,11 @@ class Solution:
         self.demand_bps = limit_bps(intents["demand_bps"])
         headers = _connections(intents["header"])
         self.connection: IntArray = labels(map(tuple, headers.tolist()))
+        self.has_free_port: BoolArray = headers[:, SRC_PORT] < 0
+        is_udp = headers[:, PROTOCOL] == Protocol.UDP
+        self.is_roce: BoolArray = is_udp & (headers[:, DST_PORT] == ROCE_PORT)
+        self.queue_pairs = np.where(self.is_roce & self.has_free_port, options.queue_pairs, 1)
+        self.is_paced: BoolArray = ~(self.is_roce | options.by_pair | traffic.closed_library)
         if options.by_pair:
             headers[:, PROTOCOL:] = 0
 
@@ -66,23 +76,35 @@ class Solution:
         table.reweigh()
         self.weight = table.flows.scaled_weight[rows]
         self.load = path_weights(graph, self.src, self.weight, self.demand_bps)
-        self._assume_sizes(intents["size_bytes"], table.largest_bytes(rows))
-        own, self.aggregate = np.unique(table.flows.aggregate[rows], return_inverse=True)
+        self._assume_sizes(intents, table.largest_bytes(rows))
+        own, aggregate = np.unique(table.flows.aggregate[rows], return_inverse=True)
         lead: IndexArray = rows.searchsorted(table.aggregates.lead[own])
-        can_stripe = (table.aggregates.members[own] == 1) & (not options.by_pair)
+        is_free = table.aggregates.header[own, SRC_PORT] < 0
+        is_steered = is_free & self.is_roce[lead]
+        copies = np.where(is_steered, self.queue_pairs[lead], 1)
+        can_stripe = (table.aggregates.members[own] == 1) & self.is_paced[lead]
         most = np.array([each or options.max_stripes for each in given["max_stripes"]])[lead]
-        flows = table.demands(own, table.members(own))._replace(
+        whole = table.demands(own, table.members(own))._replace(
             max_stripes=np.where(can_stripe, most, 1).astype(np.int32),
-            free_port=table.aggregates.header[own, SRC_PORT] < 0,
+            free_port=is_free & (not traffic.closed_library),
+            steered=is_steered,
         )
-        self.usable_bps = graph.capacity_bps * (1 - options.headroom)
+        whole = whole._replace(weight=whole.weight / copies)
+        flows = Flows(*(None if each is None else np.repeat(each, copies) for each in whole))
+        first = np.append(0, np.cumsum(copies))
+        self.aggregate: IndexArray = first[aggregate]
+        self.rows: IndexArray = copies[aggregate]
+        headroom = options.headroom if self.is_paced.any() else 0.0
+        self.usable_bps = graph.capacity_bps * (1 - headroom)
 
         began = time.perf_counter()
         self.allocation: Allocation = allocate(graph, flows, fabric.rule_room, planner=planner)
-        routes = routes_of(
+        start, links, shares = routes_of(
             graph, flows.src, flows.dst, self.allocation.paths, self.allocation.splits
         )
-        self.routes: Routes = routes.take(self.aggregate) if len(own) < len(rows) else routes
+        start = start[first]
+        routes = Routes(start, links, shares / np.repeat(copies, np.diff(start)))
+        self.routes: Routes = routes.take(aggregate) if len(own) < len(rows) else routes
         self.rate_bps = fair_rates(
             self.routes, self.usable_bps, self.weight, self.demand_bps
         ).rate_bps
@@ -102,9 +124,11 @@ class Solution:
             return f"left to ECMP: {WHY_NOT_CONCENTRATED}"
         return self.fabric.why_unreachable(self.src[flow], self.dst[flow])
 
-    def _assume_sizes(self, stated_bytes: FloatArray, largest_bytes: FloatArray) -> None:
+    def _assume_sizes(self, intents: Columns, largest_bytes: FloatArray) -> None:
         """A flow of unknown size is taken to be as large as the largest in its collective."""
-        assumed = np.where(largest_bytes > 0, largest_bytes, self.options.default_bytes)
+        stated_bytes = intents["size_bytes"]
+        share = intents["weight"] if self.traffic.closed_library else 1.0
+        assumed = np.where(largest_bytes > 0, largest_bytes, self.options.default_bytes * share)
         self.size_bytes: FloatArray = np.where(stated_bytes > 0, stated_bytes, assumed)
         self.sized_by_others = int(np.count_nonzero((stated_bytes == 0) & (largest_bytes > 0)))
         self.unsized = int(np.count_nonzero(largest_bytes == 0))

@@ -31,10 +31,15 @@ class Traffic:
     flows: list[Demand] = field(default_factory=list)
     #: What had to be assumed, as sentences.
     notes: list[str] = field(default_factory=list)
-    #: The sender is stock NCCL: it neither tells its ports nor takes a rate.
+    #: The sender is stock NCCL. It takes no rate, and a collective's flows move in step. A flow
+    #: with no size then sends the part of the usual size that its weight gives.
     closed_library: bool = False
     #: Queue pairs a connection, if a log states that.
     queue_pairs: int = 0
+    #: By job, where that is known: its hosts in the order of their ranks.
+    hosts: dict[str, list[str]] = field(default_factory=dict)
+    #: By job, where it is stated: the part of a step that does not wait for the network.
+    compute_seconds: dict[str, float] = field(default_factory=dict)
 
     def assume_roce(self) -> None:
         """Take the flows that name no protocol for RoCE, unless they name another port."""

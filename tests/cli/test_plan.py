@@ -1,11 +1,12 @@
 import os
+import subprocess
 
 import pytest
 
 from isn_controller.topology.file import dump_topology
 from tests.support.checker import Checker
 from tests.support.fabrics import clos, with_down
-from tests.support.processes import ROOT, run, run_json
+from tests.support.processes import BIN, ROOT, run, run_json
 
 RING = ["--topology", "leaf-spine-8", "--flows", ROOT / "examples/flows.csv"]
 
@@ -90,6 +91,7 @@ def test_the_summary_and_report_keep_names_as_text_and_stay_small(files, tmp_pat
     )
     page = (tmp_path / "r.html").read_text()
     assert "<script" not in page and "&lt;script&gt;" in page
+    assert ">leaf1</text>" in page and "The cables are not at fault" in page
     assert page.count("<svg") == 2 and len(page) < 1_000_000
 
 
@@ -138,3 +140,23 @@ def test_a_plan_writes_no_routes_for_routers(tmp_path):
     done = run("isn", "plan", *RING, "--export", "frr", cwd=tmp_path)
     assert done.returncode == 2 and "No such option" in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_queue_pairs_links_down_and_several_jobs_are_asked_for_by_options():
+    jobs = "--layout", "dp=4,hosts=h[1,5,2,6]", "--layout", "dp=4"
+    options = "--qps", 8, "--compute", "1min", "--down", "leaf1:5", "leaf2:5"
+    plan = run_json("isn", "plan", "--topology", "leaf-spine-8", *jobs, *options)
+    assert [(job["queue_pairs"], job["compute_seconds"]) for job in plan["jobs"]] == [(8, 60)] * 2
+    assert plan["caveats"][0] == "Down: 2 links."
+
+
+def test_a_report_spares_its_inputs_and_outlasts_a_closed_pipe(files, tmp_path):
+    command = files(clos(leaves=2, spines=2, hosts_per_leaf=1), "src,dst\nh1,h2\n")
+    done = run("isn", *command, "--report", tmp_path / "f.csv")
+    assert done.returncode == 2 and (tmp_path / "f.csv").read_text() == "src,dst\nh1,h2\n"
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = [BIN / "isn", *map(str, command), "--report", tmp_path / "r.html"]
+    done = subprocess.run(words, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert "Traceback" not in done.stderr and "</html>" in (tmp_path / "r.html").read_text()

@@ -1,13 +1,11 @@
-"""htsim matrices and layouts."""
+"""htsim matrices."""
 
-from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from isn_controller.errors import InputError
 from isn_tools.plan.htsim import is_matrix, read_matrix
-from isn_tools.plan.layout import read_layout
 from tests.support.fabrics import clos
 
 FABRIC = clos(leaves=4, spines=2, hosts_per_leaf=2, rails=2)
@@ -43,28 +41,3 @@ def test_a_matrix_is_laid_over_the_hosts_in_order():
 def test_a_bad_matrix_gets_its_cause(old, new, message):
     with pytest.raises(InputError, match=message):
         read_matrix(Path("m.cm"), MATRIX.replace(old, new), FABRIC)
-
-
-def test_a_layout_gives_rings_pipelines_and_all_to_alls_between_hosts():
-    rails = [
-        f"h{a}:eth{rail}>h{b}:eth{rail}"
-        for a, b in ("12", "21", "34", "43", "13", "31", "24", "42")
-        for rail in "01"
-    ]
-    assert sorted(pairs(read_layout("tp=2, dp=2, pp=2", FABRIC, 1e9))) == sorted(rails)
-    experts = read_layout("dp=8:7GB,ep=4:3MB", FABRIC, 1e9)
-    assert Counter(flow.size_bytes for flow in experts.flows) == {7e9: 4, 1e6: 16}
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("dp=9", "needs 9 ranks"),
-        ("dp=4,ep=3", "must divide"),
-        ("dp=0", "cannot use"),
-        ("dp=2", "one host"),
-    ],
-)
-def test_a_bad_layout_gets_its_cause(text, message):
-    with pytest.raises(InputError, match=message):
-        read_layout(text, FABRIC, 1e9)

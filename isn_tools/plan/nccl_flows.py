@@ -162,12 +162,6 @@ def _account(kinds: Counter[str], left_out: Counter[str], uses: list[str]) -> li
             f"Of the log's {kinds.total() + left_out.total():,} connections, the plan has "
             f"{kinds.total():,}. Left out: {causes}."
         )
-    if len(kinds) > 1:
-        listed = ", ".join(f"{count:,} for {use}" for use, count in kinds.items())
-        notes.append(
-            f"The log's connections ({listed}) are all taken as busy, though a collective uses "
-            "one kind at a time; choose with --nccl-use."
-        )
     if set(uses) != set(USES):
         notes.append(
             "NCCL logs a connection once, so one that rings and trees share counts under the "

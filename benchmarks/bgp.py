@@ -25,6 +25,7 @@ from tests.support.processes import BIN, eventually
 from tests.support.roce_lab import follow_bgp_guide, nccl_job
 
 CUTS = 6
+RING_SECONDS = 6
 #: Agents in the emulated machine are too slow for the usual limits on latency and the all-reduce.
 ACCEPT = "accept", "--json", "--max-latency=1s", "--min-throughput=20%"
 FAULTS: dict[str, tuple[Callable[[LiveLab, str], AbstractContextManager[None]], str, str]] = {
@@ -45,7 +46,7 @@ def lab_of(*options: str) -> Iterator[LiveLab]:
 
 def ring_over_ideal(fabric: str, seeds: int, targets: Targets) -> float:
     """Return the ideal's speed."""
-    runs = measure(f"--nics roce {fabric} --modes isn,ideal --seconds 6", seeds=seeds)
+    runs = measure(f"--nics roce {fabric} --modes isn,ideal --seconds {RING_SECONDS}", seeds=seeds)
     speed = {mode: median(run.busbw_bps for run in own) for mode, own in by_mode(runs).items()}
     targets.check(
         f"nccl-ring with {fabric}: isn over ideal", speed["isn"] / speed["ideal"], ">=", 0.97
@@ -57,7 +58,7 @@ def guide(seeds: int, targets: Targets) -> None:
     ideal_bps = ring_over_ideal("--fabric bgp", seeds, targets)
     with lab_of("--nics", "roce", "--fabric", "bgp") as lab:
         follow_bgp_guide(lab)
-        with nccl_job(lab) as job:
+        with nccl_job(lab, "nccl-ring", "isn", f"--seconds={RING_SECONDS}") as job:
             speed_bps = median(job.turn()["busbw_bps"] for _ in range(5))
             targets.check("the same on the discovered topology", speed_bps / ideal_bps, ">=", 0.97)
             compare_loads(lab, targets)

@@ -321,25 +321,29 @@ def job(
         Workload, typer.Option(case_sensitive=False, metavar="nccl-…")
     ] = Workload.NCCL_RING,
     mode: Annotated[str, typer.Option(help="One of ecmp, ecmp4, ecmp16, isn.")] = "isn",
+    seconds: Annotated[float, duration_option("About how long a turn lasts at full speed.")] = 2.0,
     ring: Annotated[Ring, typer.Option(metavar="crossing|leaf")] = Ring.CROSSING,
     seed: Annotated[int, typer.Option(help="Varies when the ranks of nccl-mixed start.")] = 0,
     turns: Annotated[
-        int | None, typer.Option(min=1, show_default="until interrupted", help="Of about 2 s each.")
+        int | None,
+        typer.Option(min=1, show_default="until interrupted", help="How many turns to run."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON a turn.")] = False,
 ) -> None:
     """Run an NCCL workload in a live lab that has RoCE NICs, and print each turn's speed."""
+    from isn_controller.errors import check_range
     from isn_lab.guest.downloads import fetch_nccl
     from isn_lab.nccl import live
 
     _check_nics(workload, Nics.ROCE)
+    check_range("--seconds", seconds, 0.1, 3600)
     first, *others = parse_modes(mode, Nics.ROCE)
     if others or first == "ideal":
         raise InputError(f"--mode is {mode!r}; choose one of ecmp, ecmp4, ecmp16, isn")
     jobs = live.jobs_in(folder, workload, ring, first)
     fetch_nccl(_note)
     with jobs:
-        for turn in islice(live.turns(jobs, seed, first), turns):
+        for turn in islice(live.turns(jobs, seed, first, seconds), turns):
             speed = f"{turn['pattern']}: {turn['busbw_bps'] / 1e6:.2f} Mbit/s (emulated)"
             print(json.dumps(turn) if as_json else speed, flush=True)
 

@@ -57,6 +57,11 @@ class Fabric:
         """Return the NICs of each of a host's GPUs. GPUs may share a NIC, or have several."""
         return self._roles.gpu_nics[host]
 
+    def training_nics(self, host: str) -> list[int]:
+        """Return the NICs of all its GPUs, each once; or of a host with no GPU, all that it has."""
+        own = dict.fromkeys(nic for gpu in self.gpu_nics(host) for nic in gpu)
+        return list(own) or self.host_nics[host]
+
     def role_notes(self) -> list[str]:
         """Return a sentence for each thing that `roles` and `gpu_nics` had to infer."""
         return list(self._roles.notes)

@@ -15,9 +15,6 @@ from isn_lab.nccl import catalogue
 from isn_lab.nccl.jobs import Jobs, jobs_bps, phases_bps
 from isn_lab.testbed.services import TOPOLOGY_FILE
 
-#: Of one turn, when nothing collides. A training step is about as long.
-_TURN_SECONDS = 2.0
-
 
 def jobs_in(folder: Path, workload: Workload, ring: Ring, mode: str) -> Jobs:
     state = read_state(folder)
@@ -31,11 +28,11 @@ def jobs_in(folder: Path, workload: Workload, ring: Ring, mode: str) -> Jobs:
     return Jobs(catalogue.plan(fabric, workload, ring), entrance, settings)
 
 
-def turns(jobs: Jobs, seed: int, mode: str) -> Iterator[dict[str, Any]]:
+def turns(jobs: Jobs, seed: int, mode: str, seconds: float) -> Iterator[dict[str, Any]]:
     """Connect, and give each turn's figures without end."""
     jobs.connect(seed, shim=ROCE_MODES[mode].steers)
     for pattern in cycle(jobs.plan.patterns):
-        turn = jobs.take_turn(pattern, _TURN_SECONDS)
+        turn = jobs.take_turn(pattern, seconds)
         yield {
             "measurement": "emulated",
             "pattern": pattern,

@@ -71,7 +71,8 @@ def place(
     from isn_controller.topology.file import load_topology
     from isn_controller.topology.inventory import parse_memory
     from isn_controller.warmup import compile_allocator, is_compiled
-    from isn_tools.place import advice, hostlists
+    from isn_tools import hostlists
+    from isn_tools.place import advice
     from isn_tools.place.layouts import LayoutJob
     from isn_tools.place.pool import Pool
     from isn_tools.place.reasons import describe

@@ -28,7 +28,7 @@ def rank_nics(run: Run, fabric: Fabric, hosts: list[str]) -> list[int]:
         host = rank.header.host.casefold()
         if not (name := names.get(host) or names.get(host.partition(".")[0])):
             return None
-        index, nics = rank.header.device[0], fabric.host_nics[name]
+        index, nics = rank.header.device[0], fabric.training_nics(name)
         return nics[int(index[:9]) % len(nics) if index.isdecimal() else 0]
 
     if hosts:
@@ -73,7 +73,7 @@ def _first_seats(fabric: Fabric, ranks: int) -> list[int]:
     seats: list[int] = []
     for host in fabric.topology.hosts:
         if host.nics and len(seats) < ranks:
-            seats += _seats(fabric, [host.name], inventory_of(host).gpus)
+            seats += _seats(fabric, [host.name], len(fabric.gpu_nics(host.name)))
     if len(seats) < ranks:
         raise InputError(f"{fabric.topology.name} has {len(seats):,} accelerators, not {ranks:,}")
     return seats[:ranks]
@@ -83,7 +83,10 @@ def _seats(fabric: Fabric, hosts: list[str], ranks: int) -> list[int]:
     """Deal the ranks to the hosts in equal runs, and a host's ranks to its NICs in turn."""
     if ranks % len(hosts):
         raise InputError(f"{ranks:,} ranks do not divide evenly among {len(hosts):,} --hosts")
-    own = [fabric.host_nics.get(host) or [fabric.nic(host)] for host in hosts]
+    own = [
+        fabric.training_nics(host) if host in fabric.host_nics else [fabric.nic(host)]
+        for host in hosts
+    ]
     return [nics[i % len(nics)] for nics in own for i in range(ranks // len(hosts))]
 
 

@@ -9,9 +9,9 @@ from isn_controller.allocator.graph import MAX_TIERS
 from isn_controller.errors import InputError, some
 from isn_controller.topology.lines import split_lines
 from isn_controller.topology.model import Port
+from isn_tools.hostlists import MAX_HOSTS, expand
 from isn_tools.importers.cabling import Cable
 from isn_tools.importers.facts import Facts, Source
-from isn_tools.place.hostlists import MAX_HOSTS, expand
 
 _SETTING = re.compile(r'\b(\w{1,40})\s*=\s*("[^"]*"|\S*)')
 _OVER_BLOCKS = "blocks"

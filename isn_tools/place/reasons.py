@@ -5,8 +5,8 @@ from typing import Any
 
 from isn_controller.errors import counted, some
 from isn_controller.topology.units import format_rate
+from isn_tools.hostlists import compress
 from isn_tools.place.advice import Option
-from isn_tools.place.hostlists import compress
 from isn_tools.place.prediction import Model
 
 

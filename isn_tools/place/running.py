@@ -11,7 +11,7 @@ import numpy as np
 from isn_controller.errors import InputError, some
 from isn_controller.textfile import read_text
 from isn_controller.topology.lines import split_lines
-from isn_tools.place.hostlists import MAX_HOSTS, expand
+from isn_tools.hostlists import MAX_HOSTS, expand
 from isn_tools.place.jobs import NO_FLOWS, Flows, Running, flows_of
 from isn_tools.place.pool import Pool
 from isn_tools.plan.csv_flows import has_header, read_csv

@@ -94,7 +94,7 @@ def _nodes(fabric: Fabric, count: int, notes: list[str]) -> list[int]:
             f"the matrix has {count} nodes, and {fabric.topology.name} only {len(fabric.nics)} "
             "NICs; `isn topology generate` can make a fabric that fits"
         )
-    hosts = [nics[0] for nics in fabric.host_nics.values()]
+    hosts = [fabric.training_nics(host)[0] for host in fabric.host_nics]
     nics = hosts[:count] if count <= len(hosts) else list(range(count))
     kind = "hosts" if count <= len(hosts) else "NICs"
     notes.append(f"The matrix's nodes are the topology's {kind} in order; 0 is {fabric.nics[0]}.")

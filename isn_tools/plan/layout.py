@@ -140,4 +140,5 @@ def _on_rails(found: Connections, host: IndexArray) -> Connections:
     count = host.searchsorted(host, side="right") - first
     src = first[found.src] + (found.dst - first[found.dst]) % count[found.src]
     pairs, pair = np.unique(src * len(host) + found.dst, return_inverse=True)
-    return Connections(pairs // len(host), pairs % len(host), np.bincount(pair, found.share))
+    share = np.bincount(pair, found.share).astype(np.float64)
+    return Connections(pairs // len(host), pairs % len(host), share)

@@ -8,7 +8,7 @@ import numpy as np
 from isn_controller.errors import InputError, some, suggestion
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.headers import ROCE_PORT, Protocol
-from isn_tools.place import hostlists
+from isn_tools import hostlists
 from isn_tools.plan.layout import Layout, connections, parse_layout
 from isn_tools.plan.traffic import Demand, Traffic
 
@@ -46,7 +46,7 @@ def read_layouts(texts: list[str], fabric: Fabric, pxn: bool = False) -> Traffic
 def _choose_hosts(layouts: list[Layout], fabric: Fabric) -> dict[str, list[str]]:
     """Jobs that name their hosts get them first. The others take what is left."""
     free = {host: gpus for host in fabric.host_nics if (gpus := len(fabric.gpu_nics(host)))}
-    chosen = {}
+    chosen: dict[str, list[str]] = {}
     chance = random.Random(0)
     for layout in sorted(layouts, key=lambda each: each.hosts.lower() in ("", _RANDOM)):
         offered = list(free)

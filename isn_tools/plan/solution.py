@@ -90,7 +90,8 @@ class Solution:
             steered=is_steered,
         )
         whole = whole._replace(weight=whole.weight / copies)
-        flows = Flows(*(None if each is None else np.repeat(each, copies) for each in whole))
+        columns: list[Any] = [None if each is None else np.repeat(each, copies) for each in whole]
+        flows = Flows(*columns)
         first = np.append(0, np.cumsum(copies))
         self.aggregate: IndexArray = first[aggregate]
         self.rows: IndexArray = copies[aggregate]

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from isn_controller.errors import InputError
 from isn_tools.cli.main import build_app
-from isn_tools.place.hostlists import compress, expand
+from isn_tools.hostlists import compress, expand
 
 SITES = """version: 1
 switches: [{name: a}, {name: b}]

@@ -1,7 +1,7 @@
 import pytest
 
 from isn_controller.errors import InputError
-from isn_tools.place.hostlists import expand
+from isn_tools.hostlists import expand
 from isn_tools.place.pool import Pool
 from isn_tools.place.running import from_file
 from tests.support.fabrics import clos

@@ -83,7 +83,7 @@ def test_running_jobs_as_people_write_them(place, text):
 @pytest.mark.parametrize(
     ("options", "files", "cause"),
     [
-        ("", {}, "give --gpus, or --hosts"),
+        ("", {}, "give --gpus or --layout, or --hosts"),
         ("--gpus 9", {}, "1 accelerator short"),
         ("--hosts h1,h99", {}, "unknown host 'h99'"),
         ("--hosts h[1-2] --gpus 3", {}, "needs 3, and --hosts gives 2"),

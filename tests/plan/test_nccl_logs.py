@@ -96,7 +96,7 @@ def test_rings_and_trees_can_be_chosen(nccl):
     tree = "Channel 00/0 : 1[0] -> 0[0] [{}] via NET/IB/{}"
     lines = [*connection("h1", "h3"), *(says(host, "Connected all rings") for host in ("h1", "h3"))]
     lines += [*connection("h3", "h1", tree), says("h3", "Connected all trees")]
-    assert "1 for rings, 1 for trees" in notes(nccl(lines))
+    assert [flow.collective for flow in nccl(lines).flows] == ["rings", "trees"]
     assert pairs(nccl(lines, uses=["trees"])) == ["h3:eth1>h1:eth0"]
 
 

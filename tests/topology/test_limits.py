@@ -6,7 +6,7 @@ from isn_controller.errors import InputError, suggestion
 from isn_controller.topology import file
 from isn_controller.topology.clos import Clos
 from isn_controller.topology.inventory import inventory_of
-from isn_tools.cli.importing import import_topology
+from isn_tools.cli import importing
 from isn_tools.cli.topology import generate
 from isn_tools.profile.file import load_profile
 
@@ -27,6 +27,10 @@ def saved(tmp_path):
 
 def load_topology(path):
     return file.load_topology(str(path))
+
+
+def import_topology(path):
+    importing.import_topology([str(path)])
 
 
 @pytest.mark.parametrize("read", [load_topology, load_profile, import_topology])
@@ -114,8 +118,8 @@ def test_an_inventory_is_not_multiplied_by_the_hosts(saved):
     ("text", "cause"),
     [
         ("3 1 2000000\n2\n", ":1: more than 1,048,576 links"),
-        ("graph {\n" + " " * 1_000_001 + "}", ":2: longer than the limit"),
-        ("graph {" + "\n" * 4_000_001 + "}", "more than 4,000,000 lines"),
+        ("SwitchName=s Nodes=a\n" + " " * 1_000_001 + "#", ":2: longer than the limit"),
+        ("SwitchName=s Nodes=a" + "\n" * 4_000_001 + "#", "more than 4,000,000 lines"),
     ],
     ids=["links", "line", "lines"],
 )

@@ -35,6 +35,9 @@ class ModelClient:
         found = self._router.value(oid)
         return found.value if isinstance(found, Typed) else found
 
+    def close(self):
+        pass
+
     async def get(self, oids):
         await self._wait()
         return list(map(self._value, oids))

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from gufo.snmp import SnmpAuthError, SnmpError
-from gufo.snmp.aio import SnmpSession
 
 from isn_controller.southbound.snmp.credentials import SnmpCredentials
+from isn_controller.southbound.snmp.session import Session
 
 SNMP_PORT = 161
 TIMEOUT_SECONDS = 3.0
@@ -32,7 +32,7 @@ class SnmpClient:
         self.ip = ""
         self._address = urlsplit(f"//{address}")
         self._credentials = credentials
-        self._session: SnmpSession | None = None
+        self._session: Session | None = None
         self._lock = asyncio.Lock()
 
     async def get(self, oids: Sequence[str]) -> list[Any]:
@@ -47,7 +47,7 @@ class SnmpClient:
     async def walk(self, column: str) -> dict[tuple[int, ...], Any]:
         """Return a table's column, by its rows' indices."""
 
-        async def read(session: SnmpSession) -> dict[tuple[int, ...], Any]:
+        async def read(session: Session) -> dict[tuple[int, ...], Any]:
             rows: dict[tuple[int, ...], Any] = {}
             async for oid, value in session.getbulk(column, _ROWS_A_REQUEST):
                 index = tuple(map(int, oid[len(column) + 1 :].split(".")))
@@ -58,14 +58,19 @@ class SnmpClient:
 
         return await self._ask(read)
 
+    def close(self) -> None:
+        """A later request opens it again."""
+        if self._session:
+            self._session.stop_reading()
+        self._session = None
+
     async def _ask(self, question: Callable[..., Awaitable[_Result]]) -> _Result:
         """Each try has a new session, since a router that has restarted has a new clock."""
         async with self._lock:
             cause = ""
             for _ in range(_TRIES):
                 try:
-                    self._session = self._session or await self._open()
-                    return await question(self._session)
+                    return await question(self._session or await self._open())
                 except TimeoutError:
                     cause = "does not answer SNMP; a wrong community or password looks the same"
                 except SnmpAuthError:
@@ -74,21 +79,25 @@ class SnmpClient:
                     cause = "gave an SNMP answer that cannot be read"
                 except OSError as error:
                     cause = f"cannot be reached by SNMP: {error.strerror or error}"
-                self._session = None
+                self.close()
             raise RouterError(cause)
 
-    async def _open(self) -> SnmpSession:
+    async def _open(self) -> Session:
         port = self._address.port or SNMP_PORT
         found = await asyncio.get_running_loop().getaddrinfo(
             self._address.hostname, port, type=socket.SOCK_DGRAM
         )
         self.ip = str(found[0][4][0])
-        session = SnmpSession(
+        self._session = session = Session(
             self.ip,
             port,
             community=self._credentials.community,
             user=self._credentials.user,
             timeout=TIMEOUT_SECONDS,
         )
-        await session.refresh()
+        try:
+            await session.refresh()
+        except asyncio.CancelledError:
+            self.close()
+            raise
         return session

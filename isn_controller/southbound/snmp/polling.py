@@ -102,6 +102,7 @@ class _Session:
                 )
             finally:
                 self._stop_counting()
+                self._client.close()
             self._driver.cabling.update(self._now())
             await asyncio.sleep(self._interval)
 

@@ -40,6 +40,8 @@ async def survey(
             except RouterError as error:
                 failures[address] = str(error)
                 return None
+            finally:
+                client.close()
 
     asked: set[str] = set()
     due = list(dict.fromkeys(addresses))

@@ -34,7 +34,9 @@ _ROLE_WORDS: dict[Role, re.Pattern[str]] = {
     "frontend": _words(f"(front|frontend|{_FE})(leaf|sw|tor)?|inband|login|bastion|headnode"),
 }
 _GPU_WORD = _words("rail|gpu|backend")
+_BOND = re.compile(r"(bond|team)\d")
 _BOND_OR_ONBOARD = re.compile(r"(bond|team|eno)\d")
+_NUMBER = re.compile(r"\d+")
 _PORT_OF_CARD = re.compile(r"(?<=\d)(f\d(np\d)?|np\d|[-_./]?(p|port|plane)\d|[-_]?[ab])$", re.I)
 
 
@@ -72,7 +74,7 @@ def role_in_name(name: str) -> Role | None:
 
 def infer_roles(topology: Topology, graph: Graph) -> Roles:
     by_host = _nics_by_host(topology, graph)
-    rules = _Rules(list(by_host.values()))
+    rules = _Rules(by_host)
     roles: list[Role] = [nic.stated or "gpu" for nics in by_host.values() for nic in nics]
     found: dict[tuple[Role, str], list[str]] = defaultdict(list)
     for host in topology.hosts:
@@ -129,17 +131,15 @@ def _nics_by_host(topology: Topology, graph: Graph) -> dict[str, list[_Nic]]:
 
 
 class _Rules:
-    def __init__(self, hosts: list[list[_Nic]]) -> None:
+    def __init__(self, by_host: dict[str, list[_Nic]]) -> None:
+        hosts = list(by_host.values())
         rates = defaultdict(list)
         shapes = defaultdict(list)
         lowest_tiers = Counter[int]()
-        #: The networks that have a host which is on no other.
-        self._with_own_hosts: set[int] = set()
+        self._with_own_hosts = _with_own_hosts(by_host)
         for nics in hosts:
             cabled = [nic for nic in nics if nic.switch]
             ports = Counter(nic.network for nic in cabled)
-            if len(ports) == 1:
-                self._with_own_hosts.update(ports)
             lowest_tiers[min((nic.tier for nic in cabled), default=1)] += 1
             for nic in cabled:
                 rates[nic.name, len(nics)].append(nic.rate_bps)
@@ -189,6 +189,7 @@ class _Rules:
         if not has_gpus and (role := role_in_name(host.name)) and len(nics) < 4:
             yield left, role, "by the host's name"
             return
+        has_gpus |= bool(_GPU_WORD.search(host.name))
         for finding in self._findings(left, len(nics)):
             taken = [nic for nic in finding[0] if not nic.stated]
             if taken and not (has_gpus and len(taken) == len(left)):
@@ -226,14 +227,30 @@ class _Rules:
         return [nic for nic in slower if 4 * rates[nic] <= fastest]
 
 
+def _with_own_hosts(by_host: dict[str, list[_Nic]]) -> set[int]:
+    """Return the networks that have a host which is on no other, and not for lack of a cable.
+
+    A host that is named like those on several networks, but for its number, is one of them.
+    """
+    networks = {host: {nic.network for nic in nics if nic.switch} for host, nics in by_host.items()}
+    on_several = {_NUMBER.sub("", host) for host, own in networks.items() if len(own) > 1}
+    return {
+        network
+        for host, own in networks.items()
+        if _NUMBER.sub("", host) not in on_several
+        for network in own
+    }
+
+
 @lru_cache(256)
 def _odd_names(names: tuple[str, ...]) -> set[str]:
     """Return the few names that stand out among a host's NICs."""
     odd = {name for name in names if not _GPU_WORD.search(name)}
     if len(odd) == len(names):
-        odd = set(filter(_BOND_OR_ONBOARD.match, names))
+        unusual = _BOND if len(names) in _USUAL_PORTS else _BOND_OR_ONBOARD
+        odd = set(filter(unusual.match, names))
     if not 0 < len(odd) < len(names) and len(names) not in _USUAL_PORTS:
-        patterns = [re.sub(r"\d+", "", name) for name in names]
+        patterns = [_NUMBER.sub("", name) for name in names]
         usual = mode(patterns)
         if patterns.count(usual) in _USUAL_PORTS:
             odd = {name for name, pattern in zip(names, patterns, strict=True) if pattern != usual}

@@ -21,14 +21,14 @@ def _of_traffic(solutions: list[Solution]) -> Iterator[str]:
         yield f"All {len(solutions[0].src):,} flows start together, and each sends its bytes once."
     else:
         yield (
-            "A job's patterns take turns, and its time is their sum. All jobs run the same pattern "
-            "at the same time."
+            "A job's patterns take turns, and its time is their sum. Jobs run their heaviest "
+            "patterns at the same time, and then their next."
         )
-    if unsized := sum(each.unsized for each in solutions):
+    if unsized := sum(each.unsized.sum() for each in solutions):
         size = f"{solutions[0].options.default_bytes / 1e9:g} GB"
         who = "a connection or rank" if solutions[0].traffic.closed_library else "each"
         yield f"{unsized:,} flows have no size, so {who} sends {size}; set it with --bytes."
-    if count := sum(each.sized_by_others for each in solutions):
+    if count := sum(each.sized_by_others.sum() for each in solutions):
         yield f"{count:,} flows have no size, and send as much as the largest in their collective."
 
 
@@ -49,7 +49,11 @@ def _of_enforcement(solution: Solution) -> Iterator[str]:
             "times on scattered hosts can leave some collisions."
         )
     elif solution.traffic.closed_library:
-        yield "ISN's times count its paths alone, and no pacing."
+        yield "ISN pins each TCP connection, which takes its agent on the hosts. None is paced."
+    if solution.options.max_stripes > 1 and not solution.is_paced.all():
+        yield "--stripes does not apply to RoCE or stock NCCL. For those, give --qps."
+    if solution.options.queue_pairs > 1 and not solution.is_roce.all():
+        yield "Only RoCE has queue pairs, so each other flow has one connection."
     routers = np.count_nonzero(solution.fabric.rule_room == UNPROGRAMMED)
     if routers and (solution.is_paced & solution.has_free_port).any():
         yield (

@@ -1,6 +1,6 @@
 """Traffic under ISN, beside what its owner could do alone, and beside a perfect switch."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -26,10 +26,11 @@ _MOST_QUEUE_PAIRS = 8_000_000
 
 
 class Turn:
-    """The flows that send at one time: all of them, or one pattern of stock NCCL's."""
+    """The flows that send at one time: all of them, or one pattern of each NCCL job."""
 
-    def __init__(self, name: str, flows: IndexArray, solution: Solution, seeds: int) -> None:
-        self.name = name
+    def __init__(self, flows: IndexArray, solution: Solution, seeds: int) -> None:
+        #: By job.
+        self.pattern = {flow.job: flow.collective for flow in solution.traffic.flows}
         #: Their places in the input.
         self.flows = flows
         self.solution = solution
@@ -67,11 +68,16 @@ def compare(
         )
     if seeds and seeds * paths > _MOST_EFFORT:
         raise InputError(f"--seeds may be up to {_MOST_EFFORT // paths} for this many flows")
-    turns = []
-    for name, flows in _split(traffic, options).items():
-        own = replace(traffic, flows=[traffic.flows[flow] for flow in flows])
-        solution = Solution(fabric, own, options, planner)
-        turns.append(Turn(name, np.array(flows), solution, seeds or _usual_seeds(paths)))
+    parts = _split(traffic, options)
+    if options.by_pair or any(flow.dst_port != ROCE_PORT for flow in traffic.flows):
+        # Pins are planned for all patterns at once, and only queue pairs turn by turn.
+        whole = Solution(fabric, traffic, options, planner)
+        solutions = [whole] if len(parts) == 1 else list(map(whole.of_flows, parts))
+    else:
+        owns = (replace(traffic, flows=[traffic.flows[flow] for flow in part]) for part in parts)
+        solutions = [Solution(fabric, own, options, planner) for own in owns]
+    seeds = seeds or _usual_seeds(paths)
+    turns = [Turn(*each, seeds) for each in zip(parts, solutions, strict=True)]
     if (new_nic := in_leaf_order(traffic, fabric)) is not None:
         for turn in turns:
             turn.try_order(new_nic)
@@ -82,11 +88,19 @@ def _usual_seeds(paths: int) -> int:
     return max(_LEAST_SEEDS, min(_USUAL_SEEDS, _USUAL_EFFORT // paths))
 
 
-def _split(traffic: Traffic, options: Options) -> dict[str, list[int]]:
-    """Patterns are planned apart only if they are steered. Pins would be shared among them."""
-    is_steered = not options.by_pair and all(flow.dst_port == ROCE_PORT for flow in traffic.flows)
-    takes_turns = traffic.closed_library and is_steered
-    turns = defaultdict(list)
+def _split(traffic: Traffic, options: Options) -> list[IndexArray]:
+    """Return each turn's flows: all jobs' heaviest patterns first."""
+    if not traffic.closed_library:
+        return [np.arange(len(traffic.flows))]
+    flows = defaultdict(list)
+    sent_bytes: dict[tuple[str, str], float] = defaultdict(float)
     for place, flow in enumerate(traffic.flows):
-        turns[flow.collective if takes_turns else ""].append(place)
-    return turns
+        pattern = flow.job, flow.collective
+        flows[pattern].append(place)
+        sent_bytes[pattern] += flow.size_bytes or flow.weight * options.default_bytes
+    turns: dict[int, list[int]] = defaultdict(list)
+    taken = Counter[str]()
+    for job, name in sorted(flows, key=lambda pattern: -sent_bytes[pattern]):
+        turns[taken[job]] += flows[job, name]
+        taken[job] += 1
+    return [np.sort(own) for own in turns.values()]

@@ -31,7 +31,7 @@ def findings(turns: list[Turn]) -> dict[str, Any]:
             "unreachable": sum(int((~each.reachable).sum()) for each in solutions),
             "left_to_ecmp": sum(int(each.hashed.sum()) for each in solutions),
             "split": sum(len(each.allocation.splits) for each in solutions),
-            "unsized": sum(each.unsized for each in solutions),
+            "unsized": sum(int(each.unsized.sum()) for each in solutions),
             "links_down": sum(link.down for link in fabric.topology.links),
         },
         "load_unit_bps": unit_bps,
@@ -121,7 +121,9 @@ def _jobs(turns: list[Turn]) -> list[dict[str, Any]]:
             "queue_pairs": queue_pairs.get(job),
             "compute_seconds": compute_seconds.get(job),
             **_times(own),
-            "patterns": [{"name": part[0].name, **_times([part])} for part in own if len(own) > 1],
+            "patterns": [
+                {"name": part[0].pattern[job], **_times([part])} for part in own if len(own) > 1
+            ],
         }
         for job, own in parts.items()
     ]

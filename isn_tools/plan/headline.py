@@ -49,6 +49,10 @@ def _verdict(job: dict[str, Any], found: dict[str, Any]) -> Iterator[str]:
     if not whole:
         yield "no flow has a way through the fabric."
         return
+    if lost := job["unreachable"]:
+        yield f"it would not run, with {counted(lost, 'flow')} unreachable."
+        yield f"With ISN the others are {whole:.2f}× as fast as under ECMP."
+        return
     baseline = "ECMP"
     if job["queue_pairs"]:
         baseline += f" with {counted(job['queue_pairs'], 'queue pair')}"
@@ -61,23 +65,28 @@ def _verdict(job: dict[str, Any], found: dict[str, Any]) -> Iterator[str]:
     if compute := job["compute_seconds"]:
         yield f"A step is {gain(job, compute=compute):.2f}× as fast."
     if (crossing := gain(job, "ecmp_crossing", "isn_crossing")) > _NEARLY * whole:
-        yield f"Its longest flow stays inside a leaf; those that leave theirs gain {crossing:.2f}×."
+        yield f"Part of it stays inside leaves; the flows that leave theirs gain {crossing:.2f}×."
     gains = sorted(filter(None, map(gain, job["patterns"])))
     if found["counts"]["unsized"] and gains and gains[-1] > _NEARLY * gains[0]:
         yield f"That rests on assumed sizes: its patterns gain {gains[0]:.2f}× to {gains[-1]:.2f}×."
-    if whole >= _GAIN:
-        yield from _alternatives(job)
+    yield from _alternatives(job)
 
 
 def _alternatives(job: dict[str, Any]) -> Iterator[str]:
     unit = "queue pairs a connection" if job["queue_pairs"] else "connections a flow"
-    more = {
-        f"{count} {unit}": key for key, count in CURES.items() if count > (job["queue_pairs"] or 1)
-    }
-    near = [words for words, key in more.items() if gain(job, key) < _NEARLY][:1]
-    if job["ordered_seconds"] and gain(job, "ordered") < min(_NEARLY, gain(job) / _GAIN):
-        near.append("ranks in the order of their leaves (see `isn place --hosts`)")
-    if near:
-        yield f"Without ISN, {', or '.join(near)} would do nearly as well."
-    elif "ecmp16" in more.values():
-        yield f"Over 16 {unit} it gains {gain(job, 'ecmp16'):.2f}×."
+    own = job["queue_pairs"] or 1
+    cures = {key: f"{count} {unit}" for key, count in CURES.items() if count > own}
+    if job["ordered_seconds"]:
+        cures["ordered"] = "ranks in the order of their leaves (see `isn place --hosts`)"
+    best = max(cures, key=lambda key: gain(job, "isn", key), default="isn")
+    if (lead := gain(job, "isn", best)) > _NEARLY:
+        yield f"Without ISN, {cures[best]} would be {lead:.2f}× as fast as ISN."
+    elif gain(job) >= _GAIN:
+        near = [key for key in cures if gain(job, key) < min(_NEARLY, gain(job) / _GAIN)]
+        if "ecmp4" in near and "ecmp16" in near:
+            near.remove("ecmp16")
+        if near:
+            either = ", or ".join(cures[key] for key in near)
+            yield f"Without ISN, {either} would do nearly as well."
+        elif "ecmp16" in cures:
+            yield f"Over 16 {unit} it gains {gain(job, 'ecmp16'):.2f}×."

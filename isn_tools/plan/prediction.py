@@ -104,8 +104,7 @@ class Simulator:
             routes = solution.routes
             if len(left):
                 routes = routes.replace(left, hasher.routes(seed).take(left))
-            weight = np.where(solution.is_paced, solution.weight, unpaced)
-            return self._round(routes, solution.usable_bps, weight)
+            return self._round(routes, solution.usable_bps, solution.share_weight)
 
         return _prediction(under_ecmp, seeds), _prediction(under_isn, seeds if len(left) else 1)
 
@@ -120,8 +119,7 @@ class Simulator:
 
     def ideal_seconds(self) -> FloatArray:
         """Return times by job on one non-blocking switch."""
-        solution = self._solution
-        weight = np.where(solution.is_paced, solution.weight, solution.queue_pairs)
+        weight = self._solution.share_weight
         return self._by_job(self._end_times(self._nics_alone, self._graph.capacity_bps, weight))
 
     def _hashed_seconds(self, ends: IntArray, copies: IndexArray, seeds: int) -> FloatArray:

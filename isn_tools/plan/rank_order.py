@@ -12,7 +12,8 @@ from isn_tools.plan.traffic import Traffic
 def in_leaf_order(traffic: Traffic, fabric: Fabric) -> IntArray | None:
     """Return the NIC that takes each one's place, or None if none would change.
 
-    A job that shares a host, or whose hosts have unequal numbers of NICs, stays as it is.
+    A job stays as it is if it shares a host, if its hosts have unequal numbers of NICs, or if
+    one of them only receives, as in a copy to a given place.
     """
     hosts = [nic.node for nic in fabric.nics]
     #: By job and host: the hosts that it sends to, and the first NIC that it uses.
@@ -33,7 +34,7 @@ def in_leaf_order(traffic: Traffic, fabric: Fabric) -> IntArray | None:
     for job, own in peers.items():
         ranked = traffic.hosts.get(job) or _along_ring(own)
         sizes = {len(fabric.host_nics[host]) for host in own}
-        if len(sizes) == 1 and all(jobs_on[host] == 1 for host in own):
+        if len(sizes) == 1 and all(own.values()) and all(jobs_on[host] == 1 for host in own):
             for old, new in zip(ranked, sorted(ranked, key=place), strict=True):
                 new_nic[fabric.host_nics[old]] = fabric.host_nics[new]
     return new_nic if (new_nic != np.arange(len(hosts))).any() else None

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ from isn_controller.flows.table import FlowTable
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.headers import ROCE_PORT, Header, Protocol
 from isn_tools.plan.traffic import Demand, Traffic
+
+_BY_FLOW = (
+    *("src", "dst", "demand_bps", "has_free_port", "is_roce", "queue_pairs", "is_paced", "weight"),
+    *("load", "size_bytes", "sized_by_others", "unsized", "aggregate", "rows", "rate_bps"),
+    *("reachable", "hashed"),
+)
 
 
 @dataclass(frozen=True)
@@ -107,12 +114,34 @@ class Solution:
         routes = Routes(start, links, shares / np.repeat(copies, np.diff(start)))
         self.routes: Routes = routes.take(aggregate) if len(own) < len(rows) else routes
         self.rate_bps = fair_rates(
-            self.routes, self.usable_bps, self.weight, self.demand_bps
+            self.routes, self.usable_bps, self.share_weight, self.demand_bps
         ).rate_bps
         self.solve_seconds = time.perf_counter() - began
 
         self.reachable: BoolArray = np.diff(self.routes.start) > 0
         self.hashed: BoolArray = self.allocation.hashed[self.aggregate] & self.reachable
+
+    @property
+    def share_weight(self) -> FloatArray:
+        """How flows share a link under ISN. A paced one can take nothing from one that is not."""
+        if self.is_paced.all():
+            return self.weight
+        heaviest = self.weight[self.is_paced].max(initial=1)
+        return np.where(self.is_paced, self.weight / heaviest, self.queue_pairs)
+
+    def of_flows(self, flows: IndexArray) -> "Solution":
+        """Return the same plan, as it is while only these flows send."""
+        part = copy(self)
+        for name in _BY_FLOW:
+            setattr(part, name, getattr(self, name)[flows])
+        part.traffic = replace(self.traffic, flows=[self.traffic.flows[flow] for flow in flows])
+        part.job = labels(flow.job for flow in part.traffic.flows)
+        part.jobs = list(dict.fromkeys(flow.job for flow in part.traffic.flows))
+        part.connection = labels(self.connection[flows].tolist())
+        part.routes = self.routes.take(flows)
+        part.allocation = self.allocation._replace(lower_bound=0.0)
+        part.solve_seconds *= len(flows) / len(self.src)
+        return part
 
     def reason(self, flow: int) -> str | None:
         """Return why a flow has no path of its own, if it has none."""
@@ -131,8 +160,8 @@ class Solution:
         share = intents["weight"] if self.traffic.closed_library else 1.0
         assumed = np.where(largest_bytes > 0, largest_bytes, self.options.default_bytes * share)
         self.size_bytes: FloatArray = np.where(stated_bytes > 0, stated_bytes, assumed)
-        self.sized_by_others = int(np.count_nonzero((stated_bytes == 0) & (largest_bytes > 0)))
-        self.unsized = int(np.count_nonzero(largest_bytes == 0))
+        self.sized_by_others: BoolArray = (stated_bytes == 0) & (largest_bytes > 0)
+        self.unsized: BoolArray = largest_bytes == 0
 
 
 def _intents(given: Mapping[str, Sequence[Any]]) -> Columns:

@@ -74,8 +74,8 @@ def _jobs(found: dict[str, Any]) -> Section:
             if times["unreachable"]:
                 flows += f" ({times['unreachable']:,} unreachable)"
             cells = [rounded(times[f"{key}_seconds"]["median"] * scale) for key in others]
-            speed = f"{gain(times):.2f}×" if gain(times) else ""
-            rows.append([name, flows, _range(times["ecmp_seconds"], scale), *cells, speed])
+            cells = [_range(times["ecmp_seconds"], scale), *cells, f"{gain(times):.2f}×"]
+            rows.append([name, flows, *(cell if gain(times) else "–" for cell in cells)])
     title = f"Predicted time in {unit}"
     if len(jobs) > _MOST_JOBS:
         title += f", of the slowest {_MOST_JOBS} of {len(jobs):,} jobs"

@@ -7,6 +7,7 @@ import pytest
 from isn_controller.allocator.paths import plan_paths
 from isn_controller.errors import InputError
 from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.headers import Protocol
 from isn_tools.plan.comparison import compare
 from isn_tools.plan.findings import findings, flow_rows
 from isn_tools.plan.headline import headline
@@ -97,13 +98,14 @@ def test_a_long_transfer_inside_a_leaf_hides_no_gain(job):
     fabric = clos(leaves=2, spines=4, hosts_per_leaf=6, rate="100G")
     flows = [Demand(nic, nic + 6, "train", "ring", 1e9) for nic in range(4)]
     found = plan(Traffic([*flows, Demand(4, 5, job, "copy", 1e12)]), fabric, seeds=25)
-    said = "those that leave theirs gain 1.99×" if job == "train" else "train: with ISN its"
+    said = "flows that leave theirs gain 1.99×" if job == "train" else "train: with ISN its"
     assert said in found["headline"][0] and "1.99×" in found["headline"][0]
 
 
 def test_unreachable_flows_are_said_first():
     found = plan(CROSSING, Fabric(with_down(FABRIC.topology, ["H1:eth0, leaf2:5"])))
     assert found["caveats"][0].startswith("Unreachable: 2 of 8 flows")
+    assert "it would not run, with 2 flows unreachable" in found["headline"][0]
     assert found["caveats"][1] == "Down: 2 links."
     with pytest.raises(InputError, match="no 'leaf1:99'"):
         with_down(FABRIC.topology, ["leaf1:99"])
@@ -111,5 +113,23 @@ def test_unreachable_flows_are_said_first():
 
 def test_two_jobs_share_a_link_until_the_shorter_ends():
     fabric = clos(leaves=2, spines=1, hosts_per_leaf=2, rate="100G")
-    jobs = plan("dp=2:1GB,hosts=h[1,3]|dp=2:3GB,hosts=h[2,4]", fabric, seeds=3)["jobs"]
+    jobs = plan("pp=2:1GB,hosts=h[1,3]|dp=2:3GB,hosts=h[2,4]", fabric, seeds=3)["jobs"]
     assert [median(job, "isn") for job in jobs] == pytest.approx([2 * ALONE, 4 * ALONE])
+
+
+def test_pins_by_pair_change_no_baseline():
+    steered, pinned = (plan("dp=4:1GB,pp=2:1GB", by_pair=each)["jobs"][0] for each in (False, True))
+    assert steered["ecmp_seconds"] == pinned["ecmp_seconds"]
+    assert median(steered, "isn") <= median(pinned, "isn")
+
+
+def test_a_cure_that_beats_isn_is_named_though_isn_gains_nothing():
+    thin = clos(leaves=2, spines=4, hosts_per_leaf=1, rate="400G", uplink_rate="100G")
+    (line,) = plan("dp=2:1GB", thin)["headline"]
+    assert "gain nothing" in line and "Without ISN, 16 queue pairs a connection would be 2." in line
+
+
+def test_a_paced_flow_takes_nothing_from_roce():
+    roce = Demand(1, 4, "roce", "", 1e9, protocol=Protocol.UDP, dst_port=4791)
+    found = plan(Traffic([Demand(0, 4, "tcp", "", 1e9, weight=9), roce]))
+    assert [flow["rate_bps"] for flow in found["flows"]] == pytest.approx([49.75e9] * 2)

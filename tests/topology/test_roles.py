@@ -103,3 +103,13 @@ def test_placement_counts_no_front_end_nic():
     assert pool.gpus.tolist() == [2, 2, 2]
     assert pool.nics[0].tolist() == [1, 2]
     assert pool.host_bps[0] == 800e9
+
+
+def test_a_host_that_lacks_a_cable_takes_no_plane_from_the_others():
+    assert gpus(fabric("e0/a e1/b", others={"h7": "e0/a"})) == "e0 e1"
+
+
+def test_names_alone_do_not_take_what_is_plainly_a_gpus():
+    assert gpus(fabric("eno1/a ens1/a ens2/a ens3/a")) == "eno1 ens1 ens2 ens3"
+    named = fabric("e0/a", "a nas-leaf", others={"gpu9": "e0/nas-leaf"})
+    assert gpus(named, "gpu9") == "e0"

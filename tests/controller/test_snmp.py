@@ -38,7 +38,7 @@ class ModelClient:
     def close(self):
         pass
 
-    async def get(self, oids):
+    async def get(self, oids, at_once=None):
         await self._wait()
         return list(map(self._value, oids))
 

@@ -14,8 +14,11 @@ from isn_controller.southbound.snmp.session import Session
 SNMP_PORT = 161
 TIMEOUT_SECONDS = 3.0
 _TRIES = 2
-#: So many counters fill an answer that needs no fragments. Rows of a table may hold long text.
+#: So many values fill an answer that needs no fragments: 64-bit counters, 32-bit ones, and ports'
+#: states. Rows of a table may hold long text.
 VALUES_A_REQUEST = 44
+COUNTS_A_REQUEST = 52
+STATES_A_REQUEST = 65
 _ROWS_A_REQUEST = 24
 MOST_ROWS = 65_536
 
@@ -35,11 +38,11 @@ class SnmpClient:
         self._session: Session | None = None
         self._lock = asyncio.Lock()
 
-    async def get(self, oids: Sequence[str]) -> list[Any]:
+    async def get(self, oids: Sequence[str], at_once: int = VALUES_A_REQUEST) -> list[Any]:
         """Return the values, with None for each that the router does not have."""
         values: list[Any] = []
-        for start in range(0, len(oids), VALUES_A_REQUEST):
-            part = oids[start : start + VALUES_A_REQUEST]
+        for start in range(0, len(oids), at_once):
+            part = oids[start : start + at_once]
             found = await self._ask(lambda session, part=part: session.get_many(part))
             values += map(found.get, part)
         return values

@@ -15,7 +15,13 @@ import numpy as np
 
 from isn_common.rate_limit import RateLimit
 from isn_controller.southbound.snmp import mib
-from isn_controller.southbound.snmp.client import VALUES_A_REQUEST, RouterError, SnmpClient
+from isn_controller.southbound.snmp.client import (
+    COUNTS_A_REQUEST,
+    STATES_A_REQUEST,
+    VALUES_A_REQUEST,
+    RouterError,
+    SnmpClient,
+)
 from isn_controller.southbound.snmp.counters import Octets, Reading, increase
 from isn_controller.southbound.snmp.credentials import SnmpCredentials
 from isn_controller.southbound.snmp.driver import Router, SnmpDriver
@@ -26,7 +32,7 @@ log = logging.getLogger(__name__)
 #: In rounds: the tables are read so often, or so often if the router says when LLDP has news.
 _TABLE_ROUNDS = 6
 _QUIET_TABLE_ROUNDS = 60
-_ERROR_ROUNDS = 2
+_ERROR_ROUNDS = 3
 _ERROR_COLUMNS = mib.IF_OUT_ERRORS, mib.IF_IN_ERRORS, mib.IF_OUT_DISCARDS, mib.IF_IN_DISCARDS
 #: A 32-bit counter of errors that falls has wrapped only if it then rose by no more than this.
 _MOST_ERRORS = 1 << 24
@@ -137,7 +143,7 @@ class _Session:
                 mib.LLDP_LAST_CHANGE,
                 *_oids(mib.IF_OPER_STATUS, router.indices),
             ]
-            ticks, changed_at, *states = await self._client.get(oids)
+            ticks, changed_at, *states = await self._client.get(oids, STATES_A_REQUEST)
             has_restarted = number(ticks) < up_time
             up_time = number(ticks)
             if has_restarted or (None in states and not is_fresh and None not in router.states):
@@ -166,7 +172,7 @@ class _Session:
             was_idle = not octets.busiest
             at = None if was_idle else await self._await_refresh([oids[i] for i in octets.busiest])
             waited = self._now() - began
-            reading = await self._read(oids, is_timed=was_idle or at is not None)
+            reading = await self._read(oids, VALUES_A_REQUEST, is_timed=was_idle or at is not None)
             is_cached = at is not None and waited > 1.5 * self._step
             if at is not None and is_cached:
                 reading.at[:] = at
@@ -199,17 +205,18 @@ class _Session:
             looked_at = self._now()
         return None
 
-    async def _read(self, oids: list[str], is_timed: bool = True) -> Reading:
+    async def _read(self, oids: list[str], at_once: int, is_timed: bool = True) -> Reading:
         values: list[Any] = []
         at = np.zeros(len(oids))
-        for start in range(0, len(oids), VALUES_A_REQUEST):
-            values += await self._client.get(oids[start : start + VALUES_A_REQUEST])
+        for start in range(0, len(oids), at_once):
+            values += await self._client.get(oids[start : start + at_once], at_once)
             at[start : len(values)] = self._now()
         return Reading.of(values, at, is_timed)
 
     async def _read_errors(self, last: Reading | None) -> Reading:
         indices = self._router.indices
-        new = await self._read([oid for column in _ERROR_COLUMNS for oid in _oids(column, indices)])
+        oids = [oid for column in _ERROR_COLUMNS for oid in _oids(column, indices)]
+        new = await self._read(oids, COUNTS_A_REQUEST)
         if last:
             counts = increase(last, new, 32, _MOST_ERRORS).reshape(len(_ERROR_COLUMNS), -1)
             self._driver.take_errors(self._router, counts, new.at[0] - last.at[0], self._now())

@@ -138,7 +138,7 @@ def _judge(
     for link in {link ^ way for link in job.links for way in (0, 1)}:
         senders = {pair.header.src for pair in job.loads.crossing.get(link, ())}
         is_shared = len(senders) > 1 or link in strangers
-        if is_shared and fill(link) >= FULL:
+        if is_shared and (fill(link) >= FULL or cut[link] in narrowed_cuts):
             crowded.add(link)
     stalled = {link // 2 for stall in job.network_stalls for link in stall.links}
     usage = Usage(fill, overload, job.delivering, crowded, stalled)

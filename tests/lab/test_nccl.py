@@ -108,7 +108,7 @@ def test_missing_and_stale_data_are_caught(delivered, tmp_path):
         ("run --nics roce --modes ecmp,cc", "mode cc paces flows"),
         ("run --nics roce --islands private", "do not go with --nics roce"),
         ("run --nics roce --ring fabric", "choose crossing or leaf"),
-        ("job --dir /nonexistent --mode ideal", "choose one of ecmp, ecmp16, isn"),
+        ("job --dir /nonexistent --mode ideal", "choose one of ecmp, ecmp4, ecmp16, isn"),
     ],
 )
 def test_what_cannot_run_is_refused(line, message):

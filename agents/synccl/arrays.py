@@ -1,7 +1,7 @@
 """The element types that SynCCL moves, and flat views of arrays of them."""
 
 from functools import cache
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,6 +59,15 @@ def as_bytes(flat: Array) -> memoryview:
     return flat.view(np.uint8).data
 
 
-def split(flat: Array, count: int) -> list[Array]:
+class _Sliceable(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, part: slice, /) -> Any: ...
+
+
+_Flat = TypeVar("_Flat", bound=_Sliceable)
+
+
+def split(flat: _Flat, count: int) -> list[_Flat]:
     """Return views of nearly equal length."""
     return [flat[len(flat) * i // count : len(flat) * (i + 1) // count] for i in range(count)]

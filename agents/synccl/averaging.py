@@ -8,7 +8,7 @@ power of two. That sum is used only for the elements that did overflow.
 import numpy as np
 
 from synccl.arrays import BFLOAT16, Array, DType, narrow, real_parts, widen
-from synccl.islands.interface import Buffer
+from synccl.staging import Buffer, DeviceBuffer
 
 _LARGEST_BFLOAT16 = float.fromhex("0x1.fep127")
 
@@ -47,8 +47,8 @@ def _largest_finite(dtype: DType) -> "np.floating":
 
 
 def _largest_magnitude(buffer: Buffer) -> "np.floating":
-    if not isinstance(buffer, np.ndarray):  # a tensor, which stays on its device
-        return np.float64(buffer.abs().max().item())
+    if isinstance(buffer, DeviceBuffer):
+        return np.float64(buffer.on_device().abs().max().item())
     parts = real_parts(buffer)
     if parts.itemsize == 2:
         # NumPy is slow on 16-bit floats. Their bits sort by magnitude, within each sign.

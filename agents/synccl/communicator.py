@@ -13,6 +13,7 @@ from typing import NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from isn_agent.settings import launcher_job
+from synccl.algorithms.flat import Call
 from synccl.arguments import check_root, output, parts_by_rank, row_ranges, writable, write_back
 from synccl.arrays import Array, flatten
 from synccl.engine import Engine
@@ -24,6 +25,7 @@ from synccl.worker import chain
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_REDUCING = (Kind.ALL_REDUCE, Kind.REDUCE, Kind.REDUCE_SCATTER)
 
 
 class Statistics(NamedTuple):
@@ -79,28 +81,28 @@ class Communicator:
     def all_reduce(self, array: Array, op: str = "sum") -> Array:
         """Replace `array` by the combination of all ranks' arrays, and return it."""
         flat = writable(array)
-        self._run(self._engine.all_reduce, flat, reduction(op, flat.dtype))
+        self._collective(Kind.ALL_REDUCE, flat, flat, op)
         return write_back(array, flat)
 
     def reduce(self, array: Array, root: int = 0, op: str = "sum") -> Array | None:
         """As `all_reduce` at `root`. Elsewhere, leave `array` as it is and return None."""
         is_root = check_root(root, self.size) == self.rank
         flat = writable(array) if is_root else flatten(array)
-        self._run(self._engine.reduce, flat, reduction(op, flat.dtype), root)
+        self._collective(Kind.REDUCE, flat, flat, op, root)
         return write_back(array, flat) if is_root else None
 
     def broadcast(self, array: Array, root: int = 0) -> Array:
         """Replace `array` by the root's, and return it."""
         is_root = check_root(root, self.size) == self.rank
         flat = flatten(array) if is_root else writable(array)
-        self._run(self._engine.broadcast, flat, root)
+        self._collective(Kind.BROADCAST, flat, flat, "", root)
         return array if is_root else write_back(array, flat)
 
     def all_gather(self, array: Array, *, out: Array | None = None) -> Array:
         """Return all ranks' arrays, stacked."""
         flat = flatten(array)
         out = output(out, (self.size, *array.shape), array, in_place_at=self.rank)
-        self._run(self._engine.all_gather, flatten(out), flat)
+        self._collective(Kind.ALL_GATHER, flatten(out), flat, "")
         return out
 
     def reduce_scatter(self, array: Array, op: str = "sum", *, out: Array | None = None) -> Array:
@@ -108,7 +110,7 @@ class Communicator:
         flat = flatten(array)
         row_ranges(array.shape, self.size, None)
         out = output(out, (len(array) // self.size, *array.shape[1:]), array, in_place_at=self.rank)
-        self._run(self._engine.reduce_scatter, flatten(out), flat, reduction(op, flat.dtype))
+        self._collective(Kind.REDUCE_SCATTER, flatten(out), flat, op)
         return out
 
     def all_to_all(
@@ -186,7 +188,8 @@ class Communicator:
         """
         engine, own = self._engine, [colour is None, operator.index(colour or 0), key]
         with ExitStack() as stack:
-            server = stack.enter_context(socket.create_server((engine.address, 0), backlog=4096))
+            where = engine.group.address, 0
+            server = stack.enter_context(socket.create_server(where, backlog=4096))
             table = self.all_gather(np.array([*own, server.getsockname()[1]], np.int64)).tolist()
             if colour is None:
                 return None
@@ -207,17 +210,17 @@ class Communicator:
 
     def explain(self, size_bytes: int) -> str:
         """Return which algorithm a buffer of this size gets, and why. Any one rank may ask."""
-        return self._engine.explain(size_bytes)
+        return self._engine.collectives.explain(size_bytes)
 
     def statistics(self) -> Statistics:
         """Return this rank's figures so far. Any thread may ask."""
         engine = self._engine
-        transports = [engine.transport, *([engine.mailbox.transport] if engine.mailbox else [])]
-        return Statistics(
-            sum(transport.received_bytes() for transport in transports),
-            [seconds for transport in transports for seconds in transport.isn.confirm_seconds],
-            dict(engine.algorithms),
-        )
+        received = engine.steps.received_bytes()
+        confirm_seconds = list(engine.steps.confirm_seconds())
+        if engine.mailbox:
+            received += engine.mailbox.transport.received_bytes()
+            confirm_seconds += engine.mailbox.transport.connections.isn.confirm_seconds
+        return Statistics(received, confirm_seconds, dict(engine.collectives.algorithms))
 
     def close(self) -> None:
         """Finish what was started, leave the group, and give up this rank's paths and rates."""
@@ -234,6 +237,13 @@ class Communicator:
 
     def _adopt(self, engine: Engine) -> None:
         self._engine, self.rank, self.size = engine, engine.rank, engine.size
+        engine.prepare()
+
+    def _collective(
+        self, kind: Kind, out: Array, source: Array, op: str, root: int | None = None
+    ) -> None:
+        how = reduction(op, source.dtype) if kind in _REDUCING else None
+        self._run(self._engine.run, Call(kind, out, source, how, root))
 
     def _run(self, operation: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
         self._engine.worker.call(partial(operation, *args, **kwargs))

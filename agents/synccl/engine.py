@@ -1,4 +1,4 @@
-"""One rank's operations on flat buffers, which are NumPy arrays or its island's own.
+"""One rank's place in a group: the order of its operations, their failures, and leaving.
 
 `Communicator` and the PyTorch backend check their users' arguments, and both end here.
 """
@@ -8,51 +8,39 @@ import os
 import socket
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
 from isn_agent.flows.usage import clock_of
 from isn_common.descriptors import allow_more_descriptors
-from synccl import averaging, timings
-from synccl.algorithms.direct import exchange
-from synccl.algorithms.doubling import Doubling, agree
-from synccl.algorithms.hierarchy import Hierarchy, IslandError
-from synccl.algorithms.ring import Ring
-from synccl.arrays import Array, DType, type_name
-from synccl.cost import CostModel
-from synccl.errors import CommunicationError, job_error, placed, ranks_text
-from synccl.fitting import Fitting
-from synccl.islands import interface
+from synccl import timings
+from synccl.ahead import Ahead
+from synccl.algorithms.flat import Call
+from synccl.algorithms.hierarchy import IslandError
+from synccl.arrays import Array, type_name
+from synccl.collectives import Collectives
+from synccl.errors import CommunicationError, job_error, placed
 from synccl.islands.choice import NONE, adapter, library_of
-from synccl.islands.interface import Buffer
-from synccl.joining import group_islands, join_island
+from synccl.net.connections import Connections
 from synccl.net.group import form
 from synccl.net.inbound import PeerError, PeerGoneError
 from synccl.net.mailbox import Mailbox, Request
 from synccl.net.sockets import Address
 from synccl.net.steps import StalledError, Steps
 from synccl.net.transport import Transport
-from synccl.net.wire import Kind, Pattern, Signature
-from synccl.reductions import Reduction, reduction
-from synccl.settings import Settings
+from synccl.net.wire import Kind, Signature
+from synccl.settings import Settings, check_timeout
 from synccl.worker import Worker
-
-_PATTERNS = {
-    Kind.ALL_TO_ALL: Pattern.ALL_TO_ALL,
-    Kind.GATHER: Pattern.GATHER,
-    Kind.SCATTER: Pattern.SCATTER,
-}
-_ANY = reduction("or", np.dtype(bool))
 
 
 class Engine:
-    """Operations run in the caller's thread. Pass them through `worker` to keep their order."""
+    """`run`, `exchange` and `barrier` work in the caller's thread. `worker` keeps their order."""
 
     def __init__(
         self, rank: int, size: int, root: Address | socket.socket, settings: Settings
@@ -64,55 +52,52 @@ class Engine:
         self.group = group = form(rank, size, root, settings)
         self.settings = settings = replace(settings, job=group.job)
         self.worker = Worker("synccl")
-        #: How many collectives each algorithm has served.
-        self.algorithms: Counter[str] = Counter()
-        self._watch, self._pid, self._closed = group.watch, os.getpid(), False
-        self._lock, self._mail_lock = threading.RLock(), threading.Lock()
-        self.transport = Transport(group.collectives, settings)
-        self.transport.isn.clock = self._clock = clock_of(settings.job, group.job_ranks[rank])
         self.mailbox: Mailbox | None = None
-        self._watch.on_news.append(self.transport.wake)
-        self._steps = steps = Steps(rank, self.transport, self._watch, settings.timeout)
-        doubling, ring = Doubling(steps, group.ring), Ring(steps, group.ring)
-        self._doubling = doubling
-        self._flat = {"doubling": doubling, "ring": ring}
-        self._hierarchy: Hierarchy | None = None
+        self._watch = group.watch
+        self._pid = os.getpid()
+        self._closed = False
+        self._clock = clock_of(settings.job, group.job_ranks[rank])
+        self.steps = Steps(group.collectives, settings, self._watch, self._clock)
+        self.collectives = Collectives(self.steps, group)
+        #: Held throughout an operation.
+        self._lock = threading.RLock()
+        self._mail_lock = threading.Lock()
+        #: Guards the next three.
+        self._order_lock = threading.Lock()
+        #: How many operations have begun.
+        self.sequence = 0
+        #: What C has been given, and the worker has yet to follow to its end.
+        self._ahead: deque[Ahead] = deque()
+        self._in_python = False
         atexit.register(self._at_exit)
-        with self.operation(Kind.JOIN):
-            names = [NONE] * size if group.algorithm in self._flat else group.islands
-            islands = group_islands(names, group.ring)
-            island = join_island(steps, islands, library, self.address, settings.timeout)
-            self._hierarchy = Hierarchy(steps, islands, island)
-            self.model = CostModel("ring")
-            if size > 1:
-                fitting = Fitting(steps, doubling, ring, self._hierarchy)
-                self.model = fitting.model(group.algorithm, group.chunk_kb << 10)
-        self._choose = lru_cache(1024)(self.model.choose)
-        steps.announcing = True
 
-    @property
-    def hierarchy(self) -> Hierarchy:
-        assert self._hierarchy
-        return self._hierarchy
+    def prepare(self) -> None:
+        """Do now what the first large collective would have to do."""
+        with self.operation(Signature(0, Kind.JOIN)):
+            self.collectives.prepare()
 
-    @property
-    def address(self) -> str:
-        return self.group.collectives.peers[self.rank][0][0]
+    def run(self, call: Call) -> None:
+        with self.operation(_signature(call, 0), call.size_bytes):
+            self.collectives.run(call)
 
-    def all_reduce(self, flat: Buffer, reduction: Reduction) -> None:
-        self._collective(Kind.ALL_REDUCE, flat, flat, reduction, None)
-
-    def reduce(self, flat: Buffer, reduction: Reduction, root: int) -> None:
-        self._collective(Kind.REDUCE, flat, flat, reduction, root)
-
-    def broadcast(self, flat: Buffer, root: int) -> None:
-        self._collective(Kind.BROADCAST, flat, flat, None, root)
-
-    def all_gather(self, out: Buffer, own: Buffer) -> None:
-        self._collective(Kind.ALL_GATHER, out, own, None, None)
-
-    def reduce_scatter(self, out: Buffer, flat: Buffer, reduction: Reduction) -> None:
-        self._collective(Kind.REDUCE_SCATTER, out, flat, reduction, None)
+    def start_ahead(self, call: Call) -> "Future[None] | None":
+        """Hand a collective to C at once, unless it needs Python, or one before it does."""
+        if self._watch.departures or timings.current or self._pid != os.getpid():
+            return None
+        with self._order_lock:
+            if self._in_python or not self.worker.only_follows:
+                return None
+            if not (whole := self.collectives.in_one_piece(call)):
+                return None
+            algorithm, schedule, buffers = whole
+            signature = _signature(call, self.sequence + 1)
+            run = self.steps.start_ahead(signature, schedule, buffers, call.reduction)
+            if run is None:
+                return None
+            self.sequence += 1
+            self.collectives.algorithms[algorithm] += 1
+            self._ahead.append(ahead := Ahead(signature, run, self.worker))
+        return self.worker.submit(partial(self._follow, ahead), ahead)
 
     def exchange(
         self,
@@ -127,15 +112,28 @@ class Engine:
             raise ValueError("a rank must send itself as much as it expects from itself")
         elements = 0 if kind is Kind.ALL_TO_ALL else len(like)
         size_bytes = max(sum(a.nbytes for a in side.values()) for side in (outgoing, incoming))
-        with self.operation(kind, "", like.dtype, root, elements), self._timed(kind, size_bytes):
-            if kind is not Kind.ALL_TO_ALL:
-                agree(self._steps, range(self.size))
-            exchange(self._steps, _PATTERNS[kind], outgoing, incoming)
+        signature = Signature(0, kind, "", type_name(like.dtype), root, elements)
+        with self.operation(signature, size_bytes):
+            self.collectives.exchange(kind, outgoing, incoming)
 
     def barrier(self) -> None:
-        with self.operation(Kind.BARRIER), self._timed(Kind.BARRIER, 0):
-            agree(self._steps, range(self.size))
-            self._steps.finish()
+        with self.operation(Signature(0, Kind.BARRIER), 0):
+            self.collectives.barrier()
+
+    def set_timeout(self, seconds: float) -> None:
+        with self._mail_lock:
+            self.settings.timeout = self.steps.timeout = check_timeout(seconds)
+            if self.mailbox:
+                self.mailbox.timeout = seconds
+
+    @contextmanager
+    def own_timeout(self, seconds: float) -> Iterator[None]:
+        """Give the operations inside another timeout than the group's."""
+        self.steps.timeout = check_timeout(seconds)
+        try:
+            yield
+        finally:
+            self.steps.timeout = self.settings.timeout
 
     def post(self, sending: bool, flat: Array, peer: int | None, tag: int) -> "Future[int]":
         """Start to send or receive. The future gives the other rank."""
@@ -146,8 +144,8 @@ class Engine:
         with self._mail_lock:
             self._check_open()
             if not self.mailbox:
-                transport = Transport(self.group.mail, self.settings)
-                timeout, least = self.settings.timeout, self._steps.least_slice_bytes
+                transport = Transport(Connections(self.group.mail, self.settings))
+                timeout, least = self.settings.timeout, self.steps.least_slice_bytes
                 self.mailbox = Mailbox(self.group, transport, timeout, least)
         future = self.mailbox.post(Request(sending, flat, peer, tag))
         self._clock.enter()
@@ -157,19 +155,6 @@ class Engine:
             send = partial(timings.Operation, "send", flat.nbytes, 2, now, now)
             future.add_done_callback(lambda _: recording.add(send(time.monotonic())))
         return future
-
-    def explain(self, size_bytes: int) -> str:
-        names, nics = self.group.islands, len(self.group.collectives.peers[self.rank])
-        lines = [self.model.explain(size_bytes) if self.size > 1 else "one rank: nothing is sent"]
-        lines.append(
-            f"ring: {' '.join(map(str, self.group.ring))}, over {nics} NIC{'s' * (nics > 1)} a rank"
-        )
-        lines += [
-            f"island {names[members[0]].rstrip(':')}: {ranks_text(members)}"
-            for members in self.hierarchy.islands
-            if len(members) > 1
-        ]
-        return "\n".join(lines)
 
     def close(self, cause: str = "") -> None:
         """Leave the group: after what is under way, or with a cause at once."""
@@ -194,49 +179,74 @@ class Engine:
             self._watch.leave()
             self.worker.stop()
             self._watch.close()
-            self.transport.close()
+            self.steps.close()
             for listener in self.group.mail.listeners:
                 listener.close()
-            if self._hierarchy:
-                self._hierarchy.close(failed=bool(self._watch.failure))
+            if hierarchy := self.collectives.hierarchy:
+                hierarchy.close(failed=bool(self._watch.failure))
 
     @contextmanager
-    def operation(
-        self, kind: Kind, op: str = "", dtype: DType | None = None, root: int = 0, elements: int = 0
-    ) -> Iterator[None]:
-        """Any failure inside closes the group, and the other ranks hear why."""
-        watch, name = self._watch, "" if dtype is None else type_name(dtype)
+    def operation(self, signature: Signature, size_bytes: int | None = None) -> Iterator[None]:
+        """Number an operation that Python drives. One with a size is shown to the recorder."""
         with self._lock:
-            self._check_open()
-            signature = Signature(watch.completed + 1, kind, op, name, root, elements)
-            self._clock.enter()
+            while True:
+                with self._order_lock:
+                    if not self._ahead:
+                        self._check_open()
+                        self._in_python = True
+                        self.sequence += 1
+                        signature = Signature(self.sequence, *signature[1:])
+                        break
+                self._follow(self._ahead[0])
+            began = time.monotonic()
             try:
-                self._steps.begin(signature)
-                self.transport.isn.in_operation = True
-                with np.errstate(all="ignore"):
+                with self._guarded(signature), np.errstate(all="ignore"):
+                    self.steps.check_departures()
                     yield
-                self.transport.isn.in_operation = False
-                watch.completed += 1
-            except (PeerError, StalledError, IslandError, OSError) as error:
-                self.close(cause := self._blame(error, signature))
-                raise job_error(cause, self.group.job_ranks) from error.__cause__
-            except BaseException as error:
-                self.close(f"rank {self.rank} failed in {signature}: {error!r:.200}")
-                raise
             finally:
-                self._clock.leave()
+                self._in_python = False
+            if timings.current and size_bytes is not None:
+                self._record(timings.current, signature.kind, size_bytes, began)
+
+    def _follow(self, ahead: Ahead) -> None:
+        with self._lock:
+            if self._ahead and self._ahead[0] is ahead:
+                try:
+                    if not self._closed:
+                        with self._guarded(ahead.signature):
+                            self.steps.follow(ahead.run)
+                finally:
+                    self._ahead.popleft()
+            if not ahead.run.succeeded:
+                self._check_open()
 
     @contextmanager
-    def _timed(self, kind: Kind, size_bytes: int) -> Iterator[None]:
-        began = time.monotonic()
-        yield
-        if recording := timings.current:
-            times = self.worker.queued, began, time.monotonic()
-            recording.add(timings.Operation(kind.name.lower(), size_bytes, self.size, *times))
-            if self.size > recording.widest:
-                ring, recording.widest = self.group.ring, self.size
-                after = ring[(ring.index(self.rank) + 1) % self.size]
-                recording.place = self.address, self.group.job_ranks[after]
+    def _guarded(self, signature: Signature) -> Iterator[None]:
+        """Any failure inside closes the group, and the other ranks hear why."""
+        self._clock.enter()
+        try:
+            self.steps.begin(signature)
+            yield
+            self.steps.end()
+        except (PeerError, StalledError, IslandError, OSError) as error:
+            self.close(cause := self._blame(error, signature))
+            raise job_error(cause, self.group.job_ranks) from error.__cause__
+        except BaseException as error:
+            self.close(f"rank {self.rank} failed in {signature}: {error!r:.200}")
+            raise
+        finally:
+            self._clock.leave()
+
+    def _record(
+        self, recording: timings.Timings, kind: Kind, size_bytes: int, began: float
+    ) -> None:
+        times = self.worker.queued, began, time.monotonic()
+        recording.add(timings.Operation(kind.name.lower(), size_bytes, self.size, *times))
+        if self.size > recording.widest:
+            recording.widest = self.size
+            ring = self.group.ring
+            after = ring[(ring.index(self.rank) + 1) % self.size]
+            recording.place = self.group.address, self.group.job_ranks[after]
 
     def _blame(self, error: Exception, signature: Signature) -> str:
         watch, cause = self._watch, str(error)
@@ -256,88 +266,11 @@ class Engine:
             raise job_error(cause, self.group.job_ranks)
 
     def _at_exit(self) -> None:
-        self.close("" if self.worker.idle else f"rank {self.rank} ended with operations under way")
+        finished = self.worker.only_follows and all(each.done() for each in list(self._ahead))
+        self.close("" if finished else f"rank {self.rank} ended with operations under way")
 
-    def _collective(
-        self,
-        kind: Kind,
-        out: Buffer,
-        source: Buffer,
-        reduction: Reduction | None,
-        root: int | None,
-    ) -> None:
-        hierarchy, steps = self.hierarchy, self._steps
-        dtype, op = hierarchy.dtype_of(source), reduction.op if reduction else ""
-        size_bytes = max(len(out), len(source)) * dtype.itemsize
-        with self.operation(kind, op, dtype, root or 0, len(source)), self._timed(kind, size_bytes):
-            if self.size == 1:
-                if out is not source:
-                    out[:] = source
-                return
-            suits = type_name(dtype) in interface.TYPES and op in ("", "average", *interface.OPS)
-            algorithm, chunk_bytes = self._choose(size_bytes, suits)
-            self.algorithms[algorithm] += 1
-            # Only a rank whose result depends on all others' data learns that they agree with it.
-            if root is not None or (algorithm == "islands" and not len(source)):
-                agree(steps, range(self.size))
-            elif algorithm == "islands":
-                agree(steps, hierarchy.members)
-            if algorithm == "islands":
-                steps.finish()  # a vendor's library may hang or crash on ranks that disagree
-                hierarchy.chunk_bytes = chunk_bytes
-            run = partial(self._run, algorithm, kind, root)
-            if reduction and op == "average" and self._sum_may_overflow(source, dtype):
-                self._large_average(run, out, source, reduction, root in (None, self.rank))
-            else:
-                run(out, source, reduction)
 
-    def _sum_may_overflow(self, source: Buffer, dtype: DType) -> bool:
-        """All ranks get the same answer."""
-        if not len(source):
-            return False
-        answer = np.array([averaging.may_overflow(source, dtype, self.size)])
-        self._doubling.all_reduce(answer, _ANY)
-        return bool(answer[0])
-
-    def _large_average(
-        self,
-        run: Callable[[Buffer, Buffer, Reduction], None],
-        out: Buffer,
-        source: Buffer,
-        average: Reduction,
-        gets_result: bool,
-    ) -> None:
-        scaled = averaging.scaled_down(self._to_host(source), self.size)
-        scaled_sum = scaled if out is source else np.empty(len(out), scaled.dtype)
-        run(scaled_sum, scaled, average._replace(op="sum"))
-        run(out, source, average)
-        if gets_result:
-            result = self._to_host(out)
-            averaging.mend(result, scaled_sum, self.size)
-            self._from_host(out, result)
-
-    def _run(
-        self,
-        algorithm: str,
-        kind: Kind,
-        root: int | None,
-        out: Buffer,
-        source: Buffer,
-        reduction: Reduction | None,
-    ) -> None:
-        """Run one algorithm. For a flat one, stage buffers that are the island's."""
-        buffers = [out, source] if kind in (Kind.ALL_GATHER, Kind.REDUCE_SCATTER) else [out]
-        options = [option for option in (reduction, root) if option is not None]
-        if algorithm == "islands":
-            getattr(self.hierarchy, kind.name.lower())(*buffers, *options)
-            return
-        arrays = [self._to_host(buffer) for buffer in buffers]
-        getattr(self._flat[algorithm], kind.name.lower())(*arrays, *options)
-        self._from_host(out, arrays[0])
-
-    def _to_host(self, buffer: Buffer) -> Array:
-        return buffer if isinstance(buffer, np.ndarray) else self.hierarchy.island.to_host(buffer)
-
-    def _from_host(self, buffer: Buffer, array: Array) -> None:
-        if buffer is not array:
-            buffer[:] = self.hierarchy.island.from_host(array)
+def _signature(call: Call, sequence: int) -> Signature:
+    op = call.reduction.op if call.reduction else ""
+    dtype = type_name(call.source.dtype)
+    return Signature(sequence, call.kind, op, dtype, call.root or 0, len(call.source))

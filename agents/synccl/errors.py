@@ -29,3 +29,7 @@ def job_error(cause: str, job_ranks: Sequence[int]) -> CommunicationError:
 def placed(cause: str, rank: int, operation: object) -> str:
     """Say where a rank was. A cause that another rank passed on already says where that one was."""
     return cause if ", while rank" in cause else f"{cause}, while rank {rank} was in {operation}"
+
+
+def timed_out(fault: str, seconds: float) -> str:
+    return f"{fault} within {seconds:g} s, the timeout of this call"

@@ -6,13 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from synccl.algorithms.doubling import Doubling
+from synccl.algorithms.across import cross
+from synccl.algorithms.flat import Flat, all_reduce_call
 from synccl.algorithms.hierarchy import Hierarchy
-from synccl.algorithms.ring import Ring
 from synccl.algorithms.shards import by_range
 from synccl.cost import MAX_DOUBLING_BYTES, CostModel, Line, Pipeline, least_slice_bytes
 from synccl.net.steps import Steps
-from synccl.net.wire import Pattern
 from synccl.reductions import reduction
 
 _FLOAT = np.dtype(np.float32)
@@ -27,17 +26,17 @@ _Trial = Callable[[int], Callable[[], object]]
 
 
 class Fitting:
-    def __init__(self, steps: Steps, doubling: Doubling, ring: Ring, hierarchy: Hierarchy) -> None:
-        self._steps, self._doubling, self._ring, self._hierarchy = steps, doubling, ring, hierarchy
+    def __init__(self, steps: Steps, flat: Flat, hierarchy: Hierarchy) -> None:
+        self._steps, self._flat, self._hierarchy = steps, flat, hierarchy
         self._ranks = sum(map(len, hierarchy.islands))
 
     def model(self, algorithm: str, chunk_bytes: int) -> CostModel:
         """Measure what it takes to decide what these settings leave open."""
-        ring, _ = self._line(self._flat(self._ring))
+        ring, _ = self._line(self._flat_trial("ring"))
         self._steps.least_slice_bytes = least_slice_bytes(ring, self._ranks)
         doubling = islands = None
         if algorithm == "auto":
-            doubling, _ = self._line(self._flat(self._doubling), MAX_DOUBLING_BYTES)
+            doubling, _ = self._line(self._flat_trial("doubling"), MAX_DOUBLING_BYTES)
         mixed = algorithm == "auto" and len(self._hierarchy.islands) < self._ranks
         if mixed or (algorithm == "islands" and not chunk_bytes):
             islands = self._pipeline()
@@ -68,17 +67,15 @@ class Fitting:
     def _seconds(self, run: Callable[[], object], patience: float = _PATIENCE_SECONDS) -> float:
         """Return the best of a few runs, or of fewer if they are slow."""
         times: list[float] = []
-        pattern = self._steps.pattern
         while len(times) < _REPEATS and sum(times) < patience:
-            self._steps.pattern, began = pattern, time.perf_counter()
+            began = time.perf_counter()
             run()
             slowest = np.array([time.perf_counter() - began])
-            self._steps.pattern = Pattern.SMALL
-            self._doubling.all_reduce(slowest, reduction("max", slowest.dtype))
+            self._flat.run("doubling", all_reduce_call(slowest, reduction("max", slowest.dtype)))
             times.append(slowest.item())
         return min(times)
 
-    def _flat(self, algorithm: Doubling | Ring) -> _Trial:
+    def _flat_trial(self, algorithm: str) -> _Trial:
         """A buffer on a device has to be staged for these."""
         island = self._hierarchy.island
 
@@ -86,7 +83,8 @@ class Fitting:
             flat = island.from_host(_zeros(size))
 
             def run() -> None:
-                algorithm.all_reduce(array := island.to_host(flat), _SUM)
+                array = island.to_host(flat)
+                self._flat.run(algorithm, all_reduce_call(array, _SUM))
                 island.from_host(array)
 
             return run
@@ -107,8 +105,7 @@ class Fitting:
     def _across(self, size: int) -> Callable[[], object]:
         sharding = by_range(self._hierarchy.islands, self._steps.rank, size // 4, None)
         shard = _zeros(4 * sharding.shard_length)
-        self._steps.pattern = Pattern.ACROSS
-        return lambda: self._hierarchy.across.cross(shard, sharding.pieces, _SUM, True)
+        return lambda: cross(self._steps, shard, sharding.pieces, _SUM, True)
 
 
 def _zeros(size: int) -> np.typing.NDArray[np.float32]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from synccl.algorithms.doubling import Doubling
+from synccl.algorithms.flat import Flat, all_reduce_call
 from synccl.algorithms.shards import Islands
 from synccl.islands.choice import NONE, adapter, library_of
 from synccl.islands.interface import MAX_SHARED_BYTES, Alone, Island, Members
@@ -20,9 +20,7 @@ def group_islands(names: list[str], ring: list[int]) -> Islands:
     return tuple(map(tuple, members.values()))
 
 
-def join_island(
-    steps: Steps, islands: Islands, library: str, address: str, timeout: float
-) -> Island:
+def join_island(steps: Steps, islands: Islands, library: str, address: str) -> Island:
     ranks = next(members for members in islands if steps.rank in members)
     own = ranks.index(steps.rank)
 
@@ -31,9 +29,10 @@ def join_island(
             raise ValueError(f"a member may share {MAX_SHARED_BYTES} bytes at a time")
         table = np.zeros((len(ranks), 2 + MAX_SHARED_BYTES), np.uint8)
         table[own, : 2 + len(data)] = list(len(data).to_bytes(2, "big") + data)
-        Doubling(steps, ranks).all_reduce(table.reshape(-1), reduction("or", table.dtype))
+        call = all_reduce_call(table.reshape(-1), reduction("or", table.dtype))
+        Flat(steps, ranks).run("doubling", call)
         return [row[2 : 2 + int.from_bytes(row[:2], "big")] for row in map(bytes, table)]
 
     kind = adapter(library) if len(ranks) > 1 else Alone
     with steps.apart():
-        return kind(Members(library, own, len(ranks), address, timeout, share))
+        return kind(Members(library, own, len(ranks), address, steps.timeout, share))

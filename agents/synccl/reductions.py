@@ -1,6 +1,6 @@
 """The ways to combine ranks' elements."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -25,12 +25,6 @@ class Reduction(NamedTuple):
     op: str
     #: Takes two arrays and a third for the result, which may be either of them.
     combine: Callable[[Array, Array, Array], object]
-
-    def fold(self, parts: Sequence[Array], out: Array) -> None:
-        """Combine two or more parts, in their order. Only the first two may be `out`."""
-        self.combine(parts[0], parts[1], out)
-        for part in parts[2:]:
-            self.combine(out, part, out)
 
     def finish(self, total: Array, ranks: int) -> None:
         """Turn what all ranks' elements combine to into the result."""

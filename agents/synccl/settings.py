@@ -27,6 +27,12 @@ def _number(variable: str, least: int, most: int) -> int:
     return whole_number(variable, os.environ.get(variable, "").strip() or least, least, most)
 
 
+def check_timeout(seconds: float) -> float:
+    if not 0 < seconds <= 2e6:  # epoll counts milliseconds in 31 bits
+        raise ValueError(f"timeout must be from above 0 to 2e6 seconds, not {seconds}")
+    return seconds
+
+
 def parse_address(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:
@@ -45,6 +51,8 @@ class Settings:
     ports: Iterable[int] = ()
     #: In a sub-group: this rank's number in the whole job.
     job_rank: int | None = None
+    #: Whether this rank has a device, from which buffers would have to be copied.
+    staged: bool = False
     #: Local NICs, separated by commas.
     address: str = field(default_factory=lambda: os.environ.get("SYNCCL_ADDRESS", ""))
     island: str = field(default_factory=lambda: os.environ.get("SYNCCL_ISLAND", ""))
@@ -61,8 +69,7 @@ class Settings:
         if not 0 < self.weight < math.inf:
             raise ValueError(f"weight must be a positive number, not {self.weight}")
         enforcement(), may_steer()  # a mistake in their variables shows before the rendezvous
-        if not 0 < self.timeout <= 2e6:  # epoll counts milliseconds in 31 bits
-            raise ValueError(f"timeout must be from above 0 to 2e6 seconds, not {self.timeout}")
+        check_timeout(self.timeout)
         if len(self.addresses) > MAX_NICS:
             raise ValueError(f"give at most {MAX_NICS} addresses, not {len(self.addresses)}")
 

@@ -17,8 +17,6 @@ FUNCTIONS = {
     "min": torch.minimum,
     "max": torch.maximum,
 }
-#: Types that NumPy lacks are moved as integers of the same size.
-_CARRIERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 
 
 def torch_type(dtype: DType) -> Any:
@@ -31,15 +29,34 @@ def numpy_type(dtype: Any) -> DType | None:
     return named_type(name) if name == "bfloat16" or name in np.sctypeDict else None
 
 
+@cache
+def host_type(dtype: Any) -> DType:
+    """Types that NumPy lacks are moved as integers of the same size."""
+    found = numpy_type(dtype)
+    return np.dtype(f"u{dtype.itemsize}") if found is None else found
+
+
+class _Memory:
+    """Keeps a tensor alive for an array. `Tensor.numpy` would forbid resizing its storage for ever,
+    and FSDP frees memory that way."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data_ptr(), False),
+            "shape": (tensor.nbytes,),
+            "typestr": "|u1",
+        }
+
+
 def to_array(tensor: torch.Tensor) -> Array:
-    """Return a host tensor's memory."""
-    if tensor.dtype == torch.bfloat16:
-        array: Array = tensor.view(torch.int16).numpy().view(BFLOAT16)
-    elif numpy_type(tensor.dtype) is None:
-        array = tensor.view(_CARRIERS[tensor.itemsize]).numpy()
-    else:
-        array = tensor.numpy()
-    return array
+    """Return a contiguous host tensor's memory, flat."""
+    if not tensor.numel():
+        return np.empty(0, host_type(tensor.dtype))
+    if not tensor.data_ptr():
+        raise ValueError("the tensor's storage has been freed")
+    return np.asarray(_Memory(tensor)).view(host_type(tensor.dtype))
 
 
 def to_tensor(array: Array) -> torch.Tensor:
@@ -59,9 +76,9 @@ def _wrap(array: Array) -> torch.Tensor:
 @cache
 def tensor_reduction(op: str, dtype: Any) -> Reduction:
     """Return the reduction, with PyTorch's kernels for 16-bit floats, where NumPy's are slow."""
-    if (host_type := numpy_type(dtype)) is None:
+    if (same := numpy_type(dtype)) is None:
         raise TypeError(f"SynCCL moves {dtype}, and cannot reduce it")
-    plain = reduction(op, host_type)
+    plain = reduction(op, same)
     if dtype not in (torch.float16, torch.bfloat16):
         return plain
     return Reduction(op, lambda a, b, out: FUNCTIONS[op](_wrap(a), _wrap(b), out=_wrap(out)))

@@ -3,7 +3,7 @@
 import atexit
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -26,9 +26,12 @@ def _let_calls_return() -> None:
             thread.join(max(deadline - time.monotonic(), 0))
 
 
-class _Future(Future[T]):
+class Outcome(Future[T]):
+    """It cannot be cancelled: other ranks count on what it stands for."""
+
     def __init__(self) -> None:
         super().__init__()
+        self.set_running_or_notify_cancel()
         self.queued = time.monotonic()
 
     def result(self, timeout: float | None = None) -> T:
@@ -38,13 +41,6 @@ class _Future(Future[T]):
             return super().result(timeout)
         with timings.waiting(self.queued, self.done()):
             return super().result(timeout)
-
-
-def new_future() -> "_Future[Any]":
-    """Return a future that cannot be cancelled: other ranks count on what it stands for."""
-    future: _Future[Any] = _Future()
-    future.set_running_or_notify_cancel()
-    return future
 
 
 def _settle(future: "Future[T]", function: Callable[[], T]) -> None:
@@ -58,9 +54,11 @@ def _settle(future: "Future[T]", function: Callable[[], T]) -> None:
 
 class Worker:
     def __init__(self, name: str) -> None:
-        self._calls: SimpleQueue[tuple[_Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._calls: SimpleQueue[tuple[Outcome[Any], Callable[[], Any]] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._submitted = self._done = 0
+        #: The number of the last call that nothing may start ahead of.
+        self._held_until = 0
         self._queued = 0.0
         self._stopped, self._lock = False, threading.Lock()
 
@@ -73,18 +71,33 @@ class Worker:
         """When the call under way was submitted; None to a thread that makes its own call."""
         return self._queued if threading.current_thread() is self._thread else None
 
-    def submit(self, function: Callable[[], T]) -> "Future[T]":
-        """Queue a call. One made by a finished call's callback runs at once, so it may wait."""
-        future = new_future()
+    @property
+    def only_follows(self) -> bool:
+        """Whether all that is queued is under way already, so that more may start behind it."""
+        return self._done >= self._held_until
+
+    def submit(self, function: Callable[[], T], started: Outcome[T] | None = None) -> "Future[T]":
+        """Queue a call. One made by a finished call's callback runs at once, so it may wait.
+
+        A call that only follows what is under way already gives its own future.
+        """
+        future = started or Outcome()
         with self._lock:
             if not self._stopped and threading.current_thread() is not self._thread:
                 if not self._submitted:
                     self._thread.start()
                 self._submitted += 1
+                if not started:
+                    self._held_until = self._submitted
                 self._calls.put((future, function))
                 return future
         _settle(future, function)
         return future
+
+    def hold(self) -> None:
+        """Let nothing start until what is queued has finished, and its callbacks have run."""
+        with self._lock:
+            self._held_until = self._submitted
 
     def call(self, function: Callable[[], T]) -> T:
         """Run a call after those that are queued; with none, in the caller's own thread."""
@@ -107,7 +120,7 @@ class Worker:
 
 def chain(first: "Future[T]", then: Callable[[], object]) -> "Future[T]":
     """Return a future with the result of `first`, which is done once `then` has run too."""
-    second: Future[T] = new_future()
+    second: Future[T] = Outcome()
 
     def both() -> T:
         result = first.result()
@@ -116,3 +129,23 @@ def chain(first: "Future[T]", then: Callable[[], object]) -> "Future[T]":
 
     first.add_done_callback(lambda _: _settle(second, both))
     return second
+
+
+def all_of(futures: "Sequence[Future[Any]]") -> "Future[None]":
+    """Return a future that is done once these are, with the first one's error if any has one."""
+    whole: Future[None] = Outcome()
+    unfinished = list(range(len(futures) + 1))  # `pop` is atomic
+
+    def check() -> None:
+        for future in futures:
+            if error := future.exception():
+                raise error
+
+    def count(_: object) -> None:
+        if unfinished.pop() == 0:
+            _settle(whole, check)
+
+    for future in futures:
+        future.add_done_callback(count)
+    count(None)
+    return whole

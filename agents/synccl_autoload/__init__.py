@@ -24,7 +24,6 @@ def register() -> None:
 
 
 def _create(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
-    from synccl.pytorch.backend import ProcessGroup
-    from synccl.pytorch.meeting import meet
+    from synccl.pytorch.creation import create_group
 
-    return ProcessGroup(meet(store, rank, size, timeout.total_seconds()))
+    return create_group(store, rank, size, timeout)

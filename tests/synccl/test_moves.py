@@ -74,7 +74,7 @@ def test_results_are_right_however_often_connections_move(tmp_path, monkeypatch,
                 assert (comm.all_reduce(pattern + number + turn) == 3 * (pattern + turn + 1)).all()
                 parts = comm.all_to_all(pattern + number).reshape(3, -1)
                 assert (parts == pattern.reshape(3, -1)[number] + np.arange(3)[:, None]).all()
-                channels = comm._engine.transport._channels.values()
+                channels = comm._engine.steps.connections.channels.values()
                 ports |= {out.sock.getsockname()[1] for channel in channels for out in channel}
                 assert (turn := turn + 1) < 2000
             assert comm.statistics().received_bytes > turn * pattern.nbytes

@@ -23,14 +23,14 @@ with (
     ports = set()
     for _ in range(int(sys.argv[2])):
         assert set(comm.all_reduce(np.ones(500_000))) == {comm.size}
-        channels = comm._engine.transport._channels.values()
+        channels = comm._engine.steps.connections.channels.values()
         ports |= {out.sock.getsockname()[1] for channel in channels for out in channel}
     if comm.rank < 2:
         message = np.ones(500_000)
         comm.receive(message) if comm.rank else comm.send(message, 1)
     comm.barrier()
     sent = {name: count - before[name] for name, count in sent_packets().items()}
-    planned = {flow.intent["src"] for flow in comm._engine.transport.isn._flows.values()}
+    planned = {flow.intent["src"] for flow in comm._engine.steps.connections.isn._flows.values()}
     comm.barrier()
 sent["ports"] = len(ports)
 print(json.dumps(sent | {"warned": [str(w.message) for w in warned], "planned": sorted(planned)}))

@@ -58,6 +58,8 @@ class Session:
         self.clock: RankClock | None = None
         #: The sockets whose `shares` have changed.
         self.movable: set[socket.socket] = set()
+        #: Set by the rank. The background thread calls it when `movable` gains a socket.
+        self.on_movable: Callable[[], None] = lambda: None
         self._common = {
             "job": str(job),
             "weight": float(weight),
@@ -265,8 +267,9 @@ class Session:
         for flow in self._by_socket.values():
             flow.dial(now)
             flow.pace(now < self._lease_end)
-            if flow.may_switch:
+            if flow.may_switch and flow.sock not in self.movable:
                 self.movable.add(flow.sock)
+                self.on_movable()
             if flow.began is not None and flow.stripe and flow.connected:
                 self.confirm_seconds.append(now - flow.began)
                 flow.began = None

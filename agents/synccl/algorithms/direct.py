@@ -3,22 +3,27 @@
 from collections.abc import Mapping
 
 from synccl.arrays import Array
-from synccl.net.steps import Steps
+from synccl.net.schedule import Schedule
 from synccl.net.wire import Pattern
 
 
 def exchange(
-    steps: Steps, pattern: Pattern, outgoing: Mapping[int, Array], incoming: Mapping[int, Array]
-) -> None:
-    """Send flat arrays to some ranks and fill others from them, all at once."""
-    rank = steps.rank
-    if rank in outgoing and rank in incoming:
-        incoming[rank][:] = outgoing[rank]
+    schedule: Schedule,
+    pattern: Pattern,
+    outgoing: Mapping[int, Array],
+    incoming: Mapping[int, Array],
+) -> list[Array]:
+    """Send flat arrays to some ranks and fill others from them, all at once. Return the buffers."""
+    rank = schedule.rank
+    sources = {peer: schedule.buffer(len(array)) for peer, array in outgoing.items()}
+    targets = {peer: schedule.buffer(len(array)) for peer, array in incoming.items()}
+    if rank in sources and rank in targets:
+        schedule.copy(sources[rank], targets[rank])
     # Each rank starts with the one after it, so that they do not all start with the same.
-    peers = sorted(outgoing.keys() - {rank}, key=lambda peer: (peer < rank, peer))
-    steps.use(pattern, {peer: outgoing[peer].nbytes for peer in peers})
+    peers = sorted(sources.keys() - {rank}, key=lambda peer: (peer < rank, peer))
+    schedule.use(pattern, {peer: len(sources[peer]) for peer in peers})
     for peer in peers:
-        steps.send(peer, 0, outgoing[peer])
-    for peer in incoming.keys() - {rank}:
-        steps.expect(peer, 0, incoming[peer])
-    steps.finish()
+        schedule.send(peer, 0, sources[peer])
+    for peer in targets.keys() - {rank}:
+        schedule.expect(peer, 0, targets[peer])
+    return [*outgoing.values(), *incoming.values()]

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from synccl.algorithms.across import Across, sent_elements
+from synccl.algorithms.across import cross, sent_elements
 from synccl.algorithms.shards import Islands, Sharding, by_block, by_range
 from synccl.arrays import Array, DType
 from synccl.islands.interface import Buffer, Island
@@ -46,7 +46,7 @@ class Hierarchy:
         self._steps, self._rank, self._ranks = steps, steps.rank, sum(map(len, islands))
         self.members = islands[self._island_of(steps.rank)]
         self._worker = Worker("synccl-island")
-        self._scratch, self.across = Scratch(island.empty), Across(steps, self._ranks)
+        self._scratch = Scratch(island.empty)
 
     def inside(self, function: Callable[[], T]) -> T:
         """Run calls to the library in its thread."""
@@ -159,8 +159,8 @@ class Hierarchy:
             if number == 0:
                 sent = sent_elements(self._rank, pieces, bool(reduction), spread)
                 scale = shard.itemsize * len(chunks)
-                steps.use(Pattern.ACROSS, {peer: count * scale for peer, count in sent.items()})
-            self.across.cross(shard, pieces, reduction, spread)
+                steps.announce(Pattern.ACROSS, {peer: n * scale for peer, n in sent.items()})
+            cross(steps, shard, pieces, reduction, spread)
             going.append(self._submit(partial(stage_in, chunk, shard)))
             while going and (going[0].done() or number == len(chunks) - 1):
                 steps.wait(going.popleft())
@@ -168,7 +168,7 @@ class Hierarchy:
     def _submit(self, function: Callable[[], T]) -> "Future[T]":
         def guarded() -> T:
             try:
-                with np.errstate(all="ignore"):
+                with np.errstate(all="ignore"), self.island.own_stream():
                     return function()
             except Exception as error:
                 raise IslandError(f"{type(error).__name__}: {error}") from error

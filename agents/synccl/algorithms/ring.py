@@ -4,110 +4,89 @@ One rank computes each result, so all hold the same bits.
 """
 
 from collections.abc import Sequence
-from functools import partial
 
-import numpy as np
-
-from synccl.arrays import Array, split
-from synccl.net.steps import Steps
+from synccl.arrays import split
+from synccl.net.schedule import Schedule, Span
 from synccl.net.wire import Pattern
-from synccl.reductions import Reduction
 
 
 class Ring:
-    def __init__(self, steps: Steps, order: Sequence[int]) -> None:
-        self._steps, self._order, self._size = steps, order, len(order)
-        self._at = order.index(steps.rank)
+    def __init__(self, schedule: Schedule, order: Sequence[int]) -> None:
+        self._schedule, self._order, self._size = schedule, order, len(order)
+        self._at = order.index(schedule.rank)
         self._left, self._right = order[self._at - 1], order[(self._at + 1) % self._size]
 
-    def all_reduce(self, flat: Array, reduction: Reduction) -> None:
+    def all_reduce(self, flat: Span) -> None:
         """In the first `size - 1` turns a block gathers every rank's part; then it goes round."""
-        steps, size, blocks = self._steps, self._size, split(flat, self._size)
-
-        def add(turn: int, block: Array, part: slice, data: Array) -> None:
-            reduction.combine(own := block[part], data, own)
-            if turn == size - 2:
-                reduction.finish(own, size)
-            self._pass_on(turn, block, part, own)
-
-        self._use(2 * flat.nbytes * (size - 1) // size)
+        schedule, size, blocks = self._schedule, self._size, split(flat, self._size)
+        self._use(2 * len(flat) * (size - 1) // size)
+        schedule.send(self._right, 0, blocks[self._at - 1])
         for turn in range(size - 1):
             block = blocks[(self._at - 2 - turn) % size]
-            steps.expect_like(self._left, turn, block, partial(add, turn, block))
+            theirs = schedule.borrow(self._left, turn, len(block))
+            with schedule.when(theirs):
+                schedule.combine(block, theirs.place, block)
+                if turn == size - 2:
+                    schedule.divide(block)
+                schedule.send(self._right, turn + 1, block)
         self._circulate(blocks, size - 1)
-        steps.send(self._right, 0, blocks[self._at - 1])
-        steps.finish()
 
-    def all_gather(self, out: Array, own: Array) -> None:
-        blocks = self._by_position(out)
-        blocks[self._at][:] = own
-        self._use(own.nbytes * (self._size - 1))
+    def all_gather(self, whole: Span, own: Span) -> None:
+        blocks = self._by_position(whole, len(own))
+        self._use(len(own) * (self._size - 1))
+        self._schedule.copy(own, blocks[self._at])
+        self._schedule.send(self._right, 0, blocks[self._at])
         self._circulate(blocks, 0)
-        self._steps.send(self._right, 0, blocks[self._at])
-        self._steps.finish()
 
-    def reduce_scatter(self, out: Array, flat: Array, reduction: Reduction) -> None:
-        steps, size, blocks = self._steps, self._size, self._by_position(flat)
-
-        def add(turn: int, block: Array, part: slice, data: Array) -> None:
-            if turn == size - 2:
-                reduction.combine(block[part], data, out[part])
-                reduction.finish(out[part], size)
-            else:
-                reduction.combine(block[part], data, total := np.empty_like(data))
-                self._pass_on(turn, block, part, total)
-
-        self._use(out.nbytes * (size - 1))
+    def reduce_scatter(self, out: Span, whole: Span) -> None:
+        schedule, size, blocks = self._schedule, self._size, self._by_position(whole, len(out))
+        self._use(len(out) * (size - 1))
+        schedule.send(self._right, 0, blocks[self._at - 1])
         for turn in range(size - 1):
             block = blocks[(self._at - 2 - turn) % size]
-            steps.expect_like(self._left, turn, block, partial(add, turn, block))
-        steps.send(self._right, 0, blocks[self._at - 1])
-        steps.finish()
+            self._add(turn, block, out if turn == size - 2 else None, turn + 1)
 
-    def broadcast(self, flat: Array, root: int) -> None:
-        steps, last = self._steps, self._right == root
+    def broadcast(self, flat: Span, root: int) -> None:
+        schedule = self._schedule
+        self._use(0 if self._right == root else len(flat))
+        from_left = [] if schedule.rank == root else [schedule.expect(self._left, 0, flat)]
+        if self._right != root:
+            with schedule.when(*from_left):
+                schedule.send(self._right, 0, flat)
 
-        def pass_on(part: slice, data: Array) -> None:
-            steps.send_slice(self._right, 0, len(flat), part.start, data)
-
-        self._use(0 if last else flat.nbytes)
-        if steps.rank == root:
-            steps.send(self._right, 0, flat)
-        else:
-            steps.expect(self._left, 0, flat, None if last else pass_on)
-        steps.finish()
-
-    def reduce(self, flat: Array, reduction: Reduction, root: int) -> None:
-        steps = self._steps
-
-        def add(part: slice, data: Array) -> None:
-            if steps.rank == root:
-                reduction.combine(own := flat[part], data, own)
-                reduction.finish(own, self._size)
-            else:
-                reduction.combine(flat[part], data, total := np.empty_like(data))
-                steps.send_slice(self._right, 0, len(flat), part.start, total)
-
-        self._use(0 if steps.rank == root else flat.nbytes)
+    def reduce(self, flat: Span, root: int) -> None:
+        is_root = self._schedule.rank == root
+        self._use(0 if is_root else len(flat))
         if self._left == root:
-            steps.send(self._right, 0, flat)
+            self._schedule.send(self._right, 0, flat)
         else:
-            steps.expect_like(self._left, 0, flat, add)
-        steps.finish()
+            self._add(0, flat, flat if is_root else None, 0)
 
-    def _use(self, sent_bytes: int) -> None:
-        self._steps.use(Pattern.RING, {self._right: sent_bytes})
+    def _use(self, sent_elements: int) -> None:
+        self._schedule.use(Pattern.RING, {self._right: sent_elements})
 
-    def _by_position(self, flat: Array) -> list[Array]:
-        by_rank = split(flat, self._size)
-        return [by_rank[rank] for rank in self._order]
+    def _by_position(self, whole: Span, width: int) -> list[Span]:
+        """Ranks' blocks lie at equal distances. They need not touch, so this may be a chunk."""
+        stride = (len(whole) - width) // (self._size - 1)
+        return [whole[rank * stride :][:width] for rank in self._order]
 
-    def _circulate(self, blocks: list[Array], first_turn: int) -> None:
+    def _add(self, tag: int, own: Span, result: Span | None, next_tag: int) -> None:
+        """Combine the left neighbour's sum with `own`: into the result, or to be passed on."""
+        schedule = self._schedule
+        theirs = schedule.borrow(self._left, tag, len(own))
+        with schedule.when(theirs):
+            if result is None:
+                schedule.combine(own, theirs.place, theirs.place)
+                schedule.send(self._right, next_tag, theirs.place)
+            else:
+                schedule.combine(own, theirs.place, result)
+                schedule.divide(result)
+
+    def _circulate(self, blocks: list[Span], first_turn: int) -> None:
         """Expect every other rank's finished block, and pass on all but the neighbour's own."""
         for hop in range(self._size - 1):
-            block, turn = blocks[(self._at - 1 - hop) % self._size], first_turn + hop
-            then = partial(self._pass_on, turn, block) if hop < self._size - 2 else None
-            self._steps.expect(self._left, turn, block, then)
-
-    def _pass_on(self, turn: int, block: Array, part: slice, data: Array) -> None:
-        self._steps.send_slice(self._right, turn + 1, len(block), part.start, data)
+            block = blocks[(self._at - 1 - hop) % self._size]
+            message = self._schedule.expect(self._left, first_turn + hop, block)
+            if hop < self._size - 2:
+                with self._schedule.when(message):
+                    self._schedule.send(self._right, first_turn + hop + 1, block)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from synccl.algorithms.hierarchy import Hierarchy
 from synccl.arrays import Array, DType, named_type, narrow, split
 from synccl.communicator import Communicator
 from synccl.islands.interface import OPS, TYPES, Buffer, Island
-from synccl.net.wire import Kind
+from synccl.net.wire import Kind, Signature
 from synccl.reductions import OPS as UFUNCS
 from synccl.reductions import reduction
 
@@ -107,12 +108,18 @@ def _broadcast(island: Island, dtype: DType) -> Iterator[str]:
         yield from _differs(island, buffer, _bits(root, count, dtype), f"from member {root}")
 
 
+def _hierarchy(comm: Communicator) -> Hierarchy:
+    hierarchy = comm._engine.collectives.hierarchy
+    assert hierarchy
+    return hierarchy
+
+
 def _in_library(comm: Communicator, check: _Check, types: tuple[str, ...] = TYPES) -> Iterator[str]:
-    engine = comm._engine
+    hierarchy = _hierarchy(comm)
     for name in types:
-        with engine.operation(Kind.JOIN):
-            problems = check(engine.hierarchy.island, named_type(name))
-            found: list[str] = engine.hierarchy.inside(partial(list, problems))
+        with comm._engine.operation(Signature(0, Kind.JOIN)):
+            problems = check(hierarchy.island, named_type(name))
+            found: list[str] = hierarchy.inside(partial(list, problems))
         yield from (f"{name}, {problem}" for problem in found)
 
 
@@ -128,10 +135,13 @@ def _sub_groups(comm: Communicator) -> Iterator[str]:
 
 def _whole(comm: Communicator) -> Iterator[str]:
     """An all-reduce in chunks on the library's own buffer, and one on a NumPy array."""
-    engine, dtype, count = comm._engine, np.dtype(np.float32), 100_003
-    island, right = engine.hierarchy.island, _combined(comm.size, count, dtype, "sum")
+    hierarchy, dtype, count = _hierarchy(comm), np.dtype(np.float32), 100_003
+    island, right = hierarchy.island, _combined(comm.size, count, dtype, "sum")
     own = narrow(_numbers(comm.rank, comm.size, count, dtype, "sum"), dtype)
-    engine.all_reduce(buffer := _inside(island, own), reduction("sum", dtype))
+    buffer = _inside(island, own)
+    with comm._engine.operation(Signature(0, Kind.JOIN)):
+        hierarchy.chunk_bytes = 64 << 10
+        hierarchy.all_reduce(buffer, reduction("sum", dtype))
     yield from _differs(island, buffer, right, "on a buffer")
     if not np.array_equal(comm.all_reduce(own, "average"), right / comm.size):
         yield "on an array: the average is wrong"

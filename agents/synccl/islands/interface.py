@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +58,10 @@ class Island(ABC):
     def owns(self, tensor: object) -> bool:
         """Tell whether a flat PyTorch tensor on a device can serve as a buffer as it is."""
         return False
+
+    def own_stream(self) -> AbstractContextManager[object]:
+        """Surrounds SynCCL's calls and copies. When it ends, the device must have done them."""
+        return nullcontext()
 
     @abstractmethod
     def reduce_scatter(self, out: Buffer, buffer: Buffer, op: str) -> None:

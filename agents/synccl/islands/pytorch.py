@@ -5,7 +5,8 @@ It is apart from PyTorch's own groups, so that it can serve the default one.
 
 import os
 import socket
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -18,12 +19,31 @@ from synccl.islands.neighbours import RingIsland
 from synccl.tensors import FUNCTIONS, to_array, to_tensor, torch_type
 
 _OPS = {"sum": "SUM", "product": "PRODUCT", "min": "MIN", "max": "MAX"}
+_CLASSES = {name.lower(): f"ProcessGroup{name}" for name in ("Gloo", "NCCL", "UCC", "XCCL")}
 #: Gloo picks an interface by the tag's remainder, and this one shares tag 0's for up to ten.
 _UNSENT_TAG = 2520
 
 
 def has_backend(name: str) -> bool:
     return name != "synccl" and name.upper() in dist.Backend._plugins
+
+
+def create_backend(name: str, store: Any, rank: int, size: int, timeout: timedelta) -> Any:
+    """Return one of PyTorch's backends, which belongs to no group yet."""
+    if plugin := dist.Backend._plugins.get(name.upper()):
+        if not plugin.extended_api:
+            return plugin.creator_fn(store, rank, size, timeout)
+        facts = dist.distributed_c10d._DistributedBackendOptions()
+        facts.store, facts.group_rank, facts.group_size = store, rank, size
+        facts.timeout, facts.group_id = timeout, "synccl-island"
+        return plugin.creator_fn(facts, None)
+    if not (kind := getattr(dist, _CLASSES.get(name, ""), None)):
+        raise ValueError(f"SynCCL cannot start {name} in this build of PyTorch")
+    if name in ("gloo", "ucc"):
+        return kind(store, rank, size, timeout)
+    options = kind.Options()
+    options._timeout = timeout
+    return kind(store, rank, size, options)
 
 
 def accelerator_island() -> str:
@@ -52,6 +72,8 @@ class TorchIsland(Island):
             if torch.get_device_module(kind).is_initialized():  # the script has chosen its device
                 index = torch.accelerator.current_device_index()
             self._device = torch.device(kind, index % torch.accelerator.device_count())
+        on_host = self._device.type == "cpu"
+        self._stream = None if on_host else torch.Stream(self._device, priority=-1)
         timeout = timedelta(seconds=members.timeout)
         self._store = self._meet(timeout)
         self._backend = self._create(timeout)
@@ -60,10 +82,20 @@ class TorchIsland(Island):
         return torch.empty(count, dtype=torch_type(dtype), device=self._device)
 
     def from_host(self, array: Array) -> torch.Tensor:
-        return to_tensor(array).to(self._device)
+        return to_tensor(array).to(self._device)  # from `to_host`, the array is pinned
 
     def to_host(self, buffer: torch.Tensor) -> Array:
-        return to_array(buffer.cpu())
+        if not buffer.is_cpu:
+            pinned = torch.empty(len(buffer), dtype=buffer.dtype, pin_memory=True)
+            buffer = pinned.copy_(buffer)
+        return to_array(buffer)
+
+    @contextmanager
+    def own_stream(self) -> Iterator[None]:
+        with self._stream or nullcontext():
+            yield
+        if self._stream:
+            self._stream.synchronize()
 
     def owns(self, tensor: object) -> bool:
         return isinstance(tensor, torch.Tensor) and tensor.device == self._device
@@ -104,19 +136,9 @@ class TorchIsland(Island):
         return store or dist.TCPStore(host, int(port), None, False, timeout)
 
     def _create(self, timeout: timedelta) -> Any:
-        place = self._store, self.members.rank, self.members.size
-        if plugin := dist.Backend._plugins.get(self._name.upper()):
-            if not plugin.extended_api:
-                return plugin.creator_fn(*place, timeout)
-            facts = dist.distributed_c10d._DistributedBackendOptions()
-            facts.store, facts.group_rank, facts.group_size = place
-            facts.timeout, facts.group_id = timeout, "synccl-island"
-            return plugin.creator_fn(facts, None)
-        if not (kind := getattr(dist, f"ProcessGroup{self._name.upper()}", None)):
-            raise ValueError(f"this build of PyTorch has no {self.members.library}")
-        options = kind.Options()
-        options._timeout = timeout
-        return kind(*place, options)
+        return create_backend(
+            self._name, self._store, self.members.rank, self.members.size, timeout
+        )
 
 
 class GlooIsland(RingIsland, TorchIsland):
@@ -138,7 +160,7 @@ class GlooIsland(RingIsland, TorchIsland):
     def _create(self, timeout: timedelta) -> Any:
         gloo, place = dist.ProcessGroupGloo, (self._store, self.members.rank, self.members.size)
         if os.environ.get("GLOO_SOCKET_IFNAME"):
-            return gloo(*place, timeout)
+            return super()._create(timeout)
         options = gloo._Options()
         options._devices, options._timeout = [gloo.create_device(self.members.address)], timeout
         return gloo(*place, options)

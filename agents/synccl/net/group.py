@@ -9,11 +9,11 @@ from typing import NamedTuple
 from isn_agent.client.link import fabric_nics
 from synccl.errors import CommunicationError
 from synccl.net import rendezvous
+from synccl.net.connections import Ends
 from synccl.net.devices import Devices
 from synccl.net.rendezvous import Caller, Card
 from synccl.net.secret import users_secret
 from synccl.net.sockets import Address, Sockets, listen_on_device
-from synccl.net.transport import Ends
 from synccl.net.watch import Watch
 from synccl.settings import Settings
 
@@ -34,6 +34,13 @@ class Group(NamedTuple):
     algorithm: str
     chunk_kb: int
     job: str
+    #: Whether some rank may have to copy its buffers from a device.
+    staged: bool
+
+    @property
+    def address(self) -> str:
+        """This rank's first."""
+        return self.collectives.peers[self.collectives.rank][0][0]
 
 
 def form(rank: int, size: int, root: Address | socket.socket, settings: Settings) -> Group:
@@ -70,6 +77,7 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
                 "place": place,
                 "island": settings.island.replace("{host}", hosts[_DEFAULT]),
                 "name": name,
+                "staged": settings.staged,
                 "job_rank": rank if settings.job_rank is None else settings.job_rank,
                 "choices": [
                     settings.algorithm,
@@ -121,6 +129,7 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
         algorithm,
         chunk_kb,
         job,
+        any(card["staged"] for card in cards),
     )
 
 

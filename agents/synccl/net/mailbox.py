@@ -14,14 +14,14 @@ from queue import SimpleQueue
 import numpy as np
 
 from synccl.arrays import Array, as_bytes, named_type, type_name
-from synccl.errors import job_error, placed
+from synccl.errors import job_error, placed, timed_out
 from synccl.net.group import Group
 from synccl.net.inbound import PeerError
 from synccl.net.steps import StalledError
 from synccl.net.transport import Transport
 from synccl.net.watch import GRACE_SECONDS
 from synccl.net.wire import HEADER, Header, Kind, Pattern, Signature, slices
-from synccl.worker import MAILBOX_THREAD, new_future
+from synccl.worker import MAILBOX_THREAD, Outcome
 
 
 @dataclass(eq=False)
@@ -32,7 +32,7 @@ class Request:
     peer: int | None
     tag: int
     #: Gives the other rank.
-    future: "Future[int]" = field(default_factory=new_future)
+    future: "Future[int]" = field(default_factory=Outcome)
 
 
 @dataclass(eq=False)
@@ -49,7 +49,7 @@ class Mailbox:
         self, group: Group, transport: Transport, timeout: float, least_slice_bytes: int
     ) -> None:
         self._rank, self._watch, self._job_ranks = group.mail.rank, group.watch, group.job_ranks
-        self.transport, self._timeout = transport, timeout
+        self.transport, self.timeout = transport, timeout
         #: When something last moved, the collectives done by then, and if the roll has been called.
         self._since, self._completed, self._asked = time.monotonic(), 0, False
         self._least_slice_bytes = least_slice_bytes
@@ -147,7 +147,7 @@ class Mailbox:
         number = self._watch.letters[peer]
         signature = Signature(number, Kind.SEND, "", type_name(array.dtype)).pack()
         sizes = {to: sends[0].array.nbytes for to, sends in self._sends.items()}
-        self.transport.announce(Pattern.SEND, sizes)
+        self.transport.connections.announce(Pattern.SEND, sizes)
         for part in slices(len(array), array.itemsize, self._least_slice_bytes):
             header = HEADER.pack(signature, 0, tag, len(array), part.start, part.stop - part.start)
             self.transport.send(peer, Pattern.SEND, header, as_bytes(array[part]))
@@ -179,11 +179,11 @@ class Mailbox:
                     raise StalledError(gone.cause or f"rank {peer} has left the group")
         if watch.completed != self._completed:  # a receive may be posted long before it is due
             self._moved()
-        notice = min(GRACE_SECONDS, self._timeout / 2)
-        limit = min(GRACE_SECONDS, self._timeout) if watch.failure else self._timeout
+        notice = min(GRACE_SECONDS, self.timeout / 2)
+        limit = min(GRACE_SECONDS, self.timeout) if watch.failure else self.timeout
         if (left := self._since + limit - time.monotonic()) <= 0:
             who = "no rank was" if watch.awaited is None else f"rank {watch.last_awaited()} was not"
-            raise StalledError(watch.failure or f"{who} heard within {limit:g} s")
+            raise StalledError(watch.failure or timed_out(f"{who} heard", limit))
         if left <= notice and not self._asked:
             watch.call_roll(notice)
             self._asked = True

@@ -1,92 +1,110 @@
-"""One rank's part in a collective: steps, each a set of messages that travel at once."""
+"""Running one rank's schedules, and giving up on ranks that are silent or gone."""
 
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
-from synccl.arrays import Array, DType, as_bytes
-from synccl.net.inbound import PeerError
-from synccl.net.transport import Transport
+import numpy as np
+
+from isn_agent.flows.usage import RankClock
+from synccl.arrays import Array
+from synccl.errors import timed_out
+from synccl.net import native
+from synccl.net.connections import Connections, Ends
+from synccl.net.native import NativePump, NativeRun
+from synccl.net.pump import Pump, PythonPump, Run
+from synccl.net.schedule import Schedule
 from synccl.net.watch import GRACE_SECONDS, Watch
-from synccl.net.wire import HEADER, MAX_SLICE_BYTES, Header, Pattern, Signature, slices
+from synccl.net.wire import MAX_SLICE_BYTES, Pattern, Signature
+from synccl.reductions import Reduction
+from synccl.scratch import Scratch
+from synccl.settings import Settings
 
 T = TypeVar("T")
-#: Takes the place of a slice in its message, and its data.
-OnSlice = Callable[[slice, Array], object]
-_SEQUENCE_BYTES, _STEPS_APART = 8, 1 << 20
+_STEPS_APART = 1 << 20
+_BYTE = np.dtype(np.uint8)
 
 
 class StalledError(Exception):
     """The operation cannot complete. The text says who is at fault."""
 
 
-@dataclass(slots=True)
-class _Expected:
-    array: Array
-    missing: int
-    then: OnSlice | None
-    borrowed: bool
-
-
 class Steps:
-    """Declare a step's messages with `send` and `expect`, then `finish` it.
+    """An operation is one schedule or several. A group that runs none opens no connection."""
 
-    All ranks must finish equally many steps in an operation, even those in which they do nothing.
-    """
-
-    def __init__(self, rank: int, transport: Transport, watch: Watch, timeout: float) -> None:
-        self.rank, self._transport, self._watch, self._timeout = rank, transport, watch, timeout
-        #: The connections that `send` uses.
-        self.pattern = Pattern.SMALL
+    def __init__(self, ends: Ends, settings: Settings, watch: Watch, clock: RankClock) -> None:
+        self.rank = ends.rank
+        self.timeout = settings.timeout
         #: While false, ISN is told nothing.
-        self.announcing = False
+        self.announcing = True
         self.least_slice_bytes = MAX_SLICE_BYTES
-        self._signature, self._step = b"", 0
-        self._expected: dict[tuple[int, int], _Expected] = {}
+        self._ends = ends
+        self._settings = settings
+        self._watch = watch
+        self._clock = clock
+        self._signature = b""
+        self._step = 0
+        self._scratch = Scratch()
+        self._pump: Pump | None = None
+        self._news = threading.Event()
+        watch.on_news.append(self._wake)
+
+    @cached_property
+    def connections(self) -> Connections:
+        connections = Connections(self._ends, self._settings)
+        connections.isn.clock = self._clock
+        self._pump = NativePump(connections) if native.is_built() else PythonPump(connections)
+        return connections
 
     def begin(self, signature: Signature) -> None:
-        self._signature, self._step, self._watch.entered = signature.pack(), 0, signature
-        self.pattern = Pattern.SMALL
-        if self._watch.departures and (
-            cause := self._watch.failure or self._watch.doom(signature.sequence)
-        ):
+        self._signature = signature.pack()
+        self._step = 0
+        self._watch.entered = signature
+
+    def end(self) -> None:
+        self._watch.completed += 1
+        if self._pump:
+            self.connections.isn.in_operation = False
+
+    def check_departures(self) -> None:
+        watch = self._watch
+        if watch.departures and (cause := watch.failure or watch.doom(watch.entered.sequence)):
             raise StalledError(cause)
 
-    def use(self, pattern: Pattern, bytes_by_peer: Mapping[int, int]) -> None:
-        """Choose the connections to send on, and say what the operation will send."""
-        self.pattern = pattern
+    def announce(self, pattern: Pattern, bytes_by_peer: Mapping[int, int]) -> None:
         if self.announcing:
-            self._transport.announce(pattern, bytes_by_peer)
+            self.connections.announce(pattern, bytes_by_peer)
 
-    def send(self, peer: int, tag: int, array: Array) -> None:
-        """Queue a message. It must stay as it is until the peer can have received it."""
-        for part in slices(len(array), array.itemsize, self.least_slice_bytes):
-            self.send_slice(peer, tag, len(array), part.start, array[part])
+    def run(
+        self, schedule: Schedule, buffers: Sequence[Array] = (), reduction: Reduction | None = None
+    ) -> None:
+        run = self._new_run(schedule, buffers, reduction, self._signature, self._step)
+        self._step += len(schedule.steps)
+        pump = self._announced(run)
+        pump.start(run)
+        self._until(pump.advance, pump)
 
-    def send_slice(self, peer: int, tag: int, total: int, start: int, data: Array) -> None:
-        header = HEADER.pack(self._signature, self._step, tag, total, start, len(data))
-        self._transport.send(peer, self.pattern, header, as_bytes(data))
+    def start_ahead(
+        self,
+        signature: Signature,
+        schedule: Schedule,
+        buffers: Sequence[Array],
+        reduction: Reduction | None,
+    ) -> NativeRun | None:
+        """Start a whole operation behind those under way, if C can. In its turn, `follow` it."""
+        if not isinstance(self._pump, NativePump):
+            return None
+        run = self._new_run(schedule, buffers, reduction, signature.pack(), 0)
+        return self._pump.start_ahead(run)
 
-    def send_signature(self, peer: int, tag: int) -> None:
-        """Queue an empty message, which does not wait behind the operation's data."""
-        header = HEADER.pack(self._signature, self._step, tag, 0, 0, 0)
-        self._transport.send(peer, Pattern.SMALL, header, memoryview(b""))
-
-    def expect(self, peer: int, tag: int, into: Array, then: OnSlice | None = None) -> None:
-        self._expected[peer, tag] = _Expected(into, len(into), then, False)
-
-    def expect_like(self, peer: int, tag: int, like: Array, then: OnSlice) -> None:
-        """Expect a message that has no place of its own: `then` must use each slice at once."""
-        self._expected[peer, tag] = _Expected(like, len(like), then, True)
-
-    def finish(self) -> None:
-        """Return when all expected messages have arrived and the kernel has all queued ones."""
-        self._transport.resume(self)
-        self._run(lambda: not self._expected)
-        self._step += 1
+    def follow(self, started: NativeRun) -> None:
+        pump = self._announced(started.run)
+        if not pump.advance(0):
+            self._until(pump.advance, pump)
 
     @contextmanager
     def apart(self) -> Iterator[None]:
@@ -96,42 +114,63 @@ class Steps:
         self._step = resume_at
 
     def wait(self, future: "Future[T]") -> T:
-        """Between steps, wait for the island's library, but not for a rank that is gone."""
+        """Between schedules, wait for the island's library, but not for a rank that is gone."""
+
+        def sleep(seconds: float) -> bool:
+            self._news.wait(seconds)
+            self._news.clear()
+            return future.done()
+
         if not future.done():
-            future.add_done_callback(lambda _: self._transport.wake())
-            step, self._step = self._step, -1  # whatever comes now is early
-            self._run(future.done)
-            self._step = step
+            future.add_done_callback(lambda _: self._news.set())
+            self._until(sleep, None)
         return future.result()
 
-    def place(self, peer: int, header: Header) -> Array | DType | None:
-        if header.signature != self._signature:
-            if header.signature[:_SEQUENCE_BYTES] > self._signature[:_SEQUENCE_BYTES]:
-                return None
-            raise PeerError(peer, f"called {Signature.unpack(header.signature)}")
-        if header.step > self._step:
-            return None
-        message = self._expected.get((peer, header.tag))
-        due = len(message.array) if message else 0
-        if not message or header.total != due or header.start + header.length > due:
-            raise PeerError(peer, f"sent {header.total} elements where {due} were due")
-        if message.borrowed:
-            return message.array.dtype
-        return message.array[header.start : header.start + header.length]
+    def received_bytes(self) -> int:
+        return self._pump.received_bytes() if self._pump else 0
 
-    def arrived(self, peer: int, header: Header, data: Array) -> None:
-        message = self._expected[peer, header.tag]
-        message.missing -= header.length
-        if not message.missing:
-            del self._expected[peer, header.tag]
-        if message.then:
-            message.then(slice(header.start, header.start + header.length), data)
+    def confirm_seconds(self) -> list[float]:
+        return self.connections.isn.confirm_seconds if self._pump else []
 
-    def _run(self, done: Callable[[], bool]) -> None:
-        watch, timeout = self._watch, self._timeout
+    def close(self) -> None:
+        if self._pump:
+            self._pump.close()
+        for listener in self._ends.listeners:
+            listener.close()
+
+    def _wake(self) -> None:
+        self._news.set()
+        if self._pump:
+            self._pump.wake()
+
+    def _new_run(
+        self,
+        schedule: Schedule,
+        buffers: Sequence[Array],
+        reduction: Reduction | None,
+        signature: bytes,
+        first_step: int,
+    ) -> Run:
+        dtype = buffers[0].dtype if buffers else _BYTE
+        buffers = [self._scratch.take("", schedule.scratch_length, dtype), *buffers]
+        return Run(schedule, buffers, reduction, signature, first_step, self.least_slice_bytes)
+
+    def _announced(self, run: Run) -> Pump:
+        """Tell ISN of a run whose turn has come, and return the pump for it."""
+        self.connections.isn.in_operation = True
+        if (elements := run.schedule.announced) is not None:
+            itemsize = run.buffers[0].itemsize
+            sizes = {peer: count * itemsize for peer, count in elements.items()}
+            self.announce(run.schedule.pattern, sizes)
+        assert self._pump
+        return self._pump
+
+    def _until(self, advance: Callable[[float], bool], pump: Pump | None) -> None:
+        watch, timeout = self._watch, self.timeout
         notice = min(GRACE_SECONDS, timeout / 2)
-        since, asked = time.monotonic(), False
-        while (held_up := self._transport.flush()) or not done():
+        since = time.monotonic()
+        asked = False
+        while True:
             quiet = time.monotonic() - since
             patience = timeout if asked else timeout - notice
             if watch.departures:
@@ -142,15 +181,19 @@ class Steps:
                         raise StalledError(watch.failure)
                     patience = notice
             if quiet >= patience and asked:
-                raise StalledError(f"{self._culprit(held_up)} within {timeout:g} s")
+                raise StalledError(timed_out(self._culprit(pump), timeout))
             if quiet >= patience:
                 watch.call_roll(notice)
                 asked = True
-            elif self._transport.wait(self, patience - quiet):
-                since, asked = time.monotonic(), False
+            elif advance(patience - quiet):
+                return
+            elif pump and pump.heard_at > since:
+                since = pump.heard_at
+                asked = False
 
-    def _culprit(self, held_up: set[int]) -> str:
-        silent = {peer for peer, _ in self._expected} | held_up
-        return self._watch.absentees() or (
-            f"rank {min(silent)} was not heard" if silent else "its island's library did not return"
-        )
+    def _culprit(self, pump: Pump | None) -> str:
+        if absentees := self._watch.absentees():
+            return absentees
+        if silent := pump and pump.awaited():
+            return f"rank {min(silent)} was not heard"
+        return "its island's library did not return"

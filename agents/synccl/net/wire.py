@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from synccl.reductions import OPS
 
-VERSION = 4
+VERSION = 5
 TOKEN_BYTES = 16
 #: The group's token, and the sender's rank.
 HELLO = Struct(f"!{TOKEN_BYTES}sI")
 _SIGNATURE = Struct("!QBB10sIQ")
 #: A packed `Signature`, then the other fields of `Header`.
 HEADER = Struct(f"!{_SIGNATURE.size}sIqQQI")
-_OPS = ["", *OPS]
+WIRE_OPS = ["", *OPS]
 #: Enough slices to keep a pipeline full and to divide among connections.
 _SLICES, MAX_SLICE_BYTES = 32, 2 << 20
 
@@ -63,12 +63,12 @@ class Signature(NamedTuple):
 
     def pack(self) -> bytes:
         sequence, kind, op, dtype, root, elements = self
-        return _SIGNATURE.pack(sequence, kind, _OPS.index(op), dtype.encode(), root, elements)
+        return _SIGNATURE.pack(sequence, kind, WIRE_OPS.index(op), dtype.encode(), root, elements)
 
     @classmethod
     def unpack(cls, data: bytes) -> "Signature":
         sequence, kind, op, dtype, root, elements = _SIGNATURE.unpack(data)
-        return cls(sequence, Kind(kind), _OPS[op], dtype.rstrip(b"\0").decode(), root, elements)
+        return cls(sequence, Kind(kind), WIRE_OPS[op], dtype.rstrip(b"\0").decode(), root, elements)
 
     def __str__(self) -> str:
         name = self.kind.name.lower() + f" ({self.op})" * bool(self.op)

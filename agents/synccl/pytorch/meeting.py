@@ -12,6 +12,7 @@ from datetime import timedelta
 from ipaddress import IPv4Address
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from isn_agent.settings import launcher_job
@@ -48,6 +49,7 @@ def meet(store: Any, rank: int, size: int, timeout: float) -> Engine:
             settings,
             job=job,
             island=settings.island or accelerator_island() or launched_island() or "gloo:{host}",
+            staged=torch.accelerator.is_available(),
             secret=key + settings.secret,
             job_rank=dist.get_rank() if dist.is_initialized() else None,
         )

@@ -1,0 +1,25 @@
+"""What `init_process_group` and `new_group` call."""
+
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+
+from synccl.pytorch.backend import ProcessGroup
+from synccl.pytorch.meeting import meet
+from synccl.pytorch.others import Others, backends_by_device
+from synccl.pytorch.patches import extend_pytorch
+
+
+def create_group(store: Any, rank: int, size: int, timeout: timedelta) -> ProcessGroup:
+    """A job makes many sub-groups and may use few, so only the whole job is measured at once."""
+    extend_pytorch(ProcessGroup)
+    names = {device: name for device, name in backends_by_device().items() if name != "synccl"}
+    others = Others(names, store, rank, size, timeout) if names else None
+    engine = meet(store, rank, size, timeout.total_seconds())
+    world = dist.group.WORLD
+    if world is None:
+        engine.prepare()
+    elif isinstance(world, ProcessGroup):
+        engine.steps.least_slice_bytes = world.engine.steps.least_slice_bytes
+    return ProcessGroup(engine, store, others)

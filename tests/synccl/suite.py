@@ -2,20 +2,24 @@
 
 python -m tests.synccl.suite BACKEND [TEST ...] prints each test's outcome, as JSON.
 
-The suite skips many tests unless the backend is named gloo. So it is loaded under that name, and
-then given the backend. It is imported once, and each test's ranks are forked.
+The suite skips many tests unless the backend is named gloo, so the backend answers to that name too.
+Tests of sub-groups, which it keeps for eight ranks, also run. It is imported once, and each test's
+ranks are forked.
 """
 
 import json
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import tempfile
+import unittest
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib import import_module
-from multiprocessing.connection import Connection
+from multiprocessing.connection import wait
+from pathlib import Path
 
 RANKS = 3
 #: Tests mostly sleep, in the suite's barrier on files.
@@ -24,19 +28,33 @@ LIMIT_SECONDS = 120
 FORK = multiprocessing.get_context("fork")
 
 
+class AlsoGloo(str):
+    __hash__ = str.__hash__
+
+    def __eq__(self, other):
+        return str(other) in ("gloo", str(self))
+
+    def __ne__(self, other):
+        return not self == other
+
+
 def load(backend):
     global suite, common, Tests
     os.environ.update(BACKEND="gloo", WORLD_SIZE=str(RANKS), OMP_NUM_THREADS="1")
     os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
-    suite = import_module("torch.testing._internal.distributed.distributed_test")
     common = import_module("torch.testing._internal.common_distributed")
+    common.skip_if_small_worldsize = lambda test: test
+    common.skip_if_no_gpu = unittest.skip("needs a GPU")
+    common.skip_if_lt_x_gpu = lambda _, allow_cpu=False: unittest.skipIf(not allow_cpu, "GPUs")
+    suite = import_module("torch.testing._internal.distributed.distributed_test")
     for module in ("torch._dynamo", "synccl.pytorch.creation"):
         import_module(module)  # or every rank would
 
     class Tests(suite.TestDistBackend, suite.DistributedTest._DistTestBase):
         pass
 
-    suite.BACKEND = os.environ["BACKEND"] = backend
+    os.environ["BACKEND"] = backend
+    suite.BACKEND = AlsoGloo(backend)
     suite.PROFILING_SUPPORTED_BACKENDS.append(backend)
     suite.SEND_RECV_PROFILING_SUPPORTED_BACKENDS.append(backend)
     for backends in common.DistTestCases.backend_feature.values():
@@ -46,7 +64,7 @@ def load(backend):
     return [name for name in names if not hasattr(getattr(Tests, name), "__unittest_skip__")]
 
 
-def rank(number, name, folder, pipe: Connection):
+def rank(number, name, folder, pipe):
     signal.alarm(LIMIT_SECONDS)
     with open(f"{folder}/log-{number}", "w") as log:
         os.dup2(log.fileno(), 1)
@@ -70,7 +88,7 @@ def outcome(name):
             process.start()
         waiting = {process.sentinel: process for process in ranks}
         while waiting and not any(process.exitcode for process in ranks):
-            for ended in multiprocessing.connection.wait(waiting):
+            for ended in wait(waiting):
                 waiting.pop(ended).join()
         codes = [process.exitcode for process in ranks]
         for process in waiting.values():
@@ -81,8 +99,8 @@ def outcome(name):
         if set(codes) <= {None, 0, *(skip.exit_code for skip in common.TEST_SKIPS.values())}:
             return "skipped"
         number = next(number for number, code in enumerate(codes) if code)
-        with open(f"{folder}/log-{number}") as log:
-            return f"rank {number} ended with {codes[number]}: {log.read()[-2000:]}"
+        printed = re.sub(r"(?m)^\[rank.*?\.py:\d+\]", "", Path(folder, f"log-{number}").read_text())
+        return f"rank {number} ended with {codes[number]}: {printed[-2000:]}"
 
 
 if __name__ == "__main__":

@@ -37,6 +37,14 @@ _SMALL_BYTES = 8 << 10
 _ON_THE_NETWORK = {"", NONE, "gloo"}
 
 
+def _may_use_islands(group: Group) -> bool:
+    """On a single host Gloo has only TCP, as SynCCL has, and a noisy trial must not choose it."""
+    if group.algorithm != "auto":
+        return group.algorithm == "islands"
+    hosts = {nics[0][0] for nics in group.collectives.peers}
+    return len(hosts) > 1 or len(set(group.islands)) > 1 or library_of(group.islands[0]) != "gloo"
+
+
 class Collectives:
     def __init__(self, steps: Steps, group: Group) -> None:
         size = len(group.ring)
@@ -49,7 +57,7 @@ class Collectives:
         self._group = group
         self._everyone = range(size)
         self._flat = Flat(steps, group.ring, group.staged)
-        names = [NONE] * size if group.algorithm in ("doubling", "ring") else group.islands
+        names = group.islands if _may_use_islands(group) else [NONE] * size
         self._islands = group_islands(names, group.ring)
         libraries = {library_of(name) for name in set(names)}
         self._doubles_small = group.algorithm == "auto" and libraries <= _ON_THE_NETWORK
@@ -67,6 +75,8 @@ class Collectives:
             model = fitting.model(group.algorithm, group.chunk_kb << 10)
         self._choose = lru_cache(1024)(model.choose)
         self.model = model
+        if len(self._everyone) > 1:
+            steps.connections.isn.start()  # it reports this rank's time, even with no flow
         steps.announcing = True
 
     def run(self, call: Call) -> None:

@@ -2,9 +2,9 @@
 
 python -m tests.synccl.suite BACKEND [TEST ...] prints each test's outcome, as JSON.
 
-The suite skips many tests unless the backend is named gloo, so the backend answers to that name too.
-Tests of sub-groups, which it keeps for eight ranks, also run. It is imported once, and each test's
-ranks are forked.
+The suite skips many tests unless the backend is named gloo, so the backend answers to that name
+too. Tests of sub-groups, which it keeps for eight ranks, also run. It is imported once, and each
+test's ranks are forked.
 """
 
 import json

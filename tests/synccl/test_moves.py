@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from synccl import Communicator
+from synccl.net import native
 from tests.support.processes import free_port
 
 
@@ -61,7 +62,9 @@ class RestlessAgent:
 
 
 @pytest.mark.parametrize("connections", [1, 2])
-def test_results_are_right_however_often_connections_move(tmp_path, monkeypatch, connections):
+@pytest.mark.parametrize("in_c", [True, False])
+def test_results_are_right_however_often_connections_move(tmp_path, monkeypatch, in_c, connections):
+    monkeypatch.setattr(native, "is_built", lambda: in_c)
     agent, meeting = RestlessAgent(tmp_path / "a"), f"127.0.0.1:{free_port()}"
     monkeypatch.setenv("ISN_AGENT", str(tmp_path / "a"))
     pattern = np.arange(600_000)

@@ -43,9 +43,14 @@ os.register_at_fork(after_in_child=_leave_to_the_parent)
 
 
 class Session:
-    """The flows of one rank. With `reconnects`, the rank follows `shares` to new connections."""
+    """The flows of one rank. With `reconnects`, the rank follows `shares` to new connections.
 
-    def __init__(self, job: str, weight: float = 1.0, reconnects: bool = False) -> None:
+    One that is `dormant` costs nothing, and ignores all calls until `start`.
+    """
+
+    def __init__(
+        self, job: str, weight: float = 1.0, reconnects: bool = False, dormant: bool = False
+    ) -> None:
         if not 0 < weight < math.inf:
             raise ValueError(f"weight must be a positive number, not {weight}")
         self._enforce = enforcement()
@@ -81,9 +86,14 @@ class Session:
         self._connect_at = 0.0
         self._sample_at = 0.0
         self._totals_limit = RateLimit(per_second=1, burst=1)
-        self._running = any(self._enforce)
+        self._running = False
         self._thread = threading.Thread(target=self._run, name="isn-client", daemon=True)
-        if self._running:
+        if not dormant:
+            self.start()
+
+    def start(self) -> None:
+        if any(self._enforce) and not self._thread.ident:
+            self._running = True
             self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
             self._thread.start()
             _sessions.add(self)

@@ -38,7 +38,7 @@ class Ends(NamedTuple):
 
 class Connections:
     def __init__(self, ends: Ends, settings: Settings) -> None:
-        self.isn = Session(settings.job, settings.weight, reconnects=True)
+        self.isn = Session(settings.job, settings.weight, reconnects=True, dormant=True)
         self.ends = ends
         self.channels: dict[tuple[int, Pattern], Channel] = {}
         self._settings = settings
@@ -57,6 +57,8 @@ class Connections:
                 mean = channel.size.add(size)
                 sizes |= dict.fromkeys(channel.homes, mean // len(channel.homes))
                 spares = channel.spares
+        if sizes:
+            self.isn.start()
         name = f"{pattern.name.lower()}@{self.ends.name}"
         self.isn.begin(name, pattern.value, sizes, spares)
 
@@ -135,6 +137,8 @@ class Connections:
         self, sock: socket.socket, peer: int, address: Address, seconds: float | None = None
     ) -> socket.socket:
         try:
+            if address[0] == sock.getsockname()[0]:  # no link to share, and pacing costs timers
+                sock.setsockopt(socket.SOL_TCP, socket.TCP_CONGESTION, b"reno")
             sock.settimeout(seconds or self._settings.timeout)
             sock.connect(address)
             sock.sendall(self._hello)

@@ -36,6 +36,8 @@ class Group(NamedTuple):
     job: str
     #: Whether some rank may have to copy its buffers from a device.
     staged: bool
+    #: The one that this rank met the others from, which need not be in the fabric.
+    default_address: str
 
     @property
     def address(self) -> str:
@@ -130,6 +132,7 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
         chunk_kb,
         job,
         any(card["staged"] for card in cards),
+        hosts[_DEFAULT],
     )
 
 

@@ -72,11 +72,13 @@ class Buffers:
     def finish(self) -> None:
         for chunk in self._chunks:
             chunk.store()
+        if self._stream:
+            self._stream.synchronize()
         for tensors, flat in self._copies:
             for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
                 with torch.inference_mode(tensor.is_inference()):
                     _plain(tensor).data.copy_(part.view(tensor.shape))
-        if self._stream:
+        if self._stream and self._copies:
             self._stream.synchronize()
 
     def _flat(self, tensors: Tensors, factor: Any) -> torch.Tensor:

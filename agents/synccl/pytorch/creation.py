@@ -6,7 +6,7 @@ from typing import Any
 import torch.distributed as dist
 
 from synccl.pytorch.backend import ProcessGroup
-from synccl.pytorch.meeting import meet
+from synccl.pytorch.meeting import meet, meet_again
 from synccl.pytorch.others import Others, backends_by_device
 from synccl.pytorch.patches import extend_pytorch
 
@@ -16,10 +16,12 @@ def create_group(store: Any, rank: int, size: int, timeout: timedelta) -> Proces
     extend_pytorch(ProcessGroup)
     names = {device: name for device, name in backends_by_device().items() if name != "synccl"}
     others = Others(names, store, rank, size, timeout) if names else None
-    engine = meet(store, rank, size, timeout.total_seconds())
     world = dist.group.WORLD
+    if isinstance(world, ProcessGroup):
+        engine = meet_again(world.engine, store, rank, size, timeout.total_seconds())
+        engine.steps.least_slice_bytes = world.engine.steps.least_slice_bytes
+    else:
+        engine = meet(store, rank, size, timeout.total_seconds())
     if world is None:
         engine.prepare()
-    elif isinstance(world, ProcessGroup):
-        engine.steps.least_slice_bytes = world.engine.steps.least_slice_bytes
     return ProcessGroup(engine, store, others)

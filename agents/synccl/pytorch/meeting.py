@@ -1,5 +1,6 @@
 """Forming a group through PyTorch's store, which tells the ranks where rank 0 listens."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -25,6 +26,7 @@ from synccl.settings import Settings
 
 
 def meet(store: Any, rank: int, size: int, timeout: float) -> Engine:
+    """Form a group of ranks that know nothing of each other."""
     settings, (host, port) = Settings("", timeout), _store_address(store)
     # torchrun's store outlives a group and its workers, so each rank is answered under a nonce.
     store, nonce = dist.PrefixStore("synccl", store), secrets.token_hex(8)
@@ -45,15 +47,38 @@ def meet(store: Any, rank: int, size: int, timeout: float) -> Engine:
         else:
             facts = json.loads(_get(store, {0: nonce}, timeout)[0])
         (own, own_port), key, job = facts
-        settings = replace(
-            settings,
-            job=job,
-            island=settings.island or accelerator_island() or launched_island() or "gloo:{host}",
-            staged=torch.accelerator.is_available(),
-            secret=key + settings.secret,
-            job_rank=dist.get_rank() if dist.is_initialized() else None,
-        )
-        return Engine(rank, size, (own, own_port) if rank else server, settings)
+        return Engine(rank, size, (own, own_port) if rank else server, _own(settings, job, key))
+
+
+def meet_again(world: Engine, store: Any, rank: int, size: int, timeout: float) -> Engine:
+    """Form a sub-group. The world's token is new in every run, so no stale key can mislead."""
+    settings = Settings("", timeout)
+    token = world.group.collectives.token
+    key = f"synccl/{hashlib.sha256(token).hexdigest()[:16]}"
+    key += f"/{store.add(f'{key}/rank {rank}', 1)}"  # a group's name may come again
+    settings = _own(settings, world.group.job, token.hex())
+    if rank:
+        host, port = _get(store, {0: key}, timeout)[0].split()
+        return Engine(rank, size, (host, int(port)), settings)
+    own = next(iter(settings.addresses), world.group.default_address)
+    with socket.create_server((own, 0), backlog=socket.SOMAXCONN) as server:
+        store.set(key, f"{own} {server.getsockname()[1]}")
+        return Engine(rank, size, server, settings)
+
+
+def has_device() -> bool:
+    return bool(torch.accelerator.is_available())
+
+
+def _own(settings: Settings, job: str, key: str) -> Settings:
+    return replace(
+        settings,
+        job=job,
+        island=settings.island or accelerator_island() or launched_island() or "gloo:{host}",
+        staged=has_device(),
+        secret=key + settings.secret,
+        job_rank=dist.get_rank() if dist.is_initialized() else None,
+    )
 
 
 def _answer(store: Any, keys: list[str], facts: str, server: socket.socket) -> None:

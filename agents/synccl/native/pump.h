@@ -1,7 +1,8 @@
 /* Runs SynCCL's schedules on TCP connections, so that no step of a collective waits for the GIL.
  *
  * Python makes the schedules and the connections, and decides whom to blame for a failure. The
- * structures down to `struct run` are shared with it: see pump.py. ../net/wire.py has the wire format.
+ * structures down to `struct run` are shared with it: see ../net/native.py, and
+ * ../net/wire.py for the wire format.
  */
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -86,7 +87,8 @@ struct header {
 struct block {
     struct block *next;
     int users;
-    _Alignas(64) char data[MAX_SLICE_BYTES + 64];
+    size_t room;
+    _Alignas(16) char data[];
 };
 
 /* The first field of whatever epoll reports. */
@@ -157,6 +159,7 @@ struct pump {
     /* By peer times PATTERNS plus pattern. */
     struct outbound **channels, *busy, *last_busy;
     struct block *free_blocks;
+    int free_block_count;
     int64_t read_bytes;
 
     struct run *run;

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SEQUENCE_BYTES = 8 };
+enum { SEQUENCE_BYTES = 8, LARGEST_ELEMENT_BYTES = 32 };
+/* Fresh memory costs a page fault every 4 KiB, so some is kept. */
+enum { KEPT_BLOCKS = 8 };
 
 void fail(struct pump *pump, enum state why, int peer, int error)
 {
@@ -16,23 +18,35 @@ void fail(struct pump *pump, enum state why, int peer, int error)
     pump->run->error = error;
 }
 
-static struct block *take_block(struct pump *pump)
+static struct block *take_block(struct pump *pump, size_t bytes)
 {
     struct block *block = pump->free_blocks;
-    if (block)
+    if (block) {
         pump->free_blocks = block->next;
-    else if (!(block = aligned_alloc(_Alignof(struct block), sizeof *block)))
-        return NULL;
+        pump->free_block_count--;
+    }
+    if (!block || block->room < bytes) {
+        free(block);
+        size_t room = bytes + LARGEST_ELEMENT_BYTES; /* a message's slices differ by one */
+        if (!(block = malloc(sizeof *block + room)))
+            return NULL;
+        block->room = room;
+    }
     block->users = 1;
     return block;
 }
 
 void release_block(struct pump *pump, struct block *block)
 {
-    if (block && !--block->users) {
-        block->next = pump->free_blocks;
-        pump->free_blocks = block;
+    if (!block || --block->users)
+        return;
+    if (pump->free_block_count == KEPT_BLOCKS) {
+        free(block);
+        return;
     }
+    block->next = pump->free_blocks;
+    pump->free_blocks = block;
+    pump->free_block_count++;
 }
 
 static char *address(const struct run *run, struct span span, int64_t start, struct block *block)
@@ -160,13 +174,13 @@ bool place_slice(struct pump *pump, struct inbound *in)
     uint64_t due = message ? message->length : 0;
     size_t bytes = (size_t)header->length * run->type.size;
     if (!message || header->total != due || header->start > due ||
-        header->length > due - header->start || bytes > sizeof in->block->data) {
+        header->length > due - header->start || bytes > MAX_SLICE_BYTES + LARGEST_ELEMENT_BYTES) {
         run->sent = header->total;
         run->due = due;
         fail(pump, OTHER_LENGTH, in->peer, 0);
         return false;
     }
-    if (message->place.buffer == BORROWED && !(in->block = take_block(pump))) {
+    if (message->place.buffer == BORROWED && !(in->block = take_block(pump, bytes))) {
         fail(pump, SYSTEM_ERROR, -1, ENOMEM);
         return false;
     }

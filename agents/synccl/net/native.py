@@ -171,7 +171,10 @@ class NativePump:
         #: The channels that C knows.
         self._channels: dict[tuple[int, Pattern], Channel] = {}
         self._received_bytes = 0
+        #: Both keep the pump from being freed. `_reading` may wait for a pause, so a thread that
+        #: a move waits for must not need it.
         self._closing = threading.Lock()
+        self._reading = threading.Lock()
         for listener in ends.listeners:
             listener.setblocking(False)
         fds = array("i", [listener.fileno() for listener in ends.listeners])
@@ -232,13 +235,13 @@ class NativePump:
                 self._c.synccl_wake(self._pump)
 
     def received_bytes(self) -> int:
-        with self._closing:
+        with self._reading:
             if self._pump:
                 self._received_bytes = self._c.synccl_received_bytes(self._pump)
             return self._received_bytes
 
     def close(self) -> None:
-        with self._closing:
+        with self._reading, self._closing:
             self._c.synccl_stop(self._pump)
             self._received_bytes = self._c.synccl_received_bytes(self._pump)
             self._c.synccl_free(self._pump)

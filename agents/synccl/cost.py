@@ -7,7 +7,7 @@ collectives are about half of one, by any algorithm, and follow its choice.
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from synccl.net.wire import MAX_SLICE_BYTES
+from synccl.net.wire import FAST_SLICE_BYTES
 
 #: Doubling is not planned by ISN, and holds a second copy of the buffer.
 MAX_DOUBLING_BYTES = 64 << 10
@@ -17,8 +17,6 @@ _MIN_CHUNK_BYTES, _MAX_CHUNK_BYTES = 16 << 10, 16 << 20
 #: Measurements are noisy, and ISN plans all of a ring's traffic. Islands must clearly beat it.
 _ISLANDS_MARGIN = 1.1
 _SLICE_SECONDS, _MIN_SLICE_BYTES = 0.001, 4 << 10
-#: On links so fast, each slice costs more CPU than its pipelining saves.
-_FAST_SLICE_BYTES = 128 << 10
 
 
 class Line(NamedTuple):
@@ -35,7 +33,7 @@ class Line(NamedTuple):
 def least_slice_bytes(ring: Line, ranks: int) -> int:
     """Return the smallest piece of a message that is worth a header and a system call."""
     size = round(2 * (ranks - 1) / ranks / ring.seconds_per_byte * _SLICE_SECONDS)
-    return MAX_SLICE_BYTES if size > _FAST_SLICE_BYTES else max(size, _MIN_SLICE_BYTES)
+    return min(max(size, _MIN_SLICE_BYTES), FAST_SLICE_BYTES)
 
 
 class Pipeline(NamedTuple):

@@ -10,7 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -37,6 +37,8 @@ from synccl.net.transport import Transport
 from synccl.net.wire import Kind, Signature
 from synccl.settings import Settings, check_timeout
 from synccl.worker import Worker
+
+_EXIT_SECONDS = 0.5
 
 
 class Engine:
@@ -135,8 +137,10 @@ class Engine:
         finally:
             self.steps.timeout = self.settings.timeout
 
-    def post(self, sending: bool, flat: Array, peer: int | None, tag: int) -> "Future[int]":
-        """Start to send or receive. The future gives the other rank."""
+    def post(
+        self, sending: bool, flat: Array, peer: int | None, tag: int, extra_seconds: float = 0.0
+    ) -> "Future[int]":
+        """Start to send or receive, with so much beyond the timeout. The future gives the peer."""
         if peer == self.rank or not (peer is None or 0 <= peer < self.size):
             raise ValueError(f"rank {peer} is not another of these {self.size} ranks")
         if not 0 <= tag < 1 << 63:
@@ -147,7 +151,7 @@ class Engine:
                 transport = Transport(Connections(self.group.mail, self.settings))
                 timeout, least = self.settings.timeout, self.steps.least_slice_bytes
                 self.mailbox = Mailbox(self.group, transport, timeout, least)
-        future = self.mailbox.post(Request(sending, flat, peer, tag))
+        future = self.mailbox.post(Request(sending, flat, peer, tag, extra_seconds))
         self._clock.enter()
         future.add_done_callback(lambda _: self._clock.leave())
         if recording := timings.current:
@@ -266,8 +270,12 @@ class Engine:
             raise job_error(cause, self.group.job_ranks)
 
     def _at_exit(self) -> None:
-        finished = self.worker.only_follows and all(each.done() for each in list(self._ahead))
-        self.close("" if finished else f"rank {self.rank} ended with operations under way")
+        """The worker may only have its books to keep, of operations that C has completed."""
+        cause = ""
+        busy = not self.worker.idle and self._pid == os.getpid()
+        if busy and wait([self.worker.submit(lambda: None)], _EXIT_SECONDS).not_done:
+            cause = f"rank {self.rank} ended with operations under way"
+        self.close(cause)
 
 
 def _signature(call: Call, sequence: int) -> Signature:

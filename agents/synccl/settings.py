@@ -51,8 +51,6 @@ class Settings:
     ports: Iterable[int] = ()
     #: In a sub-group: this rank's number in the whole job.
     job_rank: int | None = None
-    #: Whether this rank has a device, from which buffers would have to be copied.
-    staged: bool = False
     #: Local NICs, separated by commas.
     address: str = field(default_factory=lambda: os.environ.get("SYNCCL_ADDRESS", ""))
     island: str = field(default_factory=lambda: os.environ.get("SYNCCL_ISLAND", ""))

@@ -1,6 +1,8 @@
 """Between PyTorch's tensors and NumPy's arrays, without a copy on the host."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -9,6 +11,7 @@ import torch
 
 from synccl.arrays import BFLOAT16, Array, DType, named_type, type_name
 from synccl.reductions import Reduction, reduction
+from synccl.timings import in_own_thread
 
 FUNCTIONS = {
     "sum": torch.add,
@@ -37,11 +40,11 @@ def host_type(dtype: Any) -> DType:
 
 
 class _Memory:
-    """Keeps a tensor alive for an array. `Tensor.numpy` would forbid resizing its storage for ever,
-    and FSDP frees memory that way."""
+    """Keeps a storage alive for an array. `Tensor.numpy` would forbid resizing it for ever, and
+    FSDP frees memory that way."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        self._tensor = tensor
+        self._storage = tensor.untyped_storage()
         self.__array_interface__ = {
             "version": 3,
             "data": (tensor.data_ptr(), False),
@@ -57,6 +60,30 @@ def to_array(tensor: torch.Tensor) -> Array:
     if not tensor.data_ptr():
         raise ValueError("the tensor's storage has been freed")
     return np.asarray(_Memory(tensor)).view(host_type(tensor.dtype))
+
+
+def pinned_like(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch keeps this memory for reuse, once the copies from and to it are done."""
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
+
+
+@contextmanager
+def on_stream(stream: Any) -> Iterator[None]:
+    """As `with stream`, which only one thread at a time may use.
+
+    SynCCL's own threads stay on the stream's device. They began on device 0, and to go back there
+    would give every rank a context on it.
+    """
+    accelerator = torch.accelerator
+    device = None if in_own_thread() else accelerator.current_device_index()
+    previous = accelerator.current_stream(stream.device)
+    accelerator.set_stream(stream)
+    try:
+        yield
+    finally:
+        accelerator.set_stream(previous)
+        if device is not None:
+            accelerator.set_device_index(device)
 
 
 def to_tensor(array: Array) -> torch.Tensor:

@@ -52,13 +52,18 @@ class Timings:
 current: Timings | None = None
 
 
+def in_own_thread() -> bool:
+    """Tell whether this is one of SynCCL's threads, and not the program's."""
+    return threading.current_thread().name.startswith("synccl")
+
+
 @contextmanager
 def waiting(queued: float, done: bool) -> Iterator[None]:
     """Time a wait for an operation, from when the device has nothing left to compute.
 
     A wait of no length is kept too: it tells where a slower network would hold the loop up.
     """
-    if not (timings := current) or threading.current_thread().name.startswith("synccl"):
+    if not (timings := current) or in_own_thread():
         yield
         return
     if not done:

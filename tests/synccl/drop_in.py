@@ -26,7 +26,7 @@ from torch.distributed.tensor.debug import CommDebugMode
 from torch.nn.parallel import DistributedDataParallel
 
 from synccl.algorithms import flat
-from synccl.pytorch import device, meeting
+from synccl.pytorch import device
 from tests.synccl.lagging import LaggingStream
 
 SIZE = 3
@@ -155,6 +155,38 @@ def results_of_functional_collectives_and_storage_that_is_freed():
 
 
 @check
+def short_forms_of_a_groups_methods_also_under_the_profiler():
+    def results(group):
+        one = [torch.tensor([1.0 + RANK]) for _ in range(6)]
+        many = [[torch.tensor([10.0 * RANK + n]) for n in range(SIZE)] for _ in range(2)]
+        with torch.profiler.profile():
+            group.allreduce(one[0], op=dist.ReduceOp.MAX).wait()
+            group.allreduce([one[1]]).wait()
+            group.broadcast(one[2], root=1).wait()
+            group.reduce_scatter(one[3], many[0]).wait()
+            group.scatter(
+                input_tensors=[] if RANK else many[0], output_tensor=one[4], root=0
+            ).wait()
+            group.allgather(many[1], one[5], 30 * SECOND).wait()
+            group.reduce(one[5], 0).wait()
+            group.barrier().wait()
+        return one[: 5 if RANK else 6], many
+
+    assert results(dist.group.WORLD) == results(GLOO)
+    with pytest.raises(ValueError, match="one tensor"):
+        dist.group.WORLD.allreduce([torch.ones(1)] * 2)
+
+
+@check
+def tensors_with_no_data_send_nothing():
+    before = dist.group.WORLD.engine.sequence
+    dist.all_reduce(torch.ones(2, device="meta"))
+    with torch._subclasses.FakeTensorMode():
+        dist.all_reduce(torch.ones(2))
+    assert dist.group.WORLD.engine.sequence == before
+
+
+@check
 def sequence_numbers():
     def counted(group):
         before = group._get_sequence_number_for_group()
@@ -196,7 +228,11 @@ def timeouts_of_a_group_and_of_a_call():
 @check
 def a_monitored_barrier_imported_before_the_group_was_made():
     monitored_barrier(GLOO, 30 * SECOND)
-    monitored_barrier(group := dist.new_group(), 30 * SECOND)
+    group = dist.new_group()
+    group.set_timeout(SECOND / 5)
+    time.sleep(0.5 * (RANK == 1))
+    monitored_barrier(group, 30 * SECOND)
+    group.set_timeout(30 * SECOND)
     if RANK != 2:
         with pytest.raises(RuntimeError, match="Rank 2 failed to pass"):
             monitored_barrier(group, SECOND / 2)
@@ -266,9 +302,11 @@ def a_callbacks_collective_keeps_its_place():
 
     for late in range(SIZE):
         time.sleep(0.02 * (late == RANK))
-        first = dist.all_reduce(torch.ones(5), async_op=True).get_future().then(again)
+        first = dist.all_reduce(torch.ones(5), async_op=True)
+        repeated = first.get_future().then(again)
         second = dist.all_reduce(other := torch.ones(7), async_op=True)
-        assert first.wait()[0] == 9 and second.wait() and other[0] == 3
+        assert first.wait() and repeated.done() and repeated.value()[0] == 9
+        assert second.wait() and other[0] == 3
 
 
 @check
@@ -285,8 +323,7 @@ def a_failure_reaches_all_that_was_handed_over():
 @check
 def a_rank_with_a_device_copies_while_it_sends():
     """Rank 0's tensors stand for a device's. Its copies happen only when they are waited for."""
-    with mock.patch.object(meeting, "has_device", lambda: RANK == 0):
-        group = dist.new_group()
+    group = dist.new_group()
     stream = LaggingStream()
     if RANK == 0:
         group._streams = mock.Mock(device.CopyStreams, of=lambda tensors: stream)
@@ -304,9 +341,20 @@ def a_rank_with_a_device_copies_while_it_sends():
         dist.all_reduce(found[6], dist.ReduceOp.MAX, group, async_op=True).wait()
         return found if RANK == 0 else found[:2] + found[3:]
 
-    with mock.patch.multiple(flat, STAGED_CHUNK_BYTES=1, _BYTES_A_RANK=80_000):
+    with mock.patch.multiple(flat, _CHUNK_BYTES=1, _BYTES_A_RANK=80_000):
         assert all(map(torch.equal, results(group), results(GLOO)))
         assert RANK or (stream.most_pending >= 3 and not stream.pending)
+
+
+@check
+def float8_on_a_device_crosses_an_island_as_it_is():
+    with mock.patch.dict(os.environ, SYNCCL_ALGORITHM="islands", SYNCCL_CHUNK_KB="16"):
+        group = dist.new_group()
+    stream = LaggingStream()
+    group._streams = mock.Mock(device.CopyStreams, of=lambda tensors: stream)
+    own = torch.tensor([0.5, -1.5, 2.25]).to(torch.float8_e4m3fn)
+    group._allgather_base(whole := torch.empty(3 * SIZE, dtype=own.dtype), own).wait()
+    assert whole.float().tolist() == [0.5, -1.5, 2.25] * SIZE
 
 
 def rank(number, port):

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from synccl import BFLOAT16
+from synccl.algorithms import flat
 from synccl.arrays import named_type, narrow, widen
 from tests.support.processes import eventually
 from tests.support.ranks import each, group, ranks
@@ -170,6 +171,25 @@ def test_buffers_larger_than_the_sockets_hold():
     data = np.random.default_rng(0).integers(0, 99, (3, 6_000_001), np.int32)
     results = ranks(3, lambda comm: comm.all_reduce(data[comm.rank].copy()), connections=2)
     assert all(same(result, data.sum(axis=0, dtype=np.int32)) for result in results)
+
+
+@pytest.mark.parametrize("root", [0, 1])
+def test_a_ring_in_chunks_of_unequal_lengths(monkeypatch, root):
+    monkeypatch.setattr(flat, "_CHUNK_BYTES", 1)
+    monkeypatch.setattr(flat, "_BYTES_A_RANK", 1000)
+    data = np.random.default_rng(0).integers(0, 99, (3, 3, 1001))
+    total = data.sum(axis=0)
+
+    def program(comm):
+        own = data[comm.rank]
+        reduced = comm.reduce(own.copy(), root)
+        assert same(reduced, total) if comm.rank == root else reduced is None
+        assert same(comm.broadcast(own.copy(), root), data[root])
+        assert same(comm.all_gather(own), data)
+        assert same(comm.reduce_scatter(own), total[comm.rank, None])
+        return same(comm.all_reduce(own.copy()), total)
+
+    assert ranks(3, program, algorithm="ring") == [True] * 3
 
 
 def test_nobody_leaves_a_barrier_before_all_have_come():

@@ -1,7 +1,8 @@
 """Collectives over SynCCL's connections alone, by doubling or on a ring.
 
-Where some rank has a device, all ranks take a large buffer in chunks. That rank copies the next
-chunk out and the last one back while the present one crosses the network.
+A ring takes a large buffer in chunks, a step for each, so that the data stays in the processor's
+cache. A rank with a device runs each chunk as a schedule of its own. It copies the next chunk out,
+and the last one back, while the present one crosses the network.
 """
 
 from collections.abc import Sequence
@@ -13,15 +14,15 @@ from synccl.algorithms.ring import Ring
 from synccl.arrays import Array
 from synccl.net.schedule import Schedule
 from synccl.net.steps import Steps
-from synccl.net.wire import Kind
+from synccl.net.wire import Kind, Pattern
 from synccl.reductions import Reduction
 from synccl.staging import Buffer, Chunk, DeviceBuffer, fetch
 
 #: A chunk also has so much for each rank, or a large ring would only wait for its hops.
-STAGED_CHUNK_BYTES, _BYTES_A_RANK = 4 << 20, 128 << 10
+_CHUNK_BYTES, _BYTES_A_RANK = 4 << 20, 256 << 10
 _ALGORITHMS: dict[str, type[Doubling | Ring]] = {"doubling": Doubling, "ring": Ring}
 #: A ring's schedule grows with the ranks, so fewer are kept of large groups.
-_KEPT_RANK_SCHEDULES = 1 << 15
+_KEPT_RANK_SCHEDULES = 1 << 13
 
 
 class Call(NamedTuple):
@@ -53,50 +54,53 @@ class Call(NamedTuple):
         return (rank == self.root) == (self.kind is Kind.REDUCE)
 
 
+class _Shape(NamedTuple):
+    kind: Kind
+    root: int | None
+    #: Of the buffers.
+    lengths: tuple[int, ...]
+    #: Those in this schedule, and those of the whole collective.
+    chunks: int
+    chunks_in_all: int
+
+
 class Flat:
-    def __init__(self, steps: Steps, order: Sequence[int], staged: bool = False) -> None:
+    def __init__(self, steps: Steps, order: Sequence[int]) -> None:
         self._steps = steps
         self._order = order
-        self._staged = staged
-        kept = min(max(_KEPT_RANK_SCHEDULES // len(order), 8), 1024)
+        kept = min(max(_KEPT_RANK_SCHEDULES // len(order), 8), 256)
         self._schedule = lru_cache(kept)(self._write_schedule)
 
     def run(self, algorithm: str, call: Call) -> None:
         if whole := self.in_one_piece(algorithm, call):
             self._steps.run(*whole, call.reduction)
             return
-        parts = self._parts(algorithm, call)
+        parts = _parts(min(map(len, call.buffers)), self._chunk_count(algorithm, call))
         coming = self._fetch(call, parts[0])
         for following in [*parts[1:], None]:
             chunks = coming
             if following:
                 coming = self._fetch(call, following)
             arrays = [chunk.array() for chunk in chunks]
-            schedule = self._schedule(algorithm, call.kind, call.root, *map(len, arrays))
-            self._steps.run(schedule, arrays, call.reduction)
+            shape = _Shape(call.kind, call.root, tuple(map(len, arrays)), 1, len(parts))
+            self._steps.run(self._schedule(algorithm, shape), arrays, call.reduction)
             if call.writes_out(self._steps.rank):
                 chunks[0].store()
 
     def in_one_piece(self, algorithm: str, call: Call) -> tuple[Schedule, list[Array]] | None:
-        """Return the schedule and its buffers, if one schedule does it all."""
-        arrays = []
-        for buffer in call.buffers:
-            if isinstance(buffer, DeviceBuffer):
-                return None
-            arrays.append(buffer)
-        if self._staged and len(self._parts(algorithm, call)) > 1:
+        """Return the schedule and its buffers, unless they must come from a device."""
+        buffers = call.buffers
+        arrays = [buffer for buffer in buffers if not isinstance(buffer, DeviceBuffer)]
+        if len(arrays) < len(buffers):
             return None
-        return self._schedule(algorithm, call.kind, call.root, *map(len, arrays)), arrays
+        count = self._chunk_count(algorithm, call)
+        shape = _Shape(call.kind, call.root, tuple(map(len, arrays)), count, count)
+        return self._schedule(algorithm, shape), arrays
 
-    def _parts(self, algorithm: str, call: Call) -> list[slice]:
-        """Cut up the buffer, or where it has a block for each rank, each block."""
-        width = min(len(call.out), len(call.source))
-        count = 1
-        if self._staged and algorithm == "ring":
-            chunk_bytes = max(STAGED_CHUNK_BYTES, _BYTES_A_RANK * len(self._order))
-            count = max(call.size_bytes // chunk_bytes, 1)
-        length = max(-(-width // count), 1)
-        return [slice(at, min(at + length, width)) for at in range(0, max(width, 1), length)]
+    def _chunk_count(self, algorithm: str, call: Call) -> int:
+        if algorithm != "ring":
+            return 1
+        return max(call.size_bytes // max(_CHUNK_BYTES, _BYTES_A_RANK * len(self._order)), 1)
 
     def _fetch(self, call: Call, part: slice) -> list[Chunk]:
         ranks = len(self._order)
@@ -106,17 +110,31 @@ class Flat:
             chunks.append(fetch(call.source, ranks // out_rows, part))
         return chunks
 
-    def _write_schedule(
-        self, algorithm: str, kind: Kind, root: int | None, *lengths: int
-    ) -> Schedule:
+    def _write_schedule(self, algorithm: str, shape: _Shape) -> Schedule:
         schedule = Schedule(self._steps.rank)
-        arguments: list[object] = [schedule.buffer(length) for length in lengths]
-        if root is not None:
+        write = getattr(_ALGORITHMS[algorithm](schedule, self._order), shape.kind.name.lower())
+        buffers = [schedule.buffer(length) for length in shape.lengths]
+        width = min(shape.lengths)
+        for number, part in enumerate(_parts(width, shape.chunks)):
+            if number:
+                schedule.finish()
+            spans = [whole[part.start : len(whole) - width + part.stop] for whole in buffers]
+            if shape.root is None:
+                write(*spans)
+                continue
             # Only a rank whose result depends on all others' data learns that they agree with it.
+            schedule.use(Pattern.SMALL)
             agree(schedule, range(len(self._order)))
-            arguments.append(root)
-        getattr(_ALGORITHMS[algorithm](schedule, self._order), kind.name.lower())(*arguments)
+            write(*spans, shape.root)
+        if schedule.announced:
+            chunks = shape.chunks_in_all
+            schedule.announced = {peer: n * chunks for peer, n in schedule.announced.items()}
         return schedule
+
+
+def _parts(width: int, count: int) -> list[slice]:
+    """Cut up a buffer, or where it has a block for each rank, each block."""
+    return [slice(width * i // count, width * (i + 1) // count) for i in range(count)]
 
 
 def all_reduce_call(flat: Array, reduction: Reduction) -> Call:

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from synccl.arrays import Array, DType
 from synccl.islands.interface import Island, Members
 from synccl.islands.neighbours import RingIsland
-from synccl.tensors import FUNCTIONS, to_array, to_tensor, torch_type
+from synccl.tensors import FUNCTIONS, on_stream, pinned_like, to_array, to_tensor, torch_type
 
 _OPS = {"sum": "SUM", "product": "PRODUCT", "min": "MIN", "max": "MAX"}
 _CLASSES = {name.lower(): f"ProcessGroup{name}" for name in ("Gloo", "NCCL", "UCC", "XCCL")}
@@ -86,13 +86,12 @@ class TorchIsland(Island):
 
     def to_host(self, buffer: torch.Tensor) -> Array:
         if not buffer.is_cpu:
-            pinned = torch.empty(len(buffer), dtype=buffer.dtype, pin_memory=True)
-            buffer = pinned.copy_(buffer)
+            buffer = pinned_like(buffer).copy_(buffer)
         return to_array(buffer)
 
     @contextmanager
     def own_stream(self) -> Iterator[None]:
-        with self._stream or nullcontext():
+        with on_stream(self._stream) if self._stream else nullcontext():
             yield
         if self._stream:
             self._stream.synchronize()
@@ -154,7 +153,7 @@ class GlooIsland(RingIsland, TorchIsland):
         """Gloo's own `abort` does nothing, but a receive that times out ends all of its calls."""
         for peer in (self.left, self.right):  # one may have hung up already
             with suppress(RuntimeError):
-                never = self._backend.recv([torch.empty(1)], peer, _UNSENT_TAG)
+                never = self._backend.recv([torch.empty(1, device="cpu")], peer, _UNSENT_TAG)
                 never.wait(timedelta(milliseconds=1))
 
     def _create(self, timeout: timedelta) -> Any:

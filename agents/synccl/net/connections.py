@@ -136,9 +136,11 @@ class Connections:
     def _connect(
         self, sock: socket.socket, peer: int, address: Address, seconds: float | None = None
     ) -> socket.socket:
-        try:
-            if address[0] == sock.getsockname()[0]:  # no link to share, and pacing costs timers
+        if address[0] == sock.getsockname()[0]:
+            # Within a host there is no link to share, and BBR's pacing costs a third of the speed.
+            with suppress(OSError):
                 sock.setsockopt(socket.SOL_TCP, socket.TCP_CONGESTION, b"reno")
+        try:
             sock.settimeout(seconds or self._settings.timeout)
             sock.connect(address)
             sock.sendall(self._hello)

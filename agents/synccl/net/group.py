@@ -34,8 +34,6 @@ class Group(NamedTuple):
     algorithm: str
     chunk_kb: int
     job: str
-    #: Whether some rank may have to copy its buffers from a device.
-    staged: bool
     #: The one that this rank met the others from, which need not be in the fabric.
     default_address: str
 
@@ -79,7 +77,6 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
                 "place": place,
                 "island": settings.island.replace("{host}", hosts[_DEFAULT]),
                 "name": name,
-                "staged": settings.staged,
                 "job_rank": rank if settings.job_rank is None else settings.job_rank,
                 "choices": [
                     settings.algorithm,
@@ -131,7 +128,6 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
         algorithm,
         chunk_kb,
         job,
-        any(card["staged"] for card in cards),
         hosts[_DEFAULT],
     )
 

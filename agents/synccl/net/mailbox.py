@@ -31,6 +31,8 @@ class Request:
     #: None to receive from any rank.
     peer: int | None
     tag: int
+    #: How much longer than the timeout its peer may stay silent.
+    extra_seconds: float = 0.0
     #: Gives the other rank.
     future: "Future[int]" = field(default_factory=Outcome)
 
@@ -180,7 +182,9 @@ class Mailbox:
         if watch.completed != self._completed:  # a receive may be posted long before it is due
             self._moved()
         notice = min(GRACE_SECONDS, self.timeout / 2)
-        limit = min(GRACE_SECONDS, self.timeout) if watch.failure else self.timeout
+        limit = self.timeout + max(request.extra_seconds for request in pending)
+        if watch.failure:
+            limit = min(GRACE_SECONDS, limit)
         if (left := self._since + limit - time.monotonic()) <= 0:
             who = "no rank was" if watch.awaited is None else f"rank {watch.last_awaited()} was not"
             raise StalledError(watch.failure or timed_out(f"{who} heard", limit))

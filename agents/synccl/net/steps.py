@@ -19,7 +19,7 @@ from synccl.net.native import NativePump, NativeRun
 from synccl.net.pump import Pump, PythonPump, Run
 from synccl.net.schedule import Schedule
 from synccl.net.watch import GRACE_SECONDS, Watch
-from synccl.net.wire import MAX_SLICE_BYTES, Pattern, Signature
+from synccl.net.wire import FAST_SLICE_BYTES, Pattern, Signature
 from synccl.reductions import Reduction
 from synccl.scratch import Scratch
 from synccl.settings import Settings
@@ -41,7 +41,7 @@ class Steps:
         self.timeout = settings.timeout
         #: While false, ISN is told nothing.
         self.announcing = True
-        self.least_slice_bytes = MAX_SLICE_BYTES
+        self.least_slice_bytes = FAST_SLICE_BYTES
         self._ends = ends
         self._settings = settings
         self._watch = watch

@@ -21,6 +21,8 @@ HEADER = Struct(f"!{_SIGNATURE.size}sIqQQI")
 WIRE_OPS = ["", *OPS]
 #: Enough slices to keep a pipeline full and to divide among connections.
 _SLICES, MAX_SLICE_BYTES = 32, 2 << 20
+#: On the fastest links: large enough to be worth its system calls, and it stays in the cache.
+FAST_SLICE_BYTES = 256 << 10
 
 
 class Kind(IntEnum):

@@ -15,7 +15,7 @@ from synccl.pytorch.calls import operation
 from synccl.pytorch.group import Group
 from synccl.pytorch.monitored import monitored_barrier
 from synccl.pytorch.observers import uncompiled
-from synccl.pytorch.options import Combining, combining, listed, own_timeout, root_of
+from synccl.pytorch.options import Combining, combining, is_async, own_timeout
 from synccl.pytorch.sparse import sum_sparse
 from synccl.pytorch.work import Work
 from synccl.staging import copy
@@ -26,8 +26,8 @@ _NOT_COMBINING = Combining(None, None)
 
 class ProcessGroup(Group):
     @operation("allreduce_", "all_reduce")
-    def allreduce(self, tensors: Tensors | torch.Tensor, opts: Any = None) -> Any:
-        tensors = listed(tensors)
+    def allreduce(self, tensors: Tensors, opts: Any) -> Any:
+        _check_one(tensors)
         if tensors[0].is_sparse:
             return self._sparse_all_reduce(tensors[0], opts)
         work = self._in_place(Kind.ALL_REDUCE, tensors, opts, combining(opts, tensors[0]))
@@ -36,7 +36,7 @@ class ProcessGroup(Group):
         return work
 
     @operation("allreduce_coalesced_", "all_reduce")
-    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Work:
         by_type: dict[Any, list[torch.Tensor]] = {}
         for tensor in tensors:
             by_type.setdefault(tensor.dtype, []).append(tensor)
@@ -49,18 +49,20 @@ class ProcessGroup(Group):
 
     @operation("reduce_", "reduce")
     def reduce(self, tensors: Tensors, opts: Any) -> Work:
-        root = check_root(root_of(opts), self.size())
+        _check_one(tensors)
+        root = check_root(opts.rootRank, self.size())
         return self._in_place(Kind.REDUCE, tensors, opts, combining(opts, tensors[0]), root)
 
     @operation("broadcast_", "broadcast")
-    def broadcast(self, tensors: Tensors | torch.Tensor, opts: Any = None) -> Work:
-        root = check_root(root_of(opts), self.size())
-        return self._in_place(Kind.BROADCAST, listed(tensors), opts, _NOT_COMBINING, root)
+    def broadcast(self, tensors: Tensors, opts: Any) -> Work:
+        _check_one(tensors)
+        root = check_root(opts.rootRank, self.size())
+        return self._in_place(Kind.BROADCAST, tensors, opts, _NOT_COMBINING, root)
 
     @operation("allgather_", "all_gather", 1)
-    def allgather(self, outputs: Any, inputs: Tensors | torch.Tensor, opts: Any = None) -> Work:
-        parts = outputs if isinstance(inputs, torch.Tensor) else outputs[0]
-        own = listed(inputs)[0]
+    def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> Work:
+        _check_one(inputs)
+        parts, own = outputs[0], inputs[0]
         self._check_one_a_rank(parts)
         if any(part.numel() != own.numel() for part in parts):
             everyone = dict.fromkeys(range(self.size()), own)
@@ -68,19 +70,15 @@ class ProcessGroup(Group):
         return self._in_blocks(Kind.ALL_GATHER, parts, [own], opts)
 
     @operation("_allgather_base_", "all_gather", 1)
-    def _allgather_base(self, output: torch.Tensor, own: torch.Tensor, opts: Any = None) -> Work:
+    def _allgather_base(self, output: torch.Tensor, own: torch.Tensor, opts: Any) -> Work:
         return self._all_gather_single(output, own, opts)
 
     @operation("allgather_into_tensor_coalesced_", "all_gather", 1)
-    def allgather_into_tensor_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any = None
-    ) -> Work:
+    def allgather_into_tensor_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
         return _each(self._all_gather_single, outputs, inputs, opts)
 
     @operation("allgather_coalesced_", "all_gather", 1)
-    def allgather_coalesced(
-        self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None
-    ) -> Work:
+    def allgather_coalesced(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> Work:
         self._check_one_a_rank(outputs)
         lengths = [tensor.numel() for tensor in inputs]
         if any([tensor.numel() for tensor in ranks_own] != lengths for ranks_own in outputs):
@@ -89,7 +87,8 @@ class ProcessGroup(Group):
         return self._in_blocks(Kind.ALL_GATHER, everyones, inputs, opts)
 
     @operation("reduce_scatter_", "reduce_scatter", 1)
-    def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Work:
+    def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> Work:
+        _check_one(outputs)
         out, parts = outputs[0], inputs[0]
         self._check_one_a_rank(parts)
         if parts[self.rank()].numel() != out.numel():
@@ -100,19 +99,15 @@ class ProcessGroup(Group):
         return self._uneven_reduce_scatter(out, parts, opts, how)
 
     @operation("_reduce_scatter_base_", "reduce_scatter", 1)
-    def _reduce_scatter_base(
-        self, out: torch.Tensor, whole: torch.Tensor, opts: Any = None
-    ) -> Work:
+    def _reduce_scatter_base(self, out: torch.Tensor, whole: torch.Tensor, opts: Any) -> Work:
         return self._reduce_scatter_single(out, whole, opts)
 
     @operation("reduce_scatter_tensor_coalesced_", "reduce_scatter", 1)
-    def reduce_scatter_tensor_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any = None
-    ) -> Work:
+    def reduce_scatter_tensor_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
         return _each(self._reduce_scatter_single, outputs, inputs, opts)
 
     @operation("alltoall_", "all_to_all", 1)
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
         self._check_one_a_rank(outputs)
         self._check_one_a_rank(inputs)
         return self._exchange(
@@ -126,7 +121,7 @@ class ProcessGroup(Group):
         source: torch.Tensor,
         output_rows: Sequence[int],
         source_rows: Sequence[int],
-        opts: Any = None,
+        opts: Any,
     ) -> Work:
         sent = row_ranges(source.shape, self.size(), source_rows or None)
         received = row_ranges(output.shape, self.size(), output_rows or None)
@@ -151,8 +146,8 @@ class ProcessGroup(Group):
         return self._exchange(Kind.SCATTER, {root: outputs[0]}, parts, opts, root)
 
     @operation("barrier", "barrier")
-    def barrier(self, opts: Any = None, timeout: timedelta | None = None) -> Work:
-        return self._start(opts or timeout, [], Buffers([], self._streams), self.engine.barrier)
+    def barrier(self, opts: Any) -> Work:
+        return self._start(opts, [], Buffers([], self._streams), self.engine.barrier)
 
     @uncompiled
     def monitored_barrier(
@@ -222,11 +217,10 @@ class ProcessGroup(Group):
     ) -> Work:
         """One that works on the caller's own memory need not wait for Python's worker."""
         engine = self.engine
-        is_async = getattr(opts, "asyncOp", True)
-        direct = as_given and buffers.are_views and (is_async or not engine.worker.idle)
+        direct = as_given and buffers.are_views and (is_async(opts) or not engine.worker.idle)
         if direct and not own_timeout(opts) and (future := engine.start_ahead(call())):
             self._sequence += 1
-            if not is_async:
+            if not is_async(opts):
                 future.result()
             return Work(future, outputs)
         return self._start(opts, outputs, buffers, lambda: engine.run(call()))
@@ -300,7 +294,7 @@ class ProcessGroup(Group):
         self, lists: Sequence[Tensors], own: torch.Tensor, opts: Any
     ) -> tuple[int, dict[int, torch.Tensor]]:
         """Return the root, and there its tensors by rank."""
-        if (root := check_root(root_of(opts), self.size())) != self.rank():
+        if (root := check_root(opts.rootRank, self.size())) != self.rank():
             return root, {}
         self._check_one_a_rank(lists[0])
         if any(tensor.numel() != own.numel() for tensor in lists[0]):
@@ -318,6 +312,11 @@ class ProcessGroup(Group):
             raise ValueError(
                 f"{whole.numel()} elements are not {self.size()} times {block.numel()}"
             )
+
+
+def _check_one(tensors: Tensors) -> None:
+    if len(tensors) != 1:
+        raise ValueError(f"a rank gives one tensor here, not {len(tensors)}")
 
 
 def _each(start: Callable[..., Work], outputs: Tensors, inputs: Tensors, opts: Any) -> Work:

@@ -6,9 +6,11 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 import torch
+from torch._subclasses import FakeTensor
 
+from synccl.pytorch.forms import long_form
 from synccl.pytorch.observers import Span, is_observed, is_profiled, show_to_dispatcher, uncompiled
-from synccl.pytorch.work import Work
+from synccl.pytorch.work import DONE, Work
 from synccl.worker import chain
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,12 +22,18 @@ def operation(operator: str, event: str, inputs_at: int = 0) -> Callable[[F], F]
     def decorate(method: F) -> F:
         @wraps(method)
         def call(group: Any, *args: Any, **kwargs: Any) -> Any:
-            if group.others and group.others.serve(_device_type([*args, *kwargs.values()])):
-                return getattr(group.others.group, method.__name__)(*args, **kwargs)
+            args = long_form(method.__name__, args, kwargs)
+            first = next(_tensors(args), None)
+            if group.others and group.others.serve(_device_type(first, args[-1])):
+                return getattr(group.others.group, method.__name__)(*args)
+            span = None
             if is_observed():
-                show_to_dispatcher(operator, group, [*args, *kwargs.values()])
-            span = is_profiled() and Span(event, list(_tensors(args[inputs_at : inputs_at + 1])))
-            work = method(group, *args, **kwargs)
+                show_to_dispatcher(operator, group, args)
+                if is_profiled():
+                    span = Span(event, list(_tensors(args[inputs_at])))
+            if first is not None and (first.is_meta or isinstance(first, FakeTensor)):
+                return Work(DONE, list(_tensors(args[0])))  # they have a shape, and no data
+            work = method(group, *args)
             if span and isinstance(work, Work):
                 _end_with(span, work)
             if group.coalesced is not None:
@@ -45,10 +53,9 @@ def _tensors(nested: Any) -> Iterator[torch.Tensor]:
             yield from _tensors(each)
 
 
-def _device_type(arguments: list[Any]) -> str:
+def _device_type(tensor: torch.Tensor | None, options: Any) -> str:
     """A barrier has no tensor, and its options may name a device."""
-    holder = next(_tensors(arguments), arguments[0] if arguments else None)
-    device = getattr(holder, "device", None)
+    device = getattr(options if tensor is None else tensor, "device", None)
     return str(device.type) if device else "cpu"
 
 

@@ -11,7 +11,7 @@ import torch
 
 from synccl.arrays import Array
 from synccl.staging import Chunk, DeviceBuffer
-from synccl.tensors import host_type, to_array
+from synccl.tensors import host_type, on_stream, pinned_like, to_array, torch_type
 
 
 class CopyStream:
@@ -26,13 +26,12 @@ class CopyStream:
     @contextmanager
     def after(self, event: Any) -> Iterator[None]:
         """Put the work inside on this stream, behind an event."""
-        self._stream.wait_event(event)
-        with self._stream:
+        with on_stream(self._stream):
+            self._stream.wait_event(event)
             yield
 
     def pinned(self, like: torch.Tensor) -> torch.Tensor:
-        """PyTorch keeps this memory for reuse, once the copies from and to it are done."""
-        return torch.empty(like.shape, dtype=like.dtype, pin_memory=True)
+        return pinned_like(like)
 
     def copy(self, target: torch.Tensor, source: torch.Tensor) -> Any:
         """Begin a copy, and return an event for its end."""
@@ -90,7 +89,7 @@ class DeviceTensor(DeviceBuffer):
 
     def on_device(self) -> torch.Tensor:
         self._stream.synchronize()
-        return self._flat
+        return self._flat.view(torch_type(self.dtype))  # a type that NumPy lacks is only moved
 
     def fetch(self, rows: int, columns: slice, read: bool) -> Chunk:
         table = self._flat.view(rows, len(self) // rows)

@@ -1,7 +1,6 @@
 """A SynCCL process group's life and facts. backend.py adds its operations."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import ExitStack
 from datetime import timedelta
 from typing import Any
@@ -12,13 +11,10 @@ import torch.distributed as dist
 from synccl.engine import Engine
 from synccl.pytorch.buffers import Buffers, Tensors
 from synccl.pytorch.device import CopyStreams
-from synccl.pytorch.options import own_timeout
+from synccl.pytorch.options import is_async, own_timeout
 from synccl.pytorch.others import Others
-from synccl.pytorch.work import Work
+from synccl.pytorch.work import DONE, Work
 from synccl.worker import all_of
-
-_DONE: "Future[None]" = Future()
-_DONE.set_result(None)
 
 
 class Group(dist.ProcessGroup):
@@ -138,10 +134,10 @@ class Group(dist.ProcessGroup):
                 buffers.finish()
 
         self._sequence += 1
-        if getattr(opts, "asyncOp", True):
+        if is_async(opts):
             return Work(self.engine.worker.submit(run), outputs)
         self.engine.worker.call(run)
-        return Work(_DONE, outputs)
+        return Work(DONE, outputs)
 
 
 def _chosen_device() -> int | None:

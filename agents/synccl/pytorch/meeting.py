@@ -13,7 +13,6 @@ from datetime import timedelta
 from ipaddress import IPv4Address
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
 from isn_agent.settings import launcher_job
@@ -66,16 +65,11 @@ def meet_again(world: Engine, store: Any, rank: int, size: int, timeout: float) 
         return Engine(rank, size, server, settings)
 
 
-def has_device() -> bool:
-    return bool(torch.accelerator.is_available())
-
-
 def _own(settings: Settings, job: str, key: str) -> Settings:
     return replace(
         settings,
         job=job,
         island=settings.island or accelerator_island() or launched_island() or "gloo:{host}",
-        staged=has_device(),
         secret=key + settings.secret,
         job_rank=dist.get_rank() if dist.is_initialized() else None,
     )

@@ -17,7 +17,7 @@ def monitored_barrier(engine: Engine, seconds: float, wait_all_ranks: bool) -> N
     if engine.rank:
         try:
             engine.post(True, nothing, 0, _TAG).result()
-            engine.post(False, nothing, 0, _TAG).result()
+            engine.post(False, nothing, 0, _TAG, seconds).result()
         except CommunicationError as error:
             raise CommunicationError(
                 f"Rank {engine.rank} successfully reached monitoredBarrier, but received errors "
@@ -26,7 +26,7 @@ def monitored_barrier(engine: Engine, seconds: float, wait_all_ranks: bool) -> N
         return
 
     others = range(1, engine.size)
-    heard = {rank: engine.post(False, nothing, rank, _TAG) for rank in others}
+    heard = {rank: engine.post(False, nothing, rank, _TAG, seconds) for rank in others}
     wait(heard.values(), seconds)
     missing = [rank for rank in others if not heard[rank].done() or heard[rank].exception()]
     if not missing and (seconds > 0 or not others):

@@ -71,7 +71,7 @@ def _arguments(op: Any, group: dist.ProcessGroup, given: Sequence[Any]) -> Itera
         "sparse_indices": None,
         "async_op": getattr(options, "asyncOp", True),
         "timeout": -1,
-        "tensor": torch.empty(0),
+        "tensor": torch.empty(0, device="cpu"),
         "device_ids": [],
     }
     rest = iter(given)

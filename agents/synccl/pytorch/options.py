@@ -1,7 +1,5 @@
-"""Reading what a call was given. PyTorch's own groups take an object of options, or one value."""
+"""Reading a call's options."""
 
-from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any, NamedTuple
 
 import torch
@@ -35,12 +33,9 @@ class Combining(NamedTuple):
 
 
 def combining(opts: Any, tensor: torch.Tensor) -> Combining:
-    given = getattr(opts, "reduceOp", opts)
-    if given is None:
-        given = dist.ReduceOp.SUM
-    op = getattr(given, "op", given)
-    if not (name := _NAMES.get(op.value)):
-        raise ValueError(f"SynCCL has no {op}")
+    given = opts.reduceOp
+    if not (name := _NAMES.get(given.op.value)):
+        raise ValueError(f"SynCCL has no {given.op}")
     factor = None
     if name == "PREMUL_SUM":
         if not tensor.is_floating_point():
@@ -49,15 +44,11 @@ def combining(opts: Any, tensor: torch.Tensor) -> Combining:
     return Combining(tensor_reduction(_OPS[name], tensor.dtype), factor)
 
 
-def root_of(opts: Any) -> int:
-    return int(getattr(opts, "rootRank", opts) or 0)
+def is_async(opts: Any) -> bool:
+    return bool(getattr(opts, "asyncOp", True))
 
 
 def own_timeout(opts: Any) -> float | None:
     """Return the seconds that one operation was given, if any. Unset, they are negative."""
-    timeout = opts if isinstance(opts, timedelta) else getattr(opts, "timeout", None)
+    timeout = opts.timeout
     return timeout.total_seconds() if timeout and timeout.days >= 0 else None
-
-
-def listed(tensors: Sequence[torch.Tensor] | torch.Tensor) -> Sequence[torch.Tensor]:
-    return [tensors] if isinstance(tensors, torch.Tensor) else tensors

@@ -28,7 +28,8 @@ def sum_sparse(engine: Engine, tensor: torch.Tensor) -> torch.Tensor:
     counts = table[:, 0].tolist()
     indices = _gathered(engine, own.indices().T, counts).T
     values = _gathered(engine, own.values(), counts)
-    return torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=True).coalesce()
+    on_host = {"device": "cpu", "check_invariants": True}
+    return torch.sparse_coo_tensor(indices, values, own.shape, **on_host).coalesce()
 
 
 def _gathered(engine: Engine, rows: torch.Tensor, counts: list[int]) -> torch.Tensor:

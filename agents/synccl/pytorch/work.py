@@ -1,5 +1,6 @@
 """An operation under way."""
 
+import threading
 import time
 from collections.abc import Sequence
 from concurrent import futures
@@ -33,11 +34,17 @@ def _time_wait_after_backward(recording: timings.Timings, future: "Future[Any]")
     torch.autograd.Variable._execution_engine.queue_callback(begin)
 
 
+DONE: "Future[None]" = Future()
+DONE.set_result(None)
+
+
 class Work(dist.Work):
     def __init__(self, future: "Future[Any]", tensors: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self.future = future
         self._tensors = list(tensors)
+        #: For each future that has been taken: set once its callbacks have run.
+        self._called_back: list[threading.Event] = []
 
     @uncompiled
     def wait(self, timeout: timedelta | None = None) -> bool:
@@ -50,6 +57,9 @@ class Work(dist.Work):
                 message = f"Operation timed out! It did not complete within {seconds:g} s"
                 raise dist.DistBackendError(message) from None
             self.future.result()
+        if self._called_back and not timings.in_own_thread():
+            for event in self._called_back:
+                event.wait()
         return True
 
     def synchronize(self) -> None:
@@ -84,7 +94,16 @@ class Work(dist.Work):
         outcome = done.then(result)
         if timings.current and torch._C._current_graph_task_id() >= 0:
             _time_wait_after_backward(timings.current, self.future)
-        self.future.add_done_callback(lambda _: done.set_result(None))
+        called_back = threading.Event()
+
+        def complete(_: object) -> None:
+            try:
+                done.set_result(None)
+            finally:
+                called_back.set()
+
+        self.future.add_done_callback(complete)
+        self._called_back.append(called_back)
         return outcome
 
     def source_rank(self) -> int:

@@ -98,7 +98,8 @@ async def _serve(setup: Setup, edges: Edges) -> None:
     if edges.http_listener:
         from isn_controller.web.server import WebServer  # takes a third of a second to load
 
-        await (web := WebServer(state, edges.http_listener, edges.http_tls)).start()
+        web = WebServer(state, api.diagnosis, edges.http_listener, edges.http_tls)
+        await web.start()
     stop, hung_up, compiled = asyncio.Event(), asyncio.Event(), asyncio.Event()
     loop = asyncio.get_running_loop()
     for number, event in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, hung_up)):

@@ -1,13 +1,10 @@
-"""The daemon's log: as text or JSON lines, and its recent events for the page and the metrics."""
+"""The daemon's log: as text or JSON lines."""
 
 import json
 import logging
-from collections import Counter, deque
 from datetime import datetime, timezone
-from typing import NamedTuple
 
 JSON_VERSION = 1
-_KEPT_EVENTS, _KEPT_CHARACTERS = 100, 500
 OTHER = "other"
 #: By a message's template: the name of its event, and those of its arguments. Machines rely on
 #: the names, so they stay when the wording changes.
@@ -50,40 +47,31 @@ EVENTS = {
 }
 
 
-class Event(NamedTuple):
-    time: datetime
-    level: str
-    message: str
-
-
-def _names(record: logging.LogRecord) -> list[str]:
+def names_of(record: logging.LogRecord) -> list[str]:
+    """Return the name of its event, and then those of its fields."""
     return EVENTS.get(str(record.msg), OTHER).split()
 
 
-def _event(record: logging.LogRecord) -> Event:
-    when = datetime.fromtimestamp(record.created, timezone.utc)
-    return Event(when, record.levelname.lower(), record.getMessage())
-
-
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 class _Text(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         """Nobody's text can drive a terminal, or pass for a line of its own."""
-        return _printable(super().formatMessage(record)).replace("\n", "\n  ")
+        return printable(super().formatMessage(record)).replace("\n", "\n  ")
 
 
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        (when, level, message), (event, *names) = _event(record), _names(record)
+        event, *names = names_of(record)
+        when = datetime.fromtimestamp(record.created, timezone.utc)
         line: dict[str, object] = {
             "version": JSON_VERSION,
             "time": when.isoformat(timespec="milliseconds"),
-            "level": level,
+            "level": record.levelname.lower(),
             "event": event,
-            "message": message,
+            "message": record.getMessage(),
         }
         for name, value in zip(names, record.args or (), strict=False):
             if name != "_":
@@ -99,24 +87,3 @@ def configure(as_json: bool) -> None:
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("isn_controller").setLevel(logging.INFO)
-
-
-class Journal(logging.Handler):
-    """Hears the controller's log, from any thread."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._recent: deque[Event] = deque(maxlen=_KEPT_EVENTS)
-        self._counts = Counter({names.split()[0]: 0 for names in (*EVENTS.values(), OTHER)})
-        logging.getLogger("isn_controller").addHandler(self)
-
-    def emit(self, record: logging.LogRecord) -> None:
-        when, level, message = _event(record)
-        self._recent.appendleft(Event(when, level, _printable(message[:_KEPT_CHARACTERS])))
-        self._counts[_names(record)[0]] += 1
-
-    def read(self) -> tuple[list[Event], dict[str, int]]:
-        """Return the recent events, the newest first, and how many of each name there have been."""
-        assert self.lock
-        with self.lock:
-            return list(self._recent), dict(self._counts)

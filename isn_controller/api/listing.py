@@ -14,7 +14,7 @@ from isn_controller.controller import Controller
 from isn_controller.diagnosis.reading import read_flows
 from isn_controller.diagnosis.windows import Windows
 from isn_controller.errors import InputError, check_name, suggestion
-from isn_controller.flows.intents import INTENT_TYPES, State
+from isn_controller.flows.intents import INTENT_TYPES, Mechanism, State
 from isn_controller.flows.view import FlowView
 from isn_controller.topology.fabric import Fabric
 from isn_controller.topology.headers import Protocol
@@ -68,6 +68,13 @@ def _select(
             chosen[by_job[job]] = True
     if states := [s for s in State if flow_pb2.State.Value(f"STATE_{s.name}") in request.states]:
         chosen &= np.isin(view.state, states)
+    if request.mechanisms:
+        wanted = [
+            each
+            for each in Mechanism
+            if flow_pb2.Mechanism.Value(f"MECHANISM_{each.name}") in request.mechanisms
+        ]
+        chosen &= np.isin(view.mechanism, wanted)
     if request.only_busy:
         chosen &= ~view["idle"]
     if request.hosts:

@@ -14,12 +14,8 @@ from isn_controller.api.convert import read_intent, write_links, write_switch
 from isn_controller.api.listing import list_flows
 from isn_controller.defaults import DEFAULT_EXPLAIN_SECONDS, MAX_EXPLAIN_SECONDS
 from isn_controller.diagnosis.checks import fabric_checks
-from isn_controller.diagnosis.explain import explain
 from isn_controller.diagnosis.messages import why_not_drained
-from isn_controller.diagnosis.reading import read_flows
-from isn_controller.diagnosis.roce.examiner import Examiner
-from isn_controller.diagnosis.snapshot import JobSnapshot
-from isn_controller.diagnosis.status import summarise
+from isn_controller.diagnosis.service import Diagnosis
 from isn_controller.errors import InputError, check_name, check_range, some
 from isn_controller.flows.agents import MAX_FLOWS
 from isn_controller.flows.intents import ALL_JOBS, Intent
@@ -47,34 +43,22 @@ def _now() -> float:
 class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
     """Orders are shielded: a caller that hangs up must not leave one stored and not in force."""
 
-    def __init__(self, state: DaemonState, gate: Gate, agents: AgentService) -> None:
+    def __init__(
+        self, state: DaemonState, gate: Gate, agents: AgentService, diagnosis: Diagnosis
+    ) -> None:
         self._agents = agents
         self._state = state
         self._leadership = state.leadership
         self._orders = state.admin
         self._gate = gate
-        #: One explanation at a time, or a crowd of them would starve the loop of the interpreter.
-        self._explaining = asyncio.Lock()
-        self._examiner: Examiner | None = None
-        self._watching: asyncio.Task[None] | None = None
-        self._leadership.on_change.append(self._follow_leadership)
-
-    def _follow_leadership(self) -> None:
-        controller = self._leadership.controller
-        if controller is (self._examiner and self._examiner.controller):
-            return
-        if self._watching:
-            self._watching.cancel()
-        self._examiner = Examiner(controller, self._leadership.wake) if controller else None
-        self._watching = asyncio.create_task(self._examiner.watch()) if self._examiner else None
+        self._diagnosis = diagnosis
 
     async def GetStatus(
         self, request: diagnosis_pb2.GetStatusRequest, context: Any
     ) -> diagnosis_pb2.GetStatusResponse:
         async with self._gate.entered(context, _STATUS_WAIT_SECONDS):
             try:
-                stopped = self._examiner.concerns() if self._examiner else []
-                return await summarise(self._state, _now(), stopped)
+                return await asyncio.to_thread((await self._diagnosis.findings()).status)
             except StandbyError as error:
                 role = "loading" if isinstance(error, LoadingError) else "standby"
                 return diagnosis_pb2.GetStatusResponse(
@@ -86,24 +70,11 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
     async def Explain(
         self, request: diagnosis_pb2.ExplainRequest, context: Any
     ) -> diagnosis_pb2.ExplainResponse:
-        async def alone() -> diagnosis_pb2.ExplainResponse:
-            try:
-                controller = self._leadership.leading()
-                flows = await read_flows(controller)
-                snapshot = JobSnapshot(controller, flows, request.job, seconds, _now())
-                return await asyncio.to_thread(explain, snapshot, roce)
-            finally:
-                self._explaining.release()
-
         async with self._gate.entered(context):
             check_name("job", request.job)
             seconds = request.seconds or DEFAULT_EXPLAIN_SECONDS
             check_range("seconds", seconds, 2, MAX_EXPLAIN_SECONDS)
-            roce = None
-            if self._examiner:
-                roce = await asyncio.shield(self._examiner.explain(request.job, seconds))
-            await self._explaining.acquire()
-            return await asyncio.shield(alone())
+            return await self._diagnosis.explain(request.job, seconds)
 
     async def ListAgents(
         self, request: pb.ListAgentsRequest, context: Any

@@ -17,6 +17,7 @@ from isn_controller.api.acceptance import AcceptanceService
 from isn_controller.api.access import Gate
 from isn_controller.api.agents import AgentService
 from isn_controller.api.operators import OperatorService
+from isn_controller.diagnosis.service import Diagnosis
 from isn_controller.errors import InputError
 from isn_controller.state.assembly import DaemonState
 
@@ -56,11 +57,12 @@ class ApiServer:
         leadership = self._leadership = state.leadership
         gate = Gate(leadership, bool(tls))
         self.agents = AgentService(leadership, gate, wake_soon)
+        self.diagnosis = Diagnosis(state)
         self._checks = health.aio.HealthServicer()
         self._server = server = grpc.aio.server(interceptors=[gate], options=_OPTIONS)
         agent_pb2_grpc.add_AgentServiceServicer_to_server(self.agents, server)
         operator_pb2_grpc.add_OperatorServiceServicer_to_server(
-            OperatorService(state, gate, self.agents), server
+            OperatorService(state, gate, self.agents, self.diagnosis), server
         )
         acceptance = AcceptanceService(state, gate, self.agents)
         acceptance_pb2_grpc.add_AcceptanceServiceServicer_to_server(acceptance, server)

@@ -6,9 +6,10 @@ import numpy as np
 
 from isn.v1.diagnosis_pb2 import Finding
 from isn_controller.diagnosis.delays import FULL, Delays
-from isn_controller.diagnosis.links import Findings, by_reason, name_flows
-from isn_controller.diagnosis.messages import Trouble, capitalised
+from isn_controller.diagnosis.links import Findings, name_flows
+from isn_controller.diagnosis.messages import capitalised
 from isn_controller.diagnosis.snapshot import JobSnapshot
+from isn_controller.diagnosis.troubles import Trouble
 
 
 def failures(snapshot: JobSnapshot, delays: Delays) -> Findings:
@@ -41,7 +42,10 @@ def failures(snapshot: JobSnapshot, delays: Delays) -> Findings:
             cuts |= own & held.keys()
         elif own & near or snapshot.used[both].any():
             harmless.append(trouble)
-    for reason, rows in by_reason(snapshot, cut_off).items():
+    by_reason = defaultdict(list)
+    for row in cut_off:  # their own reasons may be others, such as that they may not be pinned
+        by_reason[snapshot.fabric.why_unreachable(*snapshot.nics(row), snapshot.graph)].append(row)
+    for reason, rows in by_reason.items():
         verb = "has" if len(rows) == 1 else "have"
         effect = f"{name_flows(snapshot, rows)} {verb} no way through: {reason}."
         yield _finding(snapshot, parting, effect, 1.0), True
@@ -68,9 +72,9 @@ def _cost(snapshot: JobSnapshot, delays: Delays, cut: int, rows: list[int]) -> f
 def _finding(
     snapshot: JobSnapshot, troubles: list[Trouble], effect: str, cost: float | None
 ) -> Finding:
-    facts = [trouble.text for trouble in troubles[:3]]
-    if more := len(troubles[3:]):
-        facts.append(f"`isn status` has {more:,} more")
+    facts = list(dict.fromkeys(trouble.text for trouble in troubles))
+    if more := len(facts[3:]):
+        facts[3:] = [f"`isn status` has {more:,} more"]
     text = f"{'; '.join(facts)}. {effect}" if facts else effect
     return Finding(
         kind="failed_link",

@@ -10,6 +10,7 @@ from isn_controller.diagnosis.delays import LOSSY, Delays
 from isn_controller.diagnosis.messages import rate
 from isn_controller.diagnosis.routers import describe_errors
 from isn_controller.diagnosis.snapshot import JobSnapshot
+from isn_controller.diagnosis.troubles import CHECK_CABLE
 from isn_controller.errors import counted, some
 from isn_controller.flows.intents import State
 
@@ -80,7 +81,7 @@ def fallbacks(snapshot: JobSnapshot, delays: Delays) -> Findings:
             state is State.FALLEN_BACK or snapshot.observing or row in delays.hashed
         )
 
-    for reason, rows in by_reason(snapshot, list(filter(on_ecmp, snapshot.rows))).items():
+    for reason, rows in _by_reason(snapshot, list(filter(on_ecmp, snapshot.rows))).items():
         text = (
             f"{name_flows(snapshot, rows)} {'is' if len(rows) == 1 else 'are'} on ECMP: {reason}."
         )
@@ -142,11 +143,11 @@ def damaging(snapshot: JobSnapshot, delays: Delays) -> Findings:
         if not (rows := crossing[snapshot.own[crossing]].tolist()):
             continue
         text = (
-            f"Link {snapshot.fabric.cable_name(rising.link)} loses packets: "
+            f"Link {snapshot.fabric.cable_name(rising.link)} damages packets: "
             f"{describe_errors(snapshot.fabric, rising)}. It is on the way of "
             f"{name_flows(snapshot, rows)}."
         )
-        finding = Finding(kind="degraded_link", text=text, advice="Check its cable and both ports.")
+        finding = Finding(kind="degraded_link", text=text, advice=CHECK_CABLE)
         finding.links.append(snapshot.fabric.port_names[rising.link])
         yield finding, bool(delays.resent[rows].max() > 0)
 
@@ -183,7 +184,7 @@ def name_flows(snapshot: JobSnapshot, rows: list[int]) -> str:
     )
 
 
-def by_reason(snapshot: JobSnapshot, rows: list[int]) -> dict[str, list[int]]:
+def _by_reason(snapshot: JobSnapshot, rows: list[int]) -> dict[str, list[int]]:
     found = defaultdict(list)
     for row in rows:
         reason = snapshot.assignments[row].reason

@@ -1,8 +1,6 @@
 """What `isn status`, `explain` and `accept` all say."""
 
-import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from isn_controller.errors import some
 from isn_controller.routing.health import Cause
@@ -11,47 +9,17 @@ from isn_controller.topology.units import format_rate
 if TYPE_CHECKING:  # `isn accept` need not load it
     from isn_controller.controller import Controller
 
+#: These follow "is" or "are", and begin with the state that `isn links` gives.
 WHY_OUT = {
-    Cause.DOWN: "is down",
-    Cause.SILENT: "carries nothing, though its ports are up",
-    Cause.FOREIGN: "is not used, since it leads to a switch that ISN leaves alone",
-    Cause.REFUSED: "is avoided, since it leads to a switch that refused its routes",
-    Cause.LOSSY: "loses packets, and is out of service",
-    Cause.UNUSED: "is not used by the routers, so is probably down",
-    Cause.DRAINED: "is drained",
-    Cause.HELD: "has just returned, and is still held out of service",
+    Cause.DOWN: "down",
+    Cause.SILENT: "silent: the ports are up, but nothing crosses",
+    Cause.FOREIGN: "foreign: ISN leaves the switch at one end alone",
+    Cause.REFUSED: "refused: the switch at one end refused its routes",
+    Cause.LOSSY: "lossy, and so out of service",
+    Cause.UNUSED: "unused by the routers, and so probably down",
+    Cause.DRAINED: "drained",
+    Cause.HELD: "held out of service for a moment, after coming back",
 }
-_ADVICE = {
-    Cause.DRAINED: "`isn undrain` returns it.",
-    Cause.FOREIGN: "`isn status` says why the switch is left alone.",
-    Cause.REFUSED: "Make room in the switch's tables.",
-}
-
-
-class Trouble(NamedTuple):
-    link: int
-    text: str
-    advice: str
-    miswired: bool = False
-    #: When it went out of service.
-    since: float = -math.inf
-
-
-def link_troubles(controller: "Controller") -> Iterator[Trouble]:
-    """Yield the miswired ports, and then the links that are out of service."""
-    network = controller.network
-    names, out = network.fabric.port_names, network.health.out
-    for link, found in sorted(controller.cabling.miswired.items()):
-        text = f"{names[link]} is cabled to {found}, but the topology says {names[link ^ 1]}"
-        yield Trouble(link, text, "Move the cable, or correct the file and `isn reload`.", True)
-    for cable, link_ in enumerate(network.fabric.topology.links):
-        if cause := out.get(cable):
-            advice = _ADVICE.get(cause, "Check its cable and both ports.")
-            text = f"link {link_.a} - {link_.b} {WHY_OUT[cause]}"
-            yield Trouble(2 * cable, text, advice, since=network.health.out_since[cable])
-        elif link_.down:
-            text = f"link {link_.a} - {link_.b} is marked down in the topology"
-            yield Trouble(2 * cable, text, "Once it is mended, correct the file and `isn reload`.")
 
 
 def why_not_drained(controller: "Controller", target: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from isn.v1.diagnosis_pb2 import Concern
+from isn_controller.allocator.graph import FloatArray
 from isn_controller.controller import Controller
 from isn_controller.errors import counted, rounded, some
 from isn_controller.routing.port_errors import RISING_SECONDS, Rising
@@ -44,19 +45,19 @@ def router_concerns(routers: list[RouterStatus]) -> Iterator[Concern]:
             yield Concern(kind="router", subject=router.name, text=f"router {text}")
 
 
-def error_concerns(controller: Controller, now: float) -> Iterator[Concern]:
-    fabric = controller.fabric
-    names = fabric.port_names
-    for rising in controller.network.errors.rising(now):
-        cable = fabric.cable_name(rising.link)
+def error_concerns(fabric: Fabric, rising_errors: list[Rising]) -> Iterator[Concern]:
+    for rising in rising_errors:
+        port, cable = fabric.port_names[rising.link], fabric.cable_name(rising.link)
         text = f"link {cable} damages packets: {describe_errors(fabric, rising)}"
-        yield Concern(kind="errors", subject=names[rising.link], text=text)
-    _, discards = controller.network.errors.per_second(now)
-    for link in np.flatnonzero(discards >= _DISCARDS_PER_SECOND).tolist():
-        text = (
-            f"{rounded(discards[link])} packets a second are discarded on {fabric.link_name(link)}"
-        )
-        yield Concern(kind="discards", subject=names[link], text=text)
+        yield Concern(kind="errors", subject=port, text=text, links=[port])
+
+
+def discard_concerns(fabric: Fabric, per_second: FloatArray) -> Iterator[Concern]:
+    links = np.flatnonzero(per_second >= _DISCARDS_PER_SECOND)
+    for link in links[np.argsort(-per_second[links], kind="stable")].tolist():
+        port, packets = fabric.port_names[link], rounded(per_second[link])
+        text = f"{packets} packets a second are discarded on {fabric.link_name(link)}"
+        yield Concern(kind="discards", subject=port, text=text, links=[port])
 
 
 def hash_concerns(controller: Controller) -> Iterator[Concern]:

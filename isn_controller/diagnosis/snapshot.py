@@ -1,5 +1,6 @@
 """One job and the fabric round it. It is taken at one instant, and examined in another thread."""
 
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from isn_controller.allocator.graph import BoolArray, FloatArray, IntArray
 from isn_controller.allocator.routes import Routes
 from isn_controller.controller import Controller
-from isn_controller.diagnosis.messages import link_troubles
+from isn_controller.diagnosis.troubles import Trouble, link_troubles
 from isn_controller.diagnosis.windows import LAG_SECONDS, Lately, Windows
 from isn_controller.flows.intents import Assignment, State
 from isn_controller.flows.view import FlowView
@@ -21,7 +22,13 @@ class JobSnapshot:
     """Arrays by flow cover every job's flows; those by entry are as in `Routes`."""
 
     def __init__(
-        self, controller: Controller, flows: FlowView, job: str, seconds: float, now: float
+        self,
+        controller: Controller,
+        flows: FlowView,
+        job: str,
+        seconds: float,
+        now: float,
+        troubles: list[Trouble] | None = None,
     ) -> None:
         self.job = job
         self.seconds = seconds
@@ -30,13 +37,19 @@ class JobSnapshot:
         self.graph = flows.graph
         self.observing = controller.settings.observe
         self.windows = Windows(controller.telemetry, seconds, now)
-        self.troubles = list(link_troubles(controller))
+        self.troubles = troubles or list(link_troubles(controller))
         self.rising_errors = controller.network.errors.rising(now)
         self._settled_by = now - seconds - LAG_SECONDS
         #: By link: over the window, and over its end; and whether some switch's counters cover it.
         self.measured_bps = controller.traffic.loads.mean_bps(seconds, len(self.graph.head))
         self.lately_bps = controller.traffic.loads.mean_bps(LAG_SECONDS, len(self.graph.head))
         self.counted = ~np.isnan(controller.network.unmanaged.known_bps(now))
+
+    def of_job(self, job: str) -> "JobSnapshot":
+        """Return the same instant for another job. This one must not have been examined."""
+        other = copy(self)
+        other.job = job
+        return other
 
     @property
     def routes(self) -> Routes:

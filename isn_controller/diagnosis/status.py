@@ -1,48 +1,36 @@
-"""The controller's state on one screen."""
+"""The controller's state on one screen, and its concerns: `isn status`, and the page's top."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from isn.v1.diagnosis_pb2 import Concern, GetStatusResponse, JobSummary
-from isn_controller.allocator.graph import labels
-from isn_controller.controller import Controller
-from isn_controller.defaults import DEFAULT_EXPLAIN_SECONDS
-from isn_controller.diagnosis.messages import link_troubles, rate, why_not_drained
-from isn_controller.diagnosis.reading import read_flows
+from isn_controller.allocator.graph import IndexArray, labels
+from isn_controller.diagnosis.messages import rate
+from isn_controller.diagnosis.reading import Reading
 from isn_controller.diagnosis.roce import status as roce_status
 from isn_controller.diagnosis.roce.pairs import Pairs
-from isn_controller.diagnosis.routers import error_concerns, hash_concerns, router_concerns
+from isn_controller.diagnosis.routers import discard_concerns, error_concerns, router_concerns
+from isn_controller.diagnosis.troubles import by_text
 from isn_controller.errors import counted, some
 from isn_controller.flows.intents import ALL_JOBS, WHY_DISABLED, State
-from isn_controller.flows.view import FlowView
 from isn_controller.southbound.driver import SwitchStatus
-from isn_controller.state.assembly import DaemonState
-from isn_controller.topology.fabric import Fabric
+
+#: Where no job has an agent, every link carries unmanaged traffic. So many get a concern each.
+_MOST_UNMANAGED = 100
 
 
-async def summarise(
-    state: DaemonState, now: float, stopped_jobs: Iterable[Concern] = ()
-) -> GetStatusResponse:
-    controller, admin = state.leadership.leading(), state.admin
-    fabric, network = controller.fabric, controller.network
-    flows = await read_flows(controller)
-    jobs, job_concerns = await asyncio.to_thread(_jobs, flows, fabric)
-    if flows["qp_number"].any():
-        pairs = Pairs(controller, flows, DEFAULT_EXPLAIN_SECONDS, now)
-        job_concerns += await asyncio.to_thread(roce_status.concerns, pairs)
-    switches = controller.driver.status(now)
-    routers = controller.routers()
-    links = Counter(network.link_states(now))
-    served = {fabric.nics[nic].node for each in controller.telemetry.values() for nic in each.nics}
+def summarise(reading: Reading, pairs: Pairs, stopped: Iterable[Concern] = ()) -> GetStatusResponse:
+    """This takes long. `stopped` is what is known of RoCE jobs that have stalled."""
+    fabric, switches, routers = reading.fabric, reading.switches, reading.routers
+    links = Counter(reading.link_states)
     status = GetStatusResponse(
-        role="observer" if controller.settings.observe else "leader",
+        role="observer" if reading.observing else "leader",
         topology=fabric.topology.name,
         switches=len(fabric.topology.switches),
         programmed_switches=len(switches),
-        forwarding_switches=sum(switch.forwarding for switch in switches),
+        forwarding_switches=sum(s.forwarding and s.name not in reading.frozen for s in switches),
         switches_left_alone=sum(bool(switch.left_alone) for switch in switches),
         foreign_rules=sum(switch.foreign_rules for switch in switches),
         read_routers=len(routers),
@@ -51,24 +39,28 @@ async def summarise(
         links_in_service=links["up"],
         links_unknown=links["unknown"],
         hosts=len(fabric.topology.hosts),
-        hosts_with_agents=len(served),
-        agents=len(controller.agents.lease_end),
-        jobs=jobs,
+        hosts_with_agents=len(reading.hosts_with_agents),
+        agents=reading.agents,
+        jobs=_jobs(reading),
     )
     attention = status.attention
-    if failure := state.store.failure:
-        text = f"state cannot be stored, so orders fail and a restart could move flows: {failure}"
-        attention.add(kind="store", text=text)
-    attention.extend(_switch_concerns(controller, switches, now))
+    if failure := reading.store_failure:
+        text = "state cannot be stored, so changes such as a drain fail"
+        attention.add(kind="store", text=f"{text}, and a restart could move flows: {failure}")
+    attention.extend(_switch_concerns(reading))
     attention.extend(router_concerns(routers))
-    attention.extend(_link_concerns(controller, admin.drained))
-    attention.extend(error_concerns(controller, now))
-    attention.extend(hash_concerns(controller))
-    attention.extend(Concern(kind="order", text=note) for note in admin.notes)
-    attention.extend(stopped_jobs)
-    attention.extend(roce_status.failures(controller.agents.ended.failures.values(), now))
-    attention.extend(job_concerns)
-    for job in admin.disabled:
+    attention.extend(_link_concerns(reading))
+    attention.extend(_unmanaged_concerns(reading))
+    attention.extend(error_concerns(fabric, reading.rising_errors))
+    attention.extend(discard_concerns(fabric, reading.discards_per_second))
+    attention.extend(reading.hash_concerns)
+    attention.extend(Concern(kind="order", text=note) for note in reading.notes)
+    attention.extend(stopped)
+    attention.extend(roce_status.failures(reading.failures, reading.now))
+    attention.extend(_flow_concerns(reading, [job.name for job in status.jobs if job.fallen_back]))
+    if reading.flows["qp_number"].any():
+        attention.extend(roce_status.concerns(pairs))
+    for job in reading.disabled:
         text = "ISN is disabled for " + ("all jobs" if job == ALL_JOBS else f"job {job}")
         attention.add(kind="disabled", subject=job, text=text)
     if unknown := links["unknown"]:
@@ -79,21 +71,19 @@ async def summarise(
         if not routers and len(switches) < len(fabric.topology.switches):
             text += ". With --snmp the controller reads routers that have a `management` address"
         attention.add(kind="unknown", text=text)
-    known_bps, capacity_bps = network.unmanaged.known_bps(now), fabric.graph.capacity_bps
-    if not np.isnan(known_bps).all():
-        fill = known_bps / np.where(capacity_bps, capacity_bps, np.inf)
-        status.fullest_link_share = min(np.nanmax(fill), 1)
+    if not np.isnan(reading.load).all():
+        status.fullest_link_share = np.nanmax(reading.load)
         if status.fullest_link_share >= 0.01:
-            status.fullest_link = fabric.port_names[int(np.nanargmax(fill))]
+            status.fullest_link = fabric.port_names[int(np.nanargmax(reading.load))]
     return status
 
 
-def _jobs(flows: FlowView, fabric: Fabric) -> tuple[list[JobSummary], list[Concern]]:
-    host_of = labels(nic.node for nic in fabric.nics)
-    jobs, concerns = [], []
-    for name, own in sorted(flows.by_job().items(), key=lambda item: (-len(item[1]), item[0])):
+def _jobs(reading: Reading) -> Iterator[JobSummary]:
+    flows = reading.flows
+    host_of = labels(nic.node for nic in reading.fabric.nics)
+    for name, own in sorted(reading.jobs.items(), key=lambda item: (-len(item[1]), item[0])):
         states = np.bincount(flows.state[own], minlength=max(State) + 1).tolist()
-        summary = JobSummary(
+        yield JobSummary(
             name=name,
             hosts=len(np.union1d(host_of[flows.src[own]], host_of[flows.dst[own]])),
             flows=len(own),
@@ -103,47 +93,64 @@ def _jobs(flows: FlowView, fabric: Fabric) -> tuple[list[JobSummary], list[Conce
             planned=states[State.PLANNED],
             fallen_back=states[State.FALLEN_BACK],
         )
-        jobs.append(summary)
-        is_unused = flows["idle"][own] & (flows["qp_number"][own] > 0)
-        fallen_back = own[(flows.state[own] == State.FALLEN_BACK) & ~is_unused]
-        reasons = Counter(flows["reason"][fallen_back].tolist())
-        del reasons[WHY_DISABLED]
-        if reasons:
-            text = f"job {name} has {counted(reasons.total(), 'flow')} with no planned path: "
-            text += reasons.most_common(1)[0][0]
-            if len(reasons) > 1:
-                text += f", and {counted(len(reasons) - 1, 'other reason')}"
-            concerns.append(Concern(kind="ecmp", subject=name, text=text))
-    return jobs, concerns
 
 
-def _switch_concerns(
-    controller: Controller, switches: list[SwitchStatus], now: float
-) -> Iterator[Concern]:
-    observing = controller.settings.observe
-    for switch in switches:
+def _flow_concerns(reading: Reading, jobs: list[str]) -> Iterator[Concern]:
+    flows = reading.flows
+    is_unused = flows["idle"] & (flows["qp_number"] > 0)
+    has_fallen_back = (flows.state == State.FALLEN_BACK) & ~is_unused
+    is_on_ecmp = has_fallen_back & ~reading.has_no_way & (flows["reason"] != WHY_DISABLED)
+
+    def why_no_way(rows: IndexArray) -> list[str]:
+        """Their own reasons may be others, such as that they may not be pinned."""
+        pairs = zip(flows.src[rows].tolist(), flows.dst[rows].tolist(), strict=True)
+        return [reading.fabric.why_unreachable(*pair, flows.graph) for pair in pairs]
+
+    for job in jobs:
+        own = reading.jobs[job]
+        if len(rows := own[has_fallen_back[own] & reading.has_no_way[own]]):
+            text = _with_reasons(job, "with no way through", why_no_way(rows))
+            yield Concern(kind="no_way", subject=job, text=text)
+    for job in jobs:
+        own = reading.jobs[job]
+        if reasons := flows["reason"][own[is_on_ecmp[own]]].tolist():
+            text = _with_reasons(job, "with no planned path (fallen_back)", reasons)
+            yield Concern(kind="ecmp", subject=job, text=text)
+
+
+def _with_reasons(job: str, fate: str, reasons: list[str]) -> str:
+    (commonest, _), *others = Counter(reasons).most_common()
+    text = f"job {job} has {counted(len(reasons), 'flow')} {fate}: {commonest}"
+    return f"{text}, and {counted(len(others), 'other reason')}" if others else text
+
+
+def _switch_fault(reading: Reading, switch: SwitchStatus) -> str:
+    """Return what is amiss with a switch that has a dpid, if anything."""
+    if not switch.connected:
+        return f"{switch.name} is not connected"
+    if switch.name in reading.frozen:
+        return f"{switch.name} has stopped answering"
+    if switch.missing_ports:
+        return f"{switch.name} lacks ports that the topology names: {some(switch.missing_ports)}"
+    if switch.routes_refused:
+        return f"{switch.routes_refused}; it drops the traffic that those would carry"
+    if not (switch.forwarding or switch.left_alone or reading.observing):
+        return f"{switch.name} has not confirmed its forwarding rules"
+    return ""
+
+
+def _switch_concerns(reading: Reading) -> Iterator[Concern]:
+    for switch in reading.switches:
         if switch.turned_away:
             text = f"switch {switch.name}: {switch.turned_away}"
             yield Concern(kind="switch", subject=switch.name, text=text)
-    for switch in switches:
-        if not switch.connected:
-            text = f"{switch.name} is not connected"
-        elif not controller.network.is_answering(switch.switch, now):
-            text = f"{switch.name} has stopped answering"
-        elif switch.missing_ports:
-            text = (
-                f"{switch.name} lacks ports that the topology names: {some(switch.missing_ports)}"
-            )
-        elif switch.routes_refused:
-            text = f"{switch.routes_refused}; it drops the traffic that those would carry"
-        elif not (switch.forwarding or switch.left_alone or observing):
-            text = f"{switch.name} has not confirmed its forwarding rules"
-        else:
-            continue
-        yield Concern(kind="switch", subject=switch.name, text=f"switch {text}")
-    for switch in switches:
+    # One that refuses its routes must not hide behind hundreds that are not connected yet.
+    for switch in sorted(reading.switches, key=lambda switch: not switch.connected):
+        if fault := _switch_fault(reading, switch):
+            yield Concern(kind="switch", subject=switch.name, text=f"switch {fault}")
+    for switch in reading.switches:
         if switch.left_alone:
-            verb = "would leave" if observing else "leaves"
+            verb = "would leave" if reading.observing else "leaves"
             cure = (
                 "`isn reclaim` ends that" if switch.released else "Delete them, or see --take-over"
             )
@@ -151,13 +158,31 @@ def _switch_concerns(
             yield Concern(kind="left_alone", subject=switch.name, text=text)
 
 
-def _link_concerns(controller: Controller, drained: list[str]) -> Iterator[Concern]:
-    names = controller.fabric.port_names
-    if drained and (text := why_not_drained(controller, some(drained))):
-        yield Concern(kind="drain", subject=drained[0], text=text)
-    for link, text, _, miswired, _ in link_troubles(controller):
-        yield Concern(kind="miswired" if miswired else "link", subject=names[link], text=text)
-    unmanaged_bps = controller.network.unmanaged.rate_bps
-    for link in np.flatnonzero(unmanaged_bps).tolist():
-        text = f"{names[link]} sends at least {rate(unmanaged_bps[link])} that belongs to no job"
-        yield Concern(kind="unmanaged", subject=names[link], text=text)
+def _link_concerns(reading: Reading) -> Iterator[Concern]:
+    if reading.why_not_drained:
+        yield Concern(kind="drain", subject=reading.drained[0], text=reading.why_not_drained)
+
+    def is_drained(link: int) -> bool:
+        return reading.link_states[link // 2] == "drained"
+
+    groups = by_text(reading.troubles)
+    groups.sort(key=lambda group: (not group[0].miswired, is_drained(group[0].link), -len(group)))
+    for group in groups:
+        first, ports = group[0], reading.fabric.path_names(each.link for each in group)
+        kind = "miswired" if first.miswired else "link"
+        yield Concern(kind=kind, subject=first.switch or ports[0], text=first.text, links=ports)
+
+
+def _unmanaged_concerns(reading: Reading) -> Iterator[Concern]:
+    rates_bps, names = reading.unmanaged_bps, reading.fabric.port_names
+    links = np.flatnonzero(rates_bps)
+    links = links[np.argsort(-rates_bps[links], kind="stable")]
+    for link in links[:_MOST_UNMANAGED].tolist():
+        text = (
+            f"{names[link]} sends at least {rate(rates_bps[link])} of unmanaged traffic, which "
+            "belongs to no job"
+        )
+        yield Concern(kind="unmanaged", subject=names[link], text=text, links=[names[link]])
+    if rest := reading.fabric.path_names(links[_MOST_UNMANAGED:].tolist()):
+        text = f"unmanaged traffic also leaves {counted(len(rest), 'other port')}; see `isn links`"
+        yield Concern(kind="unmanaged", text=text, links=rest)

@@ -1,7 +1,7 @@
 """A large fabric as a heat map: a band for each tier's links, and a column for each switch.
 
 Where there are too many links to show, a cell stands for several and takes the colour of the
-busiest, or of one with a fault, so that neither can hide.
+fullest, or of one with a fault, so that neither can hide. Its tooltip names them all.
 """
 
 from collections.abc import Iterator, Mapping
@@ -22,6 +22,8 @@ _NAME_LENGTH = 15
 _PORT_LENGTH = 11
 #: Outranks any load.
 _LOUDEST = 1e9
+#: A cell's tooltip names so many of its links.
+_MOST_NAMED = 16
 
 
 class Cell(NamedTuple):
@@ -48,6 +50,12 @@ def heat_map(
     """Return the cells, the bands' captions and axes, each link's cell, and the height."""
     graph = fabric.graph
     names = fabric.port_names
+    loads = load.tolist()
+
+    def describe(link: int) -> str:
+        text = faults[link].text if link in faults else describe_load(loads[link])
+        return f"{names[link]} → {names[link ^ 1]}: {text}"
+
     cells: list[Cell] = []
     captions: list[Caption] = []
     shapes = np.full(len(load), -1, np.int32)
@@ -68,7 +76,7 @@ def heat_map(
         size = round((width - _LEFT) / columns, 2), round(height / rows, 2)
         title = f"{len(links):,} {name}: switches across, their ports down"
         if len(links) > columns * rows:
-            title += "; a cell shows its busiest"
+            title += "; a cell shows its fullest"
         captions.append(Caption((width + _LEFT) / 2, y + _CAPTION / 2, title))
         y += _CAPTION
         captions += _axes(fabric, links, cell // rows, cell % rows, size, y)
@@ -76,13 +84,16 @@ def heat_map(
         order = np.lexsort((-urgency[links], cell))
         numbers, worst = np.unique(cell[order], return_index=True)
         shapes[links] = shapes[links ^ 1] = len(cells) + np.searchsorted(numbers, cell)
-        for number, link in zip(numbers.tolist(), links[order][worst].tolist(), strict=True):
-            part = float(load[link])
-            text, colour = faults.get(link) or (describe_load(part), load_colour(part))
+        ranked, ends = links[order].tolist(), [*worst[1:].tolist(), len(links)]
+        for number, start, end in zip(numbers.tolist(), worst.tolist(), ends, strict=True):
+            link = ranked[start]
+            colour = faults[link].colour if link in faults else load_colour(loads[link])
             left = round(_LEFT + number // rows * size[0], 2)
             top = round(y + number % rows * size[1], 2)
-            label = f"{names[link]} → {names[link ^ 1]}: {text}"
-            cells.append(Cell(left, top, *size, colour, label, len(cells)))
+            lines = list(map(describe, ranked[start : min(end, start + _MOST_NAMED)]))
+            if end - start > _MOST_NAMED:
+                lines.append(f"and {end - start - _MOST_NAMED:,} more")
+            cells.append(Cell(left, top, *size, colour, "\n".join(lines), len(cells)))
         y += height + _CAPTION
     return cells, captions, shapes, y
 
@@ -102,13 +113,13 @@ def _axes(
         name = fabric.ports[links[np.argmax(column == at)]].node
         side, anchor = {columns - 1: (1, "end"), 0: (0, "start")}.get(at, (0.5, "middle"))
         x = round(_LEFT + (at + side) * size[0], 2)
-        yield Caption(x, top + rows * size[1] + _CAPTION / 2, _short(name, _NAME_LENGTH), anchor)
+        yield Caption(x, top + rows * size[1] + _CAPTION / 2, short(name, _NAME_LENGTH), anchor)
     for at in np.unique(np.linspace(0, rows - 1, _TICKS).round()).tolist():
         name = fabric.ports[links[np.argmax(row == at)]].name
-        yield Caption(_LEFT - 4, top + (at + 0.5) * size[1], _short(name, _PORT_LENGTH), "end")
+        yield Caption(_LEFT - 4, top + (at + 0.5) * size[1], short(name, _PORT_LENGTH), "end")
 
 
-def _short(name: str, length: int) -> str:
+def short(name: str, length: int) -> str:
     """Names differ most at their ends."""
     return name if len(name) <= length else f"…{name[1 - length :]}"
 

@@ -107,6 +107,7 @@ class FlowView:
         self.dst = columns["header"][:, DST].copy()
         #: One that is yet to be planned counts as planned, with no path.
         self.state = np.maximum(columns["state"], State.PLANNED)
+        self.mechanism = np.maximum(columns["mechanism"], Mechanism.ECMP)
 
     def __len__(self) -> int:
         return len(self.src)

@@ -182,13 +182,14 @@ class Fabric:
             return f"{name} chooses the path, and has no dpid"
         return f"{name} has room for {max_rules} rules, and other flows took it"
 
-    def why_unreachable(self, src: int, dst: int) -> str:
-        """Return the reason for two NICs having no path between them."""
+    def why_unreachable(self, src: int, dst: int, graph: Graph | None = None) -> str:
+        """Return the reason for two NICs having no path between them, in `graph` if it is given."""
+        capacity_bps = (graph or self.graph).capacity_bps
         for nic in (src, dst):
             link = self.graph.nic_link[nic]
             if link < 0:
                 return f"{self.nics[nic]} has no link"
-            if not self.graph.capacity_bps[link]:
+            if not capacity_bps[link]:
                 return f"the link of {self.nics[nic]} is down"
         a, b = (self.ports[self.graph.nic_link[nic] ^ 1].node for nic in (src, dst))
         return f"no live up-and-down path joins {a} and {b}"

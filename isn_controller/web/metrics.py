@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
-from itertools import product
+from itertools import compress, product
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -12,6 +12,7 @@ from prometheus_client import Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from isn_controller.allocator.graph import NO_SWITCH, FloatArray
+from isn_controller.diagnosis.reading import Reading
 from isn_controller.flows.intents import ALL_JOBS, Mechanism, State
 from isn_controller.routing.health import Cause
 from isn_controller.web.snapshot import Lead, Snapshot
@@ -57,8 +58,8 @@ class Metrics:
         if lead := snapshot.lead:
             yield from _of_flows(lead)
             yield from _of_switches(lead)
-            yield from _of_faults(snapshot, lead)
-            yield from _of_load(snapshot, lead)
+            yield from _of_faults(lead.findings.reading)
+            yield from _of_load(lead.findings.reading)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:
@@ -73,7 +74,8 @@ def _gauges(name: str, meaning: str, labels: str, values: Mapping[Any, float]) -
 
 
 def _of_flows(lead: Lead) -> Iterator[Metric]:
-    flows = lead.flows
+    reading = lead.findings.reading
+    flows = reading.flows
     counts = {
         (state.name.lower(), how.name.lower()): int(
             np.sum((flows.state == state) & (flows["mechanism"] == how))
@@ -84,47 +86,51 @@ def _of_flows(lead: Lead) -> Iterator[Metric]:
     yield _gauge("paced_flows", "Flows held to a rate.", flows["paced"].sum())
     yield _gauge("idle_flows", "Flows with nothing to send.", flows["idle"].sum())
     yield _gauge("jobs", "Jobs that have flows.", len(np.unique(flows["job_code"])))
-    yield _gauge("agents", "Agents whose leases are running.", lead.agents)
-    yield _gauge("disabled", "1 while ISN is disabled for all jobs.", ALL_JOBS in lead.disabled)
-    yield _gauge("disabled_jobs", "Jobs disabled by name.", len({*lead.disabled} - {ALL_JOBS}))
+    yield _gauge("agents", "Agents whose leases are running.", reading.agents)
+    yield _gauge("disabled", "1 while ISN is disabled for all jobs.", ALL_JOBS in reading.disabled)
+    yield _gauge("disabled_jobs", "Jobs disabled by name.", len({*reading.disabled} - {ALL_JOBS}))
     yield CounterMetricFamily("isn_probes", "Probes sent to learn switches' hashes.", lead.probes)
 
 
 def _of_switches(lead: Lead) -> Iterator[Metric]:
+    reading = lead.findings.reading
     for field, meaning in (
         ("connected", "1 while a programmed switch is connected."),
         ("forwarding", "1 while it has confirmed all its routes."),
         ("left_alone", "1 while ISN keeps no rules in it."),
     ):
-        values = {(switch.name,): bool(getattr(switch, field)) for switch in lead.switches}
+        values = {(switch.name,): bool(getattr(switch, field)) for switch in reading.switches}
         yield _gauges(f"switch_{field}", meaning, "switch", values)
-    answering = {(router.name,): not router.failure for router in lead.routers}
+    answering = {(router.name,): not router.failure for router in reading.routers}
     yield _gauges("router_answering", "1 while a router answers SNMP.", "switch", answering)
-    pins = {(switch.name,): lead.pins[switch.switch] for switch in lead.switches}
+    pins = {(switch.name,): lead.pins[switch.switch] for switch in reading.switches}
     yield _gauges("switch_pins", "Pin rules that it should hold.", "switch", pins)
 
 
-def _of_faults(snapshot: Snapshot, lead: Lead) -> Iterator[Metric]:
-    names, states = snapshot.fabric.port_names, Counter(lead.out.values())
-    cabled = int(np.count_nonzero(snapshot.fabric.graph.capacity_bps)) // 2
-    states.update(up=cabled - len(lead.out) - lead.unknown, unknown=lead.unknown)
+def _of_faults(reading: Reading) -> Iterator[Metric]:
+    names, is_cabled = reading.fabric.port_names, reading.fabric.graph.capacity_bps > 0
+    states = Counter(compress(reading.link_states, is_cabled[::2].tolist()))
     kinds = "up", "unknown", *(cause.value for cause in Cause)
     counts = {(state,): states[state] for state in kinds}
     yield _gauges("links", "Cables, but for those that the topology marks down.", "state", counts)
-    cables = sorted(lead.out)[:MAX_LINK_SERIES]
-    out = {(names[2 * cable], names[2 * cable + 1], lead.out[cable]): 1 for cable in cables}
+    miswired = [each.link for each in reading.troubles if each.miswired]
+    links = [each.link for each in reading.troubles if not each.miswired and is_cabled[each.link]]
+    out = {
+        (names[link], names[link ^ 1], reading.link_states[link // 2]): 1
+        for link in links[:MAX_LINK_SERIES]
+    }
     yield _gauges("link_out_of_service", "1 for each cable that is out.", "port peer state", out)
-    is_read = any(router.has_lldp and not router.failure for router in lead.routers)
-    if is_read or any(switch.forwarding for switch in lead.switches):  # or nobody hears LLDP
+    is_read = any(router.has_lldp and not router.failure for router in reading.routers)
+    if is_read or any(switch.forwarding for switch in reading.switches):  # or nobody hears LLDP
         meaning = "Ports that LLDP shows to lead elsewhere."
-        yield _gauge("miswired_ports", meaning, len(lead.miswired))
-    wrong = {(names[link], names[link ^ 1]): 1 for link in sorted(lead.miswired)[:MAX_LINK_SERIES]}
+        yield _gauge("miswired_ports", meaning, len(miswired))
+    wrong = {(names[link], names[link ^ 1]): 1 for link in miswired[:MAX_LINK_SERIES]}
     yield _gauges("port_miswired", "1 for each, with its intended peer.", "port peer", wrong)
 
 
-def _of_load(snapshot: Snapshot, lead: Lead) -> Iterator[Metric]:
-    graph, names = snapshot.fabric.graph, snapshot.fabric.port_names
-    load, unmanaged = snapshot.load(lead.measured_bps), snapshot.load(lead.unmanaged_bps)
+def _of_load(reading: Reading) -> Iterator[Metric]:
+    graph, names = reading.fabric.graph, reading.fabric.port_names
+    load, unmanaged = reading.share(reading.measured_bps), reading.share(reading.unmanaged_bps)
     counted = np.flatnonzero(~np.isnan(load))
 
     def by_link(values: FloatArray, links: Any) -> dict[tuple[str, str], float]:
@@ -136,7 +142,10 @@ def _of_load(snapshot: Snapshot, lead: Lead) -> Iterator[Metric]:
     meaning = "The part of a link that is set aside for traffic that no intent accounts for."
     found = by_link(unmanaged, np.flatnonzero((unmanaged > 0) & ~np.isnan(load)))
     yield _gauges("link_unmanaged_ratio", meaning, "port peer", found)
-    for name, rates in (("errors", lead.errors_per_second), ("discards", lead.discards_per_second)):
+    for name, rates in (
+        ("errors", reading.errors_per_second),
+        ("discards", reading.discards_per_second),
+    ):
         meaning = f"The {name} that routers count in what a port sends."
         found = by_link(rates, np.flatnonzero(~np.isnan(rates)))
         yield _gauges(f"link_{name}_per_second", meaning, "port peer", found)

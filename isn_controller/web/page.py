@@ -1,163 +1,142 @@
-"""The live page, and the part of it that shows one job. Tables are cut short; counts never are."""
+"""The live page. It judges nothing: concerns and verdicts are those of `isn status` and `explain`.
 
-from collections import Counter
+Tables hold the worst rows, and counts are never cut short.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from jinja2 import Environment
 
-from isn_controller.allocator.graph import FloatArray, IndexArray
-from isn_controller.drawing.colours import FAILED, MISWIRED, RESTING, Fault, describe_load
-from isn_controller.drawing.drawing import draw
-from isn_controller.drawing.page import environment
-from isn_controller.errors import counted, some
-from isn_controller.flows.intents import ALL_JOBS, State
-from isn_controller.flows.view import FlowView
+from isn.v1.diagnosis_pb2 import Concern, JobSummary
+from isn_controller.allocator.graph import FloatArray
+from isn_controller.drawing.colours import FAILED, MISWIRED, RESTING, Fault
+from isn_controller.drawing.drawing import Drawing, draw
 from isn_controller.routing.health import Cause
-from isn_controller.topology.units import format_rate
+from isn_controller.web.concerns import KINDS, by_kind, job_of
+from isn_controller.web.rendering import render
 from isn_controller.web.snapshot import Lead, Snapshot
+from isn_controller.web.verdicts import Verdict, Verdicts
 
+MOST_ROWS = 100
 _WIDTH = 780
-_MOST_JOBS, _MOST_FLOWS, _MOST_FAULTS, _MOST_BUSY = 100, 100, 100, 5
-_NO_FAILURE = (Cause.DRAINED.value, Cause.HELD.value, Cause.FOREIGN.value)
+_MOST_FULL = 5
+_RESTING = Cause.DRAINED.value, Cause.HELD.value, Cause.FOREIGN.value
+_LEGEND = {"failed": FAILED, "drained, held or foreign": RESTING, "miswired": MISWIRED}
 
 
-class Job(NamedTuple):
-    name: str
-    #: Their places among all flows.
-    flows: IndexArray
-    links: list[int]
-    fallen_back: int
-    paced: int
+class JobRow(NamedTuple):
+    summary: JobSummary
+    verdict: Verdict | None
+    concerns: list[Concern]
 
+    @property
+    def is_troubled(self) -> bool:
+        return bool(self.concerns or (self.verdict and self.verdict.answer.causes))
 
-class Trouble(NamedTuple):
-    place: str
-    fault: Fault
-    links: tuple[int, ...]
-
-
-@cache
-def _templates() -> Environment:
-    templates = environment("isn_controller.web")
-    templates.globals.update(counted=counted, some=some)
-    templates.filters.update(rate=lambda bps: format_rate(bps, 4), load=describe_load)
-    return templates
-
-
-class Page:
-    """What one snapshot looks like."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        #: Each one's flows.
-        self.jobs = snapshot.lead.flows.by_job() if snapshot.lead else {}
-        values = self._of_leader(snapshot.lead) if snapshot.lead else {}
-        self.html = self._render("live.html", **values)
-
-    def job(self, name: str) -> str:
-        """Return the part that shows a job's flows, those that fell back first."""
-        if not (lead := self._snapshot.lead) or name not in self.jobs:
-            return self._render("job.html", name=name, job=None)
-        view, job = lead.flows, self._job(lead.flows, name)
-        is_placed = view.state[job.flows] != State.FALLEN_BACK
-        order = np.lexsort((*view["header"][job.flows].T[::-1], view["idle"][job.flows], is_placed))
-        first, assignments = view.take(job.flows[order[:_MOST_FLOWS]])
-        _, fallen = view.take(job.flows[~is_placed], with_rates=False)
-        reasons = Counter(assignment.reason for assignment in fallen)
-        shown = (
-            first["id"],
-            first["header"].tolist(),
-            assignments,
-            first["idle"],
-            first["qp_number"],
-        )
-        return self._render(
-            "job.html",
-            name=name,
-            job=job,
-            flows=list(zip(*shown, strict=True)),
-            planned_bps=view.rate_bps[job.flows].sum(),
-            reasons=reasons.most_common(3),
-            **self._helpers(),
+    def badness(self) -> tuple[bool, bool, float, bool, int]:
+        causes = self.verdict.answer.causes if self.verdict else []
+        return (
+            any(KINDS[concern.kind].level == "bad" for concern in self.concerns),
+            bool(causes),
+            max((cause.cost for cause in causes), default=0),
+            bool(self.concerns),
+            self.summary.fallen_back,
         )
 
-    def _render(self, template: str, **values: Any) -> str:
-        snapshot, fabric = self._snapshot, self._snapshot.fabric
-        values |= {"snapshot": snapshot, "lead": snapshot.lead, "topology": fabric.topology}
-        values |= {"ports": fabric.port_names, "nics": fabric.nic_names}
-        return _templates().get_template(template).render(values)
 
-    def _helpers(self) -> dict[str, Any]:
-        def shapes(links: Iterable[int]) -> str:
-            """Name the lines or cells that show these links, for the script to pick out."""
-            return " ".join(map(str, np.unique(self._drawing.shapes[list(links)]).tolist()))
+def render_page(snapshot: Snapshot, overview: "Overview | None") -> str:
+    """There is no overview unless the controller leads."""
+    values = overview.values() if overview else {}
+    return render("live.html", snapshot=snapshot, overview=overview, **values)
 
-        def peak(links: Iterable[int]) -> float:
-            return float(np.fmax.reduce(self._load[list(links)], initial=np.nan))
 
-        return {"shapes": shapes, "peak": peak, "measured": self._measured}
+class Overview:
+    """A leader's findings and its drawing, which the page and its details share."""
 
-    def _of_leader(self, lead: Lead) -> dict[str, Any]:
-        snapshot, fabric = self._snapshot, self._snapshot.fabric
-        uncounted = np.isnan(lead.measured_bps)
-        self._measured = not uncounted.all()
-        self._load = snapshot.load(
-            lead.measured_bps if self._measured else _planned_bps(lead.flows)
-        )
-        troubles = self._troubles(lead)
-        faults = {link: each.fault for each in reversed(troubles) for link in each.links}
-        # Counters are not read at one instant, so a full link can seem a little over.
-        self._load = np.minimum(self._load, 1)
-        self._drawing = draw(fabric, self._load, faults, _WIDTH)
-        busiest = np.argsort(-self._load, kind="stable")[:_MOST_BUSY].tolist()
-        fallen = lead.flows.state == State.FALLEN_BACK
-        ranks = {name: (not fallen[own].any(), -len(own), name) for name, own in self.jobs.items()}
-        worst_first = sorted(ranks, key=ranks.__getitem__)
-        cabled = int(np.count_nonzero(fabric.graph.capacity_bps)) // 2
-        return self._helpers() | {
-            "drawing": self._drawing,
-            "uncounted": int(uncounted.reshape(-1, 2).any(axis=1).sum()),
-            "absent": {switch.name: None for switch in lead.switches if not switch.connected},
-            "silent": {router.name: None for router in lead.routers if router.failure},
-            "left_alone": [switch.name for switch in lead.switches if switch.left_alone],
-            "in_service": cabled - len(lead.out) - lead.unknown,
-            "all_disabled": ALL_JOBS in lead.disabled,
-            "troubles": troubles[:_MOST_FAULTS],
-            "trouble_count": len(troubles),
-            "busiest": [link for link in busiest if self._load[link] >= 0.005],
-            "jobs": [self._job(lead.flows, name) for name in worst_first[:_MOST_JOBS]],
-            "job_count": len(self.jobs),
-            "fallen_back": int(fallen.sum()),
-            "kinds": {"failed": FAILED, "drained or held": RESTING, "miswired": MISWIRED},
+    def __init__(self, snapshot: Snapshot, lead: Lead, verdicts: Verdicts) -> None:
+        self.time = snapshot.time
+        self.findings = lead.findings
+        self.pins = lead.pins
+        self.reading = lead.findings.reading
+        self.fabric = self.reading.fabric
+        self.verdicts = verdicts
+        self.status = lead.findings.status()
+        self.is_measured = self.status.HasField("fullest_link_share")
+
+    def values(self) -> dict[str, Any]:
+        reading, jobs = self.reading, self.job_rows(self.reading.jobs)
+        fullest = np.argsort(-reading.load, kind="stable")[:_MOST_FULL].tolist()
+        faulty = (each for each in self.status.attention if each.kind in ("switch", "router"))
+        return {
+            "status": self.status,
+            "reading": reading,
+            "ports": self.fabric.port_names,
+            "concerns": by_kind(self.status.attention),
+            "concern_kinds": [KINDS[concern.kind] for concern in self.status.attention],
+            "faulty_switches": {concern.subject for concern in faulty},
+            "uncounted": int(np.isnan(reading.measured_bps).reshape(-1, 2).any(axis=1).sum()),
+            "fullest": [link for link in fullest if reading.load[link] >= 0.005],
+            "jobs": jobs[:MOST_ROWS],
+            "troubled_jobs": sum(job.is_troubled for job in jobs),
+            "no_way": int(reading.has_no_way.sum()),
+            "faults": _LEGEND,
         }
 
-    def _job(self, view: FlowView, name: str) -> Job:
-        own = self.jobs[name]
-        placed = own[view["path"][own, 0] >= 0]
-        links = np.unique(view.routes.take(placed).link).tolist()
-        fallen_back = int(np.count_nonzero(view.state[own] == State.FALLEN_BACK))
-        return Job(name, own, links, fallen_back, int(view["paced"][own].sum()))
+    def job_rows(self, names: Iterable[str]) -> list[JobRow]:
+        """Return the worst first, and of equals the largest."""
+        wanted, now = set(names), self.reading.now
+        rows = [
+            JobRow(job, self.verdicts.latest(job.name, now), self.concerns_by_job[job.name])
+            for job in self.status.jobs
+            if job.name in wanted
+        ]
+        return sorted(rows, key=JobRow.badness, reverse=True)
 
-    def _troubles(self, lead: Lead) -> list[Trouble]:
-        """Return the ports and cables that need attention, the worst first."""
-        names = self._snapshot.fabric.port_names
-        troubles = []
-        for link, found in sorted(lead.miswired.items()):
-            fault = Fault(f"miswired: leads to {found[:200]}, not {names[link ^ 1]}", MISWIRED)
-            troubles.append(Trouble(names[link], fault, (link,)))
-        for link, errors in lead.rising_errors:
-            fault = Fault(f"{counted(errors, 'error')} in the last minute", FAILED)
-            troubles.append(Trouble(f"{names[link]} – {names[link ^ 1]}", fault, (link,)))
-        for cable, state in sorted(lead.out.items(), key=lambda o: (o[1] in _NO_FAILURE, o[0])):
-            a, b = links = 2 * cable, 2 * cable + 1
-            fault = Fault(state, RESTING if state in _NO_FAILURE else FAILED)
-            troubles.append(Trouble(f"{names[a]} – {names[b]}", fault, links))
-        return troubles
+    @cached_property
+    def concerns_by_job(self) -> dict[str, list[Concern]]:
+        found = defaultdict(list)
+        for concern in self.status.attention:
+            if job := job_of(concern):
+                found[job].append(concern)
+        return found
 
+    @cached_property
+    def drawing(self) -> Drawing:
+        load = self.reading.load if self.is_measured else self._planned_load()
+        return draw(self.fabric, load, self.faults, _WIDTH)
 
-def _planned_bps(flows: FlowView) -> FloatArray:
-    """Return by link the rate of the flows that have a planned path."""
-    return flows.routes.load(flows.rate_bps * (flows["path"][:, 0] >= 0), len(flows.graph.head))
+    @cached_property
+    def faults(self) -> dict[int, Fault]:
+        """By link: what to show in place of its load."""
+        reading, found = self.reading, {}
+        for link, _ in reading.rising_errors:
+            found[link] = Fault("damages packets", FAILED)
+        for trouble in reversed(reading.troubles):
+            if trouble.miswired:
+                found[trouble.link] = Fault("miswired", MISWIRED)
+            else:
+                state = reading.link_states[trouble.link // 2]
+                fault = Fault(state, RESTING if state in _RESTING else FAILED)
+                found[trouble.link] = found[trouble.link ^ 1] = fault
+        return found
+
+    def links(self, ports: Iterable[str]) -> list[int]:
+        """A verdict may be older than the topology, and name a port that has gone."""
+        link_from = self.fabric.link_from
+        return [link_from[port] for port in ports if port in link_from]
+
+    def shapes(self, links: Any) -> str:
+        """Name the lines or cells that show these links, for the script to pick out."""
+        shapes = self.drawing.shapes[np.asarray(links, np.int64)]
+        return " ".join(map(str, np.unique(shapes).tolist()))
+
+    def _planned_load(self) -> FloatArray:
+        """Return by link the load of the flows that have a planned path."""
+        flows = self.reading.flows
+        rates_bps = flows.rate_bps * (flows["path"][:, 0] >= 0)
+        return np.minimum(
+            self.reading.share(flows.routes.load(rates_bps, len(flows.graph.head))), 1
+        )

@@ -88,7 +88,7 @@ def link_faults(session: Session) -> Iterator[Blame]:
     for cable, state in sorted(session.out_of_service.items()):
         both = frozenset((2 * cable, 2 * cable + 1))
         if state in _FAULTY and both.isdisjoint(wrong):
-            yield Blame(Symptom(LINKS, f"it {WHY_OUT[_FAULTY[state]]}"), both)
+            yield Blame(Symptom(LINKS, f"it is {WHY_OUT[_FAULTY[state]]}"), both)
 
 
 def missing_agents(session: Session, wanted: Collection[int]) -> Symptom | None:

@@ -24,6 +24,12 @@ class State(str, Enum):
     fallen_back = "fallen_back"
 
 
+class Mechanism(str, Enum):
+    pin = "pin"
+    steer = "steer"
+    ecmp = "ecmp"
+
+
 def flows(
     job: Annotated[list[str] | None, typer.Option(help="Only this job's.")] = None,
     host: Annotated[
@@ -33,6 +39,9 @@ def flows(
         list[str] | None, typer.Option(help="Only those planned over this switch or switch:port.")
     ] = None,
     state: Annotated[list[State] | None, typer.Option(help="Only those in this state.")] = None,
+    mechanism: Annotated[
+        list[Mechanism] | None, typer.Option(help="Only those that get their path this way.")
+    ] = None,
     busy: Annotated[bool, typer.Option("--busy", help="Leave out those that are idle.")] = False,
     every: Annotated[
         bool, typer.Option("--all", help="Give a line to each idle queue pair, however many.")
@@ -44,17 +53,23 @@ def flows(
     as_json: JsonOption = False,
 ) -> None:
     """List the flows that a running controller holds. Filters may be repeated and combined."""
-    client, states = connect(controller, tls), [f"STATE_{s.name.upper()}" for s in state or ()]
-    empty = "No flows match." if job or host or through or state or busy else "No flows."
+    client = connect(controller, tls)
+    filters = {
+        "hosts": host,
+        "through": through,
+        "states": [f"STATE_{each.name.upper()}" for each in state or ()],
+        "mechanisms": [f"MECHANISM_{each.name.upper()}" for each in mechanism or ()],
+        "only_busy": busy,
+    }
+    empty = "No flows match." if job or any(filters.values()) else "No flows."
 
     def ask() -> Document:
-        filters = {"hosts": host, "through": through, "states": states, "only_busy": busy}
         return {"flows": client.flows(job or (), **filters)}
 
     def draw(document: Document) -> list[str]:
         others = [row for row in document["flows"] if not row["queue_pair"]]
         queue_pairs = [row for row in document["flows"] if row["queue_pair"]]
-        header = ("job", "src", "dst", "state", "planned", "sending", "path")
+        header = ("job", "src", "dst", "state", "mechanism", "planned", "sending", "path")
         lines = columns([header, *map(_cells, others)]) if others else []
         if others and queue_pairs:
             lines.append("")
@@ -67,8 +82,9 @@ def flows(
 
 def _cells(row: Document) -> tuple[str, ...]:
     planned = "idle" if row["idle"] else format_rate(row["rate_bps"]) + " paced" * row["paced"]
-    sending = "-" if row["sent_bps"] is None else format_rate(round(row["sent_bps"]))
-    return row["job"], row["src"], row["dst"], _state(row), planned, sending, _path(row)
+    sending = "unknown" if row["sent_bps"] is None else format_rate(round(row["sent_bps"]))
+    ends = row["job"], row["src"], row["dst"]
+    return *ends, row["state"], row["mechanism"], planned, sending, _path(row)
 
 
 def _queue_pair_lines(rows: list[Document], every: bool) -> list[str]:
@@ -78,7 +94,7 @@ def _queue_pair_lines(rows: list[Document], every: bool) -> list[str]:
     if every or len(rows) <= _SCREENFUL:
         shown += quiet
         quiet = []
-    header = ("job", "src", "dst", "queue pair", "port", "state", "packets/s", "path")
+    header = ("job", "src", "dst", "queue pair", "port", "state", "mechanism", "packets/s", "path")
     lines = columns([header, *map(_queue_pair_cells, shown)]) if shown else []
     for job, count in Counter(row["job"] for row in quiet).items():
         idle = counted(count, "queue pair")
@@ -99,15 +115,13 @@ def _queue_pair_cells(row: Document) -> tuple[str, ...]:
     pair = row["queue_pair"]
     numbers = f"{pair['number']}>{pair['peer_number']}"
     packets = "unknown" if pair["sent_pps"] is None else rounded(pair["sent_pps"])
-    state = _state(row)
     if pair["failed"]:
-        state = "FAILED"
-    elif row["path"] and row["mechanism"] == "ecmp" and row["state"] != "planned":
-        state = "traced"
+        packets = "FAILED"
     if row["path"] and row["reason"] == "the controller only observes":
         row = row | {"reason": None}  # it would end every line
     port = str(row["src_port"] or "unknown")
-    return row["job"], row["src"], row["dst"], numbers, port, state, packets, _path(row)
+    ends = row["job"], row["src"], row["dst"]
+    return *ends, numbers, port, row["state"], row["mechanism"], packets, _path(row)
 
 
 def _path(row: Document) -> str:
@@ -117,10 +131,3 @@ def _path(row: Document) -> str:
     if row["path"] and row["reason"]:
         path += f" ({row['reason']})"
     return path
-
-
-def _state(row: Document) -> str:
-    state: str = row["state"].replace("_", " ")
-    if row["state"] == "confirmed":
-        state = {"pin": "pinned", "steer": "steered"}.get(row["mechanism"], state)
-    return state

@@ -24,7 +24,7 @@ def links(
     tls: TlsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the links that are out, lose packets or carry unmanaged traffic, and the drains."""
+    """List the links that are out of service, faulty or carry unmanaged traffic, and the drains."""
     document = connect(controller, tls).links()
     if as_json:
         print_json(document)

@@ -1,6 +1,5 @@
 """Causes and their look-alikes, on modelled switches. tests/lab/test_explain.py has real jobs."""
 
-import asyncio
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +7,8 @@ import pytest
 
 from isn.v1.evidence_pb2 import Evidence, NicCounters, RankTime, Usage
 from isn_controller.diagnosis.explain import explain
+from isn_controller.diagnosis.reading import Reading
+from isn_controller.diagnosis.roce.pairs import Pairs
 from isn_controller.diagnosis.snapshot import JobSnapshot
 from isn_controller.diagnosis.status import summarise
 from isn_controller.flows.telemetry import Loads, Telemetry
@@ -26,6 +27,14 @@ class Ring(Bench):
         pairs = zip(RING, RING[1:] + RING[:1], strict=True)
         self.intents = [self.intent(*pair, id=pair[0], **fields) for pair in pairs]
         self.announce(*self.intents)
+
+    def concerns(self):
+        state = DaemonState(
+            "", self.fabric, self.controller.settings, SqliteStore(MEMORY), None, list
+        )
+        state.leadership.install(self.fabric, self.controller)
+        reading = Reading.of(state, self.controller, self.view(), self.now)
+        return summarise(reading, Pairs(self.controller, reading.flows, 10, self.now)).attention
 
     def explained(self, usual=(1, 1), loads=None, ranks=(), counters=None, settle=14, **odd):
         """A flow is given as its part of the line rate, its part of the time, and other totals."""
@@ -147,11 +156,40 @@ def test_slow_ranks_are_told_from_ranks_that_all_compute_and_from_those_that_wai
 def test_a_miswired_port_is_in_the_status_and_in_the_notes():
     ring = Ring()
     ring.driver.cabling.miswired[ring.fabric.port_names.index("leaf1:5")] = "spine2:1"
-    state = DaemonState("", ring.fabric, ring.controller.settings, SqliteStore(MEMORY), None, list)
-    state.leadership.install(ring.fabric, ring.controller)
-    (concern,) = asyncio.run(summarise(state, ring.now)).attention
-    assert concern.text == "leaf1:5 is cabled to spine2:1, but the topology says spine1:1"
+    (concern,) = ring.concerns()
+    assert concern.text == "leaf1:5 is miswired: it leads to spine2:1, not spine1:1"
     assert concern.text in ring.explained().notes[0].text
+
+
+def test_a_switchs_links_are_one_concern_if_they_are_many_or_all_and_out_for_one_cause():
+    def concerns():
+        ring.settle()
+        return {each.subject: list(each.links) for each in ring.concerns() if each.kind == "link"}
+
+    ring = Ring(spines=8)
+    ports = [f"leaf1:{port}" for port in range(5, 10)]
+    for port in ports[:4]:
+        ring.set_link(port, False)
+    assert concerns() == {port: [port] for port in ports[:4]}
+    ring.set_link(ports[4], False)
+    ring.controller.set_drained(ring.controller.network.cables_of(["spine8", "leaf2:11"]))
+    assert concerns() == {
+        "leaf1": ports,
+        "spine8": ["leaf1:12", "leaf2:12"],
+        "leaf2:11": ["leaf2:11"],
+    }
+    answer = ring.explained()
+    said = " ".join(each.text for each in (*answer.causes, *answer.notes))
+    assert said.count("5 links of leaf1 are down") == 1
+
+
+def test_flows_that_may_not_be_pinned_have_no_way_through_a_dead_link_either():
+    ring = Ring(can_pin=False)
+    ring.set_link("leaf2:1", False)
+    ring.settle()
+    texts = {each.kind: each.text for each in ring.concerns()}
+    assert texts["no_way"] == "job job has 2 flows with no way through: the link of h5:eth0 is down"
+    assert texts["ecmp"].startswith("job job has 6 flows with no planned path")
 
 
 def test_an_agents_reports_cover_a_minute_in_few_copies_and_go_stale():

@@ -8,6 +8,7 @@ import json
 import math
 import os
 import pty
+import re
 import signal
 import socket
 import subprocess
@@ -84,7 +85,10 @@ def test_status_counts_and_says_what_needs_attention(address):
     }
     text = isn(address, "status")
     assert "switch leaf1 is not connected" in text and "and 2 more of this kind" in text
-    assert "job other has 1 flow with no planned path: its intent does not allow pinning" in text
+    assert (
+        "job other has 1 flow with no planned path (fallen_back): its intent does not allow pinning"
+        in text
+    )
 
 
 @pytest.mark.parametrize(
@@ -96,12 +100,21 @@ def test_status_counts_and_says_what_needs_attention(address):
         ("--through leaf2", "b"),
         ("--through leaf1:1", "a"),
         ("--state fallen_back", "c"),
+        ("--mechanism ecmp --job other", "c"),
         ("--job nothing", ""),
     ],
 )
 def test_filters(address, filters, ids):
     flows = json.loads(isn(address, "flows", "--json", *filters.split()))["flows"]
     assert "".join(flow["id"] for flow in flows) == ids
+
+
+def test_the_words_that_flows_prints_are_those_of_its_filters_and_its_json(address):
+    _, *lines = isn(address, "flows").splitlines()
+    for line, flow in zip(lines, json.loads(isn(address, "flows", "--json"))["flows"], strict=True):
+        state, mechanism = re.split(" {2,}", line)[3:5]
+        assert (state, mechanism) == (flow["state"], flow["mechanism"])
+        assert flow["src"] in isn(address, "flows", "--state", state, "--mechanism", mechanism)
 
 
 @pytest.mark.parametrize(

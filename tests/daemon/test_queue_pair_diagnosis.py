@@ -7,9 +7,9 @@ import grpc
 import pytest
 
 from isn.v1.evidence_pb2 import Evidence, QueuePairSample
-from isn.v1.flow_pb2 import PROTOCOL_UDP, Activity, Intent, QueuePair
+from isn.v1.flow_pb2 import Activity
 from tests.daemon.test_diagnosis import isn
-from tests.support.clients import Operator, session
+from tests.support.clients import Operator, connection, session
 from tests.support.processes import daemon, eventually
 
 
@@ -17,15 +17,6 @@ from tests.support.processes import daemon, eventually
 def address():
     with daemon("leaf-spine-8", "--lease", "600") as process:
         yield process.address
-
-
-def connection(job, number, dst="h2", **fields):
-    def end(src, dst, own, peer):
-        numbers = QueuePair(number=own, peer_number=peer, **fields)
-        ports = {"protocol": PROTOCOL_UDP, "src_port": 50_000 + own, "dst_port": 4791}
-        return Intent(id=str(own), job=job, src=src, dst=dst, queue_pair=numbers, **ports)
-
-    return [end("h1", dst, number, number + 1), end(dst, "h1", number + 1, number)]
 
 
 def sample(number, **fields):
@@ -46,10 +37,10 @@ def test_the_table_has_the_senders_and_counts_the_idle(address):
         ask(intents=intents, activity=idle, evidence=Evidence(queue_pairs=samples))
         eventually(lambda: all(flow["path"] for flow in Operator(address).flows(["wide"])))
         _, *lines, rest = isn(address, "flows", "--job", "wide").splitlines()
-        assert [line.split()[3:7] for line in lines] == [
-            ["2>3", "50002", "planned", "640"],
-            ["4>5", "50004", "planned", "unknown"],
-            ["5>4", "50005", "planned", "unknown"],
+        assert [line.split()[3:8] for line in lines] == [
+            ["2>3", "50002", "planned", "ecmp", "640"],
+            ["4>5", "50004", "planned", "ecmp", "unknown"],
+            ["5>4", "50005", "planned", "ecmp", "unknown"],
         ]
         assert rest.startswith("wide: 37 queue pairs not shown")
         assert len(isn(address, "flows", "--job", "wide", "--all").splitlines()) == 41

@@ -157,7 +157,7 @@ def test_what_routers_say_shows_in_every_command_the_page_and_the_metrics(tmp_pa
             with session(channel) as ask:
                 ask(intents=PAIRS[:1], host=reports(fabric)[0], addresses=[fabric.addresses[0]])
                 notes = operator.explain("j")["notes"]
-                assert any("spine2:1 loses packets: routers counted" in n["text"] for n in notes)
+                assert any("spine2:1 damages packets: routers counted" in n["text"] for n in notes)
                 doctor = isn("doctor", "--json")
             checks = {each["name"]: each for each in json.loads(doctor.stdout)["fabric"]}
             assert doctor.returncode == 1 and checks["cabling"]["result"] == "fails"
@@ -167,5 +167,6 @@ def test_what_routers_say_shows_in_every_command_the_page_and_the_metrics(tmp_pa
             metrics = samples(get(process.url + "metrics")[1])
             assert metrics["isn_router_answering", "spine3"] == 0
             page = get(process.url)[1]
-            assert "routers answer SNMP" in page and "errors in the last minute" in page
+            assert "routers answer SNMP" in page and "spine2:1 damages packets" in page
+            assert concerns()["miswired"] in page and "of unmanaged traffic" in page
             assert snmp_routers.COMMUNITY not in process.said() + page

@@ -1,7 +1,6 @@
 """What nobody has measured, and what has gone wrong, must not look healthy."""
 
 import json
-import signal
 
 import grpc
 import pytest
@@ -51,40 +50,9 @@ def test_on_routers_states_and_loads_are_unknown_and_a_drain_says_what_it_cannot
 
 
 @pytest.mark.slow
-def test_the_page_shows_a_fabric_of_which_only_some_switches_give_counters(bridges):
-    with daemon("leaf-spine-8", "--http", "127.0.0.1:0") as process:
-        operator = Operator(process.address)
-        bridges.connect(process.openflow, names=["leaf1", "spine1"])
-
-        def measured():
-            links = operator.links()["links"]
-            return {link["endpoints"][0]: link["measured_bps"] for link in links}
-
-        eventually(lambda: None not in measured()["leaf1:5"])
-        assert measured()["h5:eth0"] == [None, None] and measured()["leaf1:6"][1] is None
-        for _ in range(2):  # a fault in a template once showed only when it was used again
-            status, page = get(process.url)
-            assert status == 200
-        assert "Measured load" in page and "no counters</span>" in page
-
-        bridges.daemon.send_signal(signal.SIGSTOP)
-        try:
-            eventually(lambda: "leaf1 has stopped answering" in concerns(operator))
-            eventually(lambda: measured()["leaf1:5"] == [None, None])
-            assert operator.status()["links_in_service"] == 0
-        finally:
-            bridges.daemon.send_signal(signal.SIGCONT)
-
-
-def limit_routes(bridges, name, most):
-    table = ["--id=@t", "create", "Flow_Table", f"flow_limit={most}", "overflow_policy=refuse"]
-    bridges.vsctl("--", *table, "--", "set", "Bridge", name, "flow_tables=1=@t")
-
-
-@pytest.mark.slow
 def test_flows_are_not_confirmed_through_switches_that_refuse_their_routes(bridges):
-    limit_routes(bridges, "leaf2", 1)
-    limit_routes(bridges, "spine1", 1)
+    bridges.limit_routes("leaf2", 1)
+    bridges.limit_routes("spine1", 1)
     with daemon("leaf-spine-8") as process:
         operator = Operator(process.address)
         local = Intent(id="5", job="j", src="h1", dst="h2", protocol=PROTOCOL_UDP)
@@ -96,7 +64,7 @@ def test_flows_are_not_confirmed_through_switches_that_refuse_their_routes(bridg
         )
         assert operator.flows()[0]["reason"] == "leaf2 refused its routes: table full"
         assert "switch leaf2 refused its routes: table full" in concerns(operator)
-        limit_routes(bridges, "leaf2", 100)
+        bridges.limit_routes("leaf2", 100)
         eventually(lambda: [f["state"] for f in operator.flows()].count("confirmed") > 1)
         assert operator.out_of_service() == {"leaf1:5": "refused", "leaf2:5": "refused"}
         assert all(bridges.way("h1", "h6", port) for port in range(24))

@@ -113,6 +113,10 @@ class Bridges(ExitStack):
             commands += ["--", "set", "Bridge", name, f"controller={','.join(ids)}"]
         self.vsctl(*commands)
 
+    def limit_routes(self, name, most):
+        table = ["--id=@t", "create", "Flow_Table", f"flow_limit={most}", "overflow_policy=refuse"]
+        self.vsctl("--", *table, "--", "set", "Bridge", name, "flow_tables=1=@t")
+
     def rules(self, name):
         return sorted(self.ofctl("dump-flows", name, "--no-stats").splitlines())
 

@@ -6,7 +6,7 @@ from itertools import count
 
 from isn.v1 import agent_pb2_grpc
 from isn.v1.agent_pb2 import SessionRequest
-from isn.v1.flow_pb2 import PROTOCOL_UDP, Intent
+from isn.v1.flow_pb2 import PROTOCOL_UDP, Intent, QueuePair
 from isn_controller.errors import UnavailableError
 from isn_tools.client import Client
 from tests.support.processes import ROOT, eventually, run
@@ -16,6 +16,17 @@ PAIRS = [
     Intent(id=str(i), job="j", src=f"h{i}", dst=f"h{i + 4}", protocol=PROTOCOL_UDP, dst_port=4791)
     for i in (1, 2, 3, 4)
 ]
+
+
+def connection(job, number, dst="h2", **fields):
+    """Return the intents of the two queue pairs of a connection from h1."""
+
+    def end(src, dst, own, peer):
+        numbers = QueuePair(number=own, peer_number=peer, **fields)
+        ports = {"protocol": PROTOCOL_UDP, "src_port": 50_000 + own, "dst_port": 4791}
+        return Intent(id=str(own), job=job, src=src, dst=dst, queue_pair=numbers, **ports)
+
+    return [end("h1", dst, number, number + 1), end(dst, "h1", number + 1, number)]
 
 
 class Operator(Client):

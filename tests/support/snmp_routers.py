@@ -177,13 +177,13 @@ def _address(index, address, mask):
     }
 
 
-def model_routers(fabric, **options):
+def model_routers(fabric, names=None, **options):
     links = [[] for _ in fabric.topology.switches]
     for link, switch in enumerate(fabric.graph.tail.tolist()):
         if switch >= 0:
             links[switch].append(link)
-    routers = (ModelRouter(fabric, switch, own, **options) for switch, own in enumerate(links))
-    return {router.switch.name: router for router in routers}
+    numbers = {name: fabric.switch_index[name] for name in names or fabric.switch_index}
+    return {name: ModelRouter(fabric, n, links[n], **options) for name, n in numbers.items()}
 
 
 def managed(fabric, addresses):
@@ -263,21 +263,24 @@ def answer(router, request):
 
 
 @contextmanager
-def serving(fabric, port=0):
+def serving(fabric, port=0, names=None):
     """Give the fabric with its management addresses, and its routers by name.
 
-    With a port, each router has an address of its own in 127.16.0.0/16.
+    With a port, each router has an address of its own in 127.16.0.0/16. With names, only those
+    routers have one.
     """
     with ExitStack() as stack:
         selector = stack.enter_context(selectors.DefaultSelector())
-        sockets = []
-        for number, _ in enumerate(fabric.topology.switches, 1):
+        names, sockets = names or list(fabric.switch_index), []
+        for number, _ in enumerate(names, 1):
             sockets.append(stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)))
             sockets[-1].bind(
                 (f"127.16.{number >> 8}.{number & 0xFF}" if port else "127.0.0.1", port)
             )
-        fabric = managed(fabric, ["{}:{}".format(*sock.getsockname()) for sock in sockets])
-        routers = model_routers(fabric)
+        addresses = ("{}:{}".format(*sock.getsockname()) for sock in sockets)
+        by_name = dict(zip(names, addresses, strict=True))
+        fabric = managed(fabric, map(by_name.get, fabric.switch_index))
+        routers = model_routers(fabric, names)
         for sock, router in zip(sockets, routers.values(), strict=True):
             selector.register(sock, selectors.EVENT_READ, router)
         stop = threading.Event()

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import socket
 import ssl
 from contextlib import ExitStack, closing, suppress
@@ -24,6 +23,7 @@ from tests.support.browser import browser, texts
 from tests.support.clients import PAIRS, Operator, certificate
 from tests.support.etcd import Etcd
 from tests.support.http import get, samples
+from tests.support.page import tile
 from tests.support.processes import BIN, ROOT, daemon, eventually, free_port, run, started
 
 HOSTILE = "<script>ran=1</script>\"'><img src=x onerror=ran=1> &amp;#%+é"
@@ -104,13 +104,20 @@ def test_choosing_a_job_shows_its_paths_and_its_name_stays_text(rig):
     chromium, path = rig.chromium, rig.paths["h5:eth0"]
     eventually(lambda: texts(chromium, "#jobs td a") == ["j", HOSTILE])
     chromium.find_elements("css selector", "#jobs td a")[1].click()
-    eventually(lambda: " → ".join(path[1:]) in texts(chromium, "#job td"))
-    assert HOSTILE in texts(chromium, "#job h2")[0]
+    eventually(lambda: " → ".join(path[1:]) in texts(chromium, "#detail td"))
+    assert texts(chromium, "#detail h2") == [f"job {HOSTILE}"]
+    chromium.execute_script(
+        "document.body.dispatchEvent(new Event('pointerover', {bubbles: true}))"
+    )
     assert {port for port, line in lines(rig).items() if not line.faded} == set(path)
     assert f"job {HOSTILE} has its first flows" in texts(chromium, "#events td")
-    chromium.find_element("css selector", "#jobs input").send_keys("<b>none\n")
-    eventually(lambda: "<b>none This job has no flows" in texts(chromium, "#job")[0])
-    assert len(texts(chromium, "script, img, #job b")) == 1 and not chromium.get_log("browser")
+    chromium.find_element("css selector", "#search input").send_keys("<script")
+    eventually(lambda: texts(chromium, "#results a") == [HOSTILE])
+    chromium.find_element("xpath", "//*[name()='text' and .='h5']").click()
+    eventually(lambda: HOSTILE in texts(chromium, "#detail .flows td"))
+    chromium.execute_script("location.hash = 'show=<img src=x>'")
+    eventually(lambda: texts(chromium, "#detail h2") == ["<img src=x>"])
+    assert len(texts(chromium, "script, img")) == 1 and not chromium.get_log("browser")
 
 
 @pytest.mark.slow
@@ -121,11 +128,12 @@ def test_a_cut_link_and_swapped_cables_reach_the_page_the_metrics_and_the_log(ri
     rig.bridges.vsctl(
         *(w for a, b in ends for w in f"-- set Interface {a} options:peer={b}".split())
     )
-    wrong = "miswired: leads to spine4:1, not spine3:1"
-    expected = {f"leaf1:7 {wrong}", "h8:eth0 – leaf2:4 down"}
-    eventually(lambda: expected <= set(texts(rig.chromium, "#troubles tr")))
+    wrong = "leaf1:7 is miswired: it leads to spine4:1, not spine3:1"
+    expected = {wrong, "link h8:eth0 - leaf2:4 is down"}
+    eventually(lambda: expected <= set(texts(rig.chromium, "#attention li")))
+    assert tile(rig.chromium, "links")[1] == "bad"
     drawn = lines(rig)
-    assert (drawn["leaf1:7"].colour, drawn["leaf1:7"].text) == (MISWIRED, wrong)
+    assert (drawn["leaf1:7"].colour, drawn["leaf1:7"].text) == (MISWIRED, "miswired")
     assert (drawn["leaf2:4"].colour, drawn["leaf2:4"].text) == (FAILED, "down")
     eventually(lambda: ("isn_port_miswired", "spine3:1", "leaf1:7") in rig.scrape())
     assert rig.scrape()["isn_link_out_of_service", "leaf2:4", "h8:eth0", "down"] == 1
@@ -172,6 +180,7 @@ def test_it_only_reads_and_bad_requests_leave_no_mark(rig):
     assert [get(url, method="POST")[0], get(url + "../logs.py")[0]] == [405, 404]
     assert get(url, headers={"Host": "rebound.example"})[0] == 403
     assert get(url, headers={"Host": "localhost:1"})[0] == 200
+    assert get(f"{url}search?name={'x' * 600}")[0] == 400
     for junk in (b"\x16\x03\x01\x00\xff\r\n\r\n", b"GET /" + b"x" * 20_000 + b" HTTP/1.1\r\n\r\n"):
         with socket.create_connection(url.split("/")[2].split(":"), 30) as sock:
             sock.sendall(junk)
@@ -188,15 +197,6 @@ def test_a_report_keeps_a_jobs_name_as_text(rig, tmp_path):
     assert not texts(rig.chromium, "script") and len(lines(rig)) == 32
 
 
-def test_the_page_says_so_when_the_controller_stops(rig):
-    rig.chromium.get(rig.process.url)
-    banner = rig.chromium.find_element("id", "lost")
-    assert not banner.is_displayed()
-    rig.process.send_signal(signal.SIGTERM)
-    assert rig.process.wait(60) == 0
-    eventually(banner.is_displayed)
-
-
 @pytest.mark.slow
 def test_a_standby_under_tls_says_what_it_is_to_those_with_certificates(tmp_path):
     own = certificate(tmp_path, "controller", "127.0.0.1")
@@ -211,7 +211,7 @@ def test_a_standby_under_tls_says_what_it_is_to_those_with_certificates(tmp_path
             options = ["--state", etcd.url, "--tls", own, "--http", "127.0.0.1:0"]
             url = (process := stack.enter_context(daemon("leaf-spine-8", *options))).url
             assert [get(url + route, nobody)[0] for route in ("healthz", "readyz")] == [200, 503]
-            for route in ("", "metrics", "job?name=j"):
+            for route in ("", "metrics", "job?name=j", "place?name=h1", "search?name=h"):
                 assert [get(url + route, c)[0] for c in (nobody, stranger, seer)] == [403, 403, 200]
             eventually(lambda: "The leader's API is at other:1" in get(url, seer)[1])
             assert "This controller is a standby" in get(url, seer)[1]

@@ -3,24 +3,38 @@
 import ast
 import asyncio
 import logging
+import re
 import time
+from copy import copy
 from dataclasses import replace
+from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from isn.v1.diagnosis_pb2 import ExplainResponse, Finding
 from isn_controller import logs
 from isn_controller.controller import Report
+from isn_controller.diagnosis.service import Diagnosis
+from isn_controller.diagnosis.troubles import Trouble
 from isn_controller.drawing.colours import FAILED, load_colour
+from isn_controller.drawing.drawing import draw
 from isn_controller.flows.intents import Intent
 from isn_controller.topology.clos import Clos
 from isn_controller.topology.fabric import Fabric
+from isn_controller.topology.file import dump_topology, load_topology
 from isn_controller.topology.headers import Header
 from isn_controller.web import snapshot
+from isn_controller.web.concerns import KINDS
+from isn_controller.web.events import Journal
 from isn_controller.web.metrics import MAX_LINK_SERIES, Metrics
-from isn_controller.web.page import Page
+from isn_controller.web.page import Overview, render_page
+from isn_controller.web.search import search
 from isn_controller.web.throttling import Shared, Turns
+from isn_controller.web.verdicts import Verdicts
 from tests.support.assembled import assembled, make_controller
+from tests.support.fabrics import clos
 from tests.support.http import samples
 from tests.support.processes import ROOT
 
@@ -36,27 +50,74 @@ def large():
     controller.step(0)
     while controller.has_work or controller.table.aggregates.planning.any():
         controller.step(0)
-    return asyncio.run(snapshot.take(state, logs.Journal()))
+    return asyncio.run(snapshot.take(state, Diagnosis(state), Journal()))
+
+
+def page_of(seen, verdicts=None):
+    return render_page(seen, Overview(seen, seen.lead, verdicts or Verdicts()))
 
 
 def test_without_counters_the_page_says_that_its_load_is_only_planned(large):
-    html = Page(large).html
+    html = page_of(large)
     assert "computed, not measured" in html and "There are no counters" in html
-    assert "100 of 2,048" in html and len(html) < 600_000
+    assert "the worst 100 of 2,048" in html and len(html) < 700_000
     assert "utilization_ratio{" not in Metrics().render(large).decode()
 
 
+def test_jobs_take_turns_to_be_explained_and_a_slow_one_comes_first_among_thousands(large):
+    def explain(job):
+        asked.append(job)
+        if job == "job7":
+            raise ZeroDivisionError
+        causes = [Finding(kind="bottleneck", text="Full.", cost=0.5)] * (job == "job999")
+        return ExplainResponse(job=job, verdict="bottleneck" if causes else "none", causes=causes)
+
+    asked, verdicts = [], Verdicts()
+    while len(asked) < 2048:
+        verdicts.take_turn(SimpleNamespace(reading=large.lead.findings.reading, explain=explain))
+    assert len(asked) == len(set(asked)) == 2048
+    assert re.search(r"#job=(\w+)", page_of(large, verdicts))[1] == "job999"
+    assert verdicts.latest("job7", large.lead.findings.reading.now).answer.verdict == "unknown"
+    assert verdicts.latest("job7", large.lead.findings.reading.now + 3600) is None
+
+
+@pytest.mark.parametrize(
+    ("words", "first", "total"),
+    [
+        ("h777", "h777", 2),
+        (" Leaf7 : 100 ", "leaf7:100", 1),
+        ("leaf7:100 -> spine36:7", "leaf7:100", 1),
+        ("10.0.2.64", "h128", 1),
+        ("ob204", "job204", 9),
+        ("leaf3", "leaf3", 4 * 137),
+        (".*", None, 0),
+        (" ", None, 0),
+    ],
+)
+def test_the_search(large, words, first, total):
+    things, count = search(words, large.fabric, large.lead.findings.reading.jobs)
+    assert (things[0].name if things else None, count) == (first, total)
+
+
 def test_neither_a_hot_link_nor_a_failed_one_hides_among_thousands(large):
-    names = large.fabric.port_names
+    names, findings = large.fabric.port_names, copy(large.lead.findings)
     hot, failed = names.index("spine9:20"), names.index("leaf7:100")
     measured_bps = np.full(len(names), 30e9)
     measured_bps[hot], measured_bps[[failed, failed ^ 1]] = 97e9, 0
-    lead = replace(large.lead, measured_bps=measured_bps, out={failed // 2: "silent"})
-    lead.miswired = {0: "<script>"}
-    html = Page(seen := large._replace(lead=lead)).html
+    states = ["silent" if cable == failed // 2 else "up" for cable in range(len(names) // 2)]
+    findings.reading = replace(
+        findings.reading,
+        measured_bps=measured_bps,
+        unmanaged_bps=measured_bps / 2,
+        link_states=states,
+        troubles=[Trouble(0, "leads to <script>", "", miswired=True), Trouble(failed, "out", "")],
+    )
+    html = page_of(seen := large._replace(lead=large.lead._replace(findings=findings)))
     assert f'"{load_colour(0.97)}"><title>spine9:20 → {names[hot ^ 1]}: 97%' in html
     assert f'"{FAILED}"><title>leaf7:100 → {names[failed ^ 1]}: silent' in html
     assert "leads to &lt;script&gt;" in html and "<script>" not in html
+    assert re.search(r">(\S+) sends at least", html)[1] == "spine9:20"
+    assert f"unmanaged traffic also leaves {len(names) - 102:,} other ports" in html
 
     metrics = samples(text := Metrics().render(seen).decode())
     assert text.count("isn_link_utilization_ratio{") == MAX_LINK_SERIES < len(names)
@@ -64,6 +125,54 @@ def test_neither_a_hot_link_nor_a_failed_one_hides_among_thousands(large):
     assert metrics["isn_tier_peak_utilization_ratio", "1"] == 0.97
     assert metrics["isn_tier_peak_utilization_ratio", "0"] == 0.3
     assert metrics["isn_jobs",] == 2048 and "job1" not in text
+
+
+def test_a_load_over_100_percent_has_the_legends_last_colour(large):
+    findings = copy(large.lead.findings)
+    findings.reading = replace(findings.reading, measured_bps=2 * large.fabric.graph.capacity_bps)
+    html = page_of(large._replace(lead=large.lead._replace(findings=findings)))
+    assert set(re.findall(r'fill="(#\w+)"', html)) == {load_colour(1)}
+
+
+def test_each_kind_of_concern_has_a_place_on_the_page():
+    proto = (ROOT / "proto/isn/v1/diagnosis.proto").read_text()
+    comment = proto.partition("message Concern {")[2].partition("string kind")[0]
+    assert set(re.findall(r'"(\w+)"', comment)) == {*KINDS, "standby", "loading"}
+
+
+@pytest.mark.parametrize(("leaves", "spines", "hosts"), [(2, 4, 8), (8, 4, 2), (12, 2, 6)])
+def test_real_names_all_stay_in_the_drawing_and_differ(tmp_path, leaves, spines, hosts):
+    text = dump_topology(clos(leaves=leaves, spines=spines, hosts_per_leaf=hosts).topology)
+    text = re.sub(r"\bh(\d+)", r"dgx-h100-rack07-n\1.cluster.example.net", text)
+    (file := tmp_path / "f.yaml").write_text(
+        re.sub(r"\b(leaf|spine)(\d+)", r"dc1-pod2-\1-\2", text)
+    )
+    fabric = Fabric(load_topology(str(file)))
+    boxes = draw(fabric, np.zeros(len(fabric.ports)), width=780).boxes
+    assert [box.label for box in boxes] == [box.name.partition(".")[0] for box in boxes]
+    for a, b in combinations(boxes, 2):
+        assert abs(a.y - b.y) >= 20 or abs(a.x - b.x) >= (a.width + b.width) / 2
+
+
+def test_links_and_switches_that_change_together_are_one_event_and_a_flap_stays_in_order():
+    def log(template, *arguments):
+        journal.emit(
+            logging.makeLogRecord({"msg": template, "args": arguments, "levelname": "INFO"})
+        )
+
+    logging.getLogger("isn_controller").removeHandler(journal := Journal())
+    for leaf in range(200):
+        log("%s connected from %s", f"leaf{leaf}", "10.0.0.1")
+        log("link %s - %s is %s", f"leaf{leaf}:1", f"spine1:{leaf}", "down")
+    for state in ("down", "held", "down"):
+        log("link %s - %s is %s", "leaf1:2", "spine2:1", state)
+    events, counts = journal.read()
+    assert [event.message for event in events] == [
+        *(f"link leaf1:2 - spine2:1 is {state}" for state in ("down", "held", "down")),
+        "200 links of spine1 are down",
+        "200 switches connected: leaf0, leaf1, leaf2, leaf3, leaf4 and 195 more",
+    ]
+    assert counts["link_state"] == 203
 
 
 def test_viewers_share_one_rendering_and_its_maker_rests():

@@ -13,9 +13,10 @@ from isn.v1.diagnosis_pb2 import Finding
 from isn_controller.allocator.allocate import routes_of
 from isn_controller.allocator.graph import NO_LINK, IndexArray
 from isn_controller.diagnosis.delays import FULL
-from isn_controller.diagnosis.messages import Trouble, capitalised, rate
+from isn_controller.diagnosis.messages import capitalised, rate
 from isn_controller.diagnosis.roce.loads import Loads
 from isn_controller.diagnosis.roce.pairs import Pairs, QueuePair
+from isn_controller.diagnosis.troubles import Trouble, by_text
 from isn_controller.errors import counted, some
 from isn_controller.flows.intents import OBSERVING
 from isn_controller.routing.forwarding import without
@@ -132,13 +133,14 @@ def findings(
             if is_beside and not trouble.miswired:
                 crowded.setdefault(trouble, each.cost)
         shared.append(_finding(pairs, job, each))
-    for trouble, cost in crowded.items():
+    for group in by_text(crowded):
+        first = group[0]
         yield Finding(
             kind="failed_link",
-            text=f"{capitalised(trouble.text)}. So queue pairs crowd onto the links that are left.",
-            advice=trouble.advice,
-            cost=cost,
-            links=pairs.fabric.path_names([trouble.link]),
+            text=f"{capitalised(first.text)}. So queue pairs crowd onto the links that are left.",
+            advice=first.advice,
+            cost=max(crowded[trouble] for trouble in group),
+            links=pairs.fabric.path_names(trouble.link for trouble in group),
         )
     yield from shared
 

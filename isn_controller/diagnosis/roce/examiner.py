@@ -14,8 +14,9 @@ import numpy as np
 from isn.v1.diagnosis_pb2 import Concern, ExplainResponse
 from isn_controller.controller import Controller
 from isn_controller.defaults import DEFAULT_EXPLAIN_SECONDS
+from isn_controller.diagnosis.messages import duration
 from isn_controller.diagnosis.reading import read_flows
-from isn_controller.diagnosis.roce.explain import explain
+from isn_controller.diagnosis.roce.explain import Unprobed, explain
 from isn_controller.diagnosis.roce.faults import Fault
 from isn_controller.diagnosis.roce.job import Job
 from isn_controller.diagnosis.roce.pairs import Pairs
@@ -30,13 +31,44 @@ _LOOK_SECONDS = 2.0
 _SHARE = 0.1
 #: An operator waits no longer for another's probes.
 _PATIENCE_SECONDS = 25.0
+#: What probes found under a running job is shown for so long to those who send none.
+_PROBED_SECONDS = 60.0
 _MOST_JOBS = 256
 
 
 class _Finding(NamedTuple):
     at: float
     faults: list[Fault]
-    text: str
+    text: str = ""
+
+
+class Memory(NamedTuple):
+    """What probes have found, by job, oldest first: when it had stalled, and most lately."""
+
+    stalled: dict[str, _Finding]
+    probed: dict[str, _Finding]
+
+    def earlier(self, job: Job) -> list[Fault]:
+        found = self.stalled.get(job.name)
+        is_valid = found and found.at > max(job.began_at, job.pairs.now - KEPT_SECONDS)
+        return found.faults if found and is_valid else []
+
+    def explain(self, pairs: Pairs, name: str) -> ExplainResponse | None:
+        """As `Examiner.explain`, but it sends no probe, and may run in any thread."""
+        if name not in pairs.jobs:
+            return None
+        job, last = Job(pairs, name), self.probed.get(name)
+        unprobed = Unprobed("only `isn explain` sends the probes that test them")
+        if last and last.at > max(job.began_at, pairs.now - _PROBED_SECONDS):
+            unprobed = Unprobed(f"last tested {duration(pairs.now - last.at)} ago", last.faults)
+        return explain(job, unprobed, self.earlier(job)).response
+
+
+def _remember(by_job: dict[str, _Finding], job: str, finding: _Finding) -> None:
+    by_job.pop(job, None)
+    by_job[job] = finding
+    if len(by_job) > _MOST_JOBS:
+        del by_job[next(iter(by_job))]
 
 
 class Examiner:
@@ -51,6 +83,7 @@ class Examiner:
         self._survey: tuple[str, float, Survey] | None = None
         #: By job, oldest first: what was found when it had stalled.
         self._found: dict[str, _Finding] = {}
+        self._probed: dict[str, _Finding] = {}
         self._sending: set[str] = set()
 
     async def explain(self, name: str, seconds: float) -> ExplainResponse | None:
@@ -69,6 +102,9 @@ class Examiner:
             for job, found in reversed(self._found.items())
             if found.at > since and found.text
         ]
+
+    def memory(self) -> Memory:
+        return Memory(dict(self._found), dict(self._probed))
 
     async def watch(self) -> None:
         silent: dict[str, None] = {}
@@ -117,16 +153,15 @@ class Examiner:
                 later.peak = job.peak or later.peak
                 job = later
         now = self._loop.time()
-        before = self._found.get(job.name)
-        is_valid = before and before.at > max(job.began_at, now - KEPT_SECONDS)
-        earlier = before.faults if before and is_valid else []
+        earlier = self.memory().earlier(job)
+        probed = survey or Unprobed("the controller is busy with another job's probes")
         async with self._reading:
-            response, faults = await asyncio.to_thread(explain, job, survey, earlier)
+            response, faults = await asyncio.to_thread(explain, job, probed, earlier)
+        if survey and survey.tests:
+            _remember(self._probed, job.name, _Finding(now, faults))
         if job.stalls and response.causes:
-            self._found.pop(job.name, None)
-            self._found[job.name] = _Finding(now, faults or earlier, response.causes[0].text)
-            if len(self._found) > _MOST_JOBS:
-                del self._found[next(iter(self._found))]
+            found = _Finding(now, faults or earlier, response.causes[0].text)
+            _remember(self._found, job.name, found)
         return response
 
     async def _probe(self, job: Job) -> Survey | None:

@@ -1,7 +1,6 @@
 """Why a RoCE job is slow, has stopped or has died."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from isn.v1.diagnosis_pb2 import ExplainResponse, Finding
 from isn_controller.diagnosis.delays import FULL, WAITS
 from isn_controller.diagnosis.explain import HEADLINES, LEAST_COST, MOST_MEASURED
-from isn_controller.diagnosis.messages import Trouble, capitalised, duration, rate
+from isn_controller.diagnosis.messages import capitalised, duration, rate
 from isn_controller.diagnosis.roce import collisions, stops
 from isn_controller.diagnosis.roce.faults import Fault, Judge, Kind, Usage
 from isn_controller.diagnosis.roce.job import NEAR_LINE_RATE, Job, has_sent
@@ -18,6 +17,7 @@ from isn_controller.diagnosis.roce.pairs import LOAD_SECONDS, NEVER, QueuePair
 from isn_controller.diagnosis.roce.stalls import STALL_SECONDS, in_flight
 from isn_controller.diagnosis.roce.survey import Survey
 from isn_controller.diagnosis.routers import describe_errors
+from isn_controller.diagnosis.troubles import CHECK_CABLE, Trouble, by_text
 from isn_controller.errors import counted, some
 
 #: A switch that counts this much more of a link than queue pairs send sees other traffic.
@@ -33,15 +33,23 @@ class Explanation(NamedTuple):
     faults: list[Fault]
 
 
-def explain(job: Job, survey: Survey | None, earlier: list[Fault]) -> Explanation:
+class Unprobed(NamedTuple):
+    """In place of a survey: why there is none, and what the last one found, if that still holds."""
+
+    why: str
+    faults: Sequence[Fault] = ()
+
+
+def explain(job: Job, probed: Survey | Unprobed, earlier: list[Fault]) -> Explanation:
     """`earlier` is what probes found while the job's queue pairs were stalled."""
+    survey = probed if isinstance(probed, Survey) else None
     pairs = job.pairs
     unused = survey.unused if survey else set()
     contended = collisions.contentions(pairs, job.loads, {link // 2 for link in unused})
     strangers = _strangers(job)
     troubles = _near(job, [*pairs.troubles, *_unused(job, unused)])
     judge = _judge(job, survey, contended, strangers, troubles)
-    faults = _with_errors(job, judge.faults())
+    faults = _with_errors(job, judge.faults() if isinstance(probed, Survey) else [*probed.faults])
     causes, notes = list[Finding](), list[Finding]()
     for finding, stalls in stops.findings(job, [*faults, *earlier], judge.alive(), troubles):
         is_past = job.last_sent_at > max(stall.since for stall in stalls) + _RECOVERED_SECONDS
@@ -71,7 +79,7 @@ def explain(job: Job, survey: Survey | None, earlier: list[Fault]) -> Explanatio
         summary=summary,
         causes=causes,
         notes=notes,
-        unseen=_unseen(job, survey, len(measured)),
+        unseen=_unseen(job, probed, len(measured)),
         seconds=min(pairs.seconds, pairs.now - job.began_at) if measured else 0,
         flows=len(job.live or job.all),
         measured_flows=len(measured),
@@ -168,10 +176,10 @@ def _unused(job: Job, links: set[int]) -> Iterator[Trouble]:
     known = {trouble.link // 2 for trouble in job.pairs.troubles}
     for cable in sorted({link // 2 for link in links} - known):
         text = (
-            f"link {job.pairs.fabric.cable_name(2 * cable)} is not used by its router, so it or "
+            f"link {job.pairs.fabric.cable_name(2 * cable)} is unused by its router, so it or "
             "the next link on the way is probably down"
         )
-        yield Trouble(2 * cable, text, stops.CHECK_CABLE, since=job.pairs.now)
+        yield Trouble(2 * cable, text, CHECK_CABLE, since=job.pairs.now)
 
 
 def _near(job: Job, troubles: list[Trouble]) -> list[Trouble]:
@@ -201,7 +209,7 @@ def _faulty_links(job: Job, faults: list[Fault]) -> Iterator[tuple[Finding, bool
             delays_it = fault.kind is Kind.DEAD and any(map(in_flight, crossing))
         else:
             delays_it = bool(crossing) or fault.kind is Kind.DEAD
-        advice = stops.CHECK_CABLE
+        advice = CHECK_CABLE
         if fault.kind is Kind.SLOW:
             advice = (
                 "Check its speed and its pause frames, and look for traffic outside ISN's jobs."
@@ -242,8 +250,9 @@ def _links_out(job: Job, troubles: list[Trouble]) -> Iterator[tuple[Finding, boo
     pairs, cut = job.pairs, job.pairs.graph.cut
     moved = [pair for pair in job.live if pair.rerouted_at > pairs.now - pairs.seconds]
     is_slow = job.pace is None or job.pace < NEAR_LINE_RATE
-    for trouble in troubles:
-        cuts = {cut[trouble.link], cut[trouble.link ^ 1]} - {-1}
+    for group in by_text(troubles):
+        trouble = group[0]
+        cuts = {cut[each.link ^ way] for each in group for way in (0, 1)} - {-1}
         beside = [pair for pair in moved if cuts.intersection(cut[list(pair.path)])]
         text = f"{trouble.text}. That is on the job's way."
         if beside:
@@ -252,7 +261,7 @@ def _links_out(job: Job, troubles: list[Trouble]) -> Iterator[tuple[Finding, boo
             kind="failed_link",
             text=capitalised(text),
             advice=trouble.advice,
-            links=pairs.fabric.path_names([trouble.link]),
+            links=pairs.fabric.path_names(each.link for each in group),
         )
         yield finding, bool(beside) and is_slow and not trouble.miswired
 
@@ -316,7 +325,7 @@ def _why_silent(job: Job, seconds: float) -> str:
     return f"{text}. So it probably computes, or waits for a rank"
 
 
-def _unseen(job: Job, survey: Survey | None, measured: int) -> Iterator[str]:
+def _unseen(job: Job, probed: Survey | Unprobed, measured: int) -> Iterator[str]:
     if missing := len(job.live) - measured:
         yield f"The packet rates of {counted(missing, 'queue pair')}: too new, or not sampled."
     if untraced := [pair for pair in job.all if not pair.path and has_sent(pair)]:
@@ -327,11 +336,11 @@ def _unseen(job: Job, survey: Survey | None, measured: int) -> Iterator[str]:
         yield f"The paths of {counted(len(untraced), 'queue pair')}{why}."
     if lonely := sum(not pair.peer for pair in job.all):
         yield f"The other ends of {counted(lonely, 'queue pair')}, which no agent reports."
-    untested = survey.untested if survey else Counter[str]()
-    for why, count in untested.most_common(3):
-        yield f"Loss and delay on {counted(count, 'link')}: {why}."
-    if not survey:
-        yield "Loss and delay on links: the controller is busy with another job's probes."
-    elif survey.tests:
-        yield "Loss under about 2%, queues under 30 ms, and faults that spare small packets."
+    if isinstance(probed, Unprobed):
+        yield f"Loss and delay on links: {probed.why}."
+    else:
+        for why, count in probed.untested.most_common(3):
+            yield f"Loss and delay on {counted(count, 'link')}: {why}."
+        if probed.tests:
+            yield "Loss under about 2%, queues under 30 ms, and faults that spare small packets."
     yield "Switches' queues and drops, and anything inside a host."

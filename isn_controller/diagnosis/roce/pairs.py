@@ -13,7 +13,7 @@ import numpy as np
 from isn.v1.evidence_pb2 import Evidence, QueuePairSample
 from isn_controller.allocator.graph import BoolArray, IndexArray
 from isn_controller.controller import Controller
-from isn_controller.diagnosis.messages import link_troubles
+from isn_controller.diagnosis.troubles import Trouble, link_troubles
 from isn_controller.errors import counted, some
 from isn_controller.flows.ended import KEPT_COLUMNS
 from isn_controller.flows.intents import DST, SRC, Columns
@@ -117,13 +117,20 @@ class QueuePair:
 class Pairs:
     """It is made at one instant, and examined in another thread."""
 
-    def __init__(self, controller: Controller, flows: FlowView, seconds: float, now: float) -> None:
+    def __init__(
+        self,
+        controller: Controller,
+        flows: FlowView,
+        seconds: float,
+        now: float,
+        troubles: list[Trouble] | None = None,
+    ) -> None:
         self.flows = flows
         self.seconds = seconds
         self.now = now
         self.fabric = controller.fabric
         self.graph = controller.network.cabled.graph
-        self.troubles = list(link_troubles(controller))
+        self.troubles = troubles or list(link_troubles(controller))
         self.rising_errors = controller.network.errors.rising(now)
         #: By link: what a switch has counted lately, or NaN; and what surely belongs to no job.
         self.counted_bps = controller.traffic.loads.mean_bps(LOAD_SECONDS, len(self.graph.head))
@@ -146,6 +153,12 @@ class Pairs:
     def is_busy(self) -> BoolArray:
         """By live flow: whether it is a queue pair that is not idle."""
         return np.asarray((self.flows["qp_number"] > 0) & ~self.flows["idle"])
+
+    @cached_property
+    def jobs(self) -> set[str]:
+        """Those that have queue pairs, or had some lately."""
+        live = self.flows["job"][self.flows["qp_number"] > 0]
+        return set().union(live.tolist(), *(batch["job"].tolist() for batch in self._ended_batches))
 
     def of_job(self, job: str) -> list[QueuePair]:
         """Return those of the latest run that had this name."""

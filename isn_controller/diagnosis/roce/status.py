@@ -54,7 +54,7 @@ def _collisions(pairs: Pairs) -> Iterator[Concern]:
             jobs = some(sorted({pair.job for pair in found.pairs}))
             text = f"job {jobs}: {collisions.describe(pairs, found)}"
             subject = pairs.fabric.port_names[found.links[0]]
-            yield Concern(kind="collision", subject=subject, text=text)
+            yield Concern(kind="collision", subject=subject, text=text, links=[subject])
 
 
 def _not_steered(pairs: Pairs) -> Iterator[Concern]:

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator
 
 from isn.v1.diagnosis_pb2 import Finding
-from isn_controller.diagnosis.messages import Trouble, capitalised, duration
+from isn_controller.diagnosis.messages import capitalised, duration
 from isn_controller.diagnosis.roce.faults import Fault, Kind
 from isn_controller.diagnosis.roce.job import Job
 from isn_controller.diagnosis.roce.stalls import Lost, Stall, fewest_causes, suspects
+from isn_controller.diagnosis.troubles import CHECK_CABLE, Trouble, by_text
 from isn_controller.errors import some
 
-CHECK_CABLE = "Check its cable and both ports."
 _MOST_LINKS = 8
 #: A link that went out longer before a stall than this did not cause it by going out.
 _NEAR_SECONDS = 15.0
@@ -39,10 +39,11 @@ def findings(
             del left[stall]
         return stalls
 
-    for trouble in troubles:
-        if not trouble.miswired and (stalls := explained_by([trouble.link], trouble.since)):
+    for group in by_text(trouble for trouble in troubles if not trouble.miswired):
+        trouble, out = group[0], [each.link for each in group]
+        if stalls := explained_by(out, max(each.since for each in group)):
             text = f"{capitalised(trouble.text)}. {_describe(job, stalls)}"
-            yield _finding(job, "failed_link", text, trouble.advice, [trouble.link], stalls)
+            yield _finding(job, "failed_link", text, trouble.advice, out, stalls)
     for fault in faults:
         if stalls := explained_by(fault.links, job.pairs.now):
             kind = "failed_link" if fault.kind is Kind.DEAD else "degraded_link"

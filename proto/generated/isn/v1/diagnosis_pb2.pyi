@@ -73,14 +73,16 @@ class JobSummary(_message.Message):
     def __init__(self, name: _Optional[str] = ..., hosts: _Optional[int] = ..., flows: _Optional[int] = ..., busy: _Optional[int] = ..., paced: _Optional[int] = ..., confirmed: _Optional[int] = ..., planned: _Optional[int] = ..., fallen_back: _Optional[int] = ...) -> None: ...
 
 class Concern(_message.Message):
-    __slots__ = ("kind", "subject", "text")
+    __slots__ = ("kind", "subject", "text", "links")
     KIND_FIELD_NUMBER: _ClassVar[int]
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
+    LINKS_FIELD_NUMBER: _ClassVar[int]
     kind: str
     subject: str
     text: str
-    def __init__(self, kind: _Optional[str] = ..., subject: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
+    links: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, kind: _Optional[str] = ..., subject: _Optional[str] = ..., text: _Optional[str] = ..., links: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ExplainRequest(_message.Message):
     __slots__ = ("job", "seconds")

@@ -29,20 +29,22 @@ class Agent(_message.Message):
     def __init__(self, name: _Optional[str] = ..., flows: _Optional[int] = ...) -> None: ...
 
 class ListFlowsRequest(_message.Message):
-    __slots__ = ("jobs", "hosts", "through", "states", "only_busy", "with_spells")
+    __slots__ = ("jobs", "hosts", "through", "states", "mechanisms", "only_busy", "with_spells")
     JOBS_FIELD_NUMBER: _ClassVar[int]
     HOSTS_FIELD_NUMBER: _ClassVar[int]
     THROUGH_FIELD_NUMBER: _ClassVar[int]
     STATES_FIELD_NUMBER: _ClassVar[int]
+    MECHANISMS_FIELD_NUMBER: _ClassVar[int]
     ONLY_BUSY_FIELD_NUMBER: _ClassVar[int]
     WITH_SPELLS_FIELD_NUMBER: _ClassVar[int]
     jobs: _containers.RepeatedScalarFieldContainer[str]
     hosts: _containers.RepeatedScalarFieldContainer[str]
     through: _containers.RepeatedScalarFieldContainer[str]
     states: _containers.RepeatedScalarFieldContainer[_flow_pb2.State]
+    mechanisms: _containers.RepeatedScalarFieldContainer[_flow_pb2.Mechanism]
     only_busy: bool
     with_spells: bool
-    def __init__(self, jobs: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., through: _Optional[_Iterable[str]] = ..., states: _Optional[_Iterable[_Union[_flow_pb2.State, str]]] = ..., only_busy: _Optional[bool] = ..., with_spells: _Optional[bool] = ...) -> None: ...
+    def __init__(self, jobs: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., through: _Optional[_Iterable[str]] = ..., states: _Optional[_Iterable[_Union[_flow_pb2.State, str]]] = ..., mechanisms: _Optional[_Iterable[_Union[_flow_pb2.Mechanism, str]]] = ..., only_busy: _Optional[bool] = ..., with_spells: _Optional[bool] = ...) -> None: ...
 
 class ListFlowsResponse(_message.Message):
     __slots__ = ("flows",)

@@ -40,7 +40,8 @@ async def watch(process: Any, viewers: int) -> tuple[float, list[float]]:
             time.sleep(0.02)
 
     async with aiohttp.ClientSession(auto_decompress=False) as session:
-        routes = [("", f"job?name=ring{n % JOBS}") for n in range(viewers)]
+        routes = [("", f"job?name=ring{n % JOBS}") for n in range(viewers // 2)]
+        routes += [("", f"place?name=leaf{n % 8 + 1}") for n in range(viewers // 2)]
         tasks = [asyncio.create_task(poll(*each)) for each in routes]
         tasks += [asyncio.create_task(poll("metrics"))] if viewers else []
         began, used = time.monotonic(), cpu_seconds(process)
@@ -70,7 +71,7 @@ def main() -> None:
     with fabric("leaves: 64, spines: 32, hosts_per_leaf: 32", *options) as (bridges, process):
         Operator(process.address).call("Submit", intents=intents)
         pins_written(bridges, process)
-        for path in ("", "job?name=ring0", "metrics"):
+        for path in ("", "job?name=ring0", "place?name=spine1", "search?name=leaf", "metrics"):
             targets.check(f"/{path}, s", asyncio.run(weigh(process.url + path)), "<", 1)
         for viewers in (0, VIEWERS):
             share, trips = asyncio.run(watch(process, viewers))
@@ -81,7 +82,7 @@ def main() -> None:
         with browser() as chromium:
             began = time.monotonic()
             chromium.get(f"{process.url}#job=ring0")
-            eventually(lambda: texts(chromium, "#job tr"))
+            eventually(lambda: texts(chromium, "#detail tr"))
             targets.check("Chromium shows a job's paths in, s", time.monotonic() - began, "<", 5)
     targets.exit()
 

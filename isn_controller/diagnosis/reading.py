@@ -77,6 +77,7 @@ class Reading:
         switches = controller.driver.status(now)
         connected = (each for each in switches if each.connected)
         errors, discards = network.errors.per_second(now)
+        counting = controller if switches else controller.reader or controller
         return cls(
             now=now,
             fabric=network.cabled,
@@ -94,7 +95,7 @@ class Reading:
             discards_per_second=discards,
             unmanaged_bps=network.unmanaged.rate_bps,
             rising_errors=network.errors.rising(now),
-            sample_seconds=controller.sample_seconds,
+            sample_seconds=counting.sample_seconds,
             agents=len(controller.agents.lease_end),
             served_nics=[each.nics for each in controller.telemetry.values()],
             failures=list(controller.agents.ended.failures.values()),
@@ -122,6 +123,11 @@ class Reading:
     @cached_property
     def hosts_with_agents(self) -> set[str]:
         return {self.fabric.nics[nic].node for nics in self.served_nics for nic in nics}
+
+    def why_no_way(self, row: int) -> str:
+        """The flow's own reason may be another, such as that it may not be pinned."""
+        flows = self.flows
+        return self.fabric.why_unreachable(flows.src[row], flows.dst[row], flows.graph)
 
     @cached_property
     def has_no_way(self) -> BoolArray:

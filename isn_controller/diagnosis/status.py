@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from isn.v1.diagnosis_pb2 import Concern, GetStatusResponse, JobSummary
-from isn_controller.allocator.graph import IndexArray, labels
+from isn_controller.allocator.graph import labels
 from isn_controller.diagnosis.messages import rate
 from isn_controller.diagnosis.reading import Reading
 from isn_controller.diagnosis.roce import status as roce_status
@@ -101,15 +101,10 @@ def _flow_concerns(reading: Reading, jobs: list[str]) -> Iterator[Concern]:
     has_fallen_back = (flows.state == State.FALLEN_BACK) & ~is_unused
     is_on_ecmp = has_fallen_back & ~reading.has_no_way & (flows["reason"] != WHY_DISABLED)
 
-    def why_no_way(rows: IndexArray) -> list[str]:
-        """Their own reasons may be others, such as that they may not be pinned."""
-        pairs = zip(flows.src[rows].tolist(), flows.dst[rows].tolist(), strict=True)
-        return [reading.fabric.why_unreachable(*pair, flows.graph) for pair in pairs]
-
     for job in jobs:
         own = reading.jobs[job]
         if len(rows := own[has_fallen_back[own] & reading.has_no_way[own]]):
-            text = _with_reasons(job, "with no way through", why_no_way(rows))
+            text = _with_reasons(job, "with no way through", list(map(reading.why_no_way, rows)))
             yield Concern(kind="no_way", subject=job, text=text)
     for job in jobs:
         own = reading.jobs[job]

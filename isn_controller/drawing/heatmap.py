@@ -4,6 +4,7 @@ Where there are too many links to show, a cell stands for several and takes the 
 fullest, or of one with a fault, so that neither can hide. Its tooltip names them all.
 """
 
+import html
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -96,6 +97,15 @@ def heat_map(
             cells.append(Cell(left, top, *size, colour, "\n".join(lines), len(cells)))
         y += height + _CAPTION
     return cells, captions, shapes, y
+
+
+def cells_svg(cells: list[Cell]) -> str:
+    """Return markup, with the labels escaped. A template would take much longer over thousands of cells."""
+    return "".join(
+        f'<rect class="cell s{shape}" x="{x}" y="{y}" width="{width}" height="{height}" '
+        f'fill="{colour}"><title>{html.escape(label)}</title></rect>'
+        for x, y, width, height, colour, label, shape in cells
+    )
 
 
 def _axes(

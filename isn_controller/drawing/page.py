@@ -6,6 +6,7 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from isn_controller.drawing.colours import UNCOUNTED, load_colour, load_width
+from isn_controller.drawing.heatmap import cells_svg
 from isn_controller.errors import InputError
 
 
@@ -19,7 +20,10 @@ def environment(package: str) -> Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(
-        load_colour=load_colour, load_width=load_width, uncounted_colour=UNCOUNTED
+        load_colour=load_colour,
+        load_width=load_width,
+        uncounted_colour=UNCOUNTED,
+        cells_svg=cells_svg,
     )
     return templates
 

@@ -22,7 +22,8 @@ class FlowRow(NamedTuple):
     dst: str
     queue_pair: int
     idle: bool
-    has_no_way: bool
+    #: Empty unless it has no way through.
+    why_no_way: str
     assignment: Assignment
     #: Each is None unless the flow's host measures it.
     sent_bps: float | None
@@ -164,7 +165,8 @@ def _worst_flows(
 
 
 def _flow_row(overview: Overview, row: int, assignment: Assignment, load: float) -> FlowRow:
-    flows, nic_names = overview.reading.flows, overview.fabric.nic_names
+    reading = overview.reading
+    flows, nic_names = reading.flows, reading.fabric.nic_names
     agent, flow_id, job = (flows[name][row] for name in ("agent", "id", "job"))
     window = overview.findings.windows[agent]
     lately, sample = window.flow(flow_id), window.samples.get(flow_id)
@@ -177,7 +179,7 @@ def _flow_row(overview: Overview, row: int, assignment: Assignment, load: float)
         dst=nic_names[flows.dst[row]],
         queue_pair=int(flows["qp_number"][row]),
         idle=bool(flows["idle"][row]),
-        has_no_way=bool(overview.reading.has_no_way[row]),
+        why_no_way=reading.why_no_way(row) if reading.has_no_way[row] else "",
         assignment=assignment,
         sent_bps=lately.sent_bps if lately.seconds else None,
         sent_pps=sent_pps if 0 <= sent_pps < math.inf else None,

@@ -5,7 +5,7 @@
 const PERIOD_MS = 1000, TYPING_MS = 150;
 // The controller is said to be lost after the first, and asked again after the second.
 const SILENCE_MS = 5000, PATIENCE_MS = 30000;
-// The data's age is shown from the first, and the page turns grey at the second.
+// The data's age is shown from the first, and unless paused the page turns grey at the second.
 const AGED_SECONDS = 4, OLD_SECONDS = 15;
 
 const byId = (id) => document.getElementById(id);
@@ -78,7 +78,7 @@ function showAge() {
   const seconds = Math.floor((Date.now() - cameAt) / 1000);
   const age = seconds < 120 ? `${seconds} s` : `${Math.floor(seconds / 60)} min`;
   byId("age").textContent = seconds < AGED_SECONDS ? "" : `, ${age} ago`;
-  document.body.classList.toggle("old", seconds >= OLD_SECONDS);
+  document.body.classList.toggle("old", seconds >= OLD_SECONDS && !byId("paused").checked);
 }
 
 async function renew() {
@@ -161,9 +161,9 @@ function go(hash) {
 function pick() {
   const source = pointedAt?.isConnected ? pointedAt : byId("detail")?.firstElementChild;
   const shapes = source?.dataset.shapes?.split(" ").filter(Boolean).map((n) => `.s${n}`);
-  const outlined = shapes?.length <= 16 ? ":is(line, .cell)" : "line";
+  const edge = shapes?.length > 16 ? 0.3 : 1.2; // or a few cells would be hard to find
   const rules = shapes?.length
-    ? `main svg { --shade: 0.22 } ${shapes} { --shade: 1; --picked: 1 } ${outlined}:is(${shapes}) { stroke-width: 3.2 }`
+    ? `main svg { --shade: 0.22 } ${shapes} { --shade: 1; --picked: 1; stroke-width: 3.2; --edge: ${edge} }`
     : "";
   if (picking.textContent !== rules) picking.textContent = rules;
 }

@@ -127,7 +127,21 @@ def test_a_loss_that_only_makes_the_job_pause_is_found(make):
     link = bench.links_of(start_ring(bench, when=lambda now: now < 6)[0].sender)[1]
     bench.loss[link] = 0.02
     bench.wait(4)
+    sent = bench.controller.learning.probes.sent
+    assert "only `isn explain` sends the probes" in str(bench.explained_without_probes().unseen)
+    assert bench.controller.learning.probes.sent == sent
     assert blamed(bench, bench.explained()) == {link // 2}
+    assert blamed(bench, bench.explained_without_probes()) == {link // 2}
+    bench.wait(61)
+    assert not blamed(bench, bench.explained_without_probes())
+
+
+def test_a_collision_is_explained_alike_with_probes_and_without(make):
+    bench = make()
+    share_a_link(bench)
+    quiet, probed = bench.explained_without_probes(), bench.explained()
+    assert quiet.verdict == probed.verdict == "collision"
+    assert quiet.causes[0].links == probed.causes[0].links
 
 
 @pytest.mark.parametrize("is_crossed", [True, False])

@@ -24,11 +24,11 @@ def test_the_page_has_every_concern_of_status_on_real_routers(lab):
     def status():
         return json.loads(isn(lab, "status", "--json").stdout)
 
-    with browser() as chromium, planting.cut(lab, f"{lab.last}:eth0"):
+    with browser() as chromium, planting.cut(lab, "leaf1:2"):
         chromium.get(lab.state["page"])
         eventually(lambda: "1 out of service" in tile(chromium, "links")[0])
         eventually(lambda: texts(chromium, "figcaption b") == ["Measured load"])
-        assert any(f"{lab.last}:eth0" in text for text in check_page(chromium, status))
+        assert "link leaf1:2 - spine1:1 is down" in check_page(chromium, status)
         assert tile(chromium, "routers")[0].startswith("4 of 4 routers answer SNMP")
     eventually(lambda: {link["state"] for link in lab.links()} == {"up"})
 

@@ -112,6 +112,12 @@ class RunningBench(RoceBench):
         roce = self.loop.run_until_complete(self.examiner.explain(job, 10))
         return explain(JobSnapshot(self.controller, self.view(), job, 10, self.now), roce)
 
+    def explained_without_probes(self, job="job"):
+        """As the page does."""
+        return self.examiner.memory().explain(
+            Pairs(self.controller, self.view(), 10, self.now), job
+        )
+
     def concerns(self):
         failures = self.controller.agents.ended.failures.values()
         pairs = Pairs(self.controller, self.view(), 10, self.now)

@@ -187,7 +187,7 @@ def test_1024_hosts_of_8_rails_with_counters_from_a_few_routers(tmp_path, chromi
         assert [each for each in shown if "drained" in each] == ["256 links of spine3 are drained"]
         drains = [each for each in texts(chromium, "#events .name") if "drained" in each]
         assert drains == ["an operator has drained spine3: 256 links are drained"]
-        named = set(texts(chromium, "svg")[0].replace(": ", " ").split())
+        named = set(" ".join(texts(chromium, "svg title")).replace(": ", " ").split())
         assert named >= set(fabric.port_names)
 
         host = find(chromium, "h777", "host h777")

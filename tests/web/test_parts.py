@@ -20,6 +20,7 @@ from isn_controller.diagnosis.service import Diagnosis
 from isn_controller.diagnosis.troubles import Trouble
 from isn_controller.drawing.colours import FAILED, load_colour
 from isn_controller.drawing.drawing import draw
+from isn_controller.drawing.heatmap import Cell, cells_svg
 from isn_controller.flows.intents import Intent
 from isn_controller.topology.clos import Clos
 from isn_controller.topology.fabric import Fabric
@@ -152,6 +153,10 @@ def test_real_names_all_stay_in_the_drawing_and_differ(tmp_path, leaves, spines,
     assert [box.label for box in boxes] == [box.name.partition(".")[0] for box in boxes]
     for a, b in combinations(boxes, 2):
         assert abs(a.y - b.y) >= 20 or abs(a.x - b.x) >= (a.width + b.width) / 2
+
+
+def test_a_heat_maps_labels_stay_text():
+    assert "<title>&lt;b&gt;&amp;</title>" in cells_svg([Cell(0, 0, 1, 1, "#000", "<b>&", 0)])
 
 
 def test_links_and_switches_that_change_together_are_one_event_and_a_flap_stays_in_order():

@@ -100,7 +100,7 @@ def heat_map(
 
 
 def cells_svg(cells: list[Cell]) -> str:
-    """Return markup, with the labels escaped. A template would take much longer over thousands of cells."""
+    """Return markup, with the labels escaped. A template is too slow for thousands of cells."""
     return "".join(
         f'<rect class="cell s{shape}" x="{x}" y="{y}" width="{width}" height="{height}" '
         f'fill="{colour}"><title>{html.escape(label)}</title></rect>'

@@ -59,8 +59,8 @@ def render_place(overview: Overview, name: str) -> str:
         kind, links = "host", own[own >= 0].tolist()
         state = "has an agent" if name in reading.hosts_with_agents else "has no agent"
     elif name in fabric.switch_index:
-        own = np.flatnonzero(fabric.graph.tail == fabric.switch_index[name])
-        kind, links, state = "switch", own.tolist(), _switch_state(overview, name)
+        links = np.flatnonzero(fabric.graph.tail == fabric.switch_index[name]).tolist()
+        kind, state = "switch", _switch_state(overview, name)
     elif name in fabric.link_from:
         kind, links = "link", [fabric.link_from[name]]
         state = f"to {fabric.port_names[links[0] ^ 1]}"

@@ -12,7 +12,7 @@ import numpy as np
 
 from isn.v1.diagnosis_pb2 import Concern, JobSummary
 from isn_controller.allocator.graph import FloatArray
-from isn_controller.drawing.colours import FAILED, MISWIRED, RESTING, Fault
+from isn_controller.drawing.colours import FAILED, MISWIRED, RESTING, Fault, describe_load
 from isn_controller.drawing.drawing import Drawing, draw
 from isn_controller.routing.health import Cause
 from isn_controller.web.concerns import KINDS, by_kind, job_of
@@ -23,6 +23,8 @@ from isn_controller.web.verdicts import Verdict, Verdicts
 MOST_ROWS = 100
 _WIDTH = 780
 _MOST_FULL = 5
+#: Less would read as 0%.
+_LEAST_LOAD = 0.005
 _RESTING = Cause.DRAINED.value, Cause.HELD.value, Cause.FOREIGN.value
 _LEGEND = {"failed": FAILED, "drained, held or foreign": RESTING, "miswired": MISWIRED}
 
@@ -41,7 +43,7 @@ class JobRow(NamedTuple):
         return (
             any(KINDS[concern.kind].level == "bad" for concern in self.concerns),
             bool(causes),
-            max((cause.cost for cause in causes), default=0),
+            round(max((cause.cost for cause in causes), default=0), 1),  # noise must not sort
             bool(self.concerns),
             self.summary.fallen_back,
         )
@@ -78,7 +80,7 @@ class Overview:
             "concern_kinds": [KINDS[concern.kind] for concern in self.status.attention],
             "faulty_switches": {concern.subject for concern in faulty},
             "uncounted": int(np.isnan(reading.measured_bps).reshape(-1, 2).any(axis=1).sum()),
-            "fullest": [link for link in fullest if reading.load[link] >= 0.005],
+            "fullest": [link for link in fullest if reading.load[link] >= _LEAST_LOAD],
             "jobs": jobs[:MOST_ROWS],
             "troubled_jobs": sum(job.is_troubled for job in jobs),
             "no_way": int(reading.has_no_way.sum()),
@@ -106,7 +108,11 @@ class Overview:
     @cached_property
     def drawing(self) -> Drawing:
         load = self.reading.load if self.is_measured else self._planned_load()
-        return draw(self.fabric, load, self.faults, _WIDTH)
+        faults = dict(self.faults)
+        for link, (text, colour) in self.faults.items():
+            if self.reading.load[link] >= _LEAST_LOAD:  # routers do not obey a drain
+                faults[link] = Fault(f"{text}, at {describe_load(load[link])}", colour)
+        return draw(self.fabric, load, faults, _WIDTH)
 
     @cached_property
     def faults(self) -> dict[int, Fault]:

@@ -133,7 +133,7 @@ def test_a_cut_link_and_swapped_cables_reach_the_page_the_metrics_and_the_log(ri
     eventually(lambda: expected <= set(texts(rig.chromium, "#attention li")))
     assert tile(rig.chromium, "links")[1] == "bad"
     drawn = lines(rig)
-    assert (drawn["leaf1:7"].colour, drawn["leaf1:7"].text) == (MISWIRED, "miswired")
+    assert drawn["leaf1:7"].colour == MISWIRED and drawn["leaf1:7"].text.startswith("miswired")
     assert (drawn["leaf2:4"].colour, drawn["leaf2:4"].text) == (FAILED, "down")
     eventually(lambda: ("isn_port_miswired", "spine3:1", "leaf1:7") in rig.scrape())
     assert rig.scrape()["isn_link_out_of_service", "leaf2:4", "h8:eth0", "down"] == 1

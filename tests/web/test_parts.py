@@ -116,6 +116,7 @@ def test_neither_a_hot_link_nor_a_failed_one_hides_among_thousands(large):
     html = page_of(seen := large._replace(lead=large.lead._replace(findings=findings)))
     assert f'"{load_colour(0.97)}"><title>spine9:20 → {names[hot ^ 1]}: 97%' in html
     assert f'"{FAILED}"><title>leaf7:100 → {names[failed ^ 1]}: silent' in html
+    assert f"{names[0]} → {names[1]}: miswired, at 30%" in html
     assert "leads to &lt;script&gt;" in html and "<script>" not in html
     assert re.search(r">(\S+) sends at least", html)[1] == "spine9:20"
     assert f"unmanaged traffic also leaves {len(names) - 102:,} other ports" in html

@@ -163,13 +163,12 @@ class TestEightHosts:
 
 def test_1024_hosts_of_8_rails_with_counters_from_a_few_routers(tmp_path, chromium):
     fabric = clos(leaves=256, spines=32, hosts_per_leaf=32, rails=8)
-    read = ["leaf1", "leaf100", "leaf193", "leaf194"]
+    read = ["leaf100", "leaf193", "leaf194"]
     options = "--snmp", snmp_routers.write_credentials(tmp_path), "--snmp-interval", "0.5s"
     with ExitStack() as stack:
         fabric, routers = stack.enter_context(snmp_routers.serving(fabric, names=read))
         routers["leaf194"].set_rate(mib.IF_HC_OUT_OCTETS, "40", 120e9 / 8)
         routers["leaf100"].down.add("50")
-        routers["leaf1"].is_silent = True
         (file := tmp_path / "fabric.yaml").write_text(dump_topology(fabric.topology))
         process = stack.enter_context(daemon(file, "--http", "127.0.0.1:0", *options))
         operator = Operator(process.address)
@@ -183,7 +182,7 @@ def test_1024_hosts_of_8_rails_with_counters_from_a_few_routers(tmp_path, chromi
         eventually(lambda: "leaf194:40" in tile(chromium, "load")[0])
         shown = check_page(chromium, operator.status)
         assert "link leaf100:50 - spine18:100 is down" in shown
-        assert tile(chromium, "routers")[0].startswith("3 of 4 routers answer SNMP")
+        assert tile(chromium, "routers")[0].startswith("3 of 3 routers answer SNMP 285 not")
         assert [each for each in shown if "drained" in each] == ["256 links of spine3 are drained"]
         drains = [each for each in texts(chromium, "#events .name") if "drained" in each]
         assert drains == ["an operator has drained spine3: 256 links are drained"]

@@ -1,6 +1,9 @@
 """How long failures hurt. Needs root, an idle machine and ten minutes.
 
 python -m benchmarks.faults [cut] [failover] [orders] [--link-rate RATE]
+
+An uplink of leaf-spine-8 is cut under an all-reduce, while a UDP probe crosses it each way every
+millisecond. The other parts use real daemons, etcd, and Open vSwitch bridges with no hosts.
 """
 
 import signal

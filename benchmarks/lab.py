@@ -2,6 +2,9 @@
 
 python -m benchmarks.lab [allreduce] [bbr] [leaf-ring] [alltoall] [incast] [two-jobs] [phases]
                          [routed] [fat-tree] [routed-fat-tree] [private-islands] [fabric-islands]
+
+A seed fixes ECMP's collisions, so its figures vary with the seed and little with the run. The first
+mode that steers pays for the probes, and later ones find them in the cache.
 """
 
 import json

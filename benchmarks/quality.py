@@ -1,6 +1,10 @@
 """How good the allocator's plans are (computed).
 
 python -m benchmarks.quality
+
+The fabrics are small, and have failures, mixed rates or three tiers. The optimum is from SciPy's
+MILP solver; where that takes more than 2 s, its lower bound stands in. ECMP is simulated, and first
+fit is as in Hedera.
 """
 
 from statistics import mean

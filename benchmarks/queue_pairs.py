@@ -5,6 +5,9 @@ python -m benchmarks.queue_pairs [GPUS...]
 Simulated. The controller's own planner gets the requests that ranks would make, and every planned
 path is taken to have a port. Each pattern runs alone. Its time is the load of its fullest link,
 NICs' links included, over that on a perfect switch.
+
+Ranks connect their tensor, expert, pipeline and data-parallel patterns in turn. A figure is that of
+the worst pattern and layout.
 """
 
 import heapq

@@ -1,6 +1,9 @@
 """How fast the allocator and `isn plan` are. Needs an idle machine.
 
 python -m benchmarks.speed
+
+The flows are a random permutation, with 64 spines, or 32 a pod on three tiers. Figures are medians
+of 7.
 """
 
 import json

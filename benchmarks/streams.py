@@ -2,6 +2,9 @@
 
 The shape is that of the Alibaba Lingjun 2023 data set (Apache-2.0): 847 hosts in three pods. It
 gives no uplinks, so those are assumed.
+
+A stream is 150 rings, all-to-alls and pipelines of 1 to 128 hosts, which keep the cluster up to 90%
+full. The rule of fewest switches is aware of pods, and puts ranks in the fabric's order.
 """
 
 import random

@@ -1,4 +1,10 @@
-"""A network that forecasts one sample, up to a day after an origin, from the loads before it."""
+"""A network that forecasts one sample, up to a day after an origin, from the loads before it.
+
+It is a perceptron with two hidden layers of 384, beside a linear term. It sees the load at the same
+time on each of the last 14 days, how the last 24 hours differed from a day and a week before, the
+time of day, the weekday and the lead time. Weather is not used. The hyper-parameters were chosen on
+the validation part of Tetouan's load.
+"""
 
 import numpy as np
 import torch

@@ -1,4 +1,9 @@
-"""What a training run achieved, as a table or as JSON."""
+"""What a training run achieved, as a table or as JSON.
+
+The time to accuracy is the training time at the first checkpoint that beats last week's load in
+both measures, on up to 4,096 validation samples. Checkpoints come at each of the first 20 steps,
+then about every 10% more, and are scored after the clock stops.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -1,4 +1,9 @@
-"""The split by time, and the errors of a forecast."""
+"""The split by time, and the errors of a forecast.
+
+The first 70% is for training and scaling, 10% for validation, and the last 20% is held out. At each
+midnight, every sample of the coming day is forecast. NRMSE is the root-mean-square error over the
+mean absolute load. MAPE leaves out loads below 1% of that mean.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,9 @@
-"""Evenly spaced loads, read from a CSV file or generated."""
+"""Evenly spaced loads, read from a CSV file or generated.
+
+Rows may be in any order, and equal ones count once. Unequal rows with one time are averaged, as
+daylight saving causes them. No sample is scored or trained on if it, or its load a day or a week
+before, was filled.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

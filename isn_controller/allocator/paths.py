@@ -3,6 +3,10 @@
 The aim is the lowest load on the busiest switch-to-switch link, relative to its rate, and then on
 the next busiest. New flows start from an edge colouring, which is exact for equal flows on a
 regular fabric. Whatever that leaves out is placed greedily, and local search does the rest.
+
+Running flows keep their paths, with three exceptions that never touch an immovable one. They move
+as far as it takes to lower the busiest link. A few more move for the sake of other links: 8, and
+one for every two new flows. After a failure, at most three move for each that lost its path.
 """
 
 import math

@@ -2,6 +2,8 @@
 
 Reports merge while they wait: the newest word on a flow replaces older ones. So what waits is
 bounded by the number of flows, however fast agents speak.
+
+A stall of the controller does not count against agents' leases.
 """
 
 from collections import defaultdict

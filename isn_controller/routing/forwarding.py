@@ -4,6 +4,11 @@ Hosts share one layer-2 network. IPv4 is forwarded by destination and ARP by tar
 nothing is flooded and nothing is learnt.
 
 No packet ever climbs after it has descended, so no mix of older and newer tables can make a loop.
+
+That rules out bouncing a packet off another leaf, so a break beyond a switch's own ports waits for
+the controller, which sends the new routes before it plans. Where no link in service leads to an
+address, its route falls back on the links that are out. Traffic then returns with a link even while
+the controller is away.
 """
 
 from bisect import bisect_left, bisect_right

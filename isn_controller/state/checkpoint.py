@@ -1,4 +1,8 @@
-"""Storing what the controller has worked out: the pages that have changed, a few at a time."""
+"""Storing what the controller has worked out: the pages that have changed, a few at a time.
+
+Hosts are told of a path once it is stored, but wait half a second at most, and not at all while the
+store is failing. Repairs never wait, and hosts may hear of a large change before it is stored.
+"""
 
 import time
 from collections.abc import Mapping

@@ -1,4 +1,8 @@
-"""One test of every link: cover them all, repeat what fails, then narrow each failure down."""
+"""One test of every link: cover them all, repeat what fails, then narrow each failure down.
+
+What fails is tried again, so that a busy host condemns nothing. Loss is judged over all tries
+together, and changed data is a fault even once.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,9 @@
-"""Which nodes are hosts, where no file says. The wiring decides first, and a node's name last."""
+"""Which nodes are hosts, where no file says. The wiring decides first, and a node's name last.
+
+The first of these that tells is believed. `--hosts`, or what a file states. The node's ports: more
+than 24, or names like swp1 or ens1. Its cables: a node with one neighbour is a host, and a host's
+neighbour is a switch. The last telling word in its name: gpu-leaf1 is a switch.
+"""
 
 import re
 from collections import Counter, defaultdict

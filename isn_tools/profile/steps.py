@@ -1,4 +1,7 @@
-"""Finding a job's step in the times at which its hosts send."""
+"""Finding a job's step in the times at which its hosts send.
+
+A step is the longest period with which a tenth of the bytes come back after a pause.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping

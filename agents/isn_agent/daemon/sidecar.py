@@ -1,4 +1,9 @@
-"""Reporting and pacing the connections of programs that know nothing of ISN."""
+"""Reporting and pacing the connections of programs that know nothing of ISN.
+
+One `sock_diag` dump gives the counters of all connections, with no privileges. /proc is searched
+only when a connection turns bulk, and a socket is copied with `pidfd_getfd` only for as long as it
+takes to set its cap.
+"""
 
 import asyncio
 import logging

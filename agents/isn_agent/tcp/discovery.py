@@ -1,4 +1,10 @@
-"""Telling bulk connections from chatter, by the kernel's counters."""
+"""Telling bulk connections from chatter, by the kernel's counters.
+
+A job that is seen from outside has no phases, and one connection may serve several patterns. So a
+flow weighs the part of its NIC's traffic that it is while it sends: about 1 in a ring, and 1/n in
+an all-to-all. That keeps a ring's flows apart among the others. Throughput would not do as a
+weight, since a flow that collides would grow lighter, and stay where it is.
+"""
 
 import math
 from collections import Counter

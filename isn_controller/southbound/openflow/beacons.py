@@ -3,6 +3,9 @@
 One end sends a numbered beacon, and a standing rule at the other sends it back, so that end needs
 no controller. Nothing here has a timeout, since a full queue makes a beacon late and not lost: a
 cable is silent when several in a row go unanswered, and a gap in the numbers is a loss.
+
+A cable gets five a second, or fewer where that would pass 400 a second in all, or 100 switches a
+second. One that misses a beacon is asked at the full rate.
 """
 
 from collections import defaultdict, deque

@@ -56,6 +56,14 @@ def test_the_doctor_finds_that_all_works(lab):
     assert results()["hash"]["text"] == "linear: leaf1, leaf2"
 
 
+def test_the_guide_can_be_tried_in_the_lab(lab):
+    *questions, job = manual.commands("docs/bgp.md", "isn-lab exec")
+    assert job == "isn-lab job --dir /tmp/lab --turns 1"  # the next test runs that job
+    output = manual.in_lab(lab, questions)
+    assert output.count("management") == 6 and output.count("rdma: rxe") == 8
+    assert "6 of 6 routers answer" in output
+
+
 def test_a_ring_has_an_uplink_for_each_connection_and_its_loads_are_seen(lab):
     with nccl_job(lab) as job:
         check_ring(lab)

@@ -1,4 +1,8 @@
-"""The manual's commands that need a fabric. test_accept.py and test_runs.py run more of them."""
+"""The manual's commands that need a fabric.
+
+The tutorial runs in test_roce.py and the BGP guide in test_bgp.py, on the labs that those have.
+test_accept.py and test_runs.py run more commands.
+"""
 
 import os
 
@@ -7,7 +11,6 @@ import pytest
 from tests.lab import planting
 from tests.lab.flows import announced
 from tests.support import manual
-from tests.support.processes import run
 
 pytestmark = pytest.mark.lab
 
@@ -15,9 +18,8 @@ pytestmark = pytest.mark.lab
 def test_a_researcher_can_work_in_a_live_lab(leaf_spine):
     up, *rest = manual.commands("docs/lab.md", "ping")
     assert up == "isn-lab up --topology leaf-spine-8 --dir /tmp/lab"  # as the fixture has done
-    lines = [line.replace("/tmp/lab", str(leaf_spine.folder)) for line in rest]
-    done = run("/usr/bin/env", *manual.script(lines), env=os.environ | manual.ENVIRONMENT)
-    assert done.returncode == 0 and "1 received" in done.stdout and "cookie=0x1534" in done.stdout
+    output = manual.in_lab(leaf_spine, rest)
+    assert "1 received" in output and "cookie=0x1534" in output
 
 
 def test_an_operator_can_check_the_cabling_and_ask_about_a_job(leaf_spine, tmp_path):

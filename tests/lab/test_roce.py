@@ -15,6 +15,7 @@ from isn_lab.nccl.patterns import MESSAGE_BYTES
 from tests.lab import planting
 from tests.lab.flows import fabric
 from tests.lab.test_live import members
+from tests.support import manual
 from tests.support.live_lab import live_lab
 from tests.support.processes import BIN, eventually, run_json
 from tests.support.roce_lab import blamed, busy_links, capturing, nccl_job
@@ -69,19 +70,6 @@ def test_nccls_packets_take_their_planned_links_and_outlast_a_cut(lab):
             eventually(lambda: lab.sent_bytes()["leaf2:1"] > enough)
         assert job.process.poll() is None, job.said()
     eventually(lambda: not lab.flows())
-
-
-def test_the_dead_link_that_killed_a_job_is_named_afterwards(lab):
-    with nccl_job(lab, NCCL_IB_RETRY_CNT="1") as job:
-        port = eventually(lambda: busy_links(lab))[-1]
-        with planting.dead(lab, port):
-            assert job.process.wait(60), "the job has not failed"
-            eventually(lambda: not lab.flows())
-            answer = lab.ask("explain nccl-ring 10")
-    assert answer["verdict"] == "failed_link" and answer["summary"].startswith("The job ended")
-    assert blamed(answer["causes"][:1]) and answer["causes"][0]["queue_pairs"]
-    assert blamed(answer["causes"]) <= set(planting.cable(lab, port))
-    assert "job nccl-ring stopped: Link" in lab.output("leaf1", BIN / "isn", "status")
 
 
 @pytest.mark.parametrize(
@@ -142,6 +130,28 @@ def test_a_signal_to_exec_ends_its_command(lab, number):
         process.send_signal(number)
         assert process.wait(60) == (-9 if number == signal.SIGKILL else 128 + number)
     eventually(lambda: lab.run("h1", "test", "-e", f"/proc/{pid}").returncode)
+
+
+def test_the_tutorial_ends_with_the_dead_link_that_killed_the_job(lab):
+    """It leaves that link dead, so no test that sends may come after it."""
+    up, ecmp, endless, flows, explain, fault, ask = manual.commands("docs/tutorial.md", "isn-lab")
+    assert up == "isn-lab up --nics roce --fabric routed --dir /tmp/lab"  # as the fixture has done
+    assert endless == "NCCL_IB_RETRY_CNT=1 isn-lab job --dir /tmp/lab --mode isn"  # as below
+    assert manual.in_lab(lab, [ecmp]).endswith("Mbit/s (emulated)\n")
+    with nccl_job(lab, NCCL_IB_RETRY_CNT="1") as job:
+        eventually(lambda: len(busy_links(lab)) == 16)
+        output = manual.in_lab(lab, [flows, explain])
+        assert all(uplink in output for uplink in UPLINKS) and "\nnccl-ring: " in output
+        manual.in_lab(lab, [fault])
+        assert job.process.wait(60), "the job has not failed"
+    eventually(lambda: not lab.flows())
+    verdict, _, causes = manual.in_lab(lab, [ask]).partition("Causes\n")
+    assert verdict.startswith("nccl-ring: The job ended") and "A link has failed" in verdict
+    assert causes.startswith("- Link leaf1:5 - spine1:1 carries nothing"), causes
+    answer = lab.ask("explain nccl-ring 10")
+    assert answer["verdict"] == "failed_link" and answer["causes"][0]["queue_pairs"]
+    assert blamed(answer["causes"]) <= set(planting.cable(lab, "leaf1:5"))
+    assert "job nccl-ring stopped: Link" in lab.output("leaf1", BIN / "isn", "status")
 
 
 def test_a_killed_lab_leaves_no_process(lab):

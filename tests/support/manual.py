@@ -3,7 +3,7 @@
 import os
 import re
 
-from tests.support.processes import BIN, ROOT
+from tests.support.processes import BIN, ROOT, run
 
 #: Each command that does not end by itself is started, and waited for until it has said this.
 _SERVERS = {"isn controller": "gRPC on", "isn-agent serve": "controller at"}
@@ -18,6 +18,14 @@ def commands(page, containing=""):
     """Return the lines, without remarks, of the blocks that contain some text."""
     lines = (line for block in blocks(page) if containing in block for line in block.splitlines())
     return [re.sub(r"\s+# .*", "", line) for line in lines]
+
+
+def in_lab(lab, lines):
+    """Run lines that name the manual's live lab on this one instead, and return their output."""
+    lines = [line.replace("/tmp/lab", str(lab.folder)) for line in lines]
+    done = run("/usr/bin/env", *script(lines), env=os.environ | ENVIRONMENT)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 def script(lines):

@@ -42,7 +42,7 @@ class NcclJob:
 def nccl_job(lab, workload="nccl-ring", mode="isn", *options, **variables):
     """Run a job until the block ends, which begins after its first turn.
 
-    A dead link kills it after eight timeouts: 34 s, or 9 s with NCCL_IB_TIMEOUT="18".
+    A dead link kills it only with a low NCCL_IB_RETRY_CNT: Soft-RoCE takes NCCL's 7 as no limit.
     """
     command = ["job", "--dir", lab.folder, "--workload", workload, "--mode", mode, "--json"]
     with tempfile.NamedTemporaryFile() as log:
@@ -102,7 +102,7 @@ def blamed(findings):
 
 def follow_bgp_guide(lab):
     """Stop the lab's own controller, and do as docs/bgp.md says in its place."""
-    discover, controller, _ = manual.commands("docs/bgp.md")
+    discover, controller = manual.commands("docs/bgp.md", "--snmp snmp.yaml")
     place = lab.state["nodes"]["leaf1"]["environment"]
     lab.kill_controller()
     start = (

@@ -1,4 +1,4 @@
-"""Compiles the C libraries when a wheel is built. Run as a script, it compiles them in place."""
+"""Builds the host side. Run as a script, it compiles the C libraries in place, if stale."""
 
 import os
 import shlex
@@ -84,11 +84,13 @@ def _is_stale(library: Library) -> bool:
     return any(path.stat().st_mtime > output.stat().st_mtime for path in inputs)
 
 
-def get_build_hook() -> type:
+def libraries_hook() -> type:
     from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
     class LibrariesHook(BuildHookInterface):  # type: ignore[type-arg]
         """With no compiler the wheel is pure Python. A compiler that fails stops the build."""
+
+        prefix = ""  # where the wheel has the host side
 
         def initialize(self, version: str, build_data: dict[str, Any]) -> None:
             self.scratch = tempfile.TemporaryDirectory()
@@ -101,12 +103,38 @@ def get_build_hook() -> type:
                 else:
                     output = Path(self.scratch.name, Path(library.path).name)
                     compile_library(compiler, library, output)
-                    build_data["force_include"][str(output)] = library.path
+                    build_data["force_include"][str(output)] = self.prefix + library.path
                     platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
                     build_data["tag"] = f"py3-none-{platform}"
                     build_data["pure_python"] = False
 
     return LibrariesHook
+
+
+def _from_repository(name: str, folder: str) -> Path:
+    """Return a file that the repository keeps outside agents/, and an sdist at its top."""
+    for path in (AGENTS / name, AGENTS.parent / folder / name):
+        if path.exists():
+            return path
+    raise FileNotFoundError(
+        f"{path} is missing; build agents/ inside ISN's repository, or from its sdist"
+    )
+
+
+def get_build_hook() -> type:
+    class HostHook(libraries_hook()):  # type: ignore[misc]
+        def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+            api = _from_repository("isn", "proto/generated")
+            licence = str(_from_repository("LICENSE", "."))
+            if self.target_name == "sdist":
+                build_data["force_include"] |= {str(api): "isn", licence: "LICENSE"}
+                return
+            super().initialize(version, build_data)
+            build_data["force_include"][str(api)] = "isn"
+            if not self.metadata.core.license_files:
+                build_data["extra_metadata"][licence] = "LICENSE"
+
+    return HostHook
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from isn.v1 import acceptance_pb2 as pb
 from isn_agent.acceptance import perftest
 from isn_agent.linux.interfaces import local_addresses
 from isn_agent.linux.nics import ask_driver, speed_bps
+from isn_common.version import VERSION
 
 _SIOCGIFMTU, _LOOK_SECONDS = 0x8921, 0.3
 _GET_DRIVER = 3
@@ -21,8 +22,8 @@ _GET_DRIVER = 3
 
 def describe(frame_overhead: int) -> pb.Machine:
     machine = pb.Machine(frame_overhead=frame_overhead)
-    machine.software.update(kernel=platform.release(), python=platform.python_version())
-    for package in ("isn", "grpcio", "numpy"):
+    machine.software.update(kernel=platform.release(), python=platform.python_version(), isn=VERSION)
+    for package in ("grpcio", "numpy"):
         with suppress(PackageNotFoundError):
             machine.software[package] = version(package)
     before = _sent_bytes()

@@ -32,8 +32,8 @@ def installed() -> Path:
     if not LIBRARY.exists():
         raise NoShimError(
             "ISN was installed without a C compiler, so it lacks the verbs shim; install gcc and "
-            "the C library's headers, then in ISN's source run "
-            "`pip install --force-reinstall --no-deps --no-cache-dir .`"
+            "the C library's headers, then repeat your `pip install` with "
+            "--force-reinstall --no-deps --no-cache-dir"
         )
     return LIBRARY
 

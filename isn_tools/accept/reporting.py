@@ -34,7 +34,8 @@ def print_result(result: Result, out: Console) -> None:
         )
     out.print(table)
     untested = [f"{' - '.join(link['endpoints'])}: {link['reason']}" for link in result.untested]
-    parts = {"Faults": list(map(str, result.faults)), "Not tested": untested, "Notes": result.notes}
+    faults = [f"{fault} ({fault.check})" for fault in result.faults]
+    parts = {"Faults": faults, "Not tested": untested, "Notes": result.notes}
     for title, lines in parts.items():
         if lines:
             out.print(f"\n{title}", style="bold")

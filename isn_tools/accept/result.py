@@ -1,8 +1,10 @@
 """What an acceptance test found. Its fields are those of the JSON document."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from isn_controller.errors import counted
 from isn_tools.accept.criteria import CHECKS
 
 SCOPE = "This tested TCP and UDP sockets between the hosts' agents. It did not test RDMA."
@@ -59,6 +61,9 @@ class Result:
         self.checks[check] = Check(PASSED, measured, required, figures)
 
     def close(self) -> None:
-        for fault in self.faults:
-            self.checks[fault.check].status = FAILED
+        """A failed check leads with its faults: its figures may be of the paths that work."""
+        for name, count in Counter(fault.check for fault in self.faults).items():
+            check = self.checks[name]
+            figures = "" if check.status == SKIPPED else f"; {check.measured}"
+            check.status, check.measured = FAILED, counted(count, "fault") + figures
         self.passed = not self.faults

@@ -219,14 +219,11 @@ class Acceptance:
                 result.untested.append(
                     {"endpoints": [names[link] for link in links], "reason": why}
                 )
-        tested = cables - len(result.untested)
-        result.record(
-            checks.COVERAGE, f"{tested:,} of {counted(cables, 'link')}", "all in use", links=tested
-        )
         if not session.rounds and not result.faults:
             result.faults.append(Fault(checks.COVERAGE, [], "no traffic could be sent"))
         if missed:
             result.faults.append(Fault(checks.COVERAGE, [], f"not cleared yet: {some(missed, 3)}"))
+        self._record_coverage(cables)
         rates = self._fabric.graph.capacity_bps
         if light := {ln // 2 for ln, load in self._reach.items() if load < 0.98 * rates[ln]}:
             result.notes.append(
@@ -238,10 +235,24 @@ class Acceptance:
         else:
             result.checks[checks.CABLING].measured = "no LLDP was seen"
         out = sum(fault.check == checks.LINKS for fault in result.faults)
-        result.record(checks.LINKS, f"{out:,} failed, as the controller sees them", "none")
+        result.record(checks.LINKS, f"the controller sees {counted(out, 'failed link')}", "none")
         if checked := self._traffic.checked_bytes:
             result.record(
                 checks.ACCURACY, f"{checked / 1e6:,.1f} MB compared", "no change", bytes=checked
             )
         result.rounds, result.seconds = session.rounds, round(time.monotonic() - self._began, 1)
         result.close()
+
+    def _record_coverage(self, cables: int) -> None:
+        """A link that no traffic could be held to is named in a fault, and was not tested."""
+        faults = [fault for fault in self.result.faults if fault.check == checks.COVERAGE]
+        unreached = {tuple(ends) for fault in faults for ends in fault.links}
+        untested = len(unreached | {tuple(link["endpoints"]) for link in self.result.untested})
+        tested, of_all = cables - untested, f"of {counted(cables, 'link')}"
+        if not faults:
+            text = f"tested {tested:,} {of_all}"
+        elif untested:
+            text = f"no verdict on {untested:,} {of_all}"
+        else:
+            text = "the test did not finish"
+        self.result.record(checks.COVERAGE, text, "all in use", links=tested)

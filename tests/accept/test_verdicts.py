@@ -91,6 +91,24 @@ def test_slow_hosts_blame_no_link():
     assert "every path failed" in faults[0].symptom and not any(fault.links for fault in faults)
 
 
+def test_a_failed_check_never_shows_only_the_figures_of_what_worked():
+    assert judged().checks["coverage"].measured == "tested 12 of 12 links"
+    parted = judged(fabric=with_down(clos(**SMALL), "leaf1:3", "leaf1:4")).checks
+    assert parted["connectivity"].measured.startswith("1 fault; ")
+    assert parted["coverage"].measured == "tested 10 of 12 links"
+
+
+def test_coverage_counts_no_link_that_traffic_could_not_be_held_to():
+    def spoil(_, path, found):
+        if {"leaf1:3", "spine1:1"} & set(path):
+            found.unplaced = "the switch has no room for a rule"
+
+    coverage = judged(spoil).checks["coverage"]
+    assert coverage.status == "failed"
+    assert coverage.measured == "1 fault; no verdict on 1 of 12 links"
+    assert coverage.figures == {"links": 11}
+
+
 def test_streams_keep_within_the_switches_room_for_rules():
     for round_ in judged(fabric=clos(**SMALL, max_rules=30)).sent:
         visits = Counter(port.split(":")[0] for each in round_.transfers for port in each.path[1:])
@@ -104,6 +122,7 @@ def test_a_test_that_is_stopped_fails_and_hosts_words_stay_text_in_its_reports(t
 
     result = judged(spoil)
     assert not result.passed and result.checks["latency"].status == "passed"
+    assert result.checks["coverage"].measured.endswith("no verdict on 12 of 12 links")
     reporting.write_html(page := tmp_path / "page.html", result, clos(**SMALL))
     reporting.write_junit(junit := tmp_path / "junit.xml", result)
     assert "&lt;script&gt;" in page.read_text() and "<script" not in page.read_text()

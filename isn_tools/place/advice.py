@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from isn_controller.errors import InputError, counted, some
 from isn_tools.place.aims import Aim
@@ -30,7 +31,10 @@ class Option(NamedTuple):
     prediction: Prediction
     #: In a step; infinite if some host's power is not stated.
     joules: float
-    #: The part of the accelerators still free afterwards that are under partly used leaves.
+    #: The accelerators that are still free afterwards, and those of them under unused leaves.
+    free: int
+    in_free_leaves: int
+    #: The part of `free` that would be under unused leaves too, if the job were packed tightly.
     fragmentation: float
     #: The accelerators of its hosts that it does not use.
     unused: int
@@ -38,12 +42,17 @@ class Option(NamedTuple):
     roominess: int
     aim: Aim = Aim.BALANCE
 
+    @property
+    def scattered(self) -> float:
+        """The part of the free accelerators under partly used leaves, whichever job uses them."""
+        return (self.free - self.in_free_leaves) / max(self.free, 1)
+
 
 _COSTS: dict[Aim, Callable[[Option], float]] = {
     Aim.BALANCE: lambda option: option.prediction.burden,
     Aim.TIME: lambda option: option.prediction.step_seconds,
     Aim.ENERGY: lambda option: option.joules,
-    Aim.FRAGMENTATION: lambda option: option.unused + option.fragmentation,
+    Aim.FRAGMENTATION: lambda option: option.unused + option.scattered,
 }
 
 
@@ -133,15 +142,29 @@ def _option(model: Model, hosts: Hosts, found: Prediction, gpus: int) -> Option:
         found.step_seconds - computing
     )
     free = pool.gpus * ~model.busy * (pool.host_bps > 0)
+    before = np.bincount(pool.group[0], free)
     free[chosen] = 0
     blocks = [np.bincount(level, free) for level in pool.group]
-    broken = blocks[0] < np.bincount(pool.group[0], pool.gpus * (pool.host_bps > 0))
+    sizes = np.bincount(pool.group[0], pool.gpus * (pool.host_bps > 0))
     return Option(
         hosts,
         used.tolist(),
         found,
         joules=float(each @ used) if pool.watts[chosen].all() else math.inf,
-        fragmentation=float(blocks[0][broken].sum() / max(free.sum(), 1)),
+        free=int(free.sum()),
+        in_free_leaves=int(sizes[blocks[0] == sizes].sum()),
+        fragmentation=_opened_needlessly(sizes, before, blocks[0]) / max(int(free.sum()), 1),
         unused=int(pool.gpus[chosen].sum()) - gpus,
         roominess=int(sum(block @ block for block in blocks)),
     )
+
+
+def _opened_needlessly(sizes: NDArray[Any], before: NDArray[Any], after: NDArray[Any]) -> float:
+    """Return the accelerators of the unused leaves that a job enters, and could do without.
+
+    The arrays are by leaf: all its accelerators, and those that are free before and after. The job
+    could do without a leaf if its other leaves have room for what it runs there.
+    """
+    entered = after < before
+    opened = np.cumsum(np.sort(sizes[entered & (before == sizes)]))
+    return float(opened[opened <= after[entered].sum()].max(initial=0))

@@ -43,6 +43,9 @@ def _comparison(option: Option, beside: Option | None) -> list[str]:
     ]
     if round(option.fragmentation, 2) != round(beside.fragmentation, 2):
         changes.append(f"fragmentation {option.fragmentation:.0%}, not {beside.fragmentation:.0%}")
+    if option.in_free_leaves != beside.in_free_leaves:
+        left = counted(option.in_free_leaves, "accelerator")
+        changes.append(f"{left} left under unused leaves, not {beside.in_free_leaves:,}")
     return [f"Beside the advised one: {', '.join(changes)}."] * bool(changes)
 
 

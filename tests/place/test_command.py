@@ -113,3 +113,20 @@ def test_a_queue_with_nothing_on_this_fabric_leaves_all_hosts_free(place):
 
 def test_node_lists_are_written_as_slurm_writes_them():
     assert compress(["n08", "n09", "n10", "n12", "login"]) == "n[08-10,12],login"
+
+
+@pytest.mark.parametrize(
+    ("options", "running", "fragmentation"),
+    [
+        ("--gpus 6", "", 0),  # one leaf is full, and the other must be entered
+        ("--gpus 2", "", 0),
+        ("--gpus 1", "a h1\nb h5\n", 0),  # what other jobs have scattered is not its doing
+        ("--hosts h[1-4]", "a h5\n", 0),
+        ("--hosts h[1,5]", "", 4 / 6),  # it could have left a leaf of four alone
+        ("--hosts h[1,2,5,6]", "", 1),
+        ("--hosts h[2,5]", "a h1\n", 4 / 5),
+    ],
+)
+def test_fragmentation_is_what_tighter_packing_would_save(place, options, running, fragmentation):
+    found = place(f"{options} --running jobs --json", jobs=running)
+    assert found["fragmentation"] == pytest.approx(fragmentation)

@@ -184,7 +184,7 @@ def test_a_folder_that_is_mounted_noexec_is_named(tmp_path):
 @pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
 def test_the_wheel_is_built_with_or_without_a_compiler(bare_host, tmp_path, compiler):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, cwd=ROOT, env=os.environ | {"CC": compiler}, check=True)
+    subprocess.run(build, cwd=ROOT / "agents", env=os.environ | {"CC": compiler}, check=True)
     [wheel] = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path)
     options = {"env": bare_host.environment | {"PYTHONPATH": str(tmp_path)}}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from isn_common.command_line import group_by_task, new_app
 from isn_controller.errors import InputError
 from isn_controller.topology.units import parse_rate
 from isn_lab.choices import (
@@ -25,7 +26,7 @@ from isn_lab.choices import (
     Workload,
     parse_modes,
 )
-from isn_tools.cli.console import JsonOption, StrategyOption, TopologyOption, new_app, run_app
+from isn_tools.cli.console import JsonOption, StrategyOption, TopologyOption, run_app
 from isn_tools.cli.durations import duration_option
 from isn_tools.cli.terminal import err
 
@@ -33,7 +34,20 @@ if TYPE_CHECKING:
     from isn_controller.topology.model import Topology
     from isn_lab.testbed.network import LinkSettings
 
-app = new_app("ISN's lab: real packets on an emulated fabric, with Mininet.")
+TASKS = {
+    "Measure what ISN gains": {
+        "demo": "isn-lab demo --nics roce",
+        "run": "isn-lab run --workload alltoall --modes ecmp,isn",
+        "train": "isn-lab train --seeds 1",
+    },
+    "Work in a live lab": {
+        "up": "isn-lab up --nics roce --dir /tmp/lab",
+        "exec": "isn-lab exec --dir /tmp/lab h1 -- isn status",
+        "job": "isn-lab job --dir /tmp/lab --workload nccl-ring --mode isn",
+    },
+}
+
+app = new_app("isn-lab", "ISN's lab: real packets on an emulated fabric, with Mininet.")
 
 
 class Tcp(str, Enum):
@@ -346,6 +360,9 @@ def job(
         for turn in islice(live.turns(jobs, seed, first, seconds), turns):
             speed = f"{turn['pattern']}: {turn['busbw_bps'] / 1e6:.2f} Mbit/s (emulated)"
             print(json.dumps(turn) if as_json else speed, flush=True)
+
+
+group_by_task(app, TASKS)
 
 
 def main() -> None:

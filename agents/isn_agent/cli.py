@@ -25,11 +25,26 @@ from isn_agent.tcp import guard
 from isn_agent.tcp.ledger import Ledger, lift_abandoned
 from isn_agent.tcp.pacer import Pacer
 from isn_common import checks
+from isn_common.command_line import group_by_task, new_app
 from isn_common.framing import ETHERNET_OVERHEAD_BYTES
 from isn_common.options import ControllerOption, TlsOption
 from isn_common.tls import Credentials
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+TASKS = {
+    "Steer one job": {
+        "run": "isn-agent run --controller 10.9.0.1:50051 -- torchrun train.py",
+    },
+    "Steer every job on this host": {
+        "serve": "isn-agent serve --controller 10.9.0.1:50051 --tls /etc/isn/host",
+        "shim": "LD_PRELOAD=$(isn-agent shim) torchrun train.py",
+    },
+    "Check this host": {"doctor": "isn-agent doctor --tls /etc/isn/host"},
+}
+
+app = new_app(
+    "isn-agent",
+    "ISN's host agent: it carries a job's flows to the controller, and paths and rates back.",
+)
 
 
 def _check_weight(weight: float | None) -> float | None:
@@ -57,11 +72,6 @@ OverheadOption = Annotated[
         help="Wire bytes around each IP packet. Default: ISN_FRAME_OVERHEAD, or 38.",
     ),
 ]
-
-
-@app.callback()
-def _main() -> None:
-    """ISN's host agent: it carries a job's flows to the controller, and paths and rates back."""
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -226,6 +236,9 @@ def doctor(
     else:
         print(*checks.lines("This host", found), sep="\n")
     raise typer.Exit(any(check.result == checks.FAILS for check in found))
+
+
+group_by_task(app, TASKS)
 
 
 def _offer_shim(folder: Path) -> None:

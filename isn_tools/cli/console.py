@@ -37,12 +37,6 @@ SnmpOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
-def new_app(help_text: str) -> typer.Typer:
-    return typer.Typer(
-        help=help_text, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-    )
-
-
 def connect(controller: str, tls: str | None) -> "Client":
     from isn_tools.client import Client
 

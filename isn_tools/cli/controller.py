@@ -1,9 +1,11 @@
 """`isn controller`."""
 
+import logging
 import signal
 import socket
 from enum import Enum
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,6 +19,7 @@ from isn_controller.defaults import (
     DEFAULT_SWITCH_TIMEOUT_SECONDS,
 )
 from isn_controller.errors import InputError
+from isn_tools.cli.configuration import checking, flag, overridden, read_configuration
 from isn_tools.cli.console import HeadroomOption, SnmpOption, StrategyOption, TopologyOption, warn
 from isn_tools.cli.durations import duration_option
 
@@ -29,15 +32,50 @@ class LogFormat(str, Enum):
     JSON = "json"
 
 
+_RANGES = {
+    "headroom": (0, 0.9),
+    "probe_rate": (1, 10_000),
+    "lease": (0.5, 3600),
+    "reconcile": (0.5, 86_400),
+    "switch_timeout": (0.5, 3600),
+    "snmp_interval": (0.2, 600),
+}
+_ADDRESSES = "Where it listens"
+_STATE = "State"
+_OBSERVING = "Trying it safely"
+_OPENFLOW = "OpenFlow switches"
+
+
+def _switch(help_text: str, panel: str) -> Any:
+    """Return an option that also has a --no- form, with which a flag can overrule the file."""
+    return typer.Option(help=help_text, rich_help_panel=panel, show_default=False)
+
+
 def controller(
+    context: typer.Context,
     topology: TopologyOption,
-    listen: Annotated[str, typer.Option(help="Where agents connect.")] = DEFAULT_CONTROLLER,
-    openflow: Annotated[str, typer.Option(help="Where switches connect.")] = "127.0.0.1:6653",
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            callback=read_configuration,
+            is_eager=True,
+            readable=False,
+            help="Read these options from YAML, like `lease: 30s`. Flags win.",
+        ),
+    ] = None,
+    listen: Annotated[
+        str, typer.Option(help="Where agents connect.", rich_help_panel=_ADDRESSES)
+    ] = DEFAULT_CONTROLLER,
+    openflow: Annotated[
+        str, typer.Option(help="Where switches connect.", rich_help_panel=_ADDRESSES)
+    ] = "127.0.0.1:6653",
     http: Annotated[
         str | None,
         typer.Option(
             metavar="[http://]H:P",
             help="Serve a live page, metrics and health checks. http:// is plain despite --tls.",
+            rich_help_panel=_ADDRESSES,
         ),
     ] = None,
     state: Annotated[
@@ -45,14 +83,18 @@ def controller(
         typer.Option(
             metavar="FILE|etcd://H:P,…",
             help="Where to keep state; etcd allows standbys. Default: in ~/.local/state/isn.",
+            rich_help_panel=_STATE,
         ),
     ] = None,
     tls: TlsOption = None,
     etcd_tls: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="Like --tls, for reaching etcd.")
+        str | None,
+        typer.Option(
+            metavar="FOLDER", help="Like --tls, for reaching etcd.", rich_help_panel=_STATE
+        ),
     ] = None,
     insecure: Annotated[
-        bool, typer.Option("--insecure", help="Allow listening beyond loopback with no TLS.")
+        bool, _switch("Allow listening beyond loopback with no TLS.", _ADDRESSES)
     ] = False,
     snmp: SnmpOption = None,
     snmp_interval: Annotated[
@@ -60,12 +102,12 @@ def controller(
         duration_option("Between readings of a router. Default: 4s; 10s at 65,536 ports."),
     ] = None,
     observe: Annotated[
-        bool, typer.Option("--observe", help="Plan and report, and change nothing anywhere.")
+        bool, _switch("Plan and report, and change nothing anywhere.", _OBSERVING)
     ] = False,
     probe: Annotated[
         bool,
-        typer.Option(
-            "--probe", help="With --observe: have hosts probe routers, to find queue pairs' paths."
+        _switch(
+            "With --observe: have hosts probe routers, to find queue pairs' paths.", _OBSERVING
         ),
     ] = False,
     probe_rate: Annotated[
@@ -76,14 +118,17 @@ def controller(
         float, duration_option("How long intents and rates last without renewal.")
     ] = DEFAULT_LEASE_SECONDS,
     reconcile: Annotated[
-        float, duration_option("The time between readings of each switch's tables.")
+        float, duration_option("The time between readings of each switch's tables.", _OPENFLOW)
     ] = DEFAULT_RECONCILE_SECONDS,
     switch_timeout: Annotated[
-        float, duration_option("How long a switch may take to answer before it is dropped.")
+        float,
+        duration_option("How long a switch may take to answer before it is dropped.", _OPENFLOW),
     ] = DEFAULT_SWITCH_TIMEOUT_SECONDS,
-    hash_seed: Annotated[int, typer.Option(help="Varies Open vSwitch's ECMP hash.")] = 0,
+    hash_seed: Annotated[
+        int, typer.Option(help="Varies Open vSwitch's ECMP hash.", rich_help_panel=_OPENFLOW)
+    ] = 0,
     standard_groups: Annotated[
-        bool, typer.Option("--standard-groups", help="Use select groups on Open vSwitch too.")
+        bool, _switch("Use select groups on Open vSwitch too.", _OPENFLOW)
     ] = False,
     take_over: Annotated[
         list[str] | None,
@@ -91,6 +136,7 @@ def controller(
             metavar="SWITCH",
             help="Route between NICs here even if other rules already do, across VLANs too. "
             "'*' is every switch.",
+            rich_help_panel=_OPENFLOW,
         ),
     ] = None,
     strategy: StrategyOption = None,
@@ -113,34 +159,52 @@ def controller(
     from isn_controller.topology.strategy import load_planner
     from isn_tools.client import read_credentials
 
-    check_range("--headroom", headroom, 0, 0.9)
-    check_range("--probe-rate", probe_rate, 1, 10_000)
-    check_range("--lease", lease, 0.5, 3600)
-    check_range("--reconcile", reconcile, 0.5, 86_400)
-    check_range("--switch-timeout", switch_timeout, 0.5, 3600)
-    if observe and state:
-        raise InputError("--observe writes nothing, so it takes no --state")
-    if probe and not observe:
-        raise InputError("--probe goes with --observe; otherwise the controller probes anyway")
-    api_address, switch_address = Address.parse(listen), Address.parse(openflow)
-    fabric, credentials = Fabric(load_topology(topology)), read_credentials(tls)
-    load_planner(fabric, strategy)
-    if snmp_interval is not None:
-        check_range("--snmp-interval", snmp_interval, 0.2, 600)
-    secrets = read_snmp_credentials(snmp) if snmp else None
+    for name, (low, high) in _RANGES.items():
+        if (value := context.params[name]) is not None:
+            with checking(context, name):
+                check_range(flag(name), value, low, high)
+    with checking(context, "state", "observe"):
+        if observe and state:
+            raise InputError("--observe writes nothing, so it takes no --state")
+    with checking(context, "probe"):
+        if probe and not observe:
+            raise InputError("--probe goes with --observe; otherwise the controller probes anyway")
+    with checking(context, "listen"):
+        api_address = Address.parse(listen)
+    with checking(context, "openflow"):
+        switch_address = Address.parse(openflow)
+    with checking(context, "topology"):
+        fabric = Fabric(load_topology(topology))
+    with checking(context, "tls"):
+        credentials = read_credentials(tls)
+    with checking(context, "strategy"):
+        load_planner(fabric, strategy)
+    with checking(context, "snmp"):
+        secrets = read_snmp_credentials(snmp) if snmp else None
     if secrets and not any(switch.management for switch in fabric.topology.switches):
         warn(f"--snmp reads no router: no switch of {topology} has a `management` address")
-    taken = frozenset(n if n == ALL_SWITCHES else fabric.switch_named(n) for n in take_over or ())
+    with checking(context, "take_over"):
+        taken = frozenset(
+            name if name == ALL_SWITCHES else fabric.switch_named(name) for name in take_over or ()
+        )
     may_be_remote = bool(credentials or insecure)
-    api_address.listen("--listen", may_be_remote).close()  # fails now, not after compiling
-    switch_listener = switch_address.listen("--openflow", may_be_remote)
-    web = _listen_for_http(http, credentials, insecure) if http else (None, None)
+    with checking(context, "listen"):
+        api_address.listen("--listen", may_be_remote).close()  # fails now, not after compiling
+    with checking(context, "openflow"):
+        switch_listener = switch_address.listen("--openflow", may_be_remote)
+    with checking(context, "http"):
+        web = _listen_for_http(http, credentials, insecure) if http else (None, None)
     if not state:
         passing = observe or not api_address.port
         state = MEMORY if passing else default_path(fabric.topology.name, api_address.port)
-    store = open_store(state, read_credentials(etcd_tls))
+    with checking(context, "etcd_tls"):
+        etcd_credentials = read_credentials(etcd_tls)
+    with checking(context, "state", "etcd_tls"):
+        store = open_store(state, etcd_credentials)
 
     logs.configure(log_format is LogFormat.JSON)
+    for line in overridden(context):
+        logging.getLogger("isn_controller").info("%s", line)
     settings = Settings(headroom, lease, strategy, observe, probe, probe_rate)
     switches = OpenFlowSettings(hash_seed, standard_groups, reconcile, taken, lease, observe)
     edges = daemon.Edges(api_address, switch_listener, credentials, switch_timeout, *web)

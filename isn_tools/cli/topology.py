@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from isn_common.command_line import group_by_task
 from isn_common.options import ControllerOption, TlsOption
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError
 from isn_tools.cli import cabling
-from isn_tools.cli.console import JsonOption, connect, new_app, print_json, warn
+from isn_tools.cli.console import JsonOption, connect, print_json, warn
 from isn_tools.cli.discovering import discover
 from isn_tools.cli.importing import import_topology
 from isn_tools.cli.terminal import out
@@ -18,7 +19,16 @@ from isn_tools.cli.terminal import out
 if TYPE_CHECKING:
     from isn_controller.topology.summary import Summary
 
-app = new_app("Check, make, import and discover topology files.")
+TASKS = {
+    "Make a topology file": {
+        "import": "isn topology import cables.csv > fabric.yaml",
+        "discover": "isn topology discover --routers 10.9.0.11 --snmp snmp.yaml",
+        "generate": "isn topology generate --leaves 8 --spines 4 --rate 400Gbps",
+    },
+    "Check one": {"check": "isn topology check fabric.yaml"},
+}
+
+app = typer.Typer(help="Check, make, import and discover topology files.", no_args_is_help=True)
 app.command("import")(import_topology)
 app.command()(discover)
 
@@ -110,3 +120,6 @@ def generate(
     except ValidationError as error:
         raise InputError("\n".join(map(explain, error.errors()))) from None
     print(dump_topology(shape.build("clos")), end="")
+
+
+group_by_task(app, TASKS)

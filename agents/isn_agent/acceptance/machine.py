@@ -22,7 +22,9 @@ _GET_DRIVER = 3
 
 def describe(frame_overhead: int) -> pb.Machine:
     machine = pb.Machine(frame_overhead=frame_overhead)
-    machine.software.update(kernel=platform.release(), python=platform.python_version(), isn=VERSION)
+    machine.software.update(
+        kernel=platform.release(), python=platform.python_version(), isn=VERSION
+    )
     for package in ("grpcio", "numpy"):
         with suppress(PackageNotFoundError):
             machine.software[package] = version(package)

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from isn_common.command_line import group_by_task, new_app
 from synccl.arrays import named_type
 from synccl.cli.bench import HEADING, Bench, Collective, Row, Timing
 from synccl.cli.conformance import conform
@@ -21,12 +22,17 @@ from synccl.islands.choice import adapter, library_of
 from synccl.islands.interface import TYPES
 from synccl.reductions import reduction
 
-app = typer.Typer(
-    help="SynCCL: collectives across vendors' libraries.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+TASKS = {
+    "Run one job across launchers": {
+        "join": "synccl join --first-rank 2 --world-size 4 --rendezvous h1:29400 train.py",
+    },
+    "Measure and check": {
+        "bench": "synccl bench all_reduce -b 1K -e 64M --ranks 4",
+        "conformance": "synccl conformance gloo --ranks 3",
+    },
+}
+
+app = new_app("synccl", "SynCCL: collectives across vendors' libraries.")
 
 _MAX_BYTES = 16 << 30
 _NCCL_NAMES = {"float": "float32", "double": "float64", "half": "float16"}
@@ -158,6 +164,9 @@ def bench(
                 facts = {"version": 1, "collective": collective.value, "ranks": comm.size}
                 print(json.dumps(facts | {"rows": list(map(_document, rows))}))
     raise typer.Exit(bool(wrong))
+
+
+group_by_task(app, TASKS)
 
 
 def _document(row: Row) -> dict[str, object]:

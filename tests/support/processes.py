@@ -87,9 +87,9 @@ def daemon(topology, *arguments, port=0, openflow=0, within=(), isn=BIN / "isn")
 
 
 @contextmanager
-def agent(controller, path, *arguments):
+def agent(controller, path, *arguments, program="isn-agent"):
     command = ["serve", "--controller", controller, "--socket", path, *arguments]
-    with started("isn-agent", *command) as process:
+    with started(program, *command) as process:
 
         def listening():
             with socket.socket(socket.AF_UNIX) as probe:

@@ -46,12 +46,11 @@ def read_configuration(context: typer.Context, path: Path | None) -> Path | None
             if name in lines:
                 raise InputError(f"{name} repeats line {lines[name]}; keep one")
             lines[name] = line
-            if document.get(key):
-                values[name] = _value(context, options[name], document[key], path.parent)
+            values[name] = _value(context, options[name], document.get(key, ""), path.parent)
         except InputError as error:
             raise InputError(f"{path}:{line}: {shortened(error)}") from None
     context.default_map = values
-    context.meta[_PLACES] = {name: f"{path}:{lines[name]}" for name in values}
+    context.meta[_PLACES] = {name: f"{path}:{line}" for name, line in lines.items()}
     return path
 
 
@@ -124,7 +123,9 @@ def _value(context: typer.Context, option: Any, value: Any, folder: Path) -> Any
         value = _names(name, value)
     elif not isinstance(value, str):
         raise InputError(_why_not_one_value(name, value))
-    elif not (value := value.strip()).isprintable():
+    elif not (value := value.strip()):
+        raise InputError(f"{name} has no value; give it one, or remove the line")
+    elif not value.isprintable():
         raise InputError(f"{name} holds a line break or another character that cannot be printed")
     elif name == "state" and "://" in value and "@" in value:
         raise InputError(_WHERE_SECRETS_GO)

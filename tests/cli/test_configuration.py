@@ -48,8 +48,7 @@ def start(tmp_path, monkeypatch):
     "text",
     [
         BASE + "lease: 30s\nprobe_rate: 7\nobserve: true\ntake_over: [leaf1, leaf2]\n",
-        BASE
-        + "--lease: 30\nProbe-Rate: '7'\nobserve: Yes\ntake over: leaf1, leaf2\ntls:\nsnmp: ''",
+        BASE + "--lease: 30\nProbe-Rate: '7'\nobserve: Yes\ntake over: leaf1, leaf2",
         ("---\n# ISN\n" + BASE + "lease: 30 s\nprobe-rate: 7 # a second\nobserve: on\n")
         .replace("\n", "\r\n")
         .encode("utf-16")
@@ -103,6 +102,7 @@ def test_paths_start_at_the_files_folder(start, tmp_path):
         ("http: [a, b]", "http takes one value, and not a list"),
         ("take_over: *", "quote a value like '*'"),
         ("take_over: leaf9", "leaf9"),
+        ("tls:", "tls has no value"),
         ("tls: absent", "etc/absent"),
         ('state: "a\\0b"', "cannot be printed"),
         ("switches: []", "belongs in a topology file"),

@@ -21,6 +21,7 @@ from tests.support.processes import ROOT, agent, daemon, eventually, started
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 NO_COMPILER = {"CC": "no-such-compiler"}
 NEWER = "99.0"
+Variables = dict[str, str] | None
 
 _CHECK_PLUGINS = """
 from importlib.metadata import entry_points
@@ -42,9 +43,9 @@ with Client(job="installed") as isn:
 """
 
 
-def output(*command: object, cwd: Path = Path("/"), **variables: str) -> str:
+def output(*command: object, cwd: Path = Path("/"), variables: Variables = None) -> str:
     words = list(map(str, command))
-    environment = ENVIRONMENT | variables
+    environment = ENVIRONMENT | (variables or {})
     done = subprocess.run(words, cwd=cwd, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"FAILED: {' '.join(words)}\n{done.stdout}{done.stderr}")
@@ -87,8 +88,8 @@ class Environment:
         output(python, "-m", "venv", self.folder)
         self._empty_bytes = self._bytes()
 
-    def run(self, program: str, *words: object, **variables: str) -> str:
-        return output(self.folder / "bin" / program, *words, **variables)
+    def run(self, program: str, *words: object, variables: Variables = None) -> str:
+        return output(self.folder / "bin" / program, *words, variables=variables)
 
     def _bytes(self) -> int:
         return int(output("du", "-sb", self.folder).split()[0])
@@ -137,10 +138,12 @@ class Trials:
         self._checkout = Checkout(scratch / "checkout")
         self.sizes: list[tuple[str, str, int]] = []
 
-    def _install(self, part: str, way: str, *words: object, **variables: str) -> Environment:
+    def _install(
+        self, part: str, way: str, *words: object, variables: Variables = None
+    ) -> Environment:
         print(f"{part} from {way}", flush=True)
         environment = Environment(self._python, self._scratch)
-        environment.run("pip", "install", *words, **variables)
+        environment.run("pip", "install", *words, variables=variables)
         self.sizes.append((part, way, environment.megabytes()))
         libraries = 0 if variables else self._checkout.libraries
         environment.check_host(self._checkout.version, libraries)
@@ -160,7 +163,7 @@ class Trials:
         for way, source in ways.items():
             shutil.rmtree(self._install(part, way, source).folder)
         bare = self._install(
-            part, "its folder, with no compiler", ways["its folder"], **NO_COMPILER
+            part, "its folder, with no compiler", ways["its folder"], variables=NO_COMPILER
         )
         shutil.rmtree(bare.folder)
 
@@ -227,7 +230,9 @@ def main() -> None:
             parts[name]()
     python = output(options.python, "--version").strip()
     header = ("installed", "from", "MB, with dependencies")
-    print_table(f"All worked, on {python}", [header, *trials.sizes])
+    print(f"All worked, on {python}.")
+    if trials.sizes:
+        print_table("Measured sizes", [header, *trials.sizes])
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import sysconfig
 import venv
 import zipfile
 from email import message_from_bytes
@@ -69,7 +68,7 @@ def test_either_works_beside_the_other_and_after_it_is_removed(wheels, tmp_path)
     python = tmp_path / "bin/python"
     [site] = tmp_path.glob("lib/*/site-packages")
     (borrowed := tmp_path / "borrowed").mkdir()
-    for path in Path(sysconfig.get_path("purelib")).iterdir():
+    for path in Path(pytest.__file__).parents[1].iterdir():
         if not path.name.startswith("isn"):
             (borrowed / path.name).symlink_to(path)
     (site / "borrowed.pth").write_text(str(borrowed))

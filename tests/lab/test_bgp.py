@@ -64,6 +64,19 @@ def test_the_guide_can_be_tried_in_the_lab(lab):
     assert "6 of 6 routers answer" in output
 
 
+def test_acceptance_fills_each_link_by_rdma(lab):
+    """It comes before any cut, since BGP takes longer to bring a route back than a port does.
+
+    benchmarks/bgp.py also plants faults, which takes minutes.
+    """
+    quick = "--seconds=1", "--packets=100", "--max-latency=2s", "--min-throughput=5%"
+    options = "--hosts=h1,h2,h5,h6", "--min-bandwidth=60%", "--traffic-class=106"
+    done = isn(lab, "accept", *options, *quick, "--json")
+    result = json.loads(done.stdout)
+    assert "RDMA writes" in result["scope"] and result["faults"] == [], done.stderr
+    assert len({pair["path"][1] for pair in result["pairs"]}) == 8
+
+
 def test_a_ring_has_an_uplink_for_each_connection_and_its_loads_are_seen(lab):
     with nccl_job(lab) as job:
         check_ring(lab)
@@ -96,14 +109,3 @@ def test_v2c_works_too_and_a_wrong_password_is_said_and_not_shown(lab):
     wrong.write_text(right.replace("auth_password: ", "auth_password: mistyped"))
     done = isn(lab, *discover, wrong)
     assert done.returncode == 1 and "password" in done.stderr and "mistyped" not in done.stderr
-
-
-def test_acceptance_fills_each_link_by_rdma(lab):
-    """benchmarks/bgp.py also plants faults, which takes minutes."""
-    planting.recovered(lab)
-    quick = "--seconds=1", "--packets=100", "--max-latency=2s", "--min-throughput=5%"
-    options = "--hosts=h1,h2,h5,h6", "--min-bandwidth=60%", "--traffic-class=106"
-    done = isn(lab, "accept", *options, *quick, "--json")
-    result = json.loads(done.stdout)
-    assert "RDMA writes" in result["scope"] and result["faults"] == [], done.stderr
-    assert len({pair["path"][1] for pair in result["pairs"]}) == 8

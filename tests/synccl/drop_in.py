@@ -156,23 +156,20 @@ def results_of_functional_collectives_and_storage_that_is_freed():
 
 @check
 def short_forms_of_a_groups_methods_also_under_the_profiler():
-    def results(group):
-        one = [torch.tensor([1.0 + RANK]) for _ in range(6)]
-        many = [[torch.tensor([10.0 * RANK + n]) for n in range(SIZE)] for _ in range(2)]
-        with torch.profiler.profile():
-            group.allreduce(one[0], op=dist.ReduceOp.MAX).wait()
-            group.allreduce([one[1]]).wait()
-            group.broadcast(one[2], root=1).wait()
-            group.reduce_scatter(one[3], many[0]).wait()
-            group.scatter(
-                input_tensors=[] if RANK else many[0], output_tensor=one[4], root=0
-            ).wait()
-            group.allgather(many[1], one[5], 30 * SECOND).wait()
-            group.reduce(one[5], 0).wait()
-            group.barrier().wait()
-        return one[: 5 if RANK else 6], many
-
-    assert results(dist.group.WORLD) == results(GLOO)
+    group = dist.group.WORLD
+    one = [torch.tensor([1.0 + RANK]) for _ in range(6)]
+    parts, gathered = ([torch.tensor([10.0 * RANK + n]) for n in range(SIZE)] for _ in range(2))
+    with torch.profiler.profile():
+        group.allreduce(one[0], op=dist.ReduceOp.MAX).wait()
+        group.allreduce([one[1]]).wait()
+        group.broadcast(one[2], root=1).wait()
+        group.reduce_scatter(one[3], parts).wait()
+        group.scatter(input_tensors=[] if RANK else parts, output_tensor=one[4], root=0).wait()
+        group.allgather(gathered, one[5], 30 * SECOND).wait()
+        group.reduce(one[5], 0).wait()
+        group.barrier().wait()
+    assert torch.cat(one).tolist() == [3, 6, 2, 30 + 3 * RANK, RANK, 1 + RANK if RANK else 6]
+    assert torch.cat(gathered).tolist() == [1, 2, 3]
     with pytest.raises(ValueError, match="one tensor"):
         dist.group.WORLD.allreduce([torch.ones(1)] * 2)
 

@@ -49,7 +49,8 @@ def show_to_dispatcher(operator: str, group: dist.ProcessGroup, given: Sequence[
     op = getattr(torch.ops.c10d, operator).default
     arguments = list(_arguments(op, group, given))
     modes = [_pop_mode() for _ in range(torch._C._len_torch_dispatch_stack())]
-    _push_mode(_Sink())
+    sink = _Sink()  # PyTorch 2.8 frees a mode too early if only its stack holds it
+    _push_mode(sink)
     for mode in reversed(modes):
         _push_mode(mode)
     try:

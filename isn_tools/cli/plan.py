@@ -104,11 +104,14 @@ def plan(
 
     if [flows, nccl_log, layout].count(None) != 2:
         raise InputError("give the flows by one of --flows FILE, --nccl-log LOG… or --layout SIZES")
-    logs = [*nccl_log, *(more_logs or ())] if nccl_log else []
     if more_logs and not (nccl_log or down):
         raise InputError(f"cannot use {str(more_logs[0])!r:.80}; give each option its own value")
-    if more_logs and down and not nccl_log:
-        down = [*down, *map(str, more_logs)]
+    logs = list(nccl_log or ())
+    for word in more_logs or ():  # both options take several values
+        if down and not (nccl_log and word.exists()):
+            down.append(str(word))
+        else:
+            logs.append(word)
     if pxn and not layout:
         raise InputError("--pxn is for --layout; logs and files already give each flow's NICs")
     check_range("--headroom", headroom, 0, 0.9)

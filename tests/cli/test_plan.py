@@ -150,6 +150,17 @@ def test_queue_pairs_links_down_and_several_jobs_are_asked_for_by_options():
     assert plan["caveats"][0] == "Down: 2 links."
 
 
+def test_further_logs_and_further_links_are_told_apart(tmp_path):
+    for own, peer in ((1, 5), (5, 1)):
+        ends = f"{own // 5}[0] -> {peer // 5}[0]"
+        line = f"h{own}:7:9 [0] NCCL INFO Channel 00/0 : {ends} [send] via NET/IB/0\n"
+        (tmp_path / f"{own}.log").write_text(line)
+    logs = "--nccl-log", tmp_path / "1.log", tmp_path / "5.log"
+    down = "--down", "leaf1:5", "leaf2:5"
+    plan = run_json("isn", "plan", "--topology", "leaf-spine-8", *logs, *down)
+    assert len(plan["flows"]) == 2 and plan["caveats"][0] == "Down: 2 links."
+
+
 def test_a_report_spares_its_inputs_and_outlasts_a_closed_pipe(files, tmp_path):
     command = files(clos(leaves=2, spines=2, hosts_per_leaf=1), "src,dst\nh1,h2\n")
     done = run("isn", *command, "--report", tmp_path / "f.csv")

@@ -1,3 +1,3 @@
 """The version of both distributions, `isn` and `isn-host`. Their builds read it from here."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

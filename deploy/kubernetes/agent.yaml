@@ -22,7 +22,7 @@ spec:
         - {operator: Exists}
       containers:
         - name: agent
-          image: isn-agent:0.1.0  # build it from the Dockerfile beside this file
+          image: isn-agent:0.2.0  # build it from the Dockerfile beside this file
           # The pods' cgroup under the kubelet's systemd driver, and under its cgroupfs driver.
           command: [isn-agent, serve, --cgroup, /kubepods.slice, --cgroup, /kubepods]
           # /run is often mounted noexec, so nothing can be preloaded from there.

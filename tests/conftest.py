@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -39,6 +40,11 @@ def state_stays_out_of_home(tmp_path_factory):
 def state_of_its_own(monkeypatch, tmp_path_factory):
     """A daemon will not start afresh beside the orders that another test left."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
+def pytest_collection_finish():
+    """Or each full collection walks all of PyTorch, and stops tests that wait only a second."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

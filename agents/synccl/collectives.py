@@ -56,7 +56,7 @@ class Collectives:
         self._steps = steps
         self._group = group
         self._everyone = range(size)
-        self._flat = Flat(steps, group.ring)
+        self._flat = Flat(steps, group.ring, group.computes_alike)
         names = group.islands if _may_use_islands(group) else [NONE] * size
         self._islands = group_islands(names, group.ring)
         libraries = {library_of(name) for name in set(names)}

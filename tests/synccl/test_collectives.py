@@ -8,11 +8,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from synccl import BFLOAT16
+from synccl import BFLOAT16, Communicator
 from synccl.algorithms import flat
 from synccl.arrays import named_type, narrow, widen
-from tests.support.processes import eventually
+from tests.support.processes import eventually, free_port
 from tests.support.ranks import each, group, ranks
+from tests.support.ranks import settings as variables
 
 UFUNCS = {"sum": np.add, "product": np.multiply, "min": np.minimum, "max": np.maximum}
 UFUNCS |= {"average": np.add, "xor": np.bitwise_xor}
@@ -258,8 +259,21 @@ def test_bad_arguments_are_refused_and_leave_the_group_usable():
     assert ranks(2, program) == [2, 2]
 
 
-def test_ranks_agree_on_the_sign_of_a_nan():
+@pytest.mark.parametrize("islands", ["--", "---"])
+def test_ranks_agree_on_the_sign_of_a_nan(islands):
     def program(comm):
         return comm.all_reduce(np.array([-np.nan if comm.rank else np.nan])).tobytes()
 
-    assert len(set(ranks(2, program, algorithm="doubling"))) == 1
+    assert len(set(ranks(islands, program, algorithm="doubling"))) == 1
+
+
+def test_ranks_that_all_have_c_agree_on_it_without_a_broadcast():
+    meeting = f"127.0.0.1:{free_port()}"
+
+    def program(rank):
+        with Communicator(rank, 2, meeting) as comm:
+            assert comm._engine.group.computes_alike
+            return comm.all_reduce(np.full(67, -np.nan if rank else np.nan)).tobytes()
+
+    with variables(algorithm="doubling"):
+        assert len(set(each(program, [0, 1]))) == 1

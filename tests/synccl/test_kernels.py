@@ -1,4 +1,7 @@
-"""C's reductions against NumPy's, on awkward values. Rank 0 has C's, and rank 1 NumPy's."""
+"""C's reductions against NumPy's, on awkward values. Rank 0 has C's, and rank 1 NumPy's.
+
+A reduce is computed by its root.
+"""
 
 from itertools import product
 
@@ -29,6 +32,10 @@ def operands(dtype, length):
     return [rng.integers(256, size=size + 1, dtype=np.uint8)[1:].view(dtype) for _ in range(2)]
 
 
+def reduced(comms, arrays, root, op):
+    return each(lambda comm: comm.reduce(arrays[comm.rank], root, op), comms)[root]
+
+
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_both_pumps_compute_the_same(comms, dtype):
     ops = [op for op, (_, kinds) in OPS.items() if dtype.kind.replace("V", "f") in kinds]
@@ -38,6 +45,7 @@ def test_both_pumps_compute_the_same(comms, dtype):
         right = arrays[0].copy()
         with np.errstate(all="ignore"):
             reduction(op, dtype).combine(*arrays, right)
-        in_c, in_numpy = each(lambda c, a=arrays, op=op: c.all_reduce(a[c.rank], op), comms)
+        in_c = reduced(comms, operands(dtype, length), 0, op)
+        in_numpy = reduced(comms, operands(dtype, length), 1, op)
         assert np.array_equal(widen(in_c), widen(in_numpy), equal_nan=True), (op, length)
         assert op == "average" or np.array_equal(widen(in_c), widen(right), equal_nan=True)

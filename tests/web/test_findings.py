@@ -58,7 +58,8 @@ def press(chromium, *keys):
 
 
 def focused(chromium):
-    return " ".join(chromium.switch_to.active_element.text.split())
+    """In one call, since the page may replace the element between two."""
+    return " ".join(chromium.execute_script("return document.activeElement.innerText").split())
 
 
 class TestEightHosts:

@@ -65,9 +65,10 @@ class _Shape(NamedTuple):
 
 
 class Flat:
-    def __init__(self, steps: Steps, order: Sequence[int]) -> None:
+    def __init__(self, steps: Steps, order: Sequence[int], computes_alike: bool = True) -> None:
         self._steps = steps
         self._order = order
+        self._computes_alike = computes_alike
         kept = min(max(_KEPT_RANK_SCHEDULES // len(order), 8), 256)
         self._schedule = lru_cache(kept)(self._write_schedule)
 
@@ -126,6 +127,9 @@ class Flat:
             schedule.use(Pattern.SMALL)
             agree(schedule, range(len(self._order)))
             write(*spans, shape.root)
+        if (algorithm, shape.kind, self._computes_alike) == ("doubling", Kind.ALL_REDUCE, False):
+            schedule.finish()  # every rank has computed the result, and one's bits must hold
+            Doubling(schedule, self._order).broadcast(buffers[0], 0)
         if schedule.announced:
             chunks = shape.chunks_in_all
             schedule.announced = {peer: n * chunks for peer, n in schedule.announced.items()}

@@ -1,5 +1,6 @@
 """Forming a group: which NICs its ranks use, their order in a ring, and their islands."""
 
+import platform
 import socket
 import time
 from contextlib import ExitStack
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from isn_agent.client.link import fabric_nics
 from synccl.errors import CommunicationError
-from synccl.net import rendezvous
+from synccl.net import native, rendezvous
 from synccl.net.connections import Ends
 from synccl.net.devices import Devices
 from synccl.net.rendezvous import Caller, Card
@@ -36,6 +37,8 @@ class Group(NamedTuple):
     job: str
     #: The one that this rank met the others from, which need not be in the fabric.
     default_address: str
+    #: Whether all ranks get the same bits from the same operands, for NaNs and zeros too.
+    computes_alike: bool
 
     @property
     def address(self) -> str:
@@ -77,6 +80,7 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
                 "place": place,
                 "island": settings.island.replace("{host}", hosts[_DEFAULT]),
                 "name": name,
+                "arithmetic": f"{platform.machine()} {'C' if native.is_built() else 'NumPy'}",
                 "job_rank": rank if settings.job_rank is None else settings.job_rank,
                 "choices": [
                     settings.algorithm,
@@ -129,6 +133,7 @@ def form(rank: int, size: int, root: Address | socket.socket, settings: Settings
         chunk_kb,
         job,
         hosts[_DEFAULT],
+        len({card["arithmetic"] for card in cards}) == 1,
     )
 
 

@@ -19,6 +19,7 @@ from isn.v1.cabling_pb2 import HostReport
 from isn.v1.evidence_pb2 import QueuePairSample
 from isn_controller.api.access import REQUESTS_PER_SECOND, Caller, Gate, LimitError, rate_limit
 from isn_controller.api.convert import (
+    clock_ahead,
     read_host_report,
     read_port_request,
     read_request,
@@ -234,6 +235,8 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
                 if stream.failure or stream.agent not in stream.controller.agents.lease_end:
                     break  # if its lease ran out, it will send everything again on a new stream
                 _check_size(request)
+                if stream.host and request.host.unix_seconds:
+                    stream.host.clock_ahead_seconds = clock_ahead(request.host)
                 self._apply(stream, request, now)
         except Exception as error:
             log.warning("closing the stream of agent %r: %r", stream.agent, error)

@@ -141,8 +141,12 @@ def read_host_report(first: agent_pb2.SessionRequest, certified_name: str) -> Ho
     report = HostReport()
     report.CopyFrom(first.host)  # or all of the request would be kept
     report.name = certified_name or report.name
-    report.clock_ahead_seconds = report.unix_seconds - time.time()
+    report.clock_ahead_seconds = clock_ahead(report)
     return report
+
+
+def clock_ahead(report: HostReport) -> float:
+    return float(report.unix_seconds - time.time())
 
 
 def write_offer(offer: Offer) -> agent_pb2.PortOffer:

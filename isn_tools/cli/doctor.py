@@ -47,7 +47,7 @@ def _fabric_checks(controller: str, tls: str | None) -> list[Check]:
     try:
         reply = connect(controller, tls).call("ListChecks")
     except (InputError, UnavailableError) as error:
-        return [Check("controller", checks.FAILS, str(error), "Mend that, and ask again.")]
+        return [Check("controller", checks.FAILS, str(error), "Fix that, and ask again.")]
     ahead = time.time() - reply.unix_seconds
     if abs(ahead) < checks.MOST_CLOCK_SECONDS:
         own = Check("controller", checks.WORKS, "it answers, and its clock agrees with this host's")

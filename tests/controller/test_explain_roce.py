@@ -1,6 +1,6 @@
 """Collisions, faulty links and dead ranks under RoCE jobs, and look-alikes, on model switches.
 
-tests/lab/test_roce_explain.py and benchmarks/blame.py have NCCL on real ones.
+tests/lab/test_roce.py and benchmarks/blame.py have NCCL on real ones.
 """
 
 from collections import Counter
@@ -429,6 +429,7 @@ def test_a_link_that_the_routers_have_left_is_not_called_idle(make):
     answer = bench.explained()
     assert answer.verdict == "failed_link"
     assert blamed(bench, answer) == {link // 2, bench.fabric.link_from[beyond] // 2}
+    assert cables(bench, answer.causes[0]) == blamed(bench, answer)  # neither is named alone
 
 
 def test_a_link_that_leads_only_to_a_dead_one_is_not_called_idle(make):

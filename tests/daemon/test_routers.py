@@ -1,6 +1,7 @@
 """The real commands, against model routers that answer SNMP on loopback."""
 
 import json
+import time
 from dataclasses import replace
 
 import grpc
@@ -159,6 +160,8 @@ def test_what_routers_say_shows_in_every_command_the_page_and_the_metrics(tmp_pa
                 notes = operator.explain("j")["notes"]
                 assert any("spine2:1 damages packets: routers counted" in n["text"] for n in notes)
                 doctor = isn("doctor", "--json")
+                ask(host={"unix_seconds": time.time()})
+                assert "all were within 2 s" in isn("doctor", "--json").stdout
             checks = {each["name"]: each for each in json.loads(doctor.stdout)["fabric"]}
             assert doctor.returncode == 1 and checks["cabling"]["result"] == "fails"
             assert "spine3 does not answer" in checks["SNMP"]["text"]

@@ -57,9 +57,8 @@ def test_the_doctor_finds_that_all_works(lab):
 
 
 def test_the_guide_can_be_tried_in_the_lab(lab):
-    *questions, job = manual.commands("docs/bgp.md", "isn-lab exec")
-    assert job == "isn-lab job --dir /tmp/lab --turns 1"  # the next test runs that job
-    output = manual.in_lab(lab, questions)
+    """The tutorial's test runs the guide's two jobs, and so does a later one here under ISN."""
+    output = manual.in_lab(lab, manual.commands("docs/bgp.md", "isn-lab exec"))
     assert output.count("management") == 6 and output.count("rdma: rxe") == 8
     assert "6 of 6 routers answer" in output
 

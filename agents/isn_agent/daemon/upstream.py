@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
@@ -232,6 +233,7 @@ class Upstream:
             request.addresses.extend(local_addresses())
         if self.host_reporter:
             request.host.CopyFrom(self.host_reporter.report())
+        owes_time = bool(self.host_reporter)
         while True:
             self._fill(request)
             self._add_telemetry(request, loop.time())
@@ -246,3 +248,6 @@ class Upstream:
                 await self._news.wait()
                 renewal.cancel()
             request = agent_pb2.SessionRequest(sequence=request.sequence + 1)
+            if owes_time and self._connected:  # the first request may have waited long to be read
+                request.host.unix_seconds = time.time()
+                owes_time = False

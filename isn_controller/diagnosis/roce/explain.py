@@ -1,6 +1,6 @@
 """Why a RoCE job is slow, has stopped or has died."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +44,7 @@ def explain(job: Job, probed: Survey | Unprobed, earlier: list[Fault]) -> Explan
     """`earlier` is what probes found while the job's queue pairs were stalled."""
     survey = probed if isinstance(probed, Survey) else None
     pairs = job.pairs
-    unused = survey.unused if survey else set()
+    unused = survey.unused if survey else {}
     contended = collisions.contentions(pairs, job.loads, {link // 2 for link in unused})
     strangers = _strangers(job)
     troubles = _near(job, [*pairs.troubles, *_unused(job, unused)])
@@ -172,14 +172,18 @@ def _with_errors(job: Job, faults: list[Fault]) -> list[Fault]:
     return [*others, *reversed(counted_faults.values())]
 
 
-def _unused(job: Job, links: set[int]) -> Iterator[Trouble]:
+def _unused(job: Job, links: Mapping[int, Sequence[int]]) -> Iterator[Trouble]:
+    """Probes cannot tell whether such a link has failed, or the one after it."""
     known = {trouble.link // 2 for trouble in job.pairs.troubles}
-    for cable in sorted({link // 2 for link in links} - known):
-        text = (
-            f"link {job.pairs.fabric.cable_name(2 * cable)} is unused by its router, so it or "
-            "the next link on the way is probably down"
-        )
-        yield Trouble(2 * cable, text, CHECK_CABLE, since=job.pairs.now)
+    suspects = {
+        tuple(sorted(each // 2 for each in (link, *after))) for link, after in links.items()
+    }
+    for cables in sorted(suspects):
+        if known.isdisjoint(cables):
+            names = [job.pairs.fabric.cable_name(2 * cable) for cable in cables]
+            text = f"one of the links {some(names)} is probably down: routers have left that way"
+            advice = "Check the cables, ports and BGP sessions of each."
+            yield from (Trouble(2 * cable, text, advice, since=job.pairs.now) for cable in cables)
 
 
 def _near(job: Job, troubles: list[Trouble]) -> list[Trouble]:

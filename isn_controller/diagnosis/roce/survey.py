@@ -84,8 +84,9 @@ class _Choices:
 class Survey:
     def __init__(self, controller: Controller, wake: Callable[[], None]) -> None:
         self.tests: list[Test] = []
-        #: The links that their routers send nothing over.
-        self.unused: set[int] = set()
+        #: By link that its router sends nothing over: the links after it. BGP also leaves a link
+        #: that leads only to failed ones.
+        self.unused: dict[int, Links] = {}
         #: How many links were not tested, by reason.
         self.untested = Counter[str]()
         self.probes = 0
@@ -135,7 +136,7 @@ class Survey:
         )
         self.tests = [test for test in ready if test.outcomes]
         chosen = {test.link for test in self._tests.values()}
-        if missed := chosen - {test.link for test in self.tests} - self.unused:
+        if missed := chosen - {test.link for test in self.tests} - self.unused.keys():
             self.untested["no probe could be sent over them in time"] += len(missed)
 
     def _choose(
@@ -273,7 +274,9 @@ class Survey:
                     break
         answers = sum(map(len, choices.ports.values()))
         if is_routed and not choices.unanswered and answers >= _TRIES_PER_MEMBER * len(among):
-            self.unused.update(link for link in among if not choices.ports[link])
+            for link in among:
+                if not choices.ports[link]:
+                    self.unused[link] = tuple(self._tracer.hop(header, (*way[:-1], link)).among)
         return list(found)
 
     async def _try_port(self, header: Header, way: Links, port: int) -> None:

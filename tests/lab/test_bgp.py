@@ -89,14 +89,6 @@ def test_a_ring_has_an_uplink_for_each_connection_and_its_loads_are_seen(lab):
     planting.recovered(lab)
 
 
-def test_swapped_cables_are_named(lab):
-    with swapped_in_router(lab, "leaf1:5", "leaf1:6"):
-        eventually(lambda: lab.ask("cabling").count("miswired") == 2)
-        done = isn(lab, "topology", "check", "--cabling")
-    assert done.returncode == 1 and "leaf1:5 leads to spine2:1, not spine1:1" in done.stdout
-    planting.recovered(lab)
-
-
 def test_v2c_works_too_and_a_wrong_password_is_said_and_not_shown(lab):
     routers = lab.state["nodes"]["leaf1"]["environment"]["ISN_LAB_ROUTERS"]
     first = routers.partition(",")[0]
@@ -108,3 +100,11 @@ def test_v2c_works_too_and_a_wrong_password_is_said_and_not_shown(lab):
     wrong.write_text(right.replace("auth_password: ", "auth_password: mistyped"))
     done = isn(lab, *discover, wrong)
     assert done.returncode == 1 and "password" in done.stderr and "mistyped" not in done.stderr
+
+
+def test_swapped_cables_are_named(lab):
+    """It comes last, so nothing waits for BGP to recover."""
+    with swapped_in_router(lab, "leaf1:5", "leaf1:6"):
+        eventually(lambda: lab.ask("cabling").count("miswired") == 2)
+        done = isn(lab, "topology", "check", "--cabling")
+    assert done.returncode == 1 and "leaf1:5 leads to spine2:1, not spine1:1" in done.stdout

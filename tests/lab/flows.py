@@ -96,7 +96,7 @@ def check_steering(lab):
                 else:
                     label = stripe["flow_label"]
                     used = taken_by_roce(lab, [0xC000 | (label & 0x3FFF) ^ label >> 14])
-                assert used == set(stripe["path"][1:])
+                assert used == set(stripe["path"][1:]), (protocol, used, stripe)
 
 
 def isn(lab, *arguments):

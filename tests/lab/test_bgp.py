@@ -107,4 +107,6 @@ def test_swapped_cables_are_named(lab):
     with swapped_in_router(lab, "leaf1:5", "leaf1:6"):
         eventually(lambda: lab.ask("cabling").count("miswired") == 2)
         done = isn(lab, "topology", "check", "--cabling")
-    assert done.returncode == 1 and "leaf1:5 leads to spine2:1, not spine1:1" in done.stdout
+    # Either end of the cable may be the first to hear its new neighbour.
+    named = "leaf1:5 leads to spine2:1, not spine1:1", "spine2:1 leads to leaf1:5, not leaf1:6"
+    assert done.returncode == 1 and any(words in done.stdout for words in named), done.stdout

@@ -64,11 +64,14 @@ def taken(lab, port):
     return carriers(sent)
 
 
-def taken_by_roce(lab, ports):
-    """Send UDP 4791 from these ports, and return the switch ports that carried at least one's."""
+def taken_by_roce(lab, ports, times=1):
+    """Send UDP 4791 from these ports, and return the switch ports that carried at least one's.
+
+    While ISN learns a hash, the answers to its probes come to about as much as one time sends.
+    """
     with lab.counting() as sent:
-        lab.output("h1", *TRAFFIC, "roce", lab.addresses[lab.last], *ports)
-    return carriers(sent, 12_000)
+        lab.output("h1", *TRAFFIC, "roce", lab.addresses[lab.last], *[*ports] * times)
+    return carriers(sent, 12_000 * times)
 
 
 def uplinks_in_use(lab):
@@ -95,7 +98,7 @@ def check_steering(lab):
                     used = taken(lab, stripe["src_port"])
                 else:
                     label = stripe["flow_label"]
-                    used = taken_by_roce(lab, [0xC000 | (label & 0x3FFF) ^ label >> 14])
+                    used = taken_by_roce(lab, [0xC000 | (label & 0x3FFF) ^ label >> 14], times=5)
                 assert used == set(stripe["path"][1:]), (protocol, used, stripe)
 
 

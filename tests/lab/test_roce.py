@@ -62,6 +62,12 @@ def check_ring(lab):
     assert senders.keys() <= steered_paths(flows).keys()
 
 
+def test_nccls_packets_take_their_planned_links(lab):
+    with nccl_job(lab):
+        check_ring(lab)
+    eventually(lambda: not lab.flows())
+
+
 @pytest.mark.parametrize(
     ("program", "port", "queue_pairs"),
     [
@@ -90,10 +96,9 @@ def test_debians_verbs_programs_are_steered_unchanged(lab, program, port, queue_
     assert len(set().union(*sent.values()) & UPLINKS) == queue_pairs
 
 
-def test_nccls_packets_take_their_planned_links_and_outlast_a_cut(lab):
+def test_a_job_outlasts_a_cut(lab):
     """No check of paths may follow at once: ISN takes seconds to see that the link is back."""
     with nccl_job(lab) as job:
-        check_ring(lab)
         with planting.cut(lab, "leaf1:5"):
             enough = lab.sent_bytes()["leaf2:1"] + 6 * MESSAGE_BYTES  # more than a ring's lead
             eventually(lambda: lab.sent_bytes()["leaf2:1"] > enough)

@@ -1,4 +1,7 @@
-"""Real verbs on Soft-RoCE. The targets for speed are in benchmarks/nccl.py."""
+"""Real verbs on Soft-RoCE. The targets for speed are in benchmarks/nccl.py.
+
+test_bgp.py cuts a link under a job. The static routers here lose what the far leaf sends to it.
+"""
 
 import json
 import os
@@ -94,16 +97,6 @@ def test_debians_verbs_programs_are_steered_unchanged(lab, program, port, queue_
     sent = {key: ports for key, ports in carrying_data(captured).items() if key[0] == "h1:eth0"}
     assert sent == {key: ports for key, ports in planned.items() if key[0] == "h1:eth0"}
     assert len(set().union(*sent.values()) & UPLINKS) == queue_pairs
-
-
-def test_a_job_outlasts_a_cut(lab):
-    """No check of paths may follow at once: ISN takes seconds to see that the link is back."""
-    with nccl_job(lab) as job:
-        with planting.cut(lab, "leaf1:5"):
-            enough = lab.sent_bytes()["leaf2:1"] + 6 * MESSAGE_BYTES  # more than a ring's lead
-            eventually(lambda: lab.sent_bytes()["leaf2:1"] > enough)
-        assert job.process.poll() is None, job.said()
-    eventually(lambda: not lab.flows())
 
 
 def test_the_same_check_fails_without_the_shim(lab):

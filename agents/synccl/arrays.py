@@ -70,4 +70,8 @@ _Flat = TypeVar("_Flat", bound=_Sliceable)
 
 def split(flat: _Flat, count: int) -> list[_Flat]:
     """Return views of nearly equal length."""
-    return [flat[len(flat) * i // count : len(flat) * (i + 1) // count] for i in range(count)]
+    return [flat[part] for part in even_parts(len(flat), count)]
+
+
+def even_parts(length: int, count: int) -> list[slice]:
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -56,6 +56,7 @@ class Collectives:
         self._steps = steps
         self._group = group
         self._everyone = range(size)
+        self._agreement = cache(self._write_agreement)
         self._flat = Flat(steps, group.ring, group.computes_alike)
         names = group.islands if _may_use_islands(group) else [NONE] * size
         self._islands = group_islands(names, group.ring)
@@ -73,10 +74,9 @@ class Collectives:
         if len(self._everyone) > 1:
             fitting = Fitting(steps, self._flat, self.hierarchy)
             model = fitting.model(group.algorithm, group.chunk_kb << 10)
+            steps.connections.isn.start()  # it reports this rank's time, even with no flow
         self._choose = lru_cache(1024)(model.choose)
         self.model = model
-        if len(self._everyone) > 1:
-            steps.connections.isn.start()  # it reports this rank's time, even with no flow
         steps.announcing = True
 
     def run(self, call: Call) -> None:
@@ -113,7 +113,7 @@ class Collectives:
         self._steps.run(schedule, exchange(schedule, _PATTERNS[kind], outgoing, incoming))
 
     def barrier(self) -> None:
-        self._steps.run(self._barrier)
+        self._steps.run(self._agreement(self._everyone))
 
     def explain(self, size_bytes: int) -> str:
         group = self._group
@@ -135,11 +135,7 @@ class Collectives:
             lines.append("Python moves the data; to have C do it, install again with a C compiler")
         return "\n".join(lines)
 
-    @cached_property
-    def _barrier(self) -> Schedule:
-        return self._agreement(self._everyone)
-
-    def _agreement(self, ranks: Sequence[int]) -> Schedule:
+    def _write_agreement(self, ranks: Sequence[int]) -> Schedule:
         schedule = Schedule(self._steps.rank)
         agree(schedule, ranks)
         return schedule

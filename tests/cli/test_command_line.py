@@ -11,19 +11,9 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-import isn_agent.cli
-import isn_lab.cli
-import isn_tools.cli.main
-import synccl.cli.main
 from isn_common.version import VERSION
 from tests.support.processes import BIN, run
-
-PROGRAMS = {
-    "isn": isn_tools.cli.main.build_app(),
-    "isn-agent": isn_agent.cli.app,
-    "isn-lab": isn_lab.cli.app,
-    "synccl": synccl.cli.main.app,
-}
+from tests.support.programs import PROGRAMS
 
 
 def commands(command, words):

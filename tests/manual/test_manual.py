@@ -9,24 +9,15 @@ import subprocess
 import pytest
 import typer
 
-import isn_agent.cli
-import isn_lab.cli
-import isn_tools.cli.main
-import synccl.cli.main
 from isn_controller.topology.file import load_topology
 from tests.support import manual
 from tests.support.bridges import Bridges
 from tests.support.processes import ROOT, free_port, run, run_json
+from tests.support.programs import PROGRAMS
 from tests.support.ranks import MPI_ENVIRONMENT
 
 DOCS = [f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md"))]
 PAGES = ["README.md", "CHANGELOG.md", *DOCS]
-PROGRAMS = {
-    "isn": isn_tools.cli.main.build_app(),
-    "isn-agent": isn_agent.cli.app,
-    "isn-lab": isn_lab.cli.app,
-    "synccl": synccl.cli.main.app,
-}
 
 
 def parse(program, words):

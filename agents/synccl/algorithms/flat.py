@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from synccl.algorithms.doubling import Doubling, agree
 from synccl.algorithms.ring import Ring
-from synccl.arrays import Array
+from synccl.arrays import Array, even_parts
 from synccl.net.schedule import Schedule
 from synccl.net.steps import Steps
 from synccl.net.wire import Kind, Pattern
@@ -76,7 +76,7 @@ class Flat:
         if whole := self.in_one_piece(algorithm, call):
             self._steps.run(*whole, call.reduction)
             return
-        parts = _parts(min(map(len, call.buffers)), self._chunk_count(algorithm, call))
+        parts = even_parts(min(map(len, call.buffers)), self._chunk_count(algorithm, call))
         coming = self._fetch(call, parts[0])
         for following in [*parts[1:], None]:
             chunks = coming
@@ -116,7 +116,7 @@ class Flat:
         write = getattr(_ALGORITHMS[algorithm](schedule, self._order), shape.kind.name.lower())
         buffers = [schedule.buffer(length) for length in shape.lengths]
         width = min(shape.lengths)
-        for number, part in enumerate(_parts(width, shape.chunks)):
+        for number, part in enumerate(even_parts(width, shape.chunks)):
             if number:
                 schedule.finish()
             spans = [whole[part.start : len(whole) - width + part.stop] for whole in buffers]
@@ -134,11 +134,6 @@ class Flat:
             chunks = shape.chunks_in_all
             schedule.announced = {peer: n * chunks for peer, n in schedule.announced.items()}
         return schedule
-
-
-def _parts(width: int, count: int) -> list[slice]:
-    """Cut up a buffer, or where it has a block for each rank, each block."""
-    return [slice(width * i // count, width * (i + 1) // count) for i in range(count)]
 
 
 def all_reduce_call(flat: Array, reduction: Reduction) -> Call:

@@ -143,7 +143,7 @@ class PythonPump:
         for action in step.actions:
             parts = [slice(0, len(action.a))]
             if action.verb is Verb.SEND:
-                parts = [*slices(len(action.a), run.buffers[0].itemsize, run.least_slice_bytes)]
+                parts = slices(len(action.a), run.buffers[0].itemsize, run.least_slice_bytes)
             for part in parts:
                 self._act(action, part, None)
         self._transport.resume(self)

@@ -4,11 +4,11 @@ A connection carries data one way. A slice names its own place, so it may take a
 connections, and the receiver need not know how the sender divides its traffic.
 """
 
-from collections.abc import Iterator
 from enum import IntEnum
 from struct import Struct
 from typing import NamedTuple
 
+from synccl.arrays import even_parts
 from synccl.reductions import OPS
 
 VERSION = 5
@@ -94,8 +94,8 @@ class Header(NamedTuple):
     length: int
 
 
-def slices(elements: int, itemsize: int, least_bytes: int) -> Iterator[slice]:
+def slices(elements: int, itemsize: int, least_bytes: int) -> list[slice]:
     """Cut a message up. An empty one has one slice."""
     size = elements * itemsize
     count = max(min(_SLICES, size // least_bytes), -(-size // MAX_SLICE_BYTES), 1)
-    return (slice(elements * i // count, elements * (i + 1) // count) for i in range(count))
+    return even_parts(elements, count)

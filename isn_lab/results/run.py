@@ -64,10 +64,10 @@ def balance(fabric: Fabric, loads: dict[str, float]) -> tuple[float | None, floa
 
 
 def is_cpu_bound(vswitchd_cpu: float, machine_cpu: float, busiest_load: float) -> bool:
-    """Tell whether a core was full while no link was, or busy while all links were far from it.
+    """Tell whether the links were too empty for how busy a core was.
 
     CPU use alone does not show it: Open vSwitch polls, and takes most of a core well before it
-    falls behind.
+    falls behind. So the busier the core, the fuller a link must be to count as the limit.
     """
     cpu = max(vswitchd_cpu, machine_cpu)
-    return (cpu > 0.95 and busiest_load < 0.9) or (cpu > 0.7 and busiest_load < 0.35)
+    return cpu > 0.7 and busiest_load < float(np.interp(cpu, (0.7, 0.95), (0.35, 0.9)))

@@ -137,8 +137,10 @@ class Client:
         from isn_controller.topology.model import Host, Nic, Topology  # NumPy is slow to load
 
         reply = self.call("ListNics")
-        by_host = groupby(reply.nics, lambda nic: nic.host)
-        hosts = (Host(host, tuple(Nic(nic.name, nic.ip) for nic in nics)) for host, nics in by_host)
+        hosts = []
+        for (name, gpus), own in groupby(reply.nics, lambda nic: (nic.host, nic.host_gpus)):
+            nics = tuple(Nic(nic.name, nic.ip, nic.rdma or None, nic.role or None) for nic in own)
+            hosts.append(Host(name, nics, {"gpus": gpus} if gpus else {}))
         return Topology(reply.topology, (), tuple(hosts), ())
 
     def _call(self, address: str, method: str, fields: dict[str, object]) -> Any:

@@ -199,6 +199,22 @@ def write_assignment(
             stripe.flow_label = label
 
 
+def write_nics(fabric: Fabric) -> list[operator_pb2.Nic]:
+    """Roles are inferred from the cables too, which the reader does not get."""
+    nics = [(host.name, nic) for host in fabric.topology.hosts for nic in host.nics]
+    return [
+        operator_pb2.Nic(
+            host=host,
+            name=nic.name,
+            ip=nic.ip,
+            rdma=nic.rdma,
+            role=role,
+            host_gpus=len(fabric.gpu_nics(host)),
+        )
+        for (host, nic), role in zip(nics, fabric.roles, strict=True)
+    ]
+
+
 def write_switch(status: SwitchStatus, fabric: Fabric, pins: list[int]) -> operator_pb2.Switch:
     message = operator_pb2.Switch(
         name=status.name,

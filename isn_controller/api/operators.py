@@ -10,7 +10,7 @@ from isn.v1 import operator_pb2 as pb
 from isn_controller.api.access import Caller, Gate, LimitError
 from isn_controller.api.agents import AgentService
 from isn_controller.api.cabling import write_neighbours
-from isn_controller.api.convert import read_intent, write_links, write_switch
+from isn_controller.api.convert import read_intent, write_links, write_nics, write_switch
 from isn_controller.api.listing import list_flows
 from isn_controller.defaults import DEFAULT_EXPLAIN_SECONDS, MAX_EXPLAIN_SECONDS
 from isn_controller.diagnosis.checks import fabric_checks
@@ -102,10 +102,7 @@ class OperatorService(operator_pb2_grpc.OperatorServiceServicer):
     async def ListNics(self, request: pb.ListNicsRequest, context: Any) -> pb.ListNicsResponse:
         async with self._gate.entered(context):
             fabric = self._leadership.leading().fabric
-        nics = [
-            pb.Nic(host=nic.node, name=nic.name, ip=ip)
-            for nic, ip in zip(fabric.nics, fabric.addresses, strict=True)
-        ]
+        nics = await asyncio.to_thread(write_nics, fabric)
         return pb.ListNicsResponse(topology=fabric.topology.name, nics=nics)
 
     async def ListLinks(self, request: pb.ListLinksRequest, context: Any) -> pb.ListLinksResponse:

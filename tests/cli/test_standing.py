@@ -84,6 +84,27 @@ def test_an_nccl_log_is_submitted_as_roce(isn, tmp_path):
     assert isn("withdraw", "nccl").returncode == 0
 
 
+@pytest.mark.parametrize(
+    ("first", "second"), [("rdma: mlx5_1", "rdma: mlx5_0"), ("role: frontend", "role: gpu")]
+)
+def test_a_logs_devices_are_matched_by_all_that_the_topology_says(tmp_path, first, second):
+    lines = ["version: 1", "switches: [{name: leaf}]", "hosts:"]
+    for n in (1, 5):
+        nics = f"{{name: a, ip: 10.0.{n}.1, {first}}}, {{name: b, ip: 10.0.{n}.2, {second}}}"
+        lines.append(f"- {{name: h{n}, nics: [{nics}]}}")
+    lines.append("links:")
+    for port, nic in enumerate(("h1:a", "h1:b", "h5:a", "h5:b"), 1):
+        lines.append(f"- {{endpoints: ['{nic}', 'leaf:{port}'], rate: 1Gbps}}")
+    (topology := tmp_path / "fabric.yaml").write_text("\n".join(lines))
+    devices = "h{}:{}:{} [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/RoCE\n"
+    (log := tmp_path / "job.log").write_text(
+        devices.format(1, 7, 7) + devices.format(5, 8, 8) + NCCL_LOG
+    )
+    with daemon(topology) as process:
+        answer = run_json("isn", "submit", "--nccl-log", log, "--controller", process.address)
+    assert [(flow["src"], flow["dst"]) for flow in answer["flows"]] == [("h1:b", "h5:b")]
+
+
 def test_with_no_controller_submit_says_where_it_looked(isn):
     done = isn(
         "submit", "--controller", place := f"127.0.0.1:{free_port()}", flows="src,dst\nh1,h5"

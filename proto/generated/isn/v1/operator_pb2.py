@@ -19,7 +19,7 @@ from isn.v1 import evidence_pb2 as isn_dot_v1_dot_evidence__pb2
 from isn.v1 import flow_pb2 as isn_dot_v1_dot_flow__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15isn/v1/operator.proto\x12\x06isn.v1\x1a\x14isn/v1/cabling.proto\x1a\x16isn/v1/diagnosis.proto\x1a\x15isn/v1/evidence.proto\x1a\x11isn/v1/flow.proto\"\x13\n\x11ListAgentsRequest\"3\n\x12ListAgentsResponse\x12\x1d\n\x06\x61gents\x18\x01 \x03(\x0b\x32\r.isn.v1.Agent\"$\n\x05\x41gent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66lows\x18\x02 \x01(\r\"\xae\x01\n\x10ListFlowsRequest\x12\x0c\n\x04jobs\x18\x01 \x03(\t\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\x0f\n\x07through\x18\x03 \x03(\t\x12\x1d\n\x06states\x18\x04 \x03(\x0e\x32\r.isn.v1.State\x12%\n\nmechanisms\x18\x07 \x03(\x0e\x32\x11.isn.v1.Mechanism\x12\x11\n\tonly_busy\x18\x05 \x01(\x08\x12\x13\n\x0bwith_spells\x18\x06 \x01(\x08\"0\n\x11ListFlowsResponse\x12\x1b\n\x05\x66lows\x18\x01 \x03(\x0b\x32\x0c.isn.v1.Flow\"\xec\x01\n\x04\x46low\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1e\n\x06intent\x18\x02 \x01(\x0b\x32\x0e.isn.v1.Intent\x12\"\n\x08\x61\x63tivity\x18\x03 \x01(\x0b\x32\x10.isn.v1.Activity\x12&\n\nassignment\x18\x04 \x01(\x0b\x32\x12.isn.v1.Assignment\x12\x1c\n\x05usage\x18\x05 \x01(\x0b\x32\r.isn.v1.Usage\x12\x15\n\x08sent_bps\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\'\n\x06sample\x18\x07 \x01(\x0b\x32\x17.isn.v1.QueuePairSampleB\x0b\n\t_sent_bps\"\x15\n\x13ListSwitchesRequest\"H\n\x14ListSwitchesResponse\x12 \n\x08switches\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Switch\x12\x0e\n\x06probes\x18\x02 \x01(\x04\"\xd9\x01\n\x06Switch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64pid\x18\x02 \x01(\x04\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x12\n\nforwarding\x18\x04 \x01(\x08\x12\x0c\n\x04pins\x18\x05 \x01(\r\x12\x12\n\nleft_alone\x18\x06 \x01(\t\x12\x12\n\x05rules\x18\x07 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x06groups\x18\x08 \x01(\rH\x01\x88\x01\x01\x12\x1a\n\rforeign_rules\x18\t \x01(\rH\x02\x88\x01\x01\x42\x08\n\x06_rulesB\t\n\x07_groupsB\x10\n\x0e_foreign_rules\"\x11\n\x0fListNicsRequest\"?\n\x10ListNicsResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\x19\n\x04nics\x18\x02 \x03(\x0b\x32\x0b.isn.v1.Nic\"-\n\x03Nic\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\n\n\x02ip\x18\x03 \x01(\t\"\x12\n\x10ListLinksRequest\"}\n\x11ListLinksResponse\x12\x1b\n\x05links\x18\x01 \x03(\x0b\x32\x0c.isn.v1.Link\x12\x0f\n\x07\x64rained\x18\x02 \x03(\t\x12\x14\n\x0c\x61ll_disabled\x18\x03 \x01(\x08\x12\x15\n\rdisabled_jobs\x18\x04 \x03(\t\x12\r\n\x05notes\x18\x05 \x03(\t\"\x9f\x01\n\x04Link\x12\x11\n\tendpoints\x18\x01 \x03(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x10\n\x08rate_bps\x18\x03 \x01(\x01\x12\x14\n\x0cmeasured_bps\x18\x04 \x03(\x01\x12\x15\n\runmanaged_bps\x18\x05 \x03(\x01\x12\x19\n\x11\x65rrors_per_second\x18\x06 \x03(\x01\x12\x1b\n\x13\x64iscards_per_second\x18\x07 \x03(\x01\"0\n\rSubmitRequest\x12\x1f\n\x07intents\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Intent\"y\n\x0eSubmitResponse\x12\x36\n\x08replaced\x18\x01 \x03(\x0b\x32$.isn.v1.SubmitResponse.ReplacedEntry\x1a/\n\rReplacedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x1e\n\x0fWithdrawRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"!\n\x10WithdrawResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"\x1e\n\x0c\x44rainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"-\n\rDrainResponse\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\" \n\x0eUndrainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"!\n\x0fUndrainResponse\x12\x0e\n\x06target\x18\x01 \x01(\t\"\x1d\n\x0e\x44isableRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\" \n\x0f\x44isableResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"\x1c\n\rEnableRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"\x1f\n\x0e\x45nableResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"1\n\x0eReleaseRequest\x12\x10\n\x08switches\x18\x01 \x03(\t\x12\r\n\x05\x66orce\x18\x02 \x01(\x08\"#\n\x0fReleaseResponse\x12\x10\n\x08switches\x18\x01 \x03(\t\"\"\n\x0eReclaimRequest\x12\x10\n\x08switches\x18\x01 \x03(\t\"#\n\x0fReclaimResponse\x12\x10\n\x08switches\x18\x01 \x03(\t\"\x0f\n\rReloadRequest\"1\n\x0eReloadResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\r\n\x05notes\x18\x02 \x03(\t2\xca\t\n\x0fOperatorService\x12@\n\tGetStatus\x12\x18.isn.v1.GetStatusRequest\x1a\x19.isn.v1.GetStatusResponse\x12:\n\x07\x45xplain\x12\x16.isn.v1.ExplainRequest\x1a\x17.isn.v1.ExplainResponse\x12\x43\n\nListAgents\x12\x19.isn.v1.ListAgentsRequest\x1a\x1a.isn.v1.ListAgentsResponse\x12@\n\tListFlows\x12\x18.isn.v1.ListFlowsRequest\x1a\x19.isn.v1.ListFlowsResponse\x12I\n\x0cListSwitches\x12\x1b.isn.v1.ListSwitchesRequest\x1a\x1c.isn.v1.ListSwitchesResponse\x12=\n\x08ListNics\x12\x17.isn.v1.ListNicsRequest\x1a\x18.isn.v1.ListNicsResponse\x12@\n\tListLinks\x12\x18.isn.v1.ListLinksRequest\x1a\x19.isn.v1.ListLinksResponse\x12O\n\x0eListNeighbours\x12\x1d.isn.v1.ListNeighboursRequest\x1a\x1e.isn.v1.ListNeighboursResponse\x12@\n\tListHosts\x12\x18.isn.v1.ListHostsRequest\x1a\x19.isn.v1.ListHostsResponse\x12\x43\n\nListChecks\x12\x19.isn.v1.ListChecksRequest\x1a\x1a.isn.v1.ListChecksResponse\x12\x37\n\x06Submit\x12\x15.isn.v1.SubmitRequest\x1a\x16.isn.v1.SubmitResponse\x12=\n\x08Withdraw\x12\x17.isn.v1.WithdrawRequest\x1a\x18.isn.v1.WithdrawResponse\x12\x34\n\x05\x44rain\x12\x14.isn.v1.DrainRequest\x1a\x15.isn.v1.DrainResponse\x12:\n\x07Undrain\x12\x16.isn.v1.UndrainRequest\x1a\x17.isn.v1.UndrainResponse\x12:\n\x07\x44isable\x12\x16.isn.v1.DisableRequest\x1a\x17.isn.v1.DisableResponse\x12\x37\n\x06\x45nable\x12\x15.isn.v1.EnableRequest\x1a\x16.isn.v1.EnableResponse\x12:\n\x07Release\x12\x16.isn.v1.ReleaseRequest\x1a\x17.isn.v1.ReleaseResponse\x12:\n\x07Reclaim\x12\x16.isn.v1.ReclaimRequest\x1a\x17.isn.v1.ReclaimResponse\x12\x37\n\x06Reload\x12\x15.isn.v1.ReloadRequest\x1a\x16.isn.v1.ReloadResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15isn/v1/operator.proto\x12\x06isn.v1\x1a\x14isn/v1/cabling.proto\x1a\x16isn/v1/diagnosis.proto\x1a\x15isn/v1/evidence.proto\x1a\x11isn/v1/flow.proto\"\x13\n\x11ListAgentsRequest\"3\n\x12ListAgentsResponse\x12\x1d\n\x06\x61gents\x18\x01 \x03(\x0b\x32\r.isn.v1.Agent\"$\n\x05\x41gent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66lows\x18\x02 \x01(\r\"\xae\x01\n\x10ListFlowsRequest\x12\x0c\n\x04jobs\x18\x01 \x03(\t\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\x0f\n\x07through\x18\x03 \x03(\t\x12\x1d\n\x06states\x18\x04 \x03(\x0e\x32\r.isn.v1.State\x12%\n\nmechanisms\x18\x07 \x03(\x0e\x32\x11.isn.v1.Mechanism\x12\x11\n\tonly_busy\x18\x05 \x01(\x08\x12\x13\n\x0bwith_spells\x18\x06 \x01(\x08\"0\n\x11ListFlowsResponse\x12\x1b\n\x05\x66lows\x18\x01 \x03(\x0b\x32\x0c.isn.v1.Flow\"\xec\x01\n\x04\x46low\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1e\n\x06intent\x18\x02 \x01(\x0b\x32\x0e.isn.v1.Intent\x12\"\n\x08\x61\x63tivity\x18\x03 \x01(\x0b\x32\x10.isn.v1.Activity\x12&\n\nassignment\x18\x04 \x01(\x0b\x32\x12.isn.v1.Assignment\x12\x1c\n\x05usage\x18\x05 \x01(\x0b\x32\r.isn.v1.Usage\x12\x15\n\x08sent_bps\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\'\n\x06sample\x18\x07 \x01(\x0b\x32\x17.isn.v1.QueuePairSampleB\x0b\n\t_sent_bps\"\x15\n\x13ListSwitchesRequest\"H\n\x14ListSwitchesResponse\x12 \n\x08switches\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Switch\x12\x0e\n\x06probes\x18\x02 \x01(\x04\"\xd9\x01\n\x06Switch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64pid\x18\x02 \x01(\x04\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x12\n\nforwarding\x18\x04 \x01(\x08\x12\x0c\n\x04pins\x18\x05 \x01(\r\x12\x12\n\nleft_alone\x18\x06 \x01(\t\x12\x12\n\x05rules\x18\x07 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x06groups\x18\x08 \x01(\rH\x01\x88\x01\x01\x12\x1a\n\rforeign_rules\x18\t \x01(\rH\x02\x88\x01\x01\x42\x08\n\x06_rulesB\t\n\x07_groupsB\x10\n\x0e_foreign_rules\"\x11\n\x0fListNicsRequest\"?\n\x10ListNicsResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\x19\n\x04nics\x18\x02 \x03(\x0b\x32\x0b.isn.v1.Nic\"\\\n\x03Nic\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\n\n\x02ip\x18\x03 \x01(\t\x12\x0c\n\x04rdma\x18\x04 \x01(\t\x12\x0c\n\x04role\x18\x05 \x01(\t\x12\x11\n\thost_gpus\x18\x06 \x01(\r\"\x12\n\x10ListLinksRequest\"}\n\x11ListLinksResponse\x12\x1b\n\x05links\x18\x01 \x03(\x0b\x32\x0c.isn.v1.Link\x12\x0f\n\x07\x64rained\x18\x02 \x03(\t\x12\x14\n\x0c\x61ll_disabled\x18\x03 \x01(\x08\x12\x15\n\rdisabled_jobs\x18\x04 \x03(\t\x12\r\n\x05notes\x18\x05 \x03(\t\"\x9f\x01\n\x04Link\x12\x11\n\tendpoints\x18\x01 \x03(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x10\n\x08rate_bps\x18\x03 \x01(\x01\x12\x14\n\x0cmeasured_bps\x18\x04 \x03(\x01\x12\x15\n\runmanaged_bps\x18\x05 \x03(\x01\x12\x19\n\x11\x65rrors_per_second\x18\x06 \x03(\x01\x12\x1b\n\x13\x64iscards_per_second\x18\x07 \x03(\x01\"0\n\rSubmitRequest\x12\x1f\n\x07intents\x18\x01 \x03(\x0b\x32\x0e.isn.v1.Intent\"y\n\x0eSubmitResponse\x12\x36\n\x08replaced\x18\x01 \x03(\x0b\x32$.isn.v1.SubmitResponse.ReplacedEntry\x1a/\n\rReplacedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x1e\n\x0fWithdrawRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"!\n\x10WithdrawResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"\x1e\n\x0c\x44rainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"-\n\rDrainResponse\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\" \n\x0eUndrainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"!\n\x0fUndrainResponse\x12\x0e\n\x06target\x18\x01 \x01(\t\"\x1d\n\x0e\x44isableRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\" \n\x0f\x44isableResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"\x1c\n\rEnableRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"\x1f\n\x0e\x45nableResponse\x12\r\n\x05\x66lows\x18\x01 \x01(\r\"1\n\x0eReleaseRequest\x12\x10\n\x08switches\x18\x01 \x03(\t\x12\r\n\x05\x66orce\x18\x02 \x01(\x08\"#\n\x0fReleaseResponse\x12\x10\n\x08switches\x18\x01 \x03(\t\"\"\n\x0eReclaimRequest\x12\x10\n\x08switches\x18\x01 \x03(\t\"#\n\x0fReclaimResponse\x12\x10\n\x08switches\x18\x01 \x03(\t\"\x0f\n\rReloadRequest\"1\n\x0eReloadResponse\x12\x10\n\x08topology\x18\x01 \x01(\t\x12\r\n\x05notes\x18\x02 \x03(\t2\xca\t\n\x0fOperatorService\x12@\n\tGetStatus\x12\x18.isn.v1.GetStatusRequest\x1a\x19.isn.v1.GetStatusResponse\x12:\n\x07\x45xplain\x12\x16.isn.v1.ExplainRequest\x1a\x17.isn.v1.ExplainResponse\x12\x43\n\nListAgents\x12\x19.isn.v1.ListAgentsRequest\x1a\x1a.isn.v1.ListAgentsResponse\x12@\n\tListFlows\x12\x18.isn.v1.ListFlowsRequest\x1a\x19.isn.v1.ListFlowsResponse\x12I\n\x0cListSwitches\x12\x1b.isn.v1.ListSwitchesRequest\x1a\x1c.isn.v1.ListSwitchesResponse\x12=\n\x08ListNics\x12\x17.isn.v1.ListNicsRequest\x1a\x18.isn.v1.ListNicsResponse\x12@\n\tListLinks\x12\x18.isn.v1.ListLinksRequest\x1a\x19.isn.v1.ListLinksResponse\x12O\n\x0eListNeighbours\x12\x1d.isn.v1.ListNeighboursRequest\x1a\x1e.isn.v1.ListNeighboursResponse\x12@\n\tListHosts\x12\x18.isn.v1.ListHostsRequest\x1a\x19.isn.v1.ListHostsResponse\x12\x43\n\nListChecks\x12\x19.isn.v1.ListChecksRequest\x1a\x1a.isn.v1.ListChecksResponse\x12\x37\n\x06Submit\x12\x15.isn.v1.SubmitRequest\x1a\x16.isn.v1.SubmitResponse\x12=\n\x08Withdraw\x12\x17.isn.v1.WithdrawRequest\x1a\x18.isn.v1.WithdrawResponse\x12\x34\n\x05\x44rain\x12\x14.isn.v1.DrainRequest\x1a\x15.isn.v1.DrainResponse\x12:\n\x07Undrain\x12\x16.isn.v1.UndrainRequest\x1a\x17.isn.v1.UndrainResponse\x12:\n\x07\x44isable\x12\x16.isn.v1.DisableRequest\x1a\x17.isn.v1.DisableResponse\x12\x37\n\x06\x45nable\x12\x15.isn.v1.EnableRequest\x1a\x16.isn.v1.EnableResponse\x12:\n\x07Release\x12\x16.isn.v1.ReleaseRequest\x1a\x17.isn.v1.ReleaseResponse\x12:\n\x07Reclaim\x12\x16.isn.v1.ReclaimRequest\x1a\x17.isn.v1.ReclaimResponse\x12\x37\n\x06Reload\x12\x15.isn.v1.ReloadRequest\x1a\x16.isn.v1.ReloadResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -51,51 +51,51 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTNICSRESPONSE']._serialized_start=1035
   _globals['_LISTNICSRESPONSE']._serialized_end=1098
   _globals['_NIC']._serialized_start=1100
-  _globals['_NIC']._serialized_end=1145
-  _globals['_LISTLINKSREQUEST']._serialized_start=1147
-  _globals['_LISTLINKSREQUEST']._serialized_end=1165
-  _globals['_LISTLINKSRESPONSE']._serialized_start=1167
-  _globals['_LISTLINKSRESPONSE']._serialized_end=1292
-  _globals['_LINK']._serialized_start=1295
-  _globals['_LINK']._serialized_end=1454
-  _globals['_SUBMITREQUEST']._serialized_start=1456
-  _globals['_SUBMITREQUEST']._serialized_end=1504
-  _globals['_SUBMITRESPONSE']._serialized_start=1506
-  _globals['_SUBMITRESPONSE']._serialized_end=1627
-  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_start=1580
-  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_end=1627
-  _globals['_WITHDRAWREQUEST']._serialized_start=1629
-  _globals['_WITHDRAWREQUEST']._serialized_end=1659
-  _globals['_WITHDRAWRESPONSE']._serialized_start=1661
-  _globals['_WITHDRAWRESPONSE']._serialized_end=1694
-  _globals['_DRAINREQUEST']._serialized_start=1696
-  _globals['_DRAINREQUEST']._serialized_end=1726
-  _globals['_DRAINRESPONSE']._serialized_start=1728
-  _globals['_DRAINRESPONSE']._serialized_end=1773
-  _globals['_UNDRAINREQUEST']._serialized_start=1775
-  _globals['_UNDRAINREQUEST']._serialized_end=1807
-  _globals['_UNDRAINRESPONSE']._serialized_start=1809
-  _globals['_UNDRAINRESPONSE']._serialized_end=1842
-  _globals['_DISABLEREQUEST']._serialized_start=1844
-  _globals['_DISABLEREQUEST']._serialized_end=1873
-  _globals['_DISABLERESPONSE']._serialized_start=1875
-  _globals['_DISABLERESPONSE']._serialized_end=1907
-  _globals['_ENABLEREQUEST']._serialized_start=1909
-  _globals['_ENABLEREQUEST']._serialized_end=1937
-  _globals['_ENABLERESPONSE']._serialized_start=1939
-  _globals['_ENABLERESPONSE']._serialized_end=1970
-  _globals['_RELEASEREQUEST']._serialized_start=1972
-  _globals['_RELEASEREQUEST']._serialized_end=2021
-  _globals['_RELEASERESPONSE']._serialized_start=2023
-  _globals['_RELEASERESPONSE']._serialized_end=2058
-  _globals['_RECLAIMREQUEST']._serialized_start=2060
-  _globals['_RECLAIMREQUEST']._serialized_end=2094
-  _globals['_RECLAIMRESPONSE']._serialized_start=2096
-  _globals['_RECLAIMRESPONSE']._serialized_end=2131
-  _globals['_RELOADREQUEST']._serialized_start=2133
-  _globals['_RELOADREQUEST']._serialized_end=2148
-  _globals['_RELOADRESPONSE']._serialized_start=2150
-  _globals['_RELOADRESPONSE']._serialized_end=2199
-  _globals['_OPERATORSERVICE']._serialized_start=2202
-  _globals['_OPERATORSERVICE']._serialized_end=3428
+  _globals['_NIC']._serialized_end=1192
+  _globals['_LISTLINKSREQUEST']._serialized_start=1194
+  _globals['_LISTLINKSREQUEST']._serialized_end=1212
+  _globals['_LISTLINKSRESPONSE']._serialized_start=1214
+  _globals['_LISTLINKSRESPONSE']._serialized_end=1339
+  _globals['_LINK']._serialized_start=1342
+  _globals['_LINK']._serialized_end=1501
+  _globals['_SUBMITREQUEST']._serialized_start=1503
+  _globals['_SUBMITREQUEST']._serialized_end=1551
+  _globals['_SUBMITRESPONSE']._serialized_start=1553
+  _globals['_SUBMITRESPONSE']._serialized_end=1674
+  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_start=1627
+  _globals['_SUBMITRESPONSE_REPLACEDENTRY']._serialized_end=1674
+  _globals['_WITHDRAWREQUEST']._serialized_start=1676
+  _globals['_WITHDRAWREQUEST']._serialized_end=1706
+  _globals['_WITHDRAWRESPONSE']._serialized_start=1708
+  _globals['_WITHDRAWRESPONSE']._serialized_end=1741
+  _globals['_DRAINREQUEST']._serialized_start=1743
+  _globals['_DRAINREQUEST']._serialized_end=1773
+  _globals['_DRAINRESPONSE']._serialized_start=1775
+  _globals['_DRAINRESPONSE']._serialized_end=1820
+  _globals['_UNDRAINREQUEST']._serialized_start=1822
+  _globals['_UNDRAINREQUEST']._serialized_end=1854
+  _globals['_UNDRAINRESPONSE']._serialized_start=1856
+  _globals['_UNDRAINRESPONSE']._serialized_end=1889
+  _globals['_DISABLEREQUEST']._serialized_start=1891
+  _globals['_DISABLEREQUEST']._serialized_end=1920
+  _globals['_DISABLERESPONSE']._serialized_start=1922
+  _globals['_DISABLERESPONSE']._serialized_end=1954
+  _globals['_ENABLEREQUEST']._serialized_start=1956
+  _globals['_ENABLEREQUEST']._serialized_end=1984
+  _globals['_ENABLERESPONSE']._serialized_start=1986
+  _globals['_ENABLERESPONSE']._serialized_end=2017
+  _globals['_RELEASEREQUEST']._serialized_start=2019
+  _globals['_RELEASEREQUEST']._serialized_end=2068
+  _globals['_RELEASERESPONSE']._serialized_start=2070
+  _globals['_RELEASERESPONSE']._serialized_end=2105
+  _globals['_RECLAIMREQUEST']._serialized_start=2107
+  _globals['_RECLAIMREQUEST']._serialized_end=2141
+  _globals['_RECLAIMRESPONSE']._serialized_start=2143
+  _globals['_RECLAIMRESPONSE']._serialized_end=2178
+  _globals['_RELOADREQUEST']._serialized_start=2180
+  _globals['_RELOADREQUEST']._serialized_end=2195
+  _globals['_RELOADRESPONSE']._serialized_start=2197
+  _globals['_RELOADRESPONSE']._serialized_end=2246
+  _globals['_OPERATORSERVICE']._serialized_start=2249
+  _globals['_OPERATORSERVICE']._serialized_end=3475
 # @@protoc_insertion_point(module_scope)

@@ -117,14 +117,20 @@ class ListNicsResponse(_message.Message):
     def __init__(self, topology: _Optional[str] = ..., nics: _Optional[_Iterable[_Union[Nic, _Mapping]]] = ...) -> None: ...
 
 class Nic(_message.Message):
-    __slots__ = ("host", "name", "ip")
+    __slots__ = ("host", "name", "ip", "rdma", "role", "host_gpus")
     HOST_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     IP_FIELD_NUMBER: _ClassVar[int]
+    RDMA_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    HOST_GPUS_FIELD_NUMBER: _ClassVar[int]
     host: str
     name: str
     ip: str
-    def __init__(self, host: _Optional[str] = ..., name: _Optional[str] = ..., ip: _Optional[str] = ...) -> None: ...
+    rdma: str
+    role: str
+    host_gpus: int
+    def __init__(self, host: _Optional[str] = ..., name: _Optional[str] = ..., ip: _Optional[str] = ..., rdma: _Optional[str] = ..., role: _Optional[str] = ..., host_gpus: _Optional[int] = ...) -> None: ...
 
 class ListLinksRequest(_message.Message):
     __slots__ = ()

@@ -30,6 +30,8 @@ _MAX_CHANGES = 5
 _RESTLESS_SECONDS = 60.0
 #: If a second trusted fit fails within this time, none is made for as long.
 _NO_FIT_SECONDS = 600.0
+#: So many different probes must bear out old knowledge, before the rest of it is trusted again.
+_RECHECKS = 3
 
 
 class Kind(Enum):
@@ -66,6 +68,11 @@ class SwitchHash:
         #: By kind of traffic.
         self._steadiness: dict[int, Steadiness] = defaultdict(Steadiness)
         self._changes: deque[float] = deque(maxlen=_MAX_CHANGES)
+        #: Since `grow_old`: how many more answers must agree, the probes that are out for that,
+        #: and all that have been answered.
+        self._rechecks_due = 0
+        self._rechecking: list[ProbeKey] = []
+        self._fresh: set[ProbeKey] = set()
 
     @property
     def kind(self) -> Kind:
@@ -121,14 +128,20 @@ class SwitchHash:
 
     def is_sure(self, key: ProbeKey) -> bool:
         """Tell whether what is `known` of it needs no further probe."""
-        return self.steadiness(key.header).is_proved and not self.is_guess(key)
+        is_fresh = not self._rechecks_due or key in self._fresh
+        return is_fresh and self.steadiness(key.header).is_proved and not self.is_guess(key)
 
     def probe_for(self, key: ProbeKey, is_pending: Callable[[ProbeKey], bool]) -> ProbeKey:
         """Return the probe to wait for: this one, unless another that is under way will do."""
         fit = self._trusted_fit(self._hops.members(key))
-        if not fit or self._computed or not self.is_guess(key):
-            return key
-        return fit.probe_for(key, is_pending)
+        if fit and not self._computed and self.is_guess(key):
+            return fit.probe_for(key, is_pending)
+        if self._rechecks_due and self.known(key) is not None and not is_pending(key):
+            self._rechecking = list(filter(is_pending, self._rechecking))
+            if len(self._rechecking) >= self._rechecks_due:
+                return self._rechecking[0]
+            self._rechecking.append(key)
+        return key
 
     def sift(self, hop: Hop, header: Header, ports: Ports) -> Sifted:
         """It `predicts` for the hop's group."""
@@ -172,10 +185,18 @@ class SwitchHash:
                 self._drop_fit(members)
             self._answers[key] = link
             if len(self._answers) > _MAX_ANSWERS:
-                self._answers.popitem(last=False)
+                self._fresh.discard(self._answers.popitem(last=False)[0])
         if was_foreseen:
             self.steadiness(key.header).agree(len(members))
+        if self._rechecks_due and key not in self._fresh:
+            self._fresh.add(key)
+            self._rechecks_due -= was_foreseen
         return False
+
+    def grow_old(self) -> None:
+        """Nothing has been asked for a while, and routers do not say when their groups change."""
+        self._rechecks_due = _RECHECKS
+        self._fresh.clear()
 
     def forget(self) -> None:
         """It is known to hash in another way now."""
@@ -254,6 +275,7 @@ class SwitchHash:
 
     def _start_over(self) -> None:
         self._answers.clear()
+        self._rechecks_due = 0
         self.is_unsaved |= bool(self.stored_fits())
         self._fits.clear()
         self._declared = self._crc and DeclaredCrc(self._crc, self._hops)

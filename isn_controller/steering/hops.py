@@ -146,9 +146,10 @@ class Hops:
     def _exits_of(self, switch: int) -> dict[int, list[int]]:
         """Return its links by where they lead. It may use one that ISN has given up."""
         if switch not in self._exits:
-            exits = self._exits[switch] = {}
+            exits: dict[int, list[int]] = {}
             for link in self._forwarding.exits(switch):
                 exits.setdefault(self._head[link], []).append(link)
+            self._exits[switch] = exits  # only when whole: diagnosis reads it in another thread
         return self._exits[switch]
 
     def _alike(self, link: int) -> list[int]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from isn_controller.routing.forwarding import Forwarding
@@ -20,6 +21,8 @@ Answered = Callable[[ProbeKey, int | None, str, float], None]
 #: A switch that sprays over two links sends so many probes one way once in 2,048 tries.
 _SAME_NUMBER_PROBES = 12
 _ANY_QP_NUMBER = 0x100
+#: What is known of a router is relied on for so long after its last answer.
+_FRESH_SECONDS = 2.0
 
 
 class _Watcher(NamedTuple):
@@ -51,6 +54,8 @@ class Learning:
         self._recalled: list[tuple[ProbeKey, _Watcher]] = []
         self._changed: set[int] = set()
         self._unsaved: set[int] = set()
+        #: By router, the oldest first.
+        self._answered_at: dict[int, float] = {}
 
     @property
     def busy(self) -> bool:
@@ -100,6 +105,12 @@ class Learning:
             if key := self.probes.key_of(probe_id):
                 self.probes.lost(probe_id, any(each.learns for each in self._watchers[key]), now)
                 self._answer(key, None, NO_ANSWER, now)
+        for key in self.probes.take_stranded(now):
+            self._answer(key, None, "the switch is not forwarding by ISN's routes", now)
+        old = takewhile(lambda each: each[1] < now - _FRESH_SECONDS, self._answered_at.items())
+        for router, _ in list(old):
+            del self._answered_at[router]
+            self.hashes[router].grow_old()
 
     def arrived(self, probe_id: int, link: int, now: float) -> None:
         """A programmed switch has caught a probe as it came in by a link."""
@@ -175,8 +186,11 @@ class Learning:
         if link is not None and any(watcher.learns for watcher in watchers):
             if own.learn(key, link, now):
                 self._take_change(key, now)
-            if own.is_unsaved and key.ttl:
-                self._unsaved.add(key.switch)
+            if key.ttl:
+                self._answered_at.pop(key.switch, None)
+                self._answered_at[key.switch] = now
+                if own.is_unsaved:
+                    self._unsaved.add(key.switch)
         for watcher in watchers:
             watcher.answered(key, link, error, now)
 

@@ -19,6 +19,8 @@ PORT_TAKEN = "their source port is in use"
 SWITCH_RATE, SWITCH_BURST = 1000, 200
 TOTAL_RATE, TOTAL_BURST = 16_000, 1000
 ANYWHERE = -1
+#: Probes wait so long for a switch to be ready for them.
+_STRANDED_SECONDS = 15.0
 _NO_ROUTERS = np.zeros(0, np.int32)
 
 
@@ -48,6 +50,8 @@ class Probes:
         self._hops = hops
         #: By the switch that they are about, and the router at which they are expected to end.
         self._waiting: dict[tuple[int, int], deque[ProbeKey]] = {}
+        #: By switch that probes wait for: since when it has not been ready.
+        self._unready: dict[int, float] = {}
         #: The oldest first.
         self._flying: dict[int, _Flight] = {}
         self._limits: dict[int, RateLimit] = defaultdict(
@@ -70,8 +74,10 @@ class Probes:
         self.budget.step(now)
         probes = []
         self.is_throttled = False
+        self._unready = {each: since for each, since in self._unready.items() if not ready(each)}
         for switch, router in list(self._waiting):
             if not ready(switch):
+                self._unready.setdefault(switch, now)
                 continue
             if self._total.delay(now):
                 self.is_throttled = True
@@ -122,6 +128,12 @@ class Probes:
                 break
             found.append(probe_id)
         return found
+
+    def take_stranded(self, now: float) -> list[ProbeKey]:
+        """Give up the probes of switches that are away for long, or they would hold up others."""
+        away = {each for each, since in self._unready.items() if since < now - _STRANDED_SECONDS}
+        queues = [each for each in self._waiting if each[0] in away] if away else []
+        return [key for each in queues for key in self._waiting.pop(each)]
 
     def recall(self, which: Callable[[ProbeKey], bool], now: float) -> list[ProbeKey]:
         """Disown some of the probes that are out, and return their keys."""

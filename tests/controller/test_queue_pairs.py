@@ -348,3 +348,15 @@ def test_after_any_events_every_path_that_is_shown_is_the_real_one(kind, seed):
         assert {bench.assignment(each).state for each in bench.live.values()} <= {State.CONFIRMED}
         assert bench.controller.table.aggregates.live.sum() == len(bench.live)
         assert bench.pins == sum(bench.controller.count_pins())
+
+
+def test_a_switch_that_is_away_does_not_stop_the_tracing_of_other_queue_pairs():
+    bench = on_openflow()
+    bench.run(11)
+    bench.driver.disconnected(bench.dpid["leaf1"])
+    ports = range(50_000, 50_300)
+    bench.announce(*(stuck := [bench.queue_pair("h1", "h5", port) for port in ports]))
+    bench.announce(other := bench.queue_pair("h6", "h2"))
+    bench.run(20)
+    assert bench.knows_paths([other])
+    assert "not forwarding" in bench.assignment(stuck[0]).reason

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from statistics import median
 
+import numpy as np
+
 from isn.v1.diagnosis_pb2 import ExplainResponse, Finding
 from isn_controller.diagnosis import links, ranks
 from isn_controller.diagnosis.delays import Delays
@@ -34,9 +36,10 @@ def explain(snapshot: JobSnapshot, roce: ExplainResponse | None = None) -> Expla
     if not roce:
         return _shortened(_explain(snapshot))
     if not snapshot.rows:
+        _add_congestion(snapshot, roce)
         return _shortened(roce)
     others = _explain(snapshot)
-    if not (snapshot.flows["qp_number"][snapshot.flows["job"] == snapshot.job] > 0).any():
+    if not snapshot.flows["qp_number"][snapshot.in_job].any():
         others.notes.extend(roce.causes)  # they have ended, and the job goes on without them
         return _shortened(others)
     if others.causes and not roce.causes:
@@ -50,6 +53,16 @@ def explain(snapshot: JobSnapshot, roce: ExplainResponse | None = None) -> Expla
     if others.HasField("sent_bps"):
         roce.sent_bps = others.sent_bps
     return _shortened(roce)
+
+
+def _add_congestion(snapshot: JobSnapshot, roce: ExplainResponse) -> None:
+    counters = _counters(snapshot)
+    for finding, delays_it in links.congestion(snapshot, counters, roce.verdict == "unknown"):
+        if delays_it:
+            roce.verdict = finding.kind
+            roce.summary = f"{HEADLINES[finding.kind]}."
+        (roce.causes if delays_it else roce.notes).append(finding)
+    roce.unseen.extend(_lacking_counters(snapshot, counters))
 
 
 def _shortened(response: ExplainResponse) -> ExplainResponse:
@@ -121,9 +134,8 @@ def _explain(snapshot: JobSnapshot) -> ExplainResponse:
 
 def _counters(snapshot: JobSnapshot) -> dict[int, dict[str, float]]:
     """Return the counters of each of the job's NICs, from any agent on its host."""
-    found: dict[int, dict[str, float]] = {
-        nic: {} for row in snapshot.rows for nic in snapshot.nics(row)
-    }
+    nics = np.union1d(snapshot.flows.src[snapshot.in_job], snapshot.flows.dst[snapshot.in_job])
+    found: dict[int, dict[str, float]] = {nic: {} for nic in nics.tolist()}
     for agent, telemetry in snapshot.windows.telemetry.items():
         for nic in found.keys() & telemetry.nics:
             found[nic] = found[nic] or snapshot.windows[agent].counters(
@@ -185,6 +197,13 @@ def _unseen(
             f"Unmanaged traffic on {uncounted:,} of the job's links: their switches are not "
             "programmed, or not connected."
         )
+    yield from _lacking_counters(snapshot, counters)
+    yield "Switches' queues and drops, and anything inside a host."
+
+
+def _lacking_counters(
+    snapshot: JobSnapshot, counters: dict[int, dict[str, float]]
+) -> Iterator[str]:
     for words, prefixes in (
         ("Pause", "pauses"),
         ("ECN and congestion-notification", ("ecn", "noti")),
@@ -193,4 +212,3 @@ def _unseen(
         if lacking:
             names = some([snapshot.fabric.nic_names[nic] for nic in sorted(lacking)], 3)
             yield f"{words} counters: none came from {names}."
-    yield "Switches' queues and drops, and anything inside a host."

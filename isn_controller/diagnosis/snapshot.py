@@ -56,9 +56,13 @@ class JobSnapshot:
         return self.flows.routes
 
     @cached_property
+    def in_job(self) -> BoolArray:
+        return np.asarray(self.flows["job"] == self.job)
+
+    @cached_property
     def own(self) -> BoolArray:
         """Queue pairs are explained apart."""
-        return np.asarray((self.flows["job"] == self.job) & (self.flows["qp_number"] == 0))
+        return np.asarray(self.in_job & (self.flows["qp_number"] == 0))
 
     @cached_property
     def assignments(self) -> dict[int, Assignment]:

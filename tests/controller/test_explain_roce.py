@@ -8,6 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from isn_controller.diagnosis.roce import survey
 from isn_controller.flows import ended
 from isn_controller.state.admin import NotFoundError
 from tests.support.fabrics import clos
@@ -145,8 +146,10 @@ def test_a_collision_is_explained_alike_with_probes_and_without(make):
 
 
 @pytest.mark.parametrize("is_crossed", [True, False])
-def test_rising_errors_name_a_link_of_the_job_though_no_probe_is_lost(make, is_crossed):
+@pytest.mark.parametrize("driver", ["mlx5_core", "ice"])  # the second hides its packet counts
+def test_rising_errors_name_a_link_of_the_job_though_no_probe_is_lost(make, is_crossed, driver):
     bench = make()
+    bench.nic_driver = driver
     connection = bench.connect_over("h1", "h5")
     bench.wait(6)
     link = bench.links_of(connection.sender)[1] if is_crossed else bench.fabric.link_from["leaf1:4"]
@@ -477,3 +480,40 @@ def test_probes_stay_within_a_rate_that_routers_answer(make):
     ends = ((int(at), bench.hashed_path(key.header)[key.ttl - 1] ^ 1) for at, key in bench.probed)
     assert max(Counter((at, bench.fabric.ports[link].node) for at, link in ends).values()) < 100
     assert "the likeliest first" in " ".join(answer.unseen)
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_pause_frames_are_the_cause_only_of_a_slow_job(make, is_slow):
+    bench = make()
+    nic = bench.fabric.nic("h1")
+    bench.pauses[nic] = 5000
+    if is_slow:  # a paused NIC leaves no queue in the network for probes to meet
+        bench.speed[int(bench.fabric.graph.nic_link[nic])] = 0.4
+    start_ring(bench, 14)
+    answer = bench.explained()
+    assert answer.verdict == ("congestion" if is_slow else "none")
+    (finding,) = answer.causes if is_slow else answer.notes
+    assert "5,000 pause frames received a second at h1:eth0" in finding.text
+    assert "Pause counters: none came from h2:eth0" in " ".join(answer.unseen)
+
+
+@pytest.mark.parametrize("gap", [None, "too many links", "a silent router"])
+def test_a_job_that_pauses_is_cleared_only_if_all_its_links_were_tested(make, monkeypatch, gap):
+    bench = make()
+    start_ring(bench, 14, when=lambda now: now % 3 < 0.35)
+    if gap == "too many links":
+        monkeypatch.setattr(survey, "MOST_LINKS", 4)
+    elif gap:
+        bench.silent = {"spine2"}
+    assert bench.explained().verdict == ("unknown" if gap else "none")
+
+
+def test_a_job_whose_agents_have_all_gone_is_not_said_to_have_ended(make):
+    bench = make()
+    start_ring(bench)
+    for nic in bench.agents:
+        bench.lose_agent(nic)
+    bench.wait(20)
+    answer = bench.explained()
+    assert answer.verdict == "unknown" and "may still be running" in answer.summary
+    assert "ended" not in answer.summary

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from isn_controller.diagnosis.roce.pairs import Pairs
 from isn_controller.flows.intents import State
 from isn_controller.state.restoring import restore
 from isn_controller.steering.hashes import Kind
@@ -359,11 +360,29 @@ def test_parallel_links_are_told_apart_by_their_addresses_or_names(how):
     assert count_alone(paths) == len(intents)
 
 
+@pytest.mark.parametrize("hash", [crc16, good_hash])
+def test_what_was_learnt_before_bgp_took_a_link_back_steers_no_later_job(hash):
+    bench = make(SMALL, hash, studied=False)
+    pairs = [(f"h{i}", f"h{i + 4}") for i in range(1, 5)]
+    bench.routers.follow([bench.fabric.link_from["leaf1:8"] // 2], [])  # its port is up
+    bench.attach_agents()
+    for pair in pairs[:3]:
+        bench.connect_pair(*pair, job="first")
+    bench.withdraw_all()
+    bench.rest(5)
+    bench.routers.follow([], [])
+    bench.rest(5)
+    made = [bench.connect_pair(*pair, job="second")[0] for pair in pairs[:3]]
+    assert bench.knows_paths(made) and bench.most_on_a_link(made) == 1
+
+
 def test_parallel_links_that_look_alike_are_said_to_and_queue_pairs_still_reach_their_routers():
     bench = make(PARALLEL, good_hash)
     made = [bench.connect_pair(f"h{i}", f"h{i + 4}")[0] for i in range(1, 5)]
     spines = Counter(bench.fabric.graph.head[bench.real_path(each)[1]] for each in made)
     assert sorted(spines.values()) == [2, 2]
+    diagnosed = Pairs(bench.controller, bench.view(), 10, bench.now).of_job("job")
+    assert diagnosed and not any(pair.path for pair in diagnosed)
     bench.announce(flow := bench.intent("h1", "h5", can_reconnect=True))
     for each in (*made, flow):
         _, _, state, reason, *_ = bench.assignment(each)

@@ -80,6 +80,9 @@ class RunningBench(RoceBench):
         self.connections, self.absent, self.rounds = [], set(), 0
         #: By router: the part of its answers that it drops, and how long it takes for the rest.
         self.policed, self.answer_seconds = {}, {}
+        #: By NIC: how many pause frames it receives a second, if it counts them.
+        self.pauses = {}
+        self.nic_driver = "mlx5_core"
         self.loop = None
         random.seed(seed)  # so the first ports that probes try are those of queue pairs
         super().__init__(fabric, seed=seed)
@@ -131,7 +134,7 @@ class RunningBench(RoceBench):
         back = self.queue_pair(dst, src, **fields)
         ends = []
         for own, peer in ((data, back), (back, data)):
-            facts = SimpleNamespace(src="", dst="", driver="mlx5_core", path_mtu=MTU)
+            facts = SimpleNamespace(src="", dst="", driver=self.nic_driver, path_mtu=MTU)
             sampled = QueuePair({"id": own.id}, facts, 0, self.now)
             intent = replace(own, peer_qp_number=peer.qp_number)
             ends.append(End(intent, self.agents[own.header.src], sampled))
@@ -238,6 +241,10 @@ class RunningBench(RoceBench):
                     self.controller.report(agent, report, self.now)
         if is_due:
             evidence = Evidence()
+            for nic, rate in self.pauses.items():
+                if self.agents[nic] == agent:
+                    ip = self.fabric.addresses[nic]
+                    evidence.nics.add(ip=ip, pauses_received=int(rate * self.now))
             for end in ends:
                 if end.ended_at is None or self.now - end.ended_at < 15:
                     end.sampled.write_sample(evidence.queue_pairs.add(), self.now)

@@ -70,7 +70,8 @@ def explain(job: Job, probed: Survey | Unprobed, earlier: list[Fault]) -> Explan
     else:
         verdict, summary = _without_cause(job, survey)
     if not job.live:
-        summary = f"The job ended {duration(pairs.now - _ended_at(job))} ago. {summary}"
+        what = "The job ended" if job.has_ended else "ISN last saw the job"
+        summary = f"{what} {duration(pairs.now - _ended_at(job))} ago. {summary}"
     rates = [pair.last.sent_pps for pair in job.live if pair.last]
     measured = [pps for pps in rates if pps is not None]
     response = ExplainResponse(
@@ -288,12 +289,14 @@ def _without_cause(job: Job, survey: Survey | None) -> tuple[str, str]:
     if sampled < MOST_MEASURED * len(job.live or job.all):
         total = counted(len(job.live or job.all), "queue pair")
         return "unknown", f"Unknown: {sampled:,} of its {total} can be measured."
-    if not job.live:
+    if job.has_ended:
         return "ended", "None of its queue pairs was seen to fail or stall."
+    if not job.live:
+        return "unknown", "Unknown: its agents have gone, and it may still be running."
     silent_seconds = job.pairs.now - job.last_sent_at
     if job.pace is None or silent_seconds > 3 * STALL_SECONDS:
         return "unknown", f"Unknown: {_why_silent(job, silent_seconds)}."
-    is_probed = bool(survey and survey.tests)
+    is_probed = bool(survey and _tests_every_link(job, survey))
     if job.pace >= NEAR_LINE_RATE:
         why = "the job sends as fast as its hosts' own links allow"
         return "none", f"The network is not the limit: {why}."
@@ -305,7 +308,9 @@ def _without_cause(job: Job, survey: Survey | None) -> tuple[str, str]:
     if fullest < WAITS and is_probed and not job.resending:
         why = f"the job uses at most {fullest:.0%} of any link, and probes found no fault"
         return "none", f"The network is not the limit: {why}."
-    found = "no collision, and no fault by probes" if is_probed else "no collision"
+    found = "no collision"
+    if survey and survey.tests:
+        found += f", and no fault {'by probes' if is_probed else 'where probes could test'}"
     if any(not pair.path for pair in job.senders):
         found = "no cause, since paths are unknown"
     return "unknown", (
@@ -314,10 +319,16 @@ def _without_cause(job: Job, survey: Survey | None) -> tuple[str, str]:
     )
 
 
+def _tests_every_link(job: Job, survey: Survey) -> bool:
+    is_answered = all(test.lost < len(test.outcomes) for test in survey.tests)
+    has_paths = all(pair.path for pair in job.senders)
+    return bool(survey.tests) and is_answered and has_paths and not survey.untested
+
+
 def _why_silent(job: Job, seconds: float) -> str:
-    if job.last_sent_at == NEVER:
+    if job.last_sent_at == NEVER and not any(map(has_sent, job.live)):
         return "its queue pairs have not been seen to send"
-    if seconds <= 3 * STALL_SECONDS:
+    if job.last_sent_at == NEVER or seconds <= 3 * STALL_SECONDS:
         return "it is too new, or its packet rates cannot be measured; ask again in a few seconds"
     text = f"it has sent nothing for {duration(seconds)}"
     if any(in_flight(pair) is None for pair in job.live if has_sent(pair)):

@@ -54,6 +54,12 @@ class Job:
         return min((pair.last.born_at for pair in self.all if pair.last), default=self.pairs.now)
 
     @cached_property
+    def has_ended(self) -> bool:
+        """Its queue pairs also go when only their agents do."""
+        samples = [pair.last for pair in self.all if pair.last]
+        return not self.live and any(each.ended or each.failed_at is not None for each in samples)
+
+    @cached_property
     def last_sent_at(self) -> float:
         return max((pair.last.sent_at for pair in self.all if pair.last), default=NEVER)
 
@@ -120,4 +126,6 @@ class Job:
 
 def has_sent(pair: QueuePair) -> bool:
     """One that is not measured may have."""
-    return not pair.last or pair.last.sent_at > NEVER or pair.last.failed_at is not None
+    if not (last := pair.last) or (last.send_psn is None and last.sent_pps is None):
+        return True
+    return last.sent_at > NEVER or last.failed_at is not None

@@ -136,6 +136,7 @@ class Pairs:
         self.counted_bps = controller.traffic.loads.mean_bps(LOAD_SECONDS, len(self.graph.head))
         self.counted_bps[np.isnan(controller.network.unmanaged.known_bps(now))] = np.nan
         self.unmanaged_bps = controller.network.unmanaged.rate_bps
+        self._hops = controller.learning.hops
         self._telemetry = {agent: each.reports for agent, each in controller.telemetry.items()}
         self._ended_batches = list(controller.agents.ended.batches)
         self._last_samples = controller.agents.ended.samples
@@ -226,12 +227,13 @@ class Pairs:
             columns = self._columns
             src, dst, _, port, _ = columns["header"][row].tolist()
             is_live = row < len(self.flows)
+            path = links_of(columns["path"][row])
             self._made[row] = QueuePair(
                 row=row,
                 job=columns["job"][row],
                 number=int(columns["qp_number"][row]),
                 header=Header(src, dst, Protocol.UDP, port, ROCE_PORT),
-                path=links_of(columns["path"][row]),
+                path=() if self._hops.why_blurred(path) else path,
                 moved_at=float(columns["moved_at"][row]),
                 ended_at=None if is_live else float(columns["ended_at"][row]),
                 samples=self._samples(row, is_live),

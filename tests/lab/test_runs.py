@@ -71,7 +71,7 @@ def small(tmp_path):
 
 
 def test_links_too_fast_for_the_cpu_bring_a_warning(small):
-    options = ["--modes", "lb", "--link-rate", "10Gbps", "--seconds", "0.05", "--mtu", "9000"]
+    options = ["--modes", "lb", "--link-rate", "10Gbps", "--seconds", "0.1", "--mtu", "9000"]
     (warning,) = run_json("isn-lab", *small, *options)["warnings"]
     assert "the CPU, not the links" in warning
 

@@ -4,6 +4,7 @@ A flow returns to the row that it had, so a restart has no page to write.
 """
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +71,20 @@ def copy_pages(table: FlowTable, pages: IndexArray) -> Pages:
     return Pages(pages.tolist(), columns)
 
 
+def index_by_agent(index: dict[str, dict[str, int]], flows: Columns, numbers: IndexArray) -> None:
+    """Enter each flow's number, by its agent and id. An agent's flows mostly lie together."""
+    ids, values, start = flows["id"].tolist(), numbers.tolist(), 0
+    for agent, run in groupby(flows["agent"].tolist()):
+        stop = start + len(list(run))
+        index.setdefault(agent, {}).update(zip(ids[start:stop], values[start:stop], strict=True))
+        start = stop
+
+
+def slices(count: int) -> list[slice]:
+    """One call on all rows would keep the interpreter from the event loop for too long."""
+    return [slice(at, at + _RESTORED_AT_A_TIME) for at in range(0, count, _RESTORED_AT_A_TIME)]
+
+
 def restore(
     table: FlowTable, agents: Agents, forwarding: Forwarding, stored: Columns, some_disabled: bool
 ) -> None:
@@ -80,7 +95,7 @@ def restore(
     is_new = rows == 0
     rows[is_new] = flows.allocate(int(np.count_nonzero(is_new)))
     aggregates.make_room(len(rows) + 1)
-    parts = [slice(at, at + _RESTORED_AT_A_TIME) for at in range(0, len(rows), _RESTORED_AT_A_TIME)]
+    parts = slices(len(rows))
     for part in parts:
         intents = {name: stored[name][part] for name in ("agent", "standing", *INTENT_TYPES)}
         headers = intents["header"].copy()
@@ -88,10 +103,7 @@ def restore(
         unconnected = intents["can_reconnect"] & (headers[:, SRC_PORT] == 0)
         headers[unconnected, SRC_PORT] = given[unconnected]
         table.add(rows[part], intents, headers)
-        for agent, flow_id, row in zip(
-            intents["agent"], intents["id"], rows[part].tolist(), strict=True
-        ):
-            agents.rows.setdefault(agent, {})[flow_id] = row
+        index_by_agent(agents.rows, intents, rows[part])
     table.reweigh()
     flows.unsaved[rows] = is_new
     for part in parts:

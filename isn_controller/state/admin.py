@@ -12,7 +12,7 @@ from isn_controller.controller import Controller
 from isn_controller.errors import InputError, some, suggestion
 from isn_controller.flows.intents import ALL_JOBS, STANDING, Intent, columns_of, joined
 from isn_controller.state import records
-from isn_controller.state.interface import StoreError, encode
+from isn_controller.state.interface import StoreError, encode_in_pieces
 from isn_controller.state.leadership import Leadership
 from isn_controller.state.restoring import Restored, obey
 from isn_controller.state.write_behind import WriteBehindStore
@@ -218,7 +218,8 @@ class AdminState:
     async def _store(self, changed: Mapping[str, Any]) -> None:
         def encoded() -> dict[str, bytes | None]:
             return {
-                key: None if record is None else encode(record) for key, record in changed.items()
+                key: None if record is None else encode_in_pieces(record)
+                for key, record in changed.items()
             }
 
         try:

@@ -9,7 +9,7 @@ from isn_controller.errors import InputError
 
 #: Covers the layout of each store, and the records in `records`. Every earlier one is read too.
 VERSION = 2
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).iterencode
+_JSON = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 class StoreError(Exception):
@@ -71,9 +71,16 @@ def encode(record: Any) -> bytes:
     """A record may be given already encoded."""
     if isinstance(record, bytes):
         return record
-    # In pieces, since one call would keep the interpreter from the event loop for too long.
+    return zlib.compress(_JSON.encode(record).encode(), 1)
+
+
+def encode_in_pieces(record: Any) -> bytes:
+    """For a large record, where one call would keep the interpreter from the event loop for long.
+
+    Each use leaves cycles of garbage, so thousands of small records would bring long collections.
+    """
     packer = zlib.compressobj(1)
-    pieces = [packer.compress(piece.encode()) for piece in _to_json(record)]
+    pieces = [packer.compress(piece.encode()) for piece in _JSON.iterencode(record)]
     return b"".join([*pieces, packer.flush()])
 
 

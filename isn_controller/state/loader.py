@@ -28,6 +28,9 @@ from isn_controller.topology.strategy import load_planner
 
 log = logging.getLogger(__name__)
 
+_TURN_SECONDS = 0.0005
+_REST_SECONDS = 0.00002
+
 
 class Loader:
     def __init__(
@@ -118,13 +121,22 @@ class Loader:
 
     def _build_beside(self, fabric: Fabric, held: Records) -> tuple[Controller, Restored]:
         """Build, and pause during the old controller's steps. A step gives up the interpreter in
-        each of its many NumPy calls, and would wait each time for one of this thread's."""
+        each of its many NumPy calls, and would wait each time for one of this thread's.
+
+        It also rests often. Python never makes a thread give way that keeps dropping the
+        interpreter and taking it straight back, as this one does in short NumPy calls.
+        """
         stepping = self._leadership.stepping
+        rest_at = 0.0
 
         def give_way(*_: object) -> None:
+            nonlocal rest_at
             if stepping.locked():
                 with stepping:
                     pass
+            elif time.monotonic() > rest_at:
+                time.sleep(_REST_SECONDS)
+                rest_at = time.monotonic() + _TURN_SECONDS
 
         sys.setprofile(give_way)
         try:

@@ -12,7 +12,7 @@ from isn_controller.allocator.graph import NO_LINK
 from isn_controller.controller import Controller
 from isn_controller.errors import InputError
 from isn_controller.flows.intents import STANDING, Columns, joined, objects, select
-from isn_controller.flows.pages import PAGE_ROWS
+from isn_controller.flows.pages import PAGE_ROWS, index_by_agent, slices
 from isn_controller.state import records, version_1
 from isn_controller.state.interface import Damaged
 from isn_controller.topology.fabric import Fabric
@@ -99,8 +99,9 @@ class _Reader:
         """The orders say which standing flows exist, and the pages where they were."""
         placed, own = self._read_pages()
         places: dict[str, dict[str, int]] = {}
-        for place, (agent, flow_id) in enumerate(zip(placed["agent"], placed["id"], strict=True)):
-            places.setdefault(agent, {})[flow_id] = place
+        numbers = np.arange(len(placed["id"]))
+        for part in slices(len(numbers)):
+            index_by_agent(places, select(placed, part), numbers[part])
         parts = []
         if own:
             own["agent"] = placed["agent"][own["place"]]

@@ -5,7 +5,7 @@ import io
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from isn_tools.client import Client
 
 JSON_VERSION = 1
+_Value = TypeVar("_Value")
 
 TopologyOption = Annotated[
     str, typer.Option("--topology", help="A topology file, or the name of a shipped fabric.")
@@ -41,6 +42,13 @@ def connect(controller: str, tls: str | None) -> "Client":
     from isn_tools.client import Client
 
     return Client(controller, tls)
+
+
+def only_one(option: str, values: list[_Value] | None) -> _Value | None:
+    """An option that names an input is declared as a list, or a second would replace the first."""
+    if values and len(values) > 1:
+        raise InputError(f"{option} is given {len(values)} times, and takes one value")
+    return values[0] if values else None
 
 
 def print_json(document: dict[str, Any]) -> None:

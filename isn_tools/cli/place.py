@@ -10,7 +10,7 @@ from rich.table import Table
 
 from isn_common.options import TlsOption
 from isn_controller.errors import InputError, plain, rounded
-from isn_tools.cli.console import JsonOption, TopologyOption, connect, print_json
+from isn_tools.cli.console import JsonOption, TopologyOption, connect, only_one, print_json
 from isn_tools.cli.terminal import err, out
 from isn_tools.place.aims import Aim
 
@@ -32,8 +32,9 @@ def place(
     topology: TopologyOption,
     gpus: Annotated[int | None, typer.Option(help="How many accelerators the job needs.")] = None,
     profile: Annotated[Path | None, typer.Option(help="What it sends; see `isn profile`.")] = None,
-    layout: Annotated[
-        str | None, typer.Option(help="In place of both: its sizes, like tp=8,dp=16:2GB,pp=4.")
+    layouts: Annotated[
+        list[str] | None,
+        typer.Option("--layout", help="In place of both: its sizes, like tp=8,dp=16:2GB,pp=4."),
     ] = None,
     pxn: Annotated[
         bool, typer.Option("--pxn", help="Keep its all-to-all on the rails, as PXN does.")
@@ -41,7 +42,9 @@ def place(
     hosts: Annotated[
         str | None, typer.Option(help="Only order these, given as a Slurm node list.")
     ] = None,
-    running: Annotated[Path | None, typer.Option(help="A file of the running jobs.")] = None,
+    running_files: Annotated[
+        list[Path] | None, typer.Option("--running", help="A file of the running jobs.")
+    ] = None,
     controller: Annotated[
         str | None, typer.Option(envvar="ISN_CONTROLLER", help="Or ask this one for them.")
     ] = None,
@@ -59,6 +62,8 @@ def place(
     as_json: JsonOption = False,
 ) -> None:
     """Advise which hosts a job should have, and in what order."""
+    layout = only_one("--layout", layouts)
+    running = only_one("--running", running_files)
     if gpus is None and hosts is None and layout is None:
         raise InputError("give --gpus or --layout, or --hosts to order those that were granted")
     if layout is not None and profile:

@@ -15,6 +15,7 @@ from isn_tools.cli.console import (
     JsonOption,
     StrategyOption,
     TopologyOption,
+    only_one,
     print_json,
 )
 from isn_tools.cli.durations import duration_option
@@ -44,7 +45,7 @@ class PinBy(str, Enum):
 def plan(
     topology: TopologyOption,
     more_logs: MoreLogsArgument = None,
-    flows: FlowsOption = None,
+    flow_files: FlowsOption = None,
     nccl_log: NcclLogOption = None,
     layout: Annotated[
         list[str] | None, typer.Option(help="A job's sizes, like dp=16,pp=4,ep=8; may be repeated.")
@@ -102,6 +103,7 @@ def plan(
     from isn_tools.plan.solution import Options
     from isn_tools.plan.summary import summarise
 
+    flows = only_one("--flows", flow_files)
     if [flows, nccl_log, layout].count(None) != 2:
         raise InputError("give the flows by one of --flows FILE, --nccl-log LOG… or --layout SIZES")
     if more_logs and not (nccl_log or down):

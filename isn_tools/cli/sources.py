@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 MoreLogsArgument = Annotated[
     list[Path] | None, typer.Argument(metavar="[LOG]...", help="Further NCCL logs.")
 ]
-FlowsOption = Annotated[Path | None, typer.Option(help="A CSV file, or an htsim matrix.")]
+FlowsOption = Annotated[
+    list[Path] | None, typer.Option("--flows", help="A CSV file, or an htsim matrix.")
+]
 NcclLogOption = Annotated[
     list[Path] | None, typer.Option(help="NCCL_DEBUG=INFO output of one job.")
 ]

@@ -9,7 +9,7 @@ import typer
 from isn_common.options import ControllerOption, TlsOption
 from isn_controller.defaults import DEFAULT_CONTROLLER
 from isn_controller.errors import InputError, counted
-from isn_tools.cli.console import JsonOption, connect, print_json
+from isn_tools.cli.console import JsonOption, connect, only_one, print_json
 from isn_tools.cli.sources import (
     ALL_USES,
     FlowsOption,
@@ -27,7 +27,7 @@ _MAX_REASONS = 5
 
 def submit(
     more_logs: MoreLogsArgument = None,
-    flows: FlowsOption = None,
+    flow_files: FlowsOption = None,
     nccl_log: NcclLogOption = None,
     job: Annotated[
         str | None, typer.Option(help="The job of all these flows, in place of the file's.")
@@ -43,6 +43,7 @@ def submit(
     from isn_controller.topology.fabric import Fabric
     from isn_tools.plan import standing
 
+    flows = only_one("--flows", flow_files)
     if bool(flows) == bool(nccl_log) or (more_logs and not nccl_log):
         raise InputError("give the flows by one of --flows FILE or --nccl-log LOG…")
     if job is not None:

@@ -11,6 +11,7 @@ from isn_controller.topology.model import Port, Topology
 from isn_controller.topology.units import format_rate
 from isn_tools.importers.cabling import Cable, Cabling, Choices, complete, natural
 from isn_tools.importers.facts import Facts
+from isn_tools.importers.gaps import with_missing_nics
 from isn_tools.importers.kinds import infer_kinds
 from isn_tools.importers.merging import POINT_TO_POINT_BITS, merged_cables
 from isn_tools.importers.tiers import correct_tiers
@@ -46,6 +47,7 @@ def assemble(
     if down := [f"{link.a}–{link.b}" for link in topology.links if link.down]:
         notes.append(f"marked as down, since a file says that they are not in use: {some(down)}")
     topology = _with_switches(topology, facts, addresses, choices.dpids, notes)
+    topology = with_missing_nics(topology, facts, choices.subnet, notes)
     return _with_gpus(topology, facts, gpus, notes), notes
 
 

@@ -17,7 +17,14 @@ _EMPTY = frozenset(("", "-", "—", "–", "n/a", "N/A", "None", "NULL", "TBD"))
 _NOT_DATA = re.compile(r"power|console|circuit", re.IGNORECASE)
 _PANEL_PORT = re.compile(r"(front|rear) ?port", re.IGNORECASE)
 _PANEL = re.compile(r"patch|panel|(?<![a-z])(pp|odf)(?![a-z])", re.IGNORECASE)
-_DOWN = re.compile(r"planned|decom|down|disconn|not conn|disabled|fault|fail|offline", re.I)
+_DOWN = re.compile(
+    r"decom|down|disconn|disabled|\bfault|fail|offline|inactive|unplugged|not[ _-]?(conn|pres)"
+    r"|^(false|no)$",
+    re.IGNORECASE,
+)
+_UP = re.compile(r"connected|up|active|ok|installed|online|live|enabled|true|yes|planned|", re.I)
+#: NetBox's name for a cable with no label, and a spreadsheet's errors.
+_NO_REMARK = re.compile(r"#(\d+|N/A|[A-Z/0]+[!?])")
 _GPU_ROLE = re.compile(r"gpu|compute|back[- ]?end", re.IGNORECASE)
 _USUAL_GBPS = (10, 25, 40, 50, 100, 200, 400, 800, 1600)
 _NO_DEVICES = (
@@ -41,15 +48,12 @@ def read(source: Source, facts: Facts) -> None:
     if not columns:
         raise table.error(table.header_line, _NO_DEVICES)
     reader = _Rows(table, columns, facts)
-    for line, cells in table.rows():
+    for line, cells in table.rows(skip=reader.is_remark):
         try:
             reader.read(line, cells)
         except InputError as error:
             raise table.error(line, error) from None
-    cables = _through_panels(reader.cables, reader.panels, facts)
-    if reader.planned == len(reader.cables):  # the whole fabric is still to be built
-        cables = [cable._replace(down=False) for cable in cables]
-    for cable in cables:
+    for cable in _through_panels(reader.cables, reader.panels, facts):
         facts.add(cable)
 
 
@@ -57,7 +61,6 @@ class _Rows:
     def __init__(self, table: Table, columns: Columns, facts: Facts) -> None:
         self.cables: list[Cable] = []
         self.panels: set[str] = set()
-        self.planned = 0
         self._source = str(table.path)
         self._columns = columns
         self._facts = facts
@@ -66,6 +69,16 @@ class _Rows:
         self._unit = f"{unit[1]}bps" if unit else ""
         if "start_device" in titles and "band_width" in titles:  # SONiC's
             self._unit = "Mbps"
+
+    def is_remark(self, cells: list[str]) -> bool:
+        if not cells[0].startswith("#"):
+            return False
+        devices = [end.device for end in self._columns.ends]
+        if 0 not in devices and _NO_REMARK.fullmatch(cells[0]):
+            return False
+        if max(devices) < len(cells) and all(cells[column] for column in devices):
+            self._facts.note(f"left out of {self._source}, as they begin with #", cells[0][:40])
+        return True
 
     def read(self, line: int, cells: list[str]) -> None:
         columns = self._columns
@@ -83,10 +96,12 @@ class _Rows:
             facts.note("taken as breakout cables, with numbered lanes", f"line {line}")
         rate_bps = self._rate_bps(_cell(cells, columns.rate))
         status = _cell(cells, columns.status)
-        down = bool(_DOWN.match(status))
+        down = bool(_DOWN.search(status))
+        if not down and not _UP.fullmatch(status):
+            facts.note("cables were taken to be up whose status is", f"{status!r:.40}")
+        planned = status.lower().startswith("planned")
         for near, far in zip(a, b, strict=True):
-            self.cables.append(Cable(near, far, self._source, line, rate_bps, down))
-            self.planned += status.lower() == "planned"
+            self.cables.append(Cable(near, far, self._source, line, rate_bps, down, planned))
         purpose = _cell(cells, columns.role)
         role = "gpu" if _GPU_ROLE.fullmatch(purpose) else role_in_name(purpose)
         for ports, end, port_type in zip((a, b), columns.ends, types, strict=True):
@@ -190,5 +205,6 @@ def _through_panels(cables: list[Cable], panels: set[str], facts: Facts) -> list
         facts.note("a patch panel's front and rear ports of one number were taken as joined")
         rate_bps = min(filter(None, (each.rate_bps for each in path)), default=None)
         down = any(each.down for each in path)
-        joined.append(cable._replace(a=start, b=end, rate_bps=rate_bps, down=down))
+        planned = any(each.planned for each in path)
+        joined.append(cable._replace(a=start, b=end, rate_bps=rate_bps, down=down, planned=planned))
     return joined

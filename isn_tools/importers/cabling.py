@@ -22,6 +22,8 @@ class Cable(NamedTuple):
     line: int = 0
     rate_bps: float | None = None
     down: bool = False
+    #: A table says that it is yet to be laid.
+    planned: bool = False
 
 
 @dataclass

@@ -28,7 +28,7 @@ _WORDS = {
 }
 _KNOWN = {"id", "number", "no"}.union(*_WORDS.values())
 _RATE = re.compile(r"(link_|port_|cable_)?(rate|speed|band_?width|bw)(\W|_|$)|[gm]bps$")
-_STATUS = re.compile(r"(link_|cable_|connection_)?(status|state)")
+_STATUS = re.compile(r"(link_|cable_|connection_)?(status|state|reachable)")
 _ROLE = re.compile(r"(nic_|link_|cable_)?(role|network|purpose|fabric|usage|function)")
 
 

@@ -35,6 +35,10 @@ def merged_cables(facts: Facts) -> list[Cable]:
             continue
         used[cable.a] = used[cable.b] = cable
         cables.append(cable)
+    if cables and all(cable.planned for cable in cables):
+        facts.note("all cables are only planned, and were taken to be up")
+    else:
+        cables = [cable._replace(down=True) if cable.planned else cable for cable in cables]
     cables += _by_subnet(facts, set(used))
     return [_with_state(cable, facts) for cable in _for_data(cables, facts)]
 
@@ -83,7 +87,7 @@ def _as_stated(heard: Cable, stated_at: dict[Port, Cable]) -> Cable:
     if heard.a in stated_at:
         far = cable.b if cable.a == heard.a else cable.a
         if far == heard.b or (far.node == heard.b.node and heard.b not in stated_at):
-            return cable
+            return cable._replace(planned=False)
     return heard._replace(rate_bps=cable.rate_bps)
 
 

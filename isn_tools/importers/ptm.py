@@ -10,6 +10,8 @@ from isn_tools.importers.cabling import Cable
 from isn_tools.importers.facts import Facts, Source
 
 _HOSTS = ("host", "server")
+#: Enough for 300,000 cables. Graphviz builds the whole graph before they can be counted.
+_MOST_CHARACTERS = 16 << 20
 #: Graphviz would keep only one of a strict graph's parallel cables.
 _STRICT = re.compile(r"^[ \t]*strict\b", re.IGNORECASE | re.MULTILINE)
 #: Such an edge stands for all pairs, which could be millions.
@@ -38,6 +40,8 @@ def read(source: Source, facts: Facts) -> None:
 def _parse(source: Source) -> Any:
     from pygraphviz import AGraph, DotError
 
+    if len(source.text) > _MOST_CHARACTERS:
+        raise source.error(1, f"larger than the limit of {_MOST_CHARACTERS >> 20} MiB for Graphviz")
     if found := _FROM_GROUP.search(source.text):
         line = source.text.count("\n", 0, found.start()) + 1
         raise source.error(line, "an edge starts at a group; write one for each cable")

@@ -31,7 +31,7 @@ def findings(turns: list[Turn]) -> dict[str, Any]:
             "unreachable": sum(int((~each.reachable).sum()) for each in solutions),
             "left_to_ecmp": sum(int(each.hashed.sum()) for each in solutions),
             "split": sum(len(each.allocation.splits) for each in solutions),
-            "unsized": sum(int(each.unsized.sum()) for each in solutions),
+            "unsized": sum(int((each.unsized | each.sized_by_others).sum()) for each in solutions),
             "links_down": sum(link.down for link in fabric.topology.links),
         },
         "load_unit_bps": unit_bps,

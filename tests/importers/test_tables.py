@@ -121,3 +121,54 @@ def test_a_rail_cluster_with_a_front_end(imported):
     assert (summary.gpus, summary.switches_by_tier, summary.warnings) == (264, [18, 34], [])
     assert summary.oversubscription == 1
     assert "33 hosts with 8 GPUs on 8 ports" in found.notes
+
+
+def rails(lacking):
+    rows = [f"n{n}:rail{r},l{r}:swp{n}" for n in (1, 2, 3) for r in range(4)]
+    rows += [f"l{r}:swp9,s1:swp{r + 1}" for r in range(4)]
+    return "\n".join(["from,to", *(row for row in rows if row.split(",")[0] not in lacking)])
+
+
+@pytest.mark.parametrize("gpus", [None, 4])
+def test_a_missing_cable_moves_no_gpu_to_another_rail(imported, gpus):
+    found = imported(rails(["n2:rail1"]), gpus)
+    names = [found.fabric.nics[nic].name for (nic,) in found.fabric.gpu_nics("n2")]
+    assert names == ["rail0", "rail1", "rail2", "rail3"]
+    assert "with no cable, since the other hosts have such a NIC: n2:rail1" in found.notes
+    assert not any("n2:rail1" in cable for cable in found.cables)
+
+
+def test_a_host_with_half_the_nics_is_of_another_kind(imported):
+    assert len(imported(rails(["n2:rail2", "n2:rail3"])).fabric.host_nics["n2"]) == 2
+
+
+def test_a_label_with_a_hash_is_a_cable_and_a_row_that_is_remarked_out_is_noted(imported):
+    rows = ["#2,n1,rail0,l1,swp1", "#N/A,n2,rail0,l1,swp2", "#C3,n3,rail0,l1,swp3", "# hall 2"]
+    found = imported("\n".join(["Cable,Device A,Port A,Device B,Port B", *rows]))
+    assert found.hosts == ["n1", "n2"] and "as they begin with #: #C3\n" in found.notes
+
+
+@pytest.mark.parametrize(
+    ("title", "cell", "is_down"),
+    [
+        *(("Status", cell, True) for cell in ("notconnect", "errdisabled", "Admin down")),
+        ("Status", "Inactive", True),
+        ("Reachable", "False", True),
+        ("Status", "Default", False),
+    ],
+)
+def test_words_for_a_cable_that_is_out_of_service(imported, title, cell, is_down):
+    found = imported(f"from,to,{title}\nn1:rail0,l1:swp1,\nn2:rail0,l1:swp2,{cell}\n")
+    assert [link.down for link in found.topology.links] == [False, is_down]
+    assert ("taken to be up whose status is" in found.notes) != is_down
+
+
+def test_planned_cables_are_down_though_they_have_a_file_of_their_own(imported):
+    live, planned = "from,to\nn1:rail0,l1:swp1", "from,to,status\nn2:rail0,l1:swp2,planned"
+    found = imported({"live.csv": live, "more.csv": planned})
+    assert [link.down for link in found.topology.links] == [False, True]
+
+
+def test_a_vast_graph_is_refused_before_graphviz_sees_it(imported):
+    with pytest.raises(InputError, match="limit of 16 MiB"):
+        imported({"in.dot": "graph G {\n" + '"a":"1" -- "b":"1"\n' * 900_000 + "}"})

@@ -130,3 +130,16 @@ def test_node_lists_are_written_as_slurm_writes_them():
 def test_fragmentation_is_what_tighter_packing_would_save(place, options, running, fragmentation):
     found = place(f"{options} --running jobs --json", jobs=running)
     assert found["fragmentation"] == pytest.approx(fragmentation)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "place --layout dp=4 --layout dp=2",
+        "place --gpus 2 --running a --running b",
+        "plan --flows a.csv --flows b.csv",
+    ],
+)
+def test_a_second_input_does_not_replace_the_first(words):
+    done = CliRunner().invoke(build_app(), [*words.split(), "--topology", "leaf-spine-8"])
+    assert "is given 2 times" in str(done.exception)

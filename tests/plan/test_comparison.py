@@ -133,3 +133,8 @@ def test_a_paced_flow_takes_nothing_from_roce():
     roce = Demand(1, 4, "roce", "", 1e9, protocol=Protocol.UDP, dst_port=4791)
     found = plan(Traffic([Demand(0, 4, "tcp", "", 1e9, weight=9), roce]))
     assert [flow["rate_bps"] for flow in found["flows"]] == pytest.approx([49.75e9] * 2)
+
+
+def test_a_size_that_is_taken_from_other_flows_is_said_to_be_assumed():
+    flows = [Demand(0, 1, "job", "c", 1e12), Demand(2, 4, "job", "c"), Demand(3, 5, "job", "c")]
+    assert plan(Traffic(flows))["caveats"] == ["Sizes are assumed for 2 of 3 flows."]

@@ -22,6 +22,11 @@ def named_type(name: str) -> DType:
     return BFLOAT16 if name == "bfloat16" else np.dtype(name)
 
 
+def is_numpys_own(dtype: DType) -> bool:
+    """Packages such as ml_dtypes add types, and give some the kind of an ordinary float."""
+    return dtype.isbuiltin != 2
+
+
 def widen(array: Array) -> Array:
     """Return bfloat16 as float32, and any other type as it is."""
     if array.dtype != BFLOAT16:
@@ -50,7 +55,7 @@ def flatten(array: Array) -> Array:
     flat = np.ascontiguousarray(array).reshape(-1)
     if type_name(array.dtype) == "bfloat16":  # ml_dtypes has one by this name
         return flat.view(BFLOAT16)
-    if array.dtype.kind not in "biufc" or not array.dtype.isnative:
+    if not (array.dtype.kind in "biufc" and array.dtype.isnative and is_numpys_own(array.dtype)):
         raise TypeError(f"expected a NumPy array of numbers in native order, not {array.dtype}")
     return flat
 

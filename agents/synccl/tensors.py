@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from synccl.arrays import BFLOAT16, Array, DType, named_type, type_name
+from synccl.arrays import BFLOAT16, Array, DType, is_numpys_own, named_type, type_name
 from synccl.reductions import Reduction, reduction
 from synccl.timings import in_own_thread
 
@@ -29,7 +29,8 @@ def torch_type(dtype: DType) -> Any:
 @cache
 def numpy_type(dtype: Any) -> DType | None:
     name = str(dtype).removeprefix("torch.")
-    return named_type(name) if name == "bfloat16" or name in np.sctypeDict else None
+    is_known = name == "bfloat16" or (name in np.sctypeDict and is_numpys_own(np.dtype(name)))
+    return named_type(name) if is_known else None
 
 
 @cache
@@ -68,22 +69,28 @@ def pinned_like(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @contextmanager
-def on_stream(stream: Any) -> Iterator[None]:
-    """As `with stream`, which only one thread at a time may use.
-
-    SynCCL's own threads stay on the stream's device. They began on device 0, and to go back there
-    would give every rank a context on it.
-    """
-    accelerator = torch.accelerator
-    device = None if in_own_thread() else accelerator.current_device_index()
-    previous = accelerator.current_stream(stream.device)
-    accelerator.set_stream(stream)
+def on_device(index: int) -> Iterator[None]:
+    """SynCCL's own threads stay there. They began on device 0, and to go back to it would give
+    every rank a context on it."""
+    previous = None if in_own_thread() else torch.accelerator.current_device_index()
+    torch.accelerator.set_device_index(index)
     try:
         yield
     finally:
-        accelerator.set_stream(previous)
-        if device is not None:
-            accelerator.set_device_index(device)
+        if previous is not None:
+            torch.accelerator.set_device_index(previous)
+
+
+@contextmanager
+def on_stream(stream: Any) -> Iterator[None]:
+    """As `with stream`, which only one thread at a time may use."""
+    with on_device(stream.device.index):
+        previous = torch.accelerator.current_stream(stream.device)
+        torch.accelerator.set_stream(stream)
+        try:
+            yield
+        finally:
+            torch.accelerator.set_stream(previous)
 
 
 def to_tensor(array: Array) -> torch.Tensor:

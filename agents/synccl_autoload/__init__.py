@@ -9,6 +9,12 @@ from datetime import timedelta
 from typing import Any
 
 
+class _Plugins(dict[str, Any]):
+    def keys(self) -> Any:
+        """PyTorch gives a group like "cpu:gloo" no default backend if this names any plugin."""
+        return [name for name in self if name != "SYNCCL"]
+
+
 def register() -> None:
     try:
         import torch.distributed as dist
@@ -18,6 +24,7 @@ def register() -> None:
             # named here. So none is, and they are entered afterwards.
             dist.Backend.register_backend("synccl", _create, devices=[])
             dist.Backend.backend_capability["synccl"] = ["cpu", "cuda", "xpu"]
+            dist.Backend._plugins = _Plugins(dist.Backend._plugins)
     except Exception as error:  # PyTorch would turn it into a failure of `import torch`
         # Not a warning, which a program may have made an error.
         logging.getLogger(__name__).warning("ISN: this PyTorch gets no synccl backend: %r", error)

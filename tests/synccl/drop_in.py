@@ -13,6 +13,7 @@ import sys
 import time
 import traceback
 from datetime import timedelta
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -304,6 +305,21 @@ def a_callbacks_collective_keeps_its_place():
         second = dist.all_reduce(other := torch.ones(7), async_op=True)
         assert first.wait() and repeated.done() and repeated.value()[0] == 9
         assert second.wait() and other[0] == 3
+
+
+@check
+def a_callback_comes_after_what_was_started_before_its_future_was_taken():
+    def average(tensor, **options):
+        return dist.all_reduce(tensor, dist.ReduceOp.AVG, **options)
+
+    for waits in (False, True):
+        a, b, c = (torch.full((4,), value) for value in (1.0, 10.0, 100.0))
+        time.sleep(0.1 * (RANK == 0))
+        first, second = average(a, async_op=True), average(b, async_op=True)
+        time.sleep(0.1 * (RANK == 0))
+        then = second.wait if waits else partial(average, c)
+        first.get_future().then(lambda _, then=then: then()).wait()
+        assert second.wait() and (a[0], b[0], c[0]) == (1, 10, 100)
 
 
 @check

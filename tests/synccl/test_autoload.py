@@ -42,3 +42,12 @@ def test_a_pytorch_that_refuses_the_backend_still_imports(backend, monkeypatch, 
     monkeypatch.setattr(backend, "register_backend", lambda: None)
     synccl_autoload.register()
     assert "no synccl backend: TypeError" in caplog.text
+
+
+def test_a_group_that_names_gloo_by_device_is_still_gloos(backend):
+    synccl_autoload.register()
+    dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        assert dist.group.WORLD.name() == "gloo"
+    finally:
+        dist.destroy_process_group()

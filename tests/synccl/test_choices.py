@@ -1,15 +1,25 @@
 """The cost model, and the division of chunks and batches."""
 
+from datetime import timedelta
 from itertools import product
+from unittest.mock import patch
 
+import ml_dtypes
+import numpy as np
 import pytest
+import torch
+import torch.distributed as dist
 from hypothesis import given
 from hypothesis import strategies as st
 
 from synccl.algorithms.shards import by_block, by_range
+from synccl.arrays import BFLOAT16, flatten
 from synccl.cost import CostModel, Line, Pipeline
+from synccl.engine import Engine
+from synccl.pytorch.creation import create_group
 from synccl.pytorch.shares import divide
 from synccl.settings import Settings
+from synccl.tensors import numpy_type
 from tests.support.ranks import ranks, settings
 
 MB = 1 << 20
@@ -80,3 +90,17 @@ def test_no_division_of_a_batch_finishes_sooner(samples, speeds, limits):
     allowed = [c for c in product(*(range(1, x + 1) for x in limits)) if sum(c) == samples]
     counts = tuple(divide(samples, speeds, limits))
     assert counts in allowed and seconds(counts) == pytest.approx(min(map(seconds, allowed)))
+
+
+def test_types_that_ml_dtypes_adds_are_moved_as_bytes_and_never_reduced():
+    numpy_type.cache_clear()
+    assert "float8_e5m2" in np.sctypeDict and numpy_type(torch.float8_e5m2) is None
+    with pytest.raises(TypeError, match="float8_e5m2"):
+        flatten(np.ones(4, ml_dtypes.float8_e5m2))
+    assert flatten(np.ones(4, ml_dtypes.bfloat16)).dtype == BFLOAT16
+
+
+def test_an_accelerators_library_starts_only_once_the_script_has_chosen_its_device():
+    with settings(island="nccl"), patch.object(Engine, "prepare") as prepare:
+        create_group(dist.HashStore(), 0, 1, timedelta(seconds=10)).shutdown()
+    prepare.assert_not_called()

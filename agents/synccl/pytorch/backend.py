@@ -222,7 +222,7 @@ class ProcessGroup(Group):
             self._sequence += 1
             if not is_async(opts):
                 future.result()
-            return Work(future, outputs)
+            return Work(future, outputs, engine.worker)
         return self._start(opts, outputs, buffers, lambda: engine.run(call()))
 
     def _all_gather_single(self, output: torch.Tensor, own: torch.Tensor, opts: Any) -> Work:
@@ -325,7 +325,8 @@ def _each(start: Callable[..., Work], outputs: Tensors, inputs: Tensors, opts: A
 
 def _together(works: list[Work], outputs: Tensors) -> Work:
     futures = [work.future for work in works]
-    return Work(futures[0] if len(futures) == 1 else all_of(futures), outputs)
+    whole = futures[0] if len(futures) == 1 else all_of(futures)
+    return Work(whole, outputs, works[-1].worker if works else None)
 
 
 def _is_counting_joined_ranks() -> bool:

@@ -14,6 +14,7 @@ from synccl.pytorch.device import CopyStreams
 from synccl.pytorch.options import is_async, own_timeout
 from synccl.pytorch.others import Others
 from synccl.pytorch.work import DONE, Work
+from synccl.tensors import on_device
 from synccl.worker import all_of
 
 
@@ -73,7 +74,8 @@ class Group(dist.ProcessGroup):
             return self.others.group._end_coalescing(device)
         works = self.coalesced or []
         self.coalesced = None
-        return Work(all_of([work.future for work in works]), [])
+        worker = next((work.worker for work in works if work.worker), None)
+        return Work(all_of([work.future for work in works]), [], worker)
 
     def _wait_for_pending_works(self) -> None:
         self.engine.worker.call(lambda: None)
@@ -121,12 +123,12 @@ class Group(dist.ProcessGroup):
     ) -> Work:
         """Run an operation in its turn: in the worker, or with none before it in this thread."""
         timeout = own_timeout(opts)
-        device = None if self.engine.collectives.model else _chosen_device()
+        device = None if self.engine.collectives.model else _chosen_device(outputs)
 
         def run() -> None:
-            if device is not None:  # an island's library may start here, in another thread
-                torch.accelerator.set_device_index(device)
             with ExitStack() as stack:
+                if device is not None:  # an island's library may start here
+                    stack.enter_context(on_device(device))
                 if timeout:
                     stack.enter_context(self.engine.own_timeout(timeout))
                 stack.enter_context(buffers.in_stream())
@@ -135,13 +137,14 @@ class Group(dist.ProcessGroup):
 
         self._sequence += 1
         if is_async(opts):
-            return Work(self.engine.worker.submit(run), outputs)
+            return Work(self.engine.worker.submit(run), outputs, self.engine.worker)
         self.engine.worker.call(run)
         return Work(DONE, outputs)
 
 
-def _chosen_device() -> int | None:
+def _chosen_device(tensors: Tensors) -> int | None:
     accelerator = torch.accelerator.current_accelerator()
-    if accelerator and torch.get_device_module(accelerator).is_initialized():
-        return int(torch.accelerator.current_device_index())
-    return None
+    if not (accelerator and torch.get_device_module(accelerator).is_initialized()):
+        return None
+    own = (each.device.index for each in tensors if each.device.type == accelerator.type)
+    return int(next(own, torch.accelerator.current_device_index()))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ import torch.distributed as dist
 
 from synccl import timings
 from synccl.pytorch.observers import uncompiled
+from synccl.worker import Worker
 
 
 def _time_wait_after_backward(recording: timings.Timings, future: "Future[Any]") -> None:
@@ -39,9 +41,13 @@ DONE.set_result(None)
 
 
 class Work(dist.Work):
-    def __init__(self, future: "Future[Any]", tensors: Sequence[torch.Tensor]) -> None:
+    def __init__(
+        self, future: "Future[Any]", tensors: Sequence[torch.Tensor], worker: Worker | None = None
+    ) -> None:
+        """A collective gives its group's `worker`."""
         super().__init__()
         self.future = future
+        self.worker = worker
         self._tensors = list(tensors)
         #: For each future that has been taken: set once its callbacks have run.
         self._called_back: list[threading.Event] = []
@@ -90,7 +96,9 @@ class Work(dist.Work):
                 raise error
             return self._tensors
 
-        done = torch.futures.Future()
+        # With devices, PyTorch orders the callbacks' kernels before those of whoever waits.
+        devices = {each.device for each in self._tensors if each.is_cuda}
+        done = torch.futures.Future(devices=[] if self.future is DONE else list(devices))
         outcome = done.then(result)
         if timings.current and torch._C._current_graph_task_id() >= 0:
             _time_wait_after_backward(timings.current, self.future)
@@ -102,7 +110,13 @@ class Work(dist.Work):
             finally:
                 called_back.set()
 
-        self.future.add_done_callback(complete)
+        attach = partial(self.future.add_done_callback, complete)
+        if self.worker and not self.future.done():
+            # A callback's collective must come after those that have been started meanwhile, as it
+            # does on a rank where this one is done already.
+            self.worker.submit(attach)
+        else:
+            attach()
         self._called_back.append(called_back)
         return outcome
 

@@ -30,5 +30,10 @@ class DaemonState:
         )
 
     async def follow_election(self, address: str) -> None:
+        def follow_leader() -> None:
+            if self.leadership.leader not in ("", address):
+                self.store.abandon()
+
+        self.leadership.on_change.append(follow_leader)
         self.store.start()
         await self.leadership.follow_election(address, self.loader.lead)

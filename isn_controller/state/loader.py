@@ -94,6 +94,7 @@ class Loader:
             if old := leadership.controller:
                 held = await _records_of(old) | self._admin.orders
                 controller, restored = await asyncio.to_thread(self._build_beside, fabric, held)
+                self._check_damage(restored)
             if old and leadership.controller is old:
                 # The old one went on meanwhile, so any page that it stored may now be wrong.
                 pages = np.arange(len(old.table.flows) // PAGE_ROWS + 1)

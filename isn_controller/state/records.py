@@ -53,6 +53,8 @@ _NUMBERS = {name: kind for name, kind in INTENT_TYPES.items() if kind is not obj
 del _NUMBERS["header"]
 #: These are left out where all are 0.
 _OF_QUEUE_PAIRS = {name: _NUMBERS.pop(name) for name in ("qp_number", "peer_qp_number", "turn")}
+#: The API takes any of its numbers as a taken port.
+TAKEN_PORTS_BELOW = 1 << 32
 _PORT_LISTS = {"stripe_ports": tuple, "taken_ports": frozenset}
 
 
@@ -234,7 +236,6 @@ def _port_lines(lists: Iterable[Iterable[int]]) -> str:
 def _port_lists(text: str, count: int, kind: Any) -> NDArray[Any]:
     lines = _lines(text, count)
     lists = {line: kind(map(int, line.split())) for line in set(lines)}
-    _require(
-        all(0 <= port < 1 << 16 for ports in lists.values() for port in ports), "a port is wrong"
-    )
+    end = TAKEN_PORTS_BELOW if kind is frozenset else 1 << 16
+    _require(all(0 <= port < end for ports in lists.values() for port in ports), "a port is wrong")
     return objects(map(lists.__getitem__, lines))

@@ -29,7 +29,7 @@ _TYPES: dict[type, Any] = {
     str: StrictStr,
     float: StrictFloat,
     tuple: list[_Port],
-    frozenset: list[_Port],
+    frozenset: list[Annotated[StrictInt, Field(ge=0, lt=records.TAKEN_PORTS_BELOW)]],
 }
 
 

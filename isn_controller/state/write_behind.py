@@ -48,14 +48,15 @@ class WriteBehindStore:
 
     async def load(self) -> dict[str, Any]:
         """Begin a term. What the last one left unwritten is out of date."""
-        if self._writing:
-            self._writing.cancel()
-        self._writing = None
-        self._lagging = False
-        self._write_failure = ""
+        self._stop_writing()
         stored = await self._call(self.backend.load)
         self.unwritten = {}
         return stored
+
+    def abandon(self) -> None:
+        """Another controller leads, so what is unwritten here must never be written."""
+        self._stop_writing()
+        self.unwritten = {}
 
     async def commit(self, records: Mapping[str, Any]) -> None:
         """Write these for good, or raise StoreError."""
@@ -91,6 +92,13 @@ class WriteBehindStore:
         if self._writing:
             self._writing.cancel()
         await self._call(self.backend.close)
+
+    def _stop_writing(self) -> None:
+        if self._writing:
+            self._writing.cancel()
+        self._writing = None
+        self._lagging = False
+        self._write_failure = ""
 
     async def _call(self, function: Callable[..., _Result], *arguments: object) -> _Result:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)

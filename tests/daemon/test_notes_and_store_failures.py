@@ -3,8 +3,12 @@
 import asyncio
 import time
 from contextlib import asynccontextmanager
+from unittest.mock import patch
+
+import pytest
 
 from isn_controller.flows.intents import Intent
+from isn_controller.state.interface import Role, StoreError
 from isn_controller.state.sqlite import MEMORY
 from isn_controller.topology.clos import Clos
 from isn_controller.topology.fabric import Fabric
@@ -68,6 +72,45 @@ def test_notes_follow_the_orders_and_the_topology(tmp_path):
             assert state.admin.notes == []
 
     asyncio.run(check())
+
+
+def test_a_taken_port_that_is_no_port_does_not_damage_its_order(tmp_path):
+    intent = Intent("1", "j", "c", Header(0, 1), taken_ports=frozenset({70_000}))
+    old = {"id": "1", "job": "k", "collective": "c", "header": ["h1:eth0", "h3:eth0", 6, 0, 0]}
+
+    async def check():
+        async with leading("leaf-spine-8", file := tmp_path / "state.db") as state:
+            await state.admin.submit({"j": [intent]}, "")
+            version_1 = {"owner": "", "intents": [old | {"taken_ports": [70_000]}]}
+            await state.store.commit({"orders/job/k": version_1})
+        async with leading("leaf-spine-8", file) as state:
+            flows = state.leadership.controller.table.flows
+            assert flows.taken_ports[flows.live].tolist() == [{70_000}] * 2
+
+    asyncio.run(check())
+
+
+def test_what_a_deposed_leader_could_not_store_is_dropped_once_another_leads():
+    async def check():
+        async with leading("leaf-spine-8") as state:
+            backend, roles = state.store.backend, []
+            backend.campaign = lambda address, report: roles.append(report)
+            following = asyncio.create_task(state.follow_election("here"))
+            with patch.object(backend, "write", side_effect=StoreError("it is away")):
+                with pytest.raises(StoreError):
+                    await state.admin.disable("job")
+                await state.store.flush()
+                assert state.store.failure
+                roles[0](Role(leads=False, generation=2, leader="there"))
+                await asyncio.sleep(0.05)
+                assert state.leadership.leader == "there" and not state.store.failure
+            roles[0](Role(leads=True, generation=3))
+            while not state.leadership.controller:
+                await asyncio.sleep(0.01)
+            assert state.admin.disabled == []
+            following.cancel()
+
+    asyncio.run(asyncio.wait_for(check(), 60))
 
 
 def test_a_replaced_file_shows_as_a_failure_with_no_order_given(tmp_path):

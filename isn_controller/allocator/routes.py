@@ -68,11 +68,11 @@ class Routes(NamedTuple):
     @property
     def flow(self) -> IndexArray:
         """By entry: the flow that it belongs to."""
-        return np.repeat(np.arange(len(self.start) - 1), np.diff(self.start))
+        return _runs(self.start)
 
     def load(self, amount: FloatArray, links: int) -> FloatArray:
         """Return the total on each link, given each flow's amount."""
-        by_entry = np.repeat(amount, np.diff(self.start)) * self.share
+        by_entry = amount[self.flow] * self.share
         return np.bincount(self.link, by_entry, links).astype(np.float64, copy=False)
 
     def take(self, flows: NDArray[np.integer]) -> "Routes":
@@ -97,7 +97,21 @@ class Routes(NamedTuple):
 def _entries(first: IndexArray, length: IndexArray) -> tuple[IndexArray, IndexArray]:
     """Lay runs of entries end to end. Return where each then starts, and where they came from."""
     start = np.append(0, np.cumsum(length))
-    return start, np.arange(start[-1]) + np.repeat(first - start[:-1], length)
+    return start, np.arange(start[-1]) + (first - start[:-1])[_runs(start)]
+
+
+def _runs(start: IndexArray) -> IndexArray:
+    """Return each entry's run. `np.repeat` would hold the interpreter, and stall the event loop."""
+    runs = np.empty(start[-1], np.int64)
+    _number_runs(start, runs)
+    return runs
+
+
+@leaf_kernel
+def _number_runs(start: IndexArray, runs: IndexArray) -> None:
+    for run in range(len(start) - 1):
+        for entry in range(start[run], start[run + 1]):
+            runs[unsigned(entry)] = run
 
 
 def widened(column: NDArray[Any], size: int) -> NDArray[Any]:

@@ -74,6 +74,8 @@ def _remove(slots: IntArray, held: IntArray, rows: IndexArray) -> None:
 
 
 _NO_ROWS = np.zeros(0, np.int64)
+#: A little over a half, so that the largest table just fits without growing again.
+_FULLEST = 0.55
 
 
 class HeaderIndex:
@@ -90,7 +92,7 @@ class HeaderIndex:
     def find_or_make(self, headers: IntArray) -> IndexArray:
         aggregates = self._aggregates
         spare = aggregates.allocate(int(np.count_nonzero(self.find(headers) == 0)))
-        if 2 * len(aggregates) > len(self._slots):
+        if len(aggregates) > _FULLEST * len(self._slots):
             held = self._slots[self._slots > 0].astype(np.int64)
             held.sort()  # their headers are then read in order
             self._slots = np.zeros(2 << len(aggregates).bit_length(), np.int32)

@@ -144,6 +144,10 @@ class Planner:
         self._small_plans += 1
         self._whole_peak = math.inf
         self._has_planned = True
+        if len(due) > MOST_IN_A_STEP and (is_new := table.aggregates.state[due] == 0).any():
+            # Hosts wait for new flows, which happen to have come with a large change.
+            table.aggregates.planning[due[~is_new]] = Planning.DEFERRED
+            due = due[is_new]
         rows = self._with_company(due) if len(due) <= MOST_IN_A_STEP else due
         cost = len(rows) * (1 if self._strategy is plan_paths else _STRATEGY_COST)
         # Two plans at once could each take the same room for rules.

@@ -209,6 +209,16 @@ def test_a_flapping_link_does_not_keep_a_large_job_from_its_plan(large):
     assert len(large.told["a"]) == 40
 
 
+def test_a_new_flow_does_not_wait_for_a_large_change_that_comes_in_the_same_step(large):
+    report(large, "a", 400)
+    large.calm_down()
+    large.controller.set_drained(large.controller.network.cables_of(["spine1"]))
+    report(large, "b", 2)
+    large.step()
+    assert large.controller.table.aggregates.planning.any()
+    assert len(large.told.get("b", ())) == 2
+
+
 def test_disabling_does_not_wait_for_another_jobs_flows_to_arrive(large):
     report(large, "a", 40)
     large.calm_down()

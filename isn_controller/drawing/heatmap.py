@@ -60,7 +60,7 @@ def heat_map(
     cells: list[Cell] = []
     captions: list[Caption] = []
     shapes = np.full(len(load), -1, np.int32)
-    urgency = np.nan_to_num(load, nan=-1)
+    urgency = np.nan_to_num(load, nan=0.005)  # a link that is not measured may be fuller than 0%
     for link, fault in faults.items():
         urgency[link] = -2 if fault is DOWN else _LOUDEST - (fault.colour == RESTING)
     bands = [("hosts' links", graph.nic_link[graph.nic_link >= 0] ^ 1)]

@@ -29,8 +29,9 @@ class FlowRow(NamedTuple):
     sent_bps: float | None
     sent_pps: float | None
     failed: bool
-    #: Of the fullest link that it is known to cross, or NaN.
+    #: Of the fullest link that it is known to cross, or NaN; and whether some are not measured.
     load: float
+    is_partly_measured: bool
 
 
 def render_job(overview: Overview, name: str) -> str:
@@ -171,6 +172,7 @@ def _flow_row(overview: Overview, row: int, assignment: Assignment, load: float)
     window = overview.findings.windows[agent]
     lately, sample = window.flow(flow_id), window.samples.get(flow_id)
     sent_pps = sample.sent_pps if sample and sample.HasField("sent_pps") else math.nan
+    path = flows["path"][row]
     return FlowRow(
         key=repr((agent, flow_id)),
         id=flow_id,
@@ -185,4 +187,5 @@ def _flow_row(overview: Overview, row: int, assignment: Assignment, load: float)
         sent_pps=sent_pps if 0 <= sent_pps < math.inf else None,
         failed=bool(sample and sample.HasField("seconds_since_failed")),
         load=load,
+        is_partly_measured=bool(np.isnan(reading.load[path[path >= 0]]).any()),
     )

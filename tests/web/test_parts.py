@@ -28,6 +28,7 @@ from isn_controller.topology.file import dump_topology, load_topology
 from isn_controller.topology.headers import Header
 from isn_controller.web import snapshot
 from isn_controller.web.concerns import KINDS
+from isn_controller.web.details import render_job
 from isn_controller.web.events import Journal
 from isn_controller.web.metrics import MAX_LINK_SERIES, Metrics
 from isn_controller.web.page import Overview, render_page
@@ -127,6 +128,16 @@ def test_neither_a_hot_link_nor_a_failed_one_hides_among_thousands(large):
     assert metrics["isn_tier_peak_utilization_ratio", "1"] == 0.97
     assert metrics["isn_tier_peak_utilization_ratio", "0"] == 0.3
     assert metrics["isn_jobs",] == 2048 and "job1" not in text
+
+
+def test_a_link_with_no_counters_is_not_hidden_by_an_idle_one(large):
+    findings = copy(large.lead.findings)
+    measured_bps = np.full(len(large.fabric.port_names), np.nan)
+    measured_bps[large.fabric.link_from["h1:eth0"]] = 0
+    findings.reading = replace(findings.reading, measured_bps=measured_bps)
+    seen = large._replace(lead=large.lead._replace(findings=findings))
+    assert "0% or more" in render_job(Overview(seen, seen.lead, Verdicts()), "job0")
+    assert f'"{load_colour(0)}"><title>h1:eth0' not in page_of(seen)
 
 
 def test_a_load_over_100_percent_has_the_legends_last_colour(large):

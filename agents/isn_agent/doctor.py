@@ -84,14 +84,16 @@ def _family(ports: list[RdmaPort]) -> Check:
 
 def _gids(ports: list[RdmaPort]) -> Check:
     usable = {port.device: [gid.number for gid in port.gids if gid.address] for port in ports}
-    if lacking := [port for port in ports if not usable[port.device] or not port.is_up]:
-        text = f"{_names(lacking)}: down, or with no RoCEv2 GID for an IPv4 address"
-        step = "Bring each training NIC up, with an IPv4 address. ISN steers nothing over IPv6."
-        return Check("GIDs", FAILS if len(lacking) == len(ports) else LIMITED, text, step)
+    lacking = [port for port in ports if not usable[port.device] or not port.is_up]
+    ready = [port for port in ports if port not in lacking]
     chosen = os.environ.get("NCCL_IB_GID_INDEX", "").strip()
-    if chosen.isdecimal() and (wrong := [p for p in ports if int(chosen) not in usable[p.device]]):
+    if chosen.isdecimal() and (wrong := [p for p in ready if int(chosen) not in usable[p.device]]):
         text = f"NCCL_IB_GID_INDEX is {chosen}, which on {_names(wrong)} is not RoCEv2 over IPv4"
         return Check("GIDs", FAILS, text, f"Set it to {usable[wrong[0].device][0]}, or unset it.")
+    if lacking:
+        text = f"{_names(lacking)}: down, or with no RoCEv2 GID for an IPv4 address"
+        step = "Bring each training NIC up, with an IPv4 address. ISN steers nothing over IPv6."
+        return Check("GIDs", LIMITED if ready else FAILS, text, step)
     indices = ", ".join(map(str, sorted({numbers[0] for numbers in usable.values()})))
     return Check("GIDs", WORKS, f"RoCEv2 over IPv4 is at index {indices}")
 

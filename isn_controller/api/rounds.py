@@ -89,9 +89,8 @@ async def run_round(
             transfer.src_port = path.src_port
             if is_rdma:
                 transfer.flow_label = flow_label(path.src_port)
-                transfer.ack_flow_label = acks[place].hold.is_held and flow_label(
-                    acks[place].src_port
-                )
+                if acks[place].hold.is_held:
+                    transfer.ack_flow_label = flow_label(acks[place].src_port)
                 transfer.traffic_class = controller.learning.hops.traffic(path.header)
                 transfer.meeting_port = round_.port + len(parts[attendants[dst]])
                 transfer.path_bps = fabric.graph.capacity_bps[list(ways[place][1])].min()

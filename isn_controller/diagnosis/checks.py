@@ -58,16 +58,19 @@ def _hosts(controller: Controller, hosts: list[HostReport]) -> Iterator[Check]:
         yield Check("hosts' NICs", UNKNOWN, "no `isn-agent serve` is connected")
         return
     fabric = controller.fabric
+    stated = [nic.rdma for host in fabric.topology.hosts for nic in host.nics]
     roce = set()
     faults: dict[str, list[str]] = defaultdict(list)
     for host in hosts:
         for nic in host.nics:
             own = [fabric.nic_at[ip] for ip in nic.addresses if ip in fabric.nic_at]
-            if not (own and nic.rdma_device):
+            if not (own and (nic.rdma_device or stated[own[0]])):
                 continue
             roce.add(own[0])
             fault = nic.why_not_steerable
-            if not nic.has_ipv4_gid:
+            if not nic.rdma_device:
+                fault = "the host lacks the RDMA device that the topology names"
+            elif not nic.has_ipv4_gid:
                 fault = "it has no RoCEv2 GID for its IPv4 address"
             elif not host.has_shim:
                 fault = "ISN is installed there without the verbs shim"

@@ -42,6 +42,8 @@ class Unmanaged:
         self._known_until = np.full(links, -np.inf)
         #: By link: as last measured or else 0, and what is taken off its capacity.
         self.measured_bps, self.rate_bps = np.zeros(links), np.zeros(links)
+        #: By link: the most that it can have carried in the last sample.
+        self._most_bps = graph.capacity_bps
         self._counters: dict[int, tuple[int, float]] = {}
         self._history: deque[FloatArray] = deque([np.zeros(links)], _SAMPLES)
         #: By link: those of NICs whose flows could be anywhere, in this sample and in the last;
@@ -91,7 +93,7 @@ class Unmanaged:
         links = np.unique(self._graph.nic_link[nics])
         links = links[(links >= 0) & ~self._senders[links]]
         self._senders[links] = True  # what was taken for unmanaged may be these very flows
-        self._history[-1] = self._history[-1] - self.measured_bps[links].sum() * (1 + _SLACK)
+        self._history[-1] = self._history[-1] - self._most_bps[links].sum() * (1 + _SLACK)
         self._settle()
 
     def sample(self, crossings: Crossings, now: float) -> None:
@@ -100,9 +102,12 @@ class Unmanaged:
         self._senders = self._loose | self._loose_before
         self._loose_before = self._loose
         self._loose = np.zeros_like(self._loose)
-        managed = np.full(len(measured), measured[self._senders[:-1]].sum())
+        # A NIC that is not measured may be sending at its full rate.
+        most_bps = np.where(self._known_until > now, measured, self._graph.capacity_bps)
+        self._most_bps = most_bps
+        managed = np.full(len(measured), most_bps[self._senders[:-1]].sum())
         if measured.any():
-            managed += np.bincount(crossings.link, measured[crossings.sender], len(measured))
+            managed += np.bincount(crossings.link, most_bps[crossings.sender], len(measured))
             self._senders[crossings.sender] = True
         slack = _SLACK * (managed + opposite(managed))
         self._history.append(np.maximum(measured - managed - slack, 0))

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from isn_agent.acceptance import machine
 from isn_agent.doctor import host_checks
 from isn_agent.linux.icmp import incoming_port
 from isn_agent.rdma import preload
@@ -60,6 +61,7 @@ def test_a_nic_that_isn_can_do_less_for_is_named(check, tmp_path, nic, name, res
 
 def test_a_gid_index_that_is_not_ipv4s_fails(check, tmp_path, monkeypatch):
     add_nic(tmp_path, "mlx5_0", "mlx5_core")
+    add_nic(tmp_path, "mlx5_1", "mlx5_core", gid="fd00::1")  # a spare port
     monkeypatch.setenv("NCCL_IB_GID_INDEX", "0")
     assert check()["GIDs"][1::2] == ("fails", "Set it to 1, or unset it.")
 
@@ -100,3 +102,14 @@ def test_with_no_controller_the_host_is_checked_all_the_same(tmp_path):
 )
 def test_the_port_that_a_router_names_is_read(objects, name):
     assert incoming_port(bytes.fromhex("20000000" + objects)) == name
+
+
+def test_acceptance_sees_rdma_that_the_kernel_does_not(tmp_path, monkeypatch):
+    monkeypatch.setenv("SYSFS_PATH", str(tmp_path))
+    monkeypatch.setattr(machine, "local_addresses", lambda: {"10.0.1.1": 1})
+    add_nic(tmp_path, "mlx5_0", "mlx5_core")
+    (folder := tmp_path / "class/infiniband/mlx5_0/ports/1/counters").mkdir()
+    (counter := folder / "port_xmit_data").write_text("1000\n")
+    monkeypatch.setattr(machine.time, "sleep", lambda _: counter.write_text("3750001000\n"))
+    (interface,) = machine.describe(0).interfaces
+    assert interface.sending_bps == pytest.approx(400e9)

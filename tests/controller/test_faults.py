@@ -131,8 +131,10 @@ def test_unmanaged_traffic_is_taken_off_what_is_handed_out(bench):
 
     def loads(nic_bps, extra_bps):
         path = paths(bench)[0]
-        return dict.fromkeys(path, nic_bps) | {path[-1]: nic_bps + extra_bps, "h6:eth0": extra_bps}
+        own = dict.fromkeys(path, nic_bps) | {path[-1]: nic_bps + extra_bps, "h6:eth0": extra_bps}
+        return {port: bps for port, bps in own.items() if port not in unread}
 
+    unread = set()
     bench.controller.report("agent", Report(withdrawn=[f.id for f in bench.flows[1:]]), bench.now)
     del bench.flows[1:]
     carry(8, 99e9, 0)
@@ -140,6 +142,10 @@ def test_unmanaged_traffic_is_taken_off_what_is_handed_out(bench):
     carry(8, 60e9, 40e9)
     assert bench.rate(bench.flows[0]) == pytest.approx(62e9, rel=0.03)
     carry(3, 60e9, 0)
+    assert bench.rate(bench.flows[0]) > 99e9
+    bench.switches["leaf1"].counters.clear()
+    unread.update(paths(bench)[0][:2])
+    carry(20, 99e9, 0)
     assert bench.rate(bench.flows[0]) > 99e9
 
 

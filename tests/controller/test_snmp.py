@@ -135,6 +135,16 @@ def test_a_cache_that_is_too_slow_to_watch_never_shows_a_busy_link_as_idle(site)
     assert not np.isnan(seen).all() and np.nanmin(seen) > 0.5 * RATE_BPS
 
 
+def test_a_cache_that_is_first_read_under_a_running_job_shows_no_false_rate(site):
+    router = site.routers["leaf1"]
+    router.cache_seconds = 30
+    router.meters[OUT, "3"].total = 1 << 40
+    router.set_rate(OUT, "3", RATE_BPS / 8 / 4)
+    seen = site.watch("leaf1:3", 200)
+    # Its refreshes cannot be timed, so the first means are rough.
+    assert RATE_BPS / 8 < np.nanmin(seen) <= np.nanmax(seen) < RATE_BPS / 2
+
+
 def test_a_counter_that_wraps_gives_its_rate_and_one_that_is_cleared_gives_none(site):
     meter = site.routers["leaf1"].meters[OUT, "3"]
     meter.total = (1 << 64) - int(RATE_BPS / 8 * 30)

@@ -1,8 +1,10 @@
 """What the controller lets an acceptance test do. Its traffic is in tests/lab/test_accept.py."""
 
+import asyncio
 import queue
 import signal
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -11,10 +13,14 @@ from isn.v1 import acceptance_pb2 as pb
 from isn.v1.acceptance_pb2_grpc import AcceptanceServiceStub
 from isn_common.channels import open_channel
 from isn_common.tls import Credentials
+from isn_controller.api.rounds import run_round
 from isn_controller.errors import UnavailableError
+from isn_controller.topology.headers import Header
 from isn_tools.accept import session
 from isn_tools.client import Client
+from tests.support.assembled import make_controller
 from tests.support.clients import certificate
+from tests.support.fabrics import clos
 from tests.support.processes import daemon, run
 
 
@@ -100,3 +106,25 @@ def test_a_controller_that_freezes_ends_the_test(monkeypatch):
         process.send_signal(signal.SIGSTOP)
         with pytest.raises(UnavailableError, match="stopped answering"):
             opened.run(pb.Round(traffic=pb.TRAFFIC_BULK, seconds=1, port=19515, packets=1))
+
+
+def test_an_rdma_round_goes_on_where_only_the_acks_cannot_be_steered():
+    fabric = clos(leaves=2, spines=2, hosts_per_leaf=1)
+    controller = make_controller(fabric)
+
+    def hold(ends, links, protocol, port, now):
+        is_data = ends == (0, 1)
+        state = SimpleNamespace(is_held=is_data, why_lost="" if is_data else "no port")
+        return SimpleNamespace(hold=state, header=Header(*ends, protocol, 0, port), src_port=50_000)
+
+    class Attendant:
+        def __getattr__(self, name):
+            raise InterruptedError  # the round has been laid out
+
+    controller.test_paths = SimpleNamespace(hold=hold, release=lambda: None)
+    round_ = pb.Round(traffic=pb.TRAFFIC_RDMA, seconds=1, port=5000, packets=1)
+    transfer = round_.transfers.add(path=["h1:eth0", "leaf1:2", "spine1:2", "leaf2:1"])
+    attendants = {0: Attendant(), 1: Attendant()}
+    with pytest.raises(InterruptedError):
+        asyncio.run(run_round(round_, controller, attendants, lambda: None))
+    assert transfer.flow_label and not transfer.ack_flow_label

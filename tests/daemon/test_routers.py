@@ -8,6 +8,7 @@ import grpc
 import pytest
 
 from isn.v1.cabling_pb2 import HostNic, HostReport
+from isn_controller.diagnosis.checks import fabric_checks
 from isn_controller.southbound.snmp import client, mib
 from isn_controller.topology import addressing
 from isn_controller.topology.fabric import Fabric
@@ -18,6 +19,7 @@ from isn_tools.cli.discovering_routers import read_routers
 from isn_tools.cli.importing import read_choices
 from isn_tools.importers.routers import RoutedFabric
 from tests.support import snmp_routers
+from tests.support.assembled import make_controller
 from tests.support.clients import PAIRS, Operator, certificate, session
 from tests.support.fabrics import clos, essence
 from tests.support.http import get, samples
@@ -173,3 +175,14 @@ def test_what_routers_say_shows_in_every_command_the_page_and_the_metrics(tmp_pa
             assert "routers answer SNMP" in page and "spine2:1 damages packets" in page
             assert concerns()["miswired"] in page and "of unmanaged traffic" in page
             assert snmp_routers.COMMUNITY not in process.said() + page
+
+
+def test_the_doctor_names_a_host_that_has_lost_its_rdma_device():
+    topology = bgp_fabric().topology
+    hosts = [replace(h, nics=(h.nics[0]._replace(rdma="mlx5_0"),)) for h in topology.hosts]
+    fabric = Fabric(replace(topology, hosts=tuple(hosts)))
+    heard = reports(fabric)
+    heard[2].nics[0].rdma_device = ""
+    checks = {each.name: each for each in fabric_checks(make_controller(fabric), heard, 0)}
+    assert checks["hosts' NICs"].result == "limited"
+    assert "h3:eth0: the host lacks the RDMA device" in checks["hosts' NICs"].text

@@ -49,6 +49,12 @@ def rdma_ports() -> list[RdmaPort]:
     return found
 
 
+def sent_bytes(port: RdmaPort) -> int:
+    """Return 0 for a port that has no counter. It counts words of four bytes."""
+    words = _read(devices_folder() / f"{port.device}/ports/{port.number}/counters/port_xmit_data")
+    return 4 * int(words) if words.isdecimal() else 0
+
+
 def gids_of(port: Path) -> Iterator[Gid]:
     number = unused = 0
     while unused < _UNUSED_GIDS:

@@ -51,20 +51,24 @@ class Octets:
         self._capacity_bps = capacity_bps
         self._busy_bps = np.maximum(_BUSY_SHARE * capacity_bps, _BUSY_BPS)
         self._readings: deque[Reading] = deque()
-
-    def forget(self) -> None:
-        self._readings.clear()
+        #: Until a rate has been found: how many readings were the same as the first.
+        self._first_copies: int | None = 0
 
     def rates_bps(self, new: Reading) -> FloatArray | None:
-        """Return None for a stale copy: the same as the last, though traffic was flowing."""
+        """Return None for a stale copy: the same as the last, though traffic may be flowing."""
         readings = self._readings
         if not readings:
             readings.append(new)
             return np.full(len(new.values), np.nan)
         last = readings[-1]
-        is_stale = self.busiest and np.array_equal(new.values, last.values)
+        may_flow = self.busiest or (self._first_copies is not None and new.values.any())
+        is_stale = may_flow and np.array_equal(new.values, last.values)
         if is_stale and new.at[0] - last.at[0] < _OLDEST_CACHE_SECONDS:
+            if self._first_copies is not None:
+                self._first_copies += 1
             return None
+        is_of_unknown_age = bool(self._first_copies)
+        self._first_copies = None
         rates_bps = self._between(last, new)
         is_busy = rates_bps > self._busy_bps
         was_idle = not self.busiest
@@ -74,6 +78,8 @@ class Octets:
             readings.clear()
         if was_idle and self.busiest:  # nobody has timed these two
             readings.clear()
+            if is_of_unknown_age:
+                rates_bps[is_busy] = np.nan
             return np.minimum(rates_bps, self._capacity_bps)
         if readings and not (new.is_timed and last.is_timed):
             mean_bps = np.minimum(self._between(readings[0], new), self._capacity_bps)

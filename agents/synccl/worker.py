@@ -56,7 +56,7 @@ class Worker:
     def __init__(self, name: str) -> None:
         self._calls: SimpleQueue[tuple[Outcome[Any], Callable[[], Any]] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
-        self._submitted = self._done = 0
+        self.submitted = self._done = 0
         #: The number of the last call that nothing may start ahead of.
         self._held_until = 0
         self._queued = 0.0
@@ -64,7 +64,7 @@ class Worker:
 
     @property
     def idle(self) -> bool:
-        return self._submitted == self._done
+        return self.submitted == self._done
 
     @property
     def queued(self) -> float | None:
@@ -84,11 +84,11 @@ class Worker:
         future = started or Outcome()
         with self._lock:
             if not self._stopped and threading.current_thread() is not self._thread:
-                if not self._submitted:
+                if not self.submitted:
                     self._thread.start()
-                self._submitted += 1
+                self.submitted += 1
                 if not started:
-                    self._held_until = self._submitted
+                    self._held_until = self.submitted
                 self._calls.put((future, function))
                 return future
         _settle(future, function)
@@ -97,7 +97,7 @@ class Worker:
     def hold(self) -> None:
         """Let nothing start until what is queued has finished, and its callbacks have run."""
         with self._lock:
-            self._held_until = self._submitted
+            self._held_until = self.submitted
 
     def call(self, function: Callable[[], T]) -> T:
         """Run a call after those that are queued; with none, in the caller's own thread."""

@@ -323,6 +323,19 @@ def a_callback_comes_after_what_was_started_before_its_future_was_taken():
 
 
 @check
+def a_future_does_not_wait_for_a_later_collective():
+    time.sleep(0.1 * (RANK == 1))
+    works = [dist.all_reduce(torch.ones(4), dist.ReduceOp.AVG, async_op=True)]
+    if RANK == 1:
+        dist.recv(torch.zeros(1), 0)
+    works.append(dist.all_reduce(torch.ones(4), dist.ReduceOp.AVG, async_op=True))
+    if RANK == 0:
+        works[0].get_future().wait()
+        dist.send(torch.ones(1), 1)
+    assert all(work.wait(5 * SECOND) for work in works)
+
+
+@check
 def a_failure_reaches_all_that_was_handed_over():
     group = dist.new_group()
     dist.all_reduce(torch.ones(2), group=group)

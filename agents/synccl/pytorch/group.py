@@ -1,5 +1,6 @@
 """A SynCCL process group's life and facts. backend.py adds its operations."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import timedelta
@@ -146,5 +147,9 @@ def _chosen_device(tensors: Tensors) -> int | None:
     accelerator = torch.accelerator.current_accelerator()
     if not (accelerator and torch.get_device_module(accelerator).is_initialized()):
         return None
-    own = (each.device.index for each in tensors if each.device.type == accelerator.type)
-    return int(next(own, torch.accelerator.current_device_index()))
+    for tensor in tensors:
+        if tensor.device.type == accelerator.type:
+            return int(tensor.device.index)
+    # Device 0 is current too in a script that has chosen none, and only moves its model.
+    launched = int(os.getenv("LOCAL_RANK", 0)) % torch.accelerator.device_count()
+    return int(torch.accelerator.current_device_index() or launched)

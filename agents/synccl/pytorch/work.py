@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 import torch
@@ -48,6 +47,7 @@ class Work(dist.Work):
         super().__init__()
         self.future = future
         self.worker = worker
+        self._number = worker.submitted if worker else 0
         self._tensors = list(tensors)
         #: For each future that has been taken: set once its callbacks have run.
         self._called_back: list[threading.Event] = []
@@ -110,13 +110,13 @@ class Work(dist.Work):
             finally:
                 called_back.set()
 
-        attach = partial(self.future.add_done_callback, complete)
-        if self.worker and not self.future.done():
-            # A callback's collective must come after those that have been started meanwhile, as it
-            # does on a rank where this one is done already.
-            self.worker.submit(attach)
+        if self.worker and self.worker.submitted > self._number and not self.future.done():
+            # In the worker, a callback's collective would come before those that have been started
+            # meanwhile. On a rank where this one is done already, it comes after them.
+            apart = threading.Thread(None, complete, "synccl-callbacks", [None], daemon=True)
+            self.future.add_done_callback(lambda _: apart.start())
         else:
-            attach()
+            self.future.add_done_callback(complete)
         self._called_back.append(called_back)
         return outcome
 

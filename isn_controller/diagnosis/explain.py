@@ -57,7 +57,9 @@ def explain(snapshot: JobSnapshot, roce: ExplainResponse | None = None) -> Expla
 
 def _add_congestion(snapshot: JobSnapshot, roce: ExplainResponse) -> None:
     counters = _counters(snapshot)
-    for finding, delays_it in links.congestion(snapshot, counters, roce.verdict == "unknown"):
+    is_silent = roce.HasField("sent_pps") and roce.sent_pps < 1
+    in_doubt = roce.verdict == "unknown" and not is_silent
+    for finding, delays_it in links.congestion(snapshot, counters, in_doubt):
         if delays_it:
             roce.verdict = finding.kind
             roce.summary = f"{HEADLINES[finding.kind]}."

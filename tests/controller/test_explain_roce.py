@@ -517,3 +517,19 @@ def test_a_job_whose_agents_have_all_gone_is_not_said_to_have_ended(make):
     answer = bench.explained()
     assert answer.verdict == "unknown" and "may still be running" in answer.summary
     assert "ended" not in answer.summary
+
+
+def test_a_job_has_ended_before_its_agents_next_reports(make):
+    bench = make()
+    start_ring(bench)
+    bench.end()
+    bench.step()
+    assert bench.explained_without_probes().verdict == "ended"
+
+
+def test_pause_frames_do_not_explain_a_job_that_sends_nothing(make):
+    bench = make()
+    bench.pauses[bench.fabric.nic("h1")] = 5000
+    start_ring(bench, 60, when=lambda now: now < 6)
+    answer = bench.explained()
+    assert "it has sent nothing" in answer.summary and answer.notes[0].kind == "congestion"

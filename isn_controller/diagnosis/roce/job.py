@@ -57,7 +57,8 @@ class Job:
     def has_ended(self) -> bool:
         """Its queue pairs also go when only their agents do."""
         samples = [pair.last for pair in self.all if pair.last]
-        return not self.live and any(each.ended or each.failed_at is not None for each in samples)
+        is_said = any(each.ended or each.failed_at is not None for each in samples)
+        return not self.live and (is_said or any(map(self.pairs.awaits_last_report, self.all)))
 
     @cached_property
     def last_sent_at(self) -> float:

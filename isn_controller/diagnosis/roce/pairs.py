@@ -184,6 +184,11 @@ class Pairs:
         self._find_peers([pair for pair in found if not pair.peer])
         return found
 
+    def awaits_last_report(self, pair: QueuePair) -> bool:
+        """Tell whether it has just been withdrawn by an agent that is still there."""
+        is_recent = pair.ended_at is not None and pair.ended_at > self.now - FRESH_SECONDS
+        return is_recent and self._columns["agent"][pair.row] in self._telemetry
+
     def name(self, pair: QueuePair) -> str:
         return f"{self.fabric.nic_names[pair.header.src]}/{pair.number}"
 

@@ -58,13 +58,16 @@ def _hosts(controller: Controller, hosts: list[HostReport]) -> Iterator[Check]:
         yield Check("hosts' NICs", UNKNOWN, "no `isn-agent serve` is connected")
         return
     fabric = controller.fabric
-    stated = [nic.rdma for host in fabric.topology.hosts for nic in host.nics]
+    # A second agent, as in a container, need not see its host's devices.
+    seen = {ip for host in hosts for nic in host.nics if nic.rdma_device for ip in nic.addresses}
+    nics = (nic for host in fabric.topology.hosts for nic in host.nics)
+    is_lacking = [bool(nic.rdma) and nic.ip not in seen for nic in nics]
     roce = set()
     faults: dict[str, list[str]] = defaultdict(list)
     for host in hosts:
         for nic in host.nics:
             own = [fabric.nic_at[ip] for ip in nic.addresses if ip in fabric.nic_at]
-            if not (own and (nic.rdma_device or stated[own[0]])):
+            if not (own and (nic.rdma_device or is_lacking[own[0]])):
                 continue
             roce.add(own[0])
             fault = nic.why_not_steerable

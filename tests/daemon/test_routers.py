@@ -186,3 +186,5 @@ def test_the_doctor_names_a_host_that_has_lost_its_rdma_device():
     checks = {each.name: each for each in fabric_checks(make_controller(fabric), heard, 0)}
     assert checks["hosts' NICs"].result == "limited"
     assert "h3:eth0: the host lacks the RDMA device" in checks["hosts' NICs"].text
+    checks = fabric_checks(make_controller(fabric), [*heard, *reports(fabric)], 0)
+    assert {each.name: each.result for each in checks}["hosts' NICs"] == "works"

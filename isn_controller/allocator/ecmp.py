@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isn_controller.allocator.graph import NO_LINK, NO_SWITCH, FloatArray, Graph, IntArray
+from isn_controller.allocator.graph import (
+    NO_LINK,
+    NO_SWITCH,
+    FloatArray,
+    Graph,
+    IndexArray,
+    IntArray,
+)
 from isn_controller.allocator.jit import leaf_kernel
 from isn_controller.allocator.routes import Routes
 
@@ -47,16 +54,21 @@ def ecmp_routes(graph: Graph, src: IntArray, dst: IntArray) -> Routes:
     return routes
 
 
+def _leaf_pairs(graph: Graph, src: IntArray, dst: IntArray) -> IndexArray:
+    """Return a number for each flow's two leaves, or -1 if one of its NICs has no live link."""
+    first, final = graph.nic_link[src], graph.nic_link[dst]
+    live = np.append(graph.capacity_bps > 0, False)
+    leaves = graph.head[first].astype(np.int64) << 32 | graph.head[final]
+    return np.where(live[first] & live[final], leaves, -1)
+
+
 class Spread:
     """Where ECMP puts many flows. Those between the same two leaves share one route."""
 
     def __init__(self, graph: Graph, src: IntArray, dst: IntArray) -> None:
         self._first = graph.nic_link[src]
         self._final = graph.nic_link[dst]
-        live = np.append(graph.capacity_bps > 0, False)
-        leaves = graph.head[self._first].astype(np.int64) << 32 | graph.head[self._final]
-        leaves[~(live[self._first] & live[self._final])] = -1
-        pairs, self._pair = np.unique(leaves, return_inverse=True)
+        pairs, self._pair = np.unique(_leaf_pairs(graph, src, dst), return_inverse=True)
         example = np.zeros(len(pairs), np.int64)
         example[self._pair] = np.arange(len(src))
         routes = ecmp_routes(graph, src[example], dst[example])
@@ -161,34 +173,58 @@ def hashed_paths(graph: Graph, src: IntArray, dst: IntArray, seeds: int, seed: i
     """Return, by seed and flow, the path that a perfectly random hash would choose."""
     paths = np.full((seeds, len(src), 2 * graph.tiers), NO_LINK, np.int32)
     luck = np.random.default_rng(seed).integers(1 << 30, size=paths.shape, dtype=np.int32)
-    _hash_all(graph, new_cones(graph), src, dst, luck, paths)
+    pairs = _leaf_pairs(graph, src, dst)
+    order = np.argsort(pairs, kind="stable")
+    _hash_all(graph, new_cones(graph), src, dst, pairs, order, luck, paths)
     return paths
 
 
 @leaf_kernel
 def _hash_all(
-    graph: Graph, cones: Cones, src: IntArray, dst: IntArray, luck: IntArray, paths: IntArray
+    graph: Graph,
+    cones: Cones,
+    src: IntArray,
+    dst: IntArray,
+    pairs: IndexArray,
+    order: IndexArray,
+    luck: IntArray,
+    paths: IntArray,
 ) -> None:
+    """Flows between the same two leaves come together in `order`, and share their choices."""
     first, following = cones.first, cones.following
-    for f in range(len(src)):
-        size = spread(graph, cones, src[f], dst[f])
-        for i in range(1, size):  # group the links by the switch that they leave
-            cones.fan[0, graph.head[cones.link[i] ^ 1]] += 1
-            first[graph.head[cones.link[i] ^ 1]] = -1
-        free = 0
-        for i in range(1, size):
-            switch = graph.head[cones.link[i] ^ 1]
-            if first[switch] < 0:
-                first[switch], free = free, free + cones.fan[0, switch]
-            following[first[switch] + cones.fan[1, switch]] = cones.link[i]
-            cones.fan[1, switch] += 1
-        for seed in range(len(paths) if size else 0):
-            paths[seed, f, 0] = cones.link[0]
+    size = 0
+    for place in range(len(order)):
+        f = order[place]
+        if place == 0 or pairs[f] != pairs[order[place - 1]]:
+            for i in range(1, size):
+                switch = graph.head[cones.link[i] ^ 1]
+                cones.fan[0, switch] = cones.fan[1, switch] = 0
+            size = spread(graph, cones, src[f], dst[f])
+            _group_by_switch(graph, cones, size)
+        if not size:
+            continue
+        final = graph.nic_link[dst[f]]
+        following[first[graph.head[final]]] = final ^ 1
+        for seed in range(len(paths)):
+            paths[seed, f, 0] = graph.nic_link[src[f]]
             for hop in range(1, paths.shape[2]):
                 at = graph.head[paths[seed, f, hop - 1]]
                 if at == NO_SWITCH:
                     break
                 paths[seed, f, hop] = following[first[at] + luck[seed, f, hop] % cones.fan[0, at]]
-        for i in range(1, size):
-            switch = graph.head[cones.link[i] ^ 1]
-            cones.fan[0, switch] = cones.fan[1, switch] = 0
+
+
+@leaf_kernel
+def _group_by_switch(graph: Graph, cones: Cones, size: int) -> None:
+    """Fill `following` and `first` from the last flow's links."""
+    for i in range(1, size):
+        cones.fan[0, graph.head[cones.link[i] ^ 1]] += 1
+        cones.first[graph.head[cones.link[i] ^ 1]] = -1
+    free = 0
+    for i in range(1, size):
+        switch = graph.head[cones.link[i] ^ 1]
+        if cones.first[switch] < 0:
+            cones.first[switch] = free
+            free += cones.fan[0, switch]
+        cones.following[cones.first[switch] + cones.fan[1, switch]] = cones.link[i]
+        cones.fan[1, switch] += 1

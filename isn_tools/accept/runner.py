@@ -116,8 +116,13 @@ class Acceptance:
             text = f"every path failed, so check the hosts and the limits; one: {symptoms[0].text}"
             self.result.faults.append(Fault(symptoms[0].check, [], text))
         else:
+            # A router may report a cut only now. Its word names one link, where paths leave more.
+            down = {c for c, state in self._session.out_of_service.items() if state == "down"}
+            if down:
+                self._blame(environment.link_faults(self._session))
             for blame in found.isolation.blames():
-                self._blame([narrowed(blame, found.isolation, self._traffic, self._fabric)])
+                if down.isdisjoint(cables_of(blame.links)):
+                    self._blame([narrowed(blame, found.isolation, self._traffic, self._fabric)])
             for path, symptom in found.isolation.unlocated().items():
                 if self._blamed.isdisjoint(link // 2 for link in path):
                     ports = " ".join(self._fabric.path_names(path))

@@ -62,7 +62,7 @@ class Session:
     def _note_links(self, response: pb.ConductResponse) -> None:
         for link in response.out_of_service:
             cable = self._link_at[link.endpoints[0]] // 2
-            if self.out_of_service.get(cable) in (None, "held"):
+            if self.out_of_service.get(cable) in (None, "held") or link.state == "down":
                 self.out_of_service[cable] = link.state
         self.miswired |= {self._link_at[port]: end for port, end in response.miswired.items()}
         self.confirmed_cables = response.confirmed_cables

@@ -11,6 +11,7 @@ from isn_tools.accept import reporting
 from isn_tools.accept.criteria import Criteria
 from isn_tools.accept.runner import Acceptance
 from tests.support.fabrics import clos, with_down
+from tests.support.hashing import routed
 
 CRITERIA = Criteria(2, 1000, 19515, 0, 0, 0.001, 0.02, 0.9, 0.8)
 SMALL = {"leaves": 3, "spines": 2, "hosts_per_leaf": 2}
@@ -127,3 +128,15 @@ def test_a_test_that_is_stopped_fails_and_hosts_words_stay_text_in_its_reports(t
     reporting.write_junit(junit := tmp_path / "junit.xml", result)
     assert "&lt;script&gt;" in page.read_text() and "<script" not in page.read_text()
     assert ElementTree.parse(junit).find(".//failure").get("message").endswith(r"<script>\x1b")
+
+
+def test_a_cut_that_a_router_reports_after_the_start_is_named_alone():
+    def spoil(_, path, found):
+        session.out_of_service[session.fabric.link_from["leaf1:3"] // 2] = "down"
+        if {"leaf1:3", "leaf2:3"} & set(path):  # BGP leaves a spine that leads nowhere
+            found.unplaced = "no port leads there"
+
+    session = Session(routed(clos(leaves=2, spines=2, hosts_per_leaf=2)), spoil)
+    faults = Acceptance(session, CRITERIA, []).run(lambda _: None).faults
+    named = [(fault.check, fault.links) for fault in faults if fault.links]
+    assert named == [("link state", [["leaf1:3", "spine1:1"]])]

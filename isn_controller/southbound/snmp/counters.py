@@ -51,8 +51,8 @@ class Octets:
         self._capacity_bps = capacity_bps
         self._busy_bps = np.maximum(_BUSY_SHARE * capacity_bps, _BUSY_BPS)
         self._readings: deque[Reading] = deque()
-        #: Until a rate has been found: how many readings were the same as the first.
-        self._first_copies: int | None = 0
+        self._has_rates = False
+        self._has_seen_copy = False
 
     def rates_bps(self, new: Reading) -> FloatArray | None:
         """Return None for a stale copy: the same as the last, though traffic may be flowing."""
@@ -61,14 +61,13 @@ class Octets:
             readings.append(new)
             return np.full(len(new.values), np.nan)
         last = readings[-1]
-        may_flow = self.busiest or (self._first_copies is not None and new.values.any())
+        may_flow = self.busiest or (not self._has_rates and new.values.any())
         is_stale = may_flow and np.array_equal(new.values, last.values)
         if is_stale and new.at[0] - last.at[0] < _OLDEST_CACHE_SECONDS:
-            if self._first_copies is not None:
-                self._first_copies += 1
+            self._has_seen_copy = True
             return None
-        is_of_unknown_age = bool(self._first_copies)
-        self._first_copies = None
+        is_of_unknown_age = self._has_seen_copy and not self._has_rates
+        self._has_rates = True
         rates_bps = self._between(last, new)
         is_busy = rates_bps > self._busy_bps
         was_idle = not self.busiest

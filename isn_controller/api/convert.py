@@ -201,7 +201,6 @@ def write_assignment(
 
 def write_nics(fabric: Fabric) -> list[operator_pb2.Nic]:
     """Roles are inferred from the cables too, which the reader does not get."""
-    nics = [(host.name, nic) for host in fabric.topology.hosts for nic in host.nics]
     return [
         operator_pb2.Nic(
             host=host,
@@ -211,7 +210,7 @@ def write_nics(fabric: Fabric) -> list[operator_pb2.Nic]:
             role=role,
             host_gpus=len(fabric.gpu_nics(host)),
         )
-        for (host, nic), role in zip(nics, fabric.roles, strict=True)
+        for (host, _), nic, role in zip(fabric.nics, fabric.nic_entries, fabric.roles, strict=True)
     ]
 
 

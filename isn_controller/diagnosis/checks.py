@@ -60,8 +60,7 @@ def _hosts(controller: Controller, hosts: list[HostReport]) -> Iterator[Check]:
     fabric = controller.fabric
     # A second agent, as in a container, need not see its host's devices.
     seen = {ip for host in hosts for nic in host.nics if nic.rdma_device for ip in nic.addresses}
-    nics = (nic for host in fabric.topology.hosts for nic in host.nics)
-    is_lacking = [bool(nic.rdma) and nic.ip not in seen for nic in nics]
+    is_lacking = [bool(nic.rdma) and nic.ip not in seen for nic in fabric.nic_entries]
     roce = set()
     faults: dict[str, list[str]] = defaultdict(list)
     for host in hosts:

@@ -25,7 +25,9 @@ class Fabric:
         self.switch_index = {switch.name: i for i, switch in enumerate(topology.switches)}
         self.ports = [port for link in topology.links for port in (link.a, link.b)]
         self.nics = [Port(host.name, nic.name) for host in topology.hosts for nic in host.nics]
-        self.addresses = [nic.ip for host in topology.hosts for nic in host.nics]
+        #: By NIC: what the topology states of it.
+        self.nic_entries = [nic for host in topology.hosts for nic in host.nics]
+        self.addresses = [nic.ip for nic in self.nic_entries]
         tail = np.array([self.switch_index.get(p.node, NO_SWITCH) for p in self.ports], np.int32)
         cabled = {self.ports[link]: link for link in np.flatnonzero(tail == NO_SWITCH).tolist()}
         self.graph: Graph = build_graph(

@@ -94,7 +94,6 @@ class Matcher:
         self.unused = set(mapping)
         #: Ends whose NIC was chosen by its place among its host's.
         self.by_place: set[End] = set()
-        self._rdma = [nic.rdma for host in fabric.topology.hosts for nic in host.nics]
         self._by_short_name = defaultdict(list)
         for host in fabric.host_nics:
             self._by_short_name[_short(host)].append(host)
@@ -161,7 +160,7 @@ class Matcher:
         if nic is not None and host in (None, fabric.nics[nic].node):
             return [nic]
         own = fabric.host_nics[host] if host else []
-        nics = [nic for nic in own if self._rdma[nic] == port.name]
+        nics = [nic for nic in own if fabric.nic_entries[nic].rdma == port.name]
         nics = nics or [nic for nic in own if fabric.nics[nic].name == port.name]
         return nics[port.number - 1 : port.number] if port.number and len(nics) > 1 else nics
 
